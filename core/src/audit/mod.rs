@@ -1,0 +1,27 @@
+//! A tenant's audit log: an append-only RFC 6962 Merkle tree, written in the same step as each change.
+
+mod entry;
+mod tree;
+
+pub use entry::{AuditEvent, Entry};
+pub use tree::{Frontier, leaf_hash, node_hash};
+
+use crate::state::{Txn, table};
+
+/// Subtrees at least this high have their roots stored. Lower ones are hashed again from their
+/// 16 leaves or fewer when a proof needs them.
+const STORED_HEIGHT: u8 = 4;
+
+/// Appends an entry, and gives its index.
+pub(crate) fn append(txn: &mut Txn<'_>, entry: Entry) -> u64 {
+    let index = txn.ledger.audit.size();
+    let mut leaf = Vec::with_capacity(512);
+    serde_json::to_writer(&mut leaf, &Entry { index, at: txn.now, ..entry }).expect("an entry is plain JSON");
+    for (height, root) in txn.ledger.audit.push(leaf_hash(&leaf)) {
+        if height >= STORED_HEIGHT {
+            txn.put(table::SUBTREES, &(height, index >> height), &root);
+        }
+    }
+    txn.put(table::AUDIT, &index, &leaf.into());
+    index
+}

@@ -1,0 +1,84 @@
+//! Ed25519 keys: the public ones that people and peers enrol, and each tenant's own.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
+
+use crate::vault::Concealed;
+use crate::{Code, Digest, Name, Refusal, Result, TenantId, Vault, spelled};
+
+/// Reads base64url, with or without padding, as exactly `N` bytes.
+pub(crate) fn from_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
+    URL_SAFE_NO_PAD_INDIFFERENT.decode(text).ok()?.try_into().ok()
+}
+
+/// An Ed25519 public key, written in base64url. One read from text is known not to be weak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PublicKey(pub [u8; 32]);
+
+impl PublicKey {
+    pub fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        VerifyingKey::from_bytes(&self.0)
+            .is_ok_and(|key| key.verify_strict(message, &Signature::from_bytes(signature)).is_ok())
+    }
+}
+
+impl From<&SigningKey> for PublicKey {
+    fn from(key: &SigningKey) -> Self {
+        Self(key.verifying_key().to_bytes())
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&BASE64_URL_SAFE_NO_PAD.encode(self.0))
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some(bytes) = from_base64url(text) else {
+            return Code::Invalid.refuse("a public key is the 32 bytes of an Ed25519 key, in base64url");
+        };
+        match VerifyingKey::from_bytes(&bytes) {
+            Ok(key) if !key.is_weak() => Ok(Self(bytes)),
+            _ => Code::Invalid.refuse("this is a weak Ed25519 key, or none at all: generate another"),
+        }
+    }
+}
+
+spelled!(PublicKey, [u8; 32], |key| key.0, |bytes| Some(Self(bytes)));
+
+/// A tenant's signing key, with the name that it signs under.
+pub struct TenantKey {
+    pub tenant: Name,
+    /// The key's RFC 7638 thumbprint.
+    pub kid: String,
+    key: SigningKey,
+}
+
+impl TenantKey {
+    pub fn open(vault: &Vault, id: TenantId, name: &Name, seed: &Concealed) -> Result<Self> {
+        Ok(Self::from_seed(name.clone(), &vault.reveal(id, seed)?))
+    }
+
+    pub fn from_seed(tenant: Name, seed: &[u8; 32]) -> Self {
+        let key = SigningKey::from_bytes(seed);
+        let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{}"}}"#, PublicKey::from(&key));
+        Self { tenant, kid: BASE64_URL_SAFE_NO_PAD.encode(Digest::of(jwk.as_bytes()).0), key }
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey::from(&self.key)
+    }
+
+    /// Each kind of message starts in its own way, so that none can be passed off as another.
+    pub fn sign(&self, message: &[u8]) -> [u8; 64] {
+        self.key.sign(message).to_bytes()
+    }
+}
