@@ -1,1 +1,3 @@
+//! The program: the server, the API client and the command line.
 
+pub mod client;

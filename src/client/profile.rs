@@ -1,0 +1,117 @@
+//! Saved credentials, one file each in the platform's config folder.
+//!
+//! Only the account that saved a profile can read it, and a crash leaves the old one or the new.
+
+use std::fs::{self, DirBuilder};
+use std::io::{ErrorKind, Write as _};
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow};
+use countersign_core::{Name, Secret};
+use serde::{Deserialize, Serialize};
+
+/// The profile that a node's first start saves, and that agents' commands use.
+pub const AGENT: &str = "agent";
+
+/// The profile that `login` saves, and that people's commands use.
+pub const PERSON: &str = "default";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    /// One URL, or several with commas.
+    pub url: String,
+    pub api_key: Secret,
+    /// The secret of an HMAC credential.
+    pub secret: Option<Secret>,
+}
+
+impl Profile {
+    pub fn new(url: impl Into<String>, api_key: Secret) -> Self {
+        Self { url: url.into(), api_key, secret: None }
+    }
+
+    /// The folder that holds every profile.
+    pub fn folder() -> Result<PathBuf> {
+        let config = dirs::config_dir().context("this account has no config folder: set HOME")?;
+        Ok(config.join("countersign").join("profiles"))
+    }
+
+    pub fn path(name: &str) -> Result<PathBuf> {
+        let name: Name = name.parse().context("the profile's name")?;
+        Ok(Self::folder()?.join(format!("{name}.toml")))
+    }
+
+    pub fn load(name: &str) -> Result<Option<Self>> {
+        Self::read(&Self::path(name)?)
+    }
+
+    pub fn save(&self, name: &str) -> Result<()> {
+        self.write(&Self::path(name)?)
+    }
+
+    fn read(path: &Path) -> Result<Option<Self>> {
+        let text = match fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read the profile {}", path.display()))?,
+        };
+        // The parser's own report quotes the line, which may hold a secret.
+        toml::from_str(&text).map(Some).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            anyhow!("{}, line {line}: {}; correct it, or log in again", path.display(), error.message())
+        })
+    }
+
+    fn write(&self, path: &Path) -> Result<()> {
+        let write = || -> Result<()> {
+            let folder = path.parent().context("it is in no folder")?;
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            // A temporary file has mode 0600.
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(toml::to_string(self)?.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            Ok(fs::File::open(folder)?.sync_all()?)
+        };
+        write().with_context(|| format!("cannot save the profile {}", path.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt as _;
+
+    use super::*;
+
+    #[test]
+    fn a_saved_profile_is_private_and_reads_back() {
+        let home = tempfile::tempdir().unwrap();
+        let path = home.path().join("profiles/agent.toml");
+        assert!(Profile::read(&path).unwrap().is_none());
+        Profile::new("http://127.0.0.1:1", "first".into()).write(&path).unwrap();
+        Profile::new("http://127.0.0.1:1", "second".into()).write(&path).unwrap();
+
+        assert_eq!(Profile::read(&path).unwrap().unwrap().api_key.expose(), "second");
+        let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+        assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
+    }
+
+    #[test]
+    fn an_edited_profile_reads_or_names_its_line_without_its_secret() {
+        let home = tempfile::tempdir().unwrap();
+        let path = home.path().join("edited.toml");
+        fs::write(&path, "\u{feff}url = \"u\"\r\napi_key = \"hidden\"\r\n").unwrap();
+        assert_eq!(Profile::read(&path).unwrap().unwrap().url, "u");
+
+        fs::write(&path, "url = \"u\"\napi_key = \"hidden\n").unwrap();
+        let message = Profile::read(&path).unwrap_err().to_string();
+        assert!(message.contains("line 2") && !message.contains("hidden"), "{message}");
+    }
+
+    #[test]
+    fn a_name_cannot_leave_the_folder() {
+        assert!(Profile::path("../agent").is_err());
+    }
+}
