@@ -83,6 +83,7 @@ pub enum Chore {
     Sent {
         peer: Name,
         through: u64,
+        refused: Option<String>,
     },
     /// The shards have done what this listing asked of them.
     Settled(Box<Listing>),
@@ -233,7 +234,7 @@ impl Chore {
             Self::Sweep(sweep) => return sweep.apply(txn).map(Reply::more_if),
             Self::Review(step) => step.apply(txn)?,
             Self::Attempted(attempt) => attempt.apply(txn)?,
-            Self::Sent { peer, through } => outgoing::sent(txn, peer, *through)?,
+            Self::Sent { peer, through, refused } => outgoing::sent(txn, peer, *through, refused.clone())?,
             Self::Settled(listing) => directory::settled(txn, listing)?,
         }
         Ok(Reply::Done)

@@ -19,7 +19,7 @@ pub struct Consume {
     pub(crate) id: Id,
     pub(crate) attempt: Label,
     pub(crate) fingerprint: Digest,
-    pub(crate) mode: Mode,
+    pub mode: Mode,
     /// Today's verdict, if the request's own is older.
     pub verdict: Option<Verdict>,
 }

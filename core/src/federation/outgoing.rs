@@ -123,8 +123,8 @@ fn announce(view: View<'_>, request: Request, peer: &Principal, now: Timestamp) 
 }
 
 /// Drops the notes that the peer `name` has taken, up to the number `through`.
-pub(crate) fn sent(txn: &mut Txn<'_>, name: &Name, through: u64) -> Result<()> {
-    let mut peer = find_peer(txn.view(), name)?;
+pub(crate) fn sent(txn: &mut Txn<'_>, name: &Name, through: u64, refused: Option<String>) -> Result<()> {
+    let mut peer = Peer { refused, ..find_peer(txn.view(), name)? };
     for (key, _) in txn.view().rows_under(table::OUTGOING, &peer.credential.serial).up_to(CHUNK)? {
         if key.1 <= through {
             txn.remove(table::OUTGOING, &key);

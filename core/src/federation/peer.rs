@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::outgoing;
-use super::wire::{PeerInfo, PeerSpec};
+use super::wire::PeerSpec;
 use crate::cluster::check_address;
 use crate::identity::credential::{self, Lineage};
 use crate::identity::wire::PrincipalSpec;
@@ -27,6 +27,8 @@ pub struct Peer {
     /// The epoch and number of the last note taken from it.
     pub(super) heard: (u64, u64),
     pub backlog: u64,
+    /// Why it refused one of the notes that it took last.
+    pub refused: Option<String>,
 }
 
 pub(crate) fn all(view: View<'_>) -> Result<Vec<Peer>> {
@@ -44,10 +46,9 @@ pub fn peer_with_key(view: View<'_>, key: PublicKey) -> Result<Peer> {
     })
 }
 
-/// The peers, without the state of their links.
-pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<PeerInfo>> {
+pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
     reader.need_everywhere(Role::Operator)?;
-    Ok(all(view)?.into_iter().map(|peer| PeerInfo::new(peer.name, peer.spec, peer.backlog)).collect())
+    all(view)
 }
 
 /// Creates or replaces a peer. Says whether it is new.
@@ -81,7 +82,14 @@ pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, spec: &PeerSpec, issuer: &Cred
                 credential::issue(txn, &holder, &key, Lineage::from(issuer, holder.serial))?.reference();
             txn.tenant_mut().peers.push(name.clone());
             txn.ledger.start_review();
-            Peer { name: name.clone(), spec: spec.clone(), credential, heard: (0, 0), backlog: 0 }
+            Peer {
+                name: name.clone(),
+                spec: spec.clone(),
+                credential,
+                heard: (0, 0),
+                backlog: 0,
+                refused: None,
+            }
         }
     };
     txn.put(table::PEERS, name, &peer);
