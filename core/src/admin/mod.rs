@@ -119,6 +119,7 @@ impl Warrant<'_> {
         let signature = self.votes.first().filter(|_| self.proposal.is_none());
         Entry {
             by: Some(self.author.principal.name.to_label()),
+            credential: Some(self.author.credential.id),
             proposal: self.proposal,
             evidence: signature.map(|vote| vote.evidence.clone()),
             ..Entry::new(event)

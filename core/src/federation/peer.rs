@@ -10,6 +10,7 @@ use crate::identity::wire::PrincipalSpec;
 use crate::identity::{
     Credential, CredentialRef, NewCredential, Principal, PublicKey, Role, Signer, principal,
 };
+use crate::name::NAME_LIMIT;
 use crate::state::{Txn, View, table};
 use crate::{Code, Name, Result};
 
@@ -53,6 +54,10 @@ pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
 
 /// Creates or replaces a peer. Says whether it is new.
 pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, spec: &PeerSpec, issuer: &Credential) -> Result<bool> {
+    // The log and the API spell `peer:<name>` as a label, which no reader takes past its limit.
+    if name.as_peer().len() > NAME_LIMIT {
+        return Code::Invalid.refuse(format!("peer:<name> may take {NAME_LIMIT} bytes: use a shorter name"));
+    }
     if !(1..=ADDRESS_LIMIT).contains(&spec.addresses.len()) {
         return Code::Invalid.refuse(format!("addresses: give 1 to {ADDRESS_LIMIT}"));
     }

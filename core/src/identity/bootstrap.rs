@@ -25,7 +25,8 @@ fn add_principal(txn: &mut Txn<'_>, name: Name, role: Role) -> Result<Who> {
     let spec = PrincipalSpec { roles: vec![role], namespaces: None, acts_as: None }.filled();
     principal::put(txn, &name, &spec)?;
     let entry = Entry { principal: Some(name.to_label()), ..Entry::new(AuditEvent::PrincipalSet) };
-    audit::append(txn, Entry { change: Some(Json::of(&spec)?), ..entry });
+    let change = Json::of(&serde_json::json!({"name": name, "after": spec}))?;
+    audit::append(txn, Entry { change: Some(change), ..entry });
     Ok(principal::named(txn.view(), &name)?.who())
 }
 

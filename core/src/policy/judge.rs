@@ -150,6 +150,25 @@ impl Policy {
         verdict
     }
 
+    /// The verdict of the rule `name`, if `call` could reach it with some arguments. This is as
+    /// far as the audit log, which holds no arguments, lets a call be judged again.
+    pub(crate) fn could_reach(&self, name: &Label, call: &Call) -> Option<Verdict> {
+        let agent = call.agent_id.to_lowercase();
+        let (place, rule) = self.all_rules().enumerate().find(|(_, rule)| rule.terms.rule == *name)?;
+        let overruled = self.rules.iter().enumerate().any(|(at, other)| {
+            (at < place || other.effect == Effect::Deny)
+                && other.when.is_none()
+                && other.is_about(call, &agent)
+        });
+        match (overruled, rule.is_about(call, &agent)) {
+            (false, true) => Some(self.verdict(rule)),
+            (false, false) if place == self.rules.len() => {
+                Some(Verdict { effect: Effect::Ask, ..self.verdict(rule) })
+            }
+            _ => None,
+        }
+    }
+
     fn verdict(&self, rule: &Rule) -> Verdict {
         Verdict { effect: rule.effect, ..Verdict::asking(self.version, rule.terms.clone()) }
     }

@@ -119,7 +119,8 @@ pub struct GrantInfo {
     /// The rest are set only for a remembered decision.
     pub remember: Option<Remember>,
     pub request_id: Option<Id>,
-    pub agent_id: Option<Label>,
+    /// In lower case, which can be longer than a label may be.
+    pub agent_id: Option<String>,
     pub shape: Option<Vec<String>>,
     pub session: Option<Label>,
 }

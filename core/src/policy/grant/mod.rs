@@ -149,7 +149,7 @@ impl Grant {
             approvers: self.votes.iter().map(|vote| vote.by.name.to_label()).collect(),
             created_at: self.created_at,
             request_id: like.map(|(request, ..)| *request),
-            agent_id: like.map(|(_, scope, ..)| scope.agent_id.clone()),
+            agent_id: like.map(|(_, scope, ..)| scope.agent_id.to_string()),
             shape: like.and_then(|(_, _, pin, _)| pin.shape.clone()),
             session: like.and_then(|(.., session)| session.clone()),
             remember: like

@@ -1,0 +1,276 @@
+//! One tenant in memory, driven through the state machine, and what an auditor makes of its log.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use countersign_core::admin::{Change, Changed};
+use countersign_core::approval::{self, Ballot, Consume, Decide, Report, Request, Submit};
+use countersign_core::audit::verify::{self, Verifier};
+use countersign_core::audit::wire::AuditQuery;
+use countersign_core::audit::{self, Checkpoint, Frontier, leaf_hash};
+use countersign_core::federation::wire::{Note, Says};
+use countersign_core::federation::{Received, find_peer};
+use countersign_core::identity::signature::SigningSecret;
+use countersign_core::identity::{
+    Bootstrap, Caller, NewCredential, Principal, PublicKey, SignedCall, Signer, TenantKey, Verified,
+    authenticate,
+};
+use countersign_core::machine::{self, Answer, Called, Command, Op, Reply, Signed};
+use countersign_core::policy::{NewGrant, Policy};
+use countersign_core::state::{Memory, View, encode, table};
+use countersign_core::{Digest, Id, Name, TenantId, Timestamp, Vault};
+use ed25519_dalek::SigningKey;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub const TENANT: TenantId = TenantId::DEFAULT;
+
+pub fn read<T: DeserializeOwned>(value: &Value) -> T {
+    serde_json::from_str(&value.to_string()).unwrap()
+}
+
+pub fn id_of(name: &str) -> Id {
+    Digest::of(name.as_bytes()).short()
+}
+
+pub fn key_of(name: &str) -> SigningKey {
+    SigningKey::from_bytes(&Digest::of(name.as_bytes()).0)
+}
+
+pub fn tenant_key(name: &str) -> TenantKey {
+    TenantKey::from_seed(name.parse().unwrap(), &Digest::of(name.as_bytes()).0)
+}
+
+/// Puts `leaves` in the place of a tenant's log, as one who holds the master key could.
+pub fn write_log(state: &mut Memory, leaves: impl IntoIterator<Item = Vec<u8>>) -> Frontier {
+    let mut tree = Frontier::default();
+    for leaf in leaves {
+        let index = tree.size();
+        for (height, root) in tree.push(leaf_hash(&leaf)).into_iter().filter(|(height, _)| *height >= 4) {
+            state.0.insert(table::SUBTREES.key(TENANT, &(height, index >> height)), encode(&root).into());
+        }
+        state.0.insert(table::AUDIT.key(TENANT, &index), encode(&leaf).into());
+    }
+    tree
+}
+
+pub struct Gate {
+    pub state: Memory,
+    pub now: Timestamp,
+    pub vault: Vault,
+    commands: u64,
+    secrets: BTreeMap<String, SigningSecret>,
+}
+
+impl Gate {
+    /// A tenant with the owner `admin` and the agent `bot`.
+    pub fn new() -> Self {
+        let vault = Vault::new(&[b'k'; 32]).unwrap();
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        let mut gate = Self { state: Memory::default(), now, vault, commands: 0, secrets: BTreeMap::new() };
+        let admin = gate.credential("admin", true);
+        let bootstrap = Bootstrap {
+            member: 1,
+            signing_key: gate.vault.conceal(TENANT, &Digest::of(b"default").0),
+            configured: Some((admin, id_of("config"))),
+            agent: NewCredential { id: id_of("agent"), signer: Signer::None, label: None },
+            invite: id_of("invite"),
+        };
+        gate.apply(Op::Bootstrap(Box::new(bootstrap))).unwrap();
+        gate.enrol("bot", "agent", true);
+        gate
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.state, TENANT)
+    }
+
+    pub fn apply(&mut self, op: Op) -> Answer {
+        self.commands += 1;
+        let command =
+            Command { id: Id(u128::from(self.commands).to_be_bytes()), tenant: TENANT, epoch: 0, op };
+        let step = machine::apply(&self.state, self.now, &command).unwrap();
+        self.state.write(step.writes);
+        step.answer
+    }
+
+    fn credential(&mut self, name: &str, ed25519: bool) -> NewCredential {
+        let (secret, signer) = match ed25519 {
+            true => (SigningSecret::Ed25519(Box::new(key_of(name))), Signer::Ed25519((&key_of(name)).into())),
+            false => (SigningSecret::Hmac(name.into()), Signer::hmac(&self.vault, TENANT, &name.into())),
+        };
+        self.secrets.insert(name.into(), secret);
+        NewCredential { id: id_of(name), signer, label: None }
+    }
+
+    pub fn caller(&self, name: &str) -> Caller {
+        authenticate(self.view(), id_of(name), self.now).unwrap()
+    }
+
+    pub fn principal(&self, name: &str) -> Principal {
+        self.caller(name).principal
+    }
+
+    pub fn sign(&self, by: &str, method: &str, target: &str, body: &str) -> Verified {
+        let signature = self.secrets[by].sign(self.now.seconds(), method, target, body.as_bytes());
+        let call = SignedCall {
+            timestamp: Some(self.now.seconds().to_string()),
+            signature: Some(signature.to_string()),
+            method: method.into(),
+            target: target.into(),
+            body: body.to_owned().into(),
+        };
+        call.verify(&self.caller(by).credential, &self.vault, TENANT, self.now).unwrap()
+    }
+
+    pub fn change(&mut self, call: Verified, change: Change) -> Changed {
+        match self.apply(Op::Signed(Box::new(call), Box::new(Signed::Change(Box::new(change), [3; 16])))) {
+            Ok(Reply::Changed(changed)) => *changed,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// A change by `admin`. Gives its proposal, if it needs one.
+    pub fn administer(&mut self, method: &str, route: &str, body: &str, change: Change) -> Option<Id> {
+        self.change(self.sign("admin", method, &format!("/api/v1/{route}"), body), change).approval
+    }
+
+    pub fn set_role(&mut self, name: &str, role: &str) {
+        let body = json!({"roles": [role], "acts_as": ["*"]});
+        let change = Change::PutPrincipal { name: name.parse().unwrap(), spec: read(&body) };
+        self.administer("PUT", &format!("principals/{name}"), &body.to_string(), change);
+    }
+
+    pub fn enrol(&mut self, name: &str, role: &str, ed25519: bool) {
+        self.set_role(name, role);
+        let credential = self.credential(name, ed25519);
+        let change = Change::IssueCredential { principal: name.parse().unwrap(), credential };
+        self.administer("POST", &format!("principals/{name}/credentials"), "{}", change);
+    }
+
+    pub fn revoke(&mut self, name: &str) {
+        let change = Change::RevokeCredential { principal: name.parse().unwrap(), id: id_of(name) };
+        self.administer("DELETE", &format!("principals/{name}/credentials/{}", id_of(name)), "", change);
+    }
+
+    pub fn set_policy(&mut self, text: &str) -> Option<Id> {
+        let outline = Policy::compile(text).unwrap().outline();
+        self.administer("PUT", "policy", text, Change::SetPolicy { text: text.into(), outline })
+    }
+
+    pub fn grant(&mut self, by: &str, body: &Value) -> Option<Id> {
+        let change = Change::CreateGrant(NewGrant { id: id_of(&body.to_string()), spec: read(body) });
+        self.change(self.sign(by, "POST", "/api/v1/grants", &body.to_string()), change).approval
+    }
+
+    fn call(&mut self, called: Called) -> Answer {
+        self.apply(Op::Called(self.caller("bot").credential.reference(), Box::new(called)))
+    }
+
+    pub fn submit(&mut self, action: &str) -> Id {
+        self.submit_as("Worker-1", action)
+    }
+
+    pub fn submit_as(&mut self, agent_id: &str, action: &str) -> Id {
+        let body = json!({"action": action, "arguments": {"card": "private-argument"}, "summary": "private-summary"});
+        let (bot, policy) = (self.principal("bot"), Policy::load(self.view()).unwrap());
+        let acting = (&bot, Some(&agent_id.parse().unwrap()));
+        let submit = Submit::prepare(read(&body), None, acting, ("default", &policy), [0xab; 16]).unwrap();
+        match self.call(Called::Submit(Box::new(submit))) {
+            Ok(Reply::Submitted { id, .. }) => id,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn request(&self, id: Id) -> Request {
+        approval::find(self.view(), id).unwrap().unwrap()
+    }
+
+    pub fn vote(&mut self, by: &str, id: Id, mut body: Value) {
+        body["digest"] = json!(self.request(id).digest);
+        let ballot = Ballot::read(body.to_string().as_bytes(), true).unwrap();
+        let verdict = self.request(id).new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
+        let call = self.sign(by, "POST", &id.to_string(), &body.to_string());
+        let decide = Signed::Decide(Box::new(Decide { id, ballot, verdict }));
+        self.apply(Op::Signed(Box::new(call), Box::new(decide))).unwrap();
+    }
+
+    pub fn approve(&mut self, by: &str, id: Id) {
+        self.vote(by, id, json!({"decision": "approve"}));
+    }
+
+    pub fn consume(&mut self, id: Id, attempt: &str) -> Answer {
+        let request = self.request(id);
+        let body = json!({"attempt": attempt, "action": request.action, "mode": request.effective_mode,
+            "arguments": {"card": "private-argument"}});
+        let mut consume = Consume::prepare(id, read(&body));
+        consume.verdict = request.new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
+        self.call(Called::Consume(Box::new(consume)))
+    }
+
+    pub fn report(&mut self, id: Id, attempt: &str) {
+        let report = Report::prepare(id, read(&json!({"attempt": attempt, "state": "succeeded"}))).unwrap();
+        self.call(Called::Report(report)).unwrap();
+    }
+
+    /// Takes a note from the peer `acme`.
+    pub fn hear(&mut self, id: Id, says: Says) {
+        let peer = find_peer(self.view(), &Name::fixed("acme")).unwrap();
+        let caller = authenticate(self.view(), peer.credential.id, self.now).unwrap();
+        let (key, policy) = (tenant_key("default"), Policy::load(self.view()).unwrap());
+        let note = Note { epoch: 0, number: self.commands, id, says };
+        let note = Received::prepare(self.view(), (&peer, &caller), (&key, &policy), note, [5; 16], self.now);
+        let called = Called::Note(Box::new(note.unwrap().unwrap()));
+        self.apply(Op::Called(peer.credential, Box::new(called))).unwrap();
+    }
+
+    pub fn checkpoint(&self) -> String {
+        audit::checkpoint(self.view(), &self.principal("admin"), &tenant_key("default")).unwrap()
+    }
+
+    /// The lines of an export, fetched in small pages.
+    pub fn export(&self) -> Vec<String> {
+        let note = self.checkpoint();
+        let size = Some(Checkpoint::claimed(&note).unwrap().size);
+        let (mut lines, mut from) = (vec![json!({"checkpoint": note}).to_string()], Some(0));
+        while from.is_some() {
+            let query = AuditQuery { from, size, limit: Some(7), request: None };
+            let page = audit::list(self.view(), &self.principal("admin"), &query).unwrap();
+            lines.extend(page.entries.iter().map(|entry| entry.as_str().to_owned()));
+            from = page.next;
+        }
+        lines
+    }
+
+    pub fn entries(&self) -> Vec<Value> {
+        self.export()[1..].iter().map(|line| leaf_in(line)).collect()
+    }
+
+    /// Has the node log `entries` in the place of what happened, under a sound tree.
+    pub fn rewrite(&mut self, entries: Vec<Value>) {
+        let leaves = entries.into_iter().enumerate().map(|(index, mut entry)| {
+            entry["index"] = json!(index);
+            entry.to_string().into_bytes()
+        });
+        let mut ledger = self.view().ledger().unwrap();
+        ledger.audit = write_log(&mut self.state, leaves);
+        self.state.0.insert(table::LEDGER.key(TENANT, &()), encode(&ledger).into());
+    }
+}
+
+pub fn leaf_in(line: &str) -> Value {
+    let line: Value = serde_json::from_str(line).unwrap();
+    serde_json::from_slice(&BASE64_STANDARD.decode(line["leaf"].as_str().unwrap()).unwrap()).unwrap()
+}
+
+pub fn public_key() -> PublicKey {
+    tenant_key("default").public()
+}
+
+pub fn verify(lines: &[String], earlier: Option<&str>) -> verify::Report {
+    let open =
+        |text: &str| Checkpoint::open(&verify::note_in(text.as_bytes()).unwrap(), public_key()).unwrap();
+    let mut verifier = Verifier::new(open(&lines[0]), earlier.map(open), public_key());
+    lines[1..].iter().all(|line| verifier.read(line.as_bytes()));
+    verifier.finish()
+}
