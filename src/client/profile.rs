@@ -7,9 +7,17 @@ use std::io::{ErrorKind, Write as _};
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use countersign_core::identity::signature::SigningSecret;
 use countersign_core::{Name, Secret};
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::Client;
+use super::key::StoredKey;
+
+/// Where a node listens unless it is told otherwise.
+const DEFAULT_URL: &str = "http://127.0.0.1:9077";
 
 /// The profile that a node's first start saves, and that agents' commands use.
 pub const AGENT: &str = "agent";
@@ -25,11 +33,65 @@ pub struct Profile {
     pub api_key: Secret,
     /// The secret of an HMAC credential.
     pub secret: Option<Secret>,
+    /// The key of an Ed25519 one.
+    pub key: Option<StoredKey>,
 }
 
 impl Profile {
     pub fn new(url: impl Into<String>, api_key: Secret) -> Self {
-        Self { url: url.into(), api_key, secret: None }
+        Self { url: url.into(), api_key, secret: None, key: None }
+    }
+
+    /// The credential to use: the profile that was `chosen`, or else the environment's, or else the
+    /// profile `usual`. `COUNTERSIGN_URL` alone points that last one at other nodes.
+    pub fn find(chosen: Option<&str>, usual: &str) -> Result<Self> {
+        if let Some(name) = chosen {
+            return Self::expect(name);
+        }
+        let (url, secret) = (variable("COUNTERSIGN_URL")?, variable("COUNTERSIGN_SECRET")?);
+        if let Some(api_key) = variable("COUNTERSIGN_API_KEY")? {
+            let profile = Self::new(url.as_deref().unwrap_or(DEFAULT_URL), api_key.into());
+            return Ok(Self { secret: secret.map(Secret::from), ..profile });
+        }
+        ensure!(
+            secret.is_none(),
+            "COUNTERSIGN_SECRET is set without COUNTERSIGN_API_KEY: set both, or neither"
+        );
+        let profile = Self::expect(usual)?;
+        Ok(Self { url: url.unwrap_or(profile.url), ..profile })
+    }
+
+    fn expect(name: &str) -> Result<Self> {
+        Self::load(name)?.with_context(|| {
+            let remedy = match name {
+                AGENT => "start a node in this account with `countersign serve`",
+                _ => "run `countersign login LINK` with an invite",
+            };
+            format!(
+                "there is no profile named {name}: {remedy}, or set COUNTERSIGN_URL and COUNTERSIGN_API_KEY"
+            )
+        })
+    }
+
+    /// A client that does not sign.
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::new(&self.url, &self.api_key)?)
+    }
+
+    pub fn needs_passphrase(&self) -> bool {
+        self.key.as_ref().is_some_and(StoredKey::is_locked)
+    }
+
+    /// What it signs with, or `None` if that is locked and this is not its passphrase.
+    pub fn signer(&self, passphrase: Option<&Secret>) -> Result<Option<SigningSecret>> {
+        match (&self.key, &self.secret) {
+            (Some(key), _) => Ok(key.open(passphrase)?.map(|key| SigningSecret::Ed25519(key.into()))),
+            (None, Some(secret)) => Ok(Some(SigningSecret::Hmac(secret.clone()))),
+            (None, None) => bail!(
+                "this command signs, and the credential has nothing to sign with: run `countersign login LINK` \
+                 with an invite, or set COUNTERSIGN_SECRET beside COUNTERSIGN_API_KEY"
+            ),
+        }
     }
 
     /// The folder that holds every profile.
@@ -51,6 +113,12 @@ impl Profile {
         self.write(&Self::path(name)?)
     }
 
+    /// Fails if [`Profile::save`] would, for a caller that is about to spend something.
+    pub fn check_can_save() -> Result<()> {
+        let folder = Self::folder()?;
+        draft_in(&folder).map(drop).with_context(|| format!("cannot save a profile in {}", folder.display()))
+    }
+
     fn read(path: &Path) -> Result<Option<Self>> {
         let text = match fs::read_to_string(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -67,9 +135,7 @@ impl Profile {
     fn write(&self, path: &Path) -> Result<()> {
         let write = || -> Result<()> {
             let folder = path.parent().context("it is in no folder")?;
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            // A temporary file has mode 0600.
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            let mut file = draft_in(folder)?;
             file.write_all(toml::to_string(self)?.as_bytes())?;
             file.as_file().sync_all()?;
             file.persist(path)?;
@@ -77,6 +143,19 @@ impl Profile {
         };
         write().with_context(|| format!("cannot save the profile {}", path.display()))
     }
+}
+
+/// A temporary file, which has mode 0600.
+fn draft_in(folder: &Path) -> std::io::Result<NamedTempFile> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    NamedTempFile::new_in(folder)
+}
+
+/// An empty variable counts as unset, and the line end that a secrets file leaves is dropped.
+fn variable(name: &str) -> Result<Option<String>> {
+    let value = std::env::var_os(name).unwrap_or_default();
+    let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?.trim();
+    Ok((!value.is_empty()).then(|| value.to_owned()))
 }
 
 #[cfg(test)]
