@@ -19,6 +19,9 @@ use crate::{Code, Refusal, Result};
 /// How deep arrays and objects may nest.
 pub const NESTING_LIMIT: usize = 64;
 
+/// `serde_json` gives keys under this prefix a meaning of its own, and cannot write them out as text.
+const RESERVED_KEYS: &str = "$serde_json::private::";
+
 /// A JSON value, held as its canonical text. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Json(Arc<str>);
@@ -232,6 +235,9 @@ impl<'de> Visitor<'de> for Canonical<'_> {
         let start = self.open(b'{')?;
         let mut members = Vec::new();
         while let Some(Key(key)) = map.next_key()? {
+            if key.starts_with(RESERVED_KEYS) {
+                return Err(de::Error::custom(format!("the key {} is reserved", quote(&key))));
+            }
             let from = self.out.len() - start;
             self.inner().visit_str(&key)?;
             self.out.push(b':');
@@ -280,6 +286,12 @@ mod tests {
     fn a_repeated_key_is_refused_at_any_depth_and_in_any_spelling() {
         let refusal = form(r#"[{"a": {"k": 1, "z": 0, "\u006b": 2}}]"#).unwrap_err();
         assert!(refusal.message.contains(r#""k" is repeated"#), "{refusal}");
+    }
+
+    #[test]
+    fn a_key_that_could_not_be_written_out_again_is_refused() {
+        let refusal = form(r#"[{"z": 0, "\u0024serde_json::private::RawValue": "1"}]"#).unwrap_err();
+        assert!(refusal.message.contains("is reserved"), "{refusal}");
     }
 
     #[test]
