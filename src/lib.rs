@@ -1,3 +1,4 @@
 //! The program: the server, the API client and the command line.
 
+pub mod cli;
 pub mod client;

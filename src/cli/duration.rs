@@ -1,0 +1,27 @@
+//! Durations, as flags take them and tables show them.
+
+use std::num::NonZeroU64;
+
+use anyhow::{Context as _, Result};
+use countersign_core::Timestamp;
+use countersign_core::time::{DAY, HOUR, MINUTE, parse_duration};
+
+use crate::client::now;
+
+/// Reads a duration that is not zero, as seconds.
+pub fn some_time(text: &str) -> Result<NonZeroU64> {
+    NonZeroU64::new(parse_duration(text)?).context("use at least 1s")
+}
+
+/// Reads a time, or a duration from now.
+pub fn when(text: &str) -> Result<Timestamp> {
+    let time = parse_duration(text).map(|seconds| now().plus(seconds)).or_else(|_| text.parse());
+    time.ok().context("write a duration such as 8h, or a time such as 2030-01-31T09:00:00Z")
+}
+
+/// A duration in its largest unit, rounded down.
+pub fn span(seconds: u64) -> String {
+    let units = [(DAY, 'd'), (HOUR, 'h'), (MINUTE, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
