@@ -6,6 +6,8 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
+use cel::common::types::DYN_TYPE;
+use cel::common::value::CowVal;
 use cel::extractors::This;
 use cel::objects::Key;
 use cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult, RuntimeOptions, Value};
@@ -21,31 +23,54 @@ const SOURCE_LIMIT: usize = 4096;
 const DEPTH_LIMIT: usize = 64;
 /// How many turns the loops of one expression may take in all.
 const ITERATION_BUDGET: u64 = 10_000;
-/// How many bytes of lists, maps and joined text one expression may build.
-const MEMORY_BUDGET: usize = 16 << 20;
+/// How many bytes one expression may build, or go over inside its loops. Turns alone do not bound
+/// the work: each could search a megabyte.
+const DATA_BUDGET: usize = 16 << 20;
+/// What each use of a regular expression counts for, since it is compiled every time.
+const REGEX_COST: usize = 4 << 10;
 
 const VARIABLES: [&str; 7] =
     ["action", "arguments", "namespace", "agent_id", "requested_by", "mode", "origin"];
+/// CEL reserves the word `namespace`, so the parser is given this in its place.
+const NAMESPACE_STAND_IN: &str = "Namespace";
 const TYPES: [&str; 10] =
     ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"];
 const TEXT_FUNCTIONS: [&str; 2] = ["lowerAscii", "trim"];
 const CHARGE: &str = "@charge";
+const CHARGE_REGEX: &str = "@regex";
+/// Calls whose work does not grow with their operands.
+const UNCHARGED: [&str; 8] = [
+    operators::CONDITIONAL,
+    operators::LOGICAL_AND,
+    operators::LOGICAL_OR,
+    operators::LOGICAL_NOT,
+    operators::NOT_STRICTLY_FALSE,
+    operators::INDEX,
+    "size",
+    "type",
+];
 
 thread_local! {
-    /// What is left of the running expression's memory budget.
-    static MEMORY_LEFT: Cell<usize> = const { Cell::new(0) };
+    /// How much of its data budget the running expression has used.
+    static SPENT: Cell<usize> = const { Cell::new(0) };
+}
+
+fn is_overspent() -> bool {
+    SPENT.get() > DATA_BUDGET
 }
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     env.set_options(RuntimeOptions::default().with_max_iterations(ITERATION_BUDGET));
+    env.add_overload(CHARGE, CHARGE, vec![DYN_TYPE], charge_in_passing).expect("it is declared once");
     Arc::new(env)
 });
 
 static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     let mut context = Context::with_env(ENV.clone());
+    context.set_interrupt(&is_overspent);
     let mut added = vec![
-        context.add_function(CHARGE, charge),
+        context.add_function(CHARGE_REGEX, |pattern: Value| spend(REGEX_COST, pattern)),
         context.add_function("lowerAscii", |This(text): This<Arc<String>>| text.to_ascii_lowercase()),
         context.add_function("trim", |This(text): This<Arc<String>>| text.trim().to_owned()),
     ];
@@ -58,6 +83,12 @@ static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     context
 });
 
+/// Gives back the very value that it was given: not all survive being made a [`Value`].
+fn charge_in_passing<'b, 'v>(mut values: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>, ExecutionError> {
+    let value = values.remove(0);
+    charge(value.as_ref().try_into()?).map(|_| value)
+}
+
 fn charge(value: Value) -> ResolveResult {
     fn size(value: &Value) -> usize {
         size_of::<Value>()
@@ -69,9 +100,12 @@ fn charge(value: Value) -> ResolveResult {
                 _ => 0,
             }
     }
-    let left = MEMORY_LEFT.get().checked_sub(size(&value));
-    MEMORY_LEFT.set(left.unwrap_or(0));
-    left.map(|_| value).ok_or_else(|| ExecutionError::function_error("budget", "it builds too much data"))
+    spend(size(&value), value)
+}
+
+fn spend(bytes: usize, value: Value) -> ResolveResult {
+    SPENT.set(SPENT.get().saturating_add(bytes));
+    if is_overspent() { Err(ExecutionError::Interrupted) } else { Ok(value) }
 }
 
 /// One call as CEL's variables, converted when a condition first needs them.
@@ -109,6 +143,37 @@ impl<'a> Facts<'a> {
     }
 }
 
+fn parse(source: &str) -> Result<IdedExpr> {
+    let mut lines: Vec<Vec<char>> = source.split('\n').map(|line| line.chars().collect()).collect();
+    loop {
+        let text = lines.iter().map(String::from_iter).collect::<Vec<_>>().join("\n");
+        let errors = match ENV.parser().max_recursion_depth(DEPTH_LIMIT as u16).parse(&text) {
+            Ok(tree) => return Ok(tree),
+            Err(failed) => failed.errors,
+        };
+        // Only the parser can tell the variable from a field, or from a word in a string.
+        let mut replaced = false;
+        for error in errors.iter().filter(|error| error.msg == "reserved identifier: namespace") {
+            let [line, column] = [error.pos.0, error.pos.1].map(|from_one| (from_one - 1) as usize);
+            if let Some(initial @ 'n') = lines.get_mut(line).and_then(|line| line.get_mut(column)) {
+                (*initial, replaced) = ('N', true);
+            }
+        }
+        if !replaced {
+            let cause = errors.first().map_or("", |error| &error.msg);
+            return Code::Invalid.refuse(format!("this is not CEL: {cause}"));
+        }
+    }
+}
+
+fn evaluate(scope: &Context<'_, '_>, tree: &IdedExpr) -> Result<Value, String> {
+    SPENT.set(0);
+    match scope.resolve(tree) {
+        _ if is_overspent() => Err(format!("it works through more than {} MiB of data", DATA_BUDGET >> 20)),
+        result => result.map_err(|error| shorten(&error.to_string(), 200)),
+    }
+}
+
 pub(super) struct Condition {
     source: String,
     tree: IdedExpr,
@@ -120,12 +185,8 @@ impl Condition {
         if source.len() > SOURCE_LIMIT {
             return Code::Invalid.refuse(format!("use at most {SOURCE_LIMIT} bytes of CEL"));
         }
-        let source = source.trim().replace("\r\n", "\n");
-        let mut tree =
-            ENV.parser().max_recursion_depth(DEPTH_LIMIT as u16).parse(&source).map_err(|failed| {
-                let cause = failed.errors.first().map_or("", |error| &error.msg);
-                Code::Invalid.because(format!("this is not CEL: {cause}"))
-            })?;
+        let source = source.trim().to_owned();
+        let mut tree = parse(&source)?;
         let mut walk = Walk { bound: Vec::new(), costly: false };
         walk.prepare(&mut tree, 0)?;
         Ok(Self { source, tree, costly: walk.costly })
@@ -141,8 +202,7 @@ impl Condition {
     }
 
     fn run(&self, facts: &Facts<'_>) -> Result<Value, String> {
-        MEMORY_LEFT.set(MEMORY_BUDGET);
-        facts.scope().resolve(&self.tree).map_err(|error| shorten(&error.to_string(), 200))
+        evaluate(facts.scope(), &self.tree)
     }
 
     pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
@@ -159,6 +219,7 @@ impl Condition {
 
 /// Checks an expression's names, and routes its arithmetic and allocation through our functions.
 struct Walk {
+    /// The variables of the loops that the walk is inside.
     bound: Vec<String>,
     costly: bool,
 }
@@ -170,6 +231,10 @@ impl Walk {
                 .refuse(format!("it nests deeper than {DEPTH_LIMIT} levels: split it over several rules"));
         }
         match &mut node.expr {
+            Expr::Ident(name) if name == NAMESPACE_STAND_IN && !self.bound.contains(name) => {
+                name.make_ascii_lowercase();
+                Ok(())
+            }
             Expr::Ident(name)
                 if !self.bound.contains(name)
                     && !VARIABLES.iter().chain(&TYPES).any(|known| known == name) =>
@@ -190,7 +255,7 @@ impl Walk {
             }),
             Expr::Comprehension(each) => {
                 self.costly = true;
-                self.prepare(&mut each.iter_range, depth + 1)?;
+                self.prepare_operand(&mut each.iter_range, depth)?;
                 let outer = self.bound.len();
                 self.bound.extend(
                     [each.iter_var.clone(), each.accu_var.clone()].into_iter().chain(each.iter_var2.clone()),
@@ -208,34 +273,59 @@ impl Walk {
 
     fn prepare_call(&mut self, call: &mut CallExpr, depth: usize) -> Result<()> {
         let name = call.func_name.as_str();
-        if name.starts_with(char::is_alphabetic)
-            && ENV.function(name).is_none()
-            && !TEXT_FUNCTIONS.contains(&name)
-        {
+        let is_operator = !name.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter));
+        if !is_operator && ENV.function(name).is_none() && !TEXT_FUNCTIONS.contains(&name) {
             return Code::Invalid.refuse(format!("there is no function `{name}`"));
         }
-        self.costly |= name == "matches";
         // The `map` and `filter` macros append to their result, whose members are charged as such.
         let appends = name == operators::ADD
             && matches!(&call.args[0].expr, Expr::Ident(name) if name.starts_with('@'));
+        let (is_free, is_regex) = (appends || UNCHARGED.contains(&name), name == "matches");
         if let Some(operator) = Operator::named(name).filter(|_| !appends) {
             call.func_name = operator.function().to_owned();
         }
-        call.target
-            .as_deref_mut()
-            .into_iter()
-            .chain(&mut call.args)
-            .try_for_each(|part| self.prepare(part, depth + 1))
+        for part in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
+            if is_free { self.prepare(part, depth + 1) } else { self.prepare_operand(part, depth) }?;
+        }
+        if let Some(pattern) = call.args.last_mut().filter(|_| is_regex) {
+            self.costly = true;
+            check_regex(pattern)?;
+            wrap(pattern, CHARGE_REGEX);
+        }
+        Ok(())
+    }
+
+    /// Inside a loop, what a call goes over is charged on every turn.
+    fn prepare_operand(&mut self, operand: &mut IdedExpr, depth: usize) -> Result<()> {
+        if self.bound.is_empty() {
+            self.prepare(operand, depth + 1)
+        } else {
+            self.prepare_member(operand, depth)
+        }
     }
 
     fn prepare_member(&mut self, member: &mut IdedExpr, depth: usize) -> Result<()> {
         self.prepare(member, depth + 1)?;
         if !matches!(member.expr, Expr::Literal(_)) {
-            let args = vec![member.clone()];
-            member.expr = Expr::Call(CallExpr { func_name: CHARGE.to_owned(), target: None, args });
+            wrap(member, CHARGE);
         }
         Ok(())
     }
+}
+
+fn wrap(node: &mut IdedExpr, function: &str) {
+    let args = vec![IdedExpr { id: node.id, expr: std::mem::take(&mut node.expr) }];
+    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
+}
+
+/// Refuses a literal that is no regular expression now, before it denies every call.
+fn check_regex(pattern: &IdedExpr) -> Result<()> {
+    if !matches!(pattern.expr, Expr::Literal(_)) {
+        return Ok(());
+    }
+    let trial = CallExpr { func_name: "matches".into(), target: None, args: vec![pattern.clone(); 2] };
+    let trial = IdedExpr { id: pattern.id, expr: Expr::Call(trial) };
+    evaluate(&FUNCTIONS, &trial).map(drop).map_err(|cause| Code::Invalid.because(cause.replace('\n', " ")))
 }
 
 /// Canonical JSON as a CEL value. Every whole number that fits is an `int`, however it was written.

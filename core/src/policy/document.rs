@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::condition::Condition;
+use super::index::Index;
 use super::judge::{DEFAULT_RULE, Patterns, Rule};
 use super::{ActionClass, Effect, Policy, Remember, RiskTier, Terms};
 use crate::identity::Role;
@@ -110,6 +111,8 @@ fn need<T>(holds: bool, value: T, otherwise: impl Into<String>) -> Result<T> {
 }
 
 pub(super) fn read(text: &str) -> Result<Policy> {
+    // TOML would keep the CRLFs inside a string of several lines.
+    let text = &text.replace("\r\n", "\n");
     let refusal = |Fault(span, cause)| -> Refusal {
         let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         Code::Invalid.because(format!("line {line}: {}", shorten(&cause, 600)))
@@ -143,7 +146,8 @@ fn compile(document: Document) -> Result<Policy, Fault> {
         ));
     }
     let admin = document.admin.map(|admin| admin.into_inner().terms()).transpose()?;
-    Ok(Policy { version: 0, rules, default: default.rule(DEFAULT_RULE)?, admin })
+    let default = default.rule(DEFAULT_RULE)?;
+    Ok(Policy { version: 0, index: Index::new(&rules, &default), rules, default, admin })
 }
 
 impl AdminTable {
@@ -167,6 +171,11 @@ impl Table {
     fn rule(mut self, name: Label) -> Result<Rule, Fault> {
         let patterns = |key, value: Option<Spanned<OneOrMore<Pattern>>>| -> Result<Patterns, Fault> {
             checked(key, value, |OneOrMore(all)| {
+                // In a deny rule, a stray space would match nothing and say nothing.
+                if let Some(padded) = all.iter().find(|pattern| pattern.trim() != pattern.as_str()) {
+                    return Code::Invalid
+                        .refuse(format!("{} starts or ends with a space: remove it", quote(padded)));
+                }
                 need(!all.is_empty(), all, "an empty list matches nothing: leave it out to match everything")
             })
         };

@@ -1,6 +1,7 @@
 //! A compiled policy, and how it judges a call.
 
 use super::condition::{Condition, Facts};
+use super::index::Index;
 use super::stored::{Outline, RuleOutline};
 use super::{ActionClass, Effect, Terms, Verdict, document};
 use crate::approval::Call;
@@ -65,12 +66,19 @@ pub struct Policy {
     pub(super) rules: Vec<Rule>,
     pub(super) default: Rule,
     pub(super) admin: Option<Terms>,
+    pub(super) index: Index,
 }
 
 /// With no policy, everything asks one approver.
 impl Default for Policy {
     fn default() -> Self {
-        Self { version: 0, rules: Vec::new(), default: Rule::fallback(), admin: None }
+        Self {
+            version: 0,
+            rules: Vec::new(),
+            default: Rule::fallback(),
+            admin: None,
+            index: Index::default(),
+        }
     }
 }
 
@@ -96,13 +104,7 @@ impl Policy {
 
     /// Whether judging `action` could take long enough to hold up other work.
     pub fn is_costly_for(&self, action: &str) -> bool {
-        const CHEAP_CONDITIONS: usize = 32;
-        let about = |rule: &&Rule| {
-            rule.action.as_ref().is_none_or(|all| all.iter().any(|pattern| pattern.matches(action)))
-        };
-        let mut conditions =
-            self.all_rules().filter(about).flat_map(|rule| rule.when.iter().chain(&rule.amount)).enumerate();
-        conditions.any(|(count, condition)| count >= CHEAP_CONDITIONS || condition.is_costly())
+        self.index.is_costly_for(action, &self.rules)
     }
 
     fn all_rules(&self) -> impl Iterator<Item = &Rule> {
@@ -127,7 +129,8 @@ impl Policy {
     pub fn judge(&self, call: &Call) -> Verdict {
         let (facts, agent) = (Facts::new(call), call.agent_id.to_lowercase());
         let mut chosen = None;
-        for rule in &self.rules {
+        for position in self.index.candidates(&call.action, &call.namespace, &agent) {
+            let rule = &self.rules[position];
             if (chosen.is_some() && rule.effect != Effect::Deny) || !rule.is_about(call, &agent) {
                 continue;
             }

@@ -3,6 +3,7 @@
 mod condition;
 mod document;
 pub mod grant;
+mod index;
 mod judge;
 mod number;
 mod pin;
