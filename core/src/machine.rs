@@ -12,8 +12,7 @@ use crate::approval::{self, Consume, Decide, Report, ReviewStep, Submit, close, 
 use crate::cluster::PlanStep;
 use crate::federation::{Received, outgoing};
 use crate::identity::{
-    Bootstrap, Caller, CredentialRef, Listing, Placement, Provision, Redeem, Verified, credential, directory,
-    nonce,
+    Bootstrap, Caller, CredentialRef, Listing, Placement, Provision, Redeem, Verified, directory, nonce,
 };
 use crate::notify::{self, Attempted, DeliveryId};
 use crate::state::{Source, Txn, View, Writes, table};
@@ -57,7 +56,7 @@ pub enum Called {
         reason: Option<String>,
     },
     EndSession(Label),
-    /// The first use of the credential that came with the tenant, which is then not issued anew.
+    /// Records that the credential that came with the tenant has been used, as any command does.
     FirstUse,
     SignOut,
     RetryDelivery(DeliveryId),
@@ -181,7 +180,7 @@ fn once(mut txn: Txn<'_>, id: Id, step: impl FnOnce(&mut Txn<'_>) -> Answer) -> 
 
 impl Called {
     fn apply(&self, txn: &mut Txn<'_>, credential: CredentialRef) -> Answer {
-        let Caller { credential, principal } = Caller::recheck(txn.view(), credential, txn.now)?;
+        let Caller { credential, principal } = Caller::admit(txn, credential)?;
         match self {
             Self::Submit(submit) => return submit.apply(txn, &principal),
             Self::EndSession(session) => {
@@ -190,7 +189,7 @@ impl Called {
             Self::Consume(consume) => consume.apply(txn, &principal)?,
             Self::Report(report) => report.apply(txn, &principal)?,
             Self::Cancel { id, reason } => close::cancel(txn, &principal, *id, reason.as_ref())?,
-            Self::FirstUse => credential::set_unused(txn, credential, false),
+            Self::FirstUse => {}
             Self::SignOut => crate::admin::sign_out(txn, credential)?,
             Self::RetryDelivery(id) => notify::retry(txn, &principal, *id)?,
             Self::Note(note) => note.apply(txn, &Caller { credential, principal })?,
@@ -201,7 +200,7 @@ impl Called {
 
 impl Signed {
     fn apply(&self, txn: &mut Txn<'_>, verified: &Verified) -> Answer {
-        let caller = Caller::recheck(txn.view(), verified.credential(), txn.now)?;
+        let caller = Caller::admit(txn, verified.credential())?;
         if let Err(refusal) = nonce::spend(txn, verified) {
             if let (Code::SignatureReplay, Self::Decide(decide)) = (refusal.code, self)
                 && let Some(mut request) = approval::find(txn.view(), decide.id)?

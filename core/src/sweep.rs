@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::approval::{Request, lifecycle};
+use crate::approval::{Request, census, lifecycle};
 use crate::federation::outgoing;
 use crate::identity::{Serial, invite, nonce};
 use crate::policy::grant;
@@ -109,16 +109,26 @@ fn record_deadlines(txn: &mut Txn<'_>) -> Result<()> {
 }
 
 fn prune_results(txn: &mut Txn<'_>, trusted: Timestamp) -> Result<Option<Timestamp>> {
-    let (mut old, mut next) = (Vec::new(), None);
+    let (mut old, mut ahead, mut next) = (Vec::new(), Vec::new(), None);
     for row in txn.view().rows(table::DONE) {
-        let (id, done) = row?;
-        if done.at.plus(RESULT_LIFE) > trusted || old.len() == PRUNE_CHUNK {
+        let (id, mut done) = row?;
+        if old.len() + ahead.len() == PRUNE_CHUNK {
+            next = Some(trusted);
+            break;
+        } else if done.at > txn.now {
+            // Stamped by a clock since put right, it would hold back every result after it.
+            done.at = txn.now;
+            next = Some(done.at.plus(RESULT_LIFE));
+            ahead.push((id, done));
+        } else if done.at.plus(RESULT_LIFE) > trusted {
             next = Some(done.at.plus(RESULT_LIFE));
             break;
+        } else {
+            old.push(id);
         }
-        old.push(id);
     }
     old.iter().for_each(|id| txn.remove(table::DONE, id));
+    ahead.iter().for_each(|(id, done)| txn.put(table::DONE, id, done));
     Ok(next)
 }
 
@@ -129,7 +139,8 @@ fn retire(txn: &mut Txn<'_>, trusted: Timestamp, retain: u64) -> Result<Option<T
         let released = request.release.as_ref().map(|release| release.at);
         let closed_at =
             released.or(request.decided.as_ref().map(|decided| decided.at)).unwrap_or(request.expires_at);
-        if closed_at.plus(retain) <= trusted {
+        // One that a leap of the clock expired would otherwise hold back all that come after it.
+        if closed_at.min(request.expires_at).plus(retain) <= trusted {
             remove(txn, request)?;
             removed += 1;
         }
@@ -148,6 +159,7 @@ fn remove(txn: &mut Txn<'_>, mut request: Request) -> Result<()> {
     {
         txn.remove(table::MIRRORS, &key);
     }
+    census::leave(txn, &request, request.status)?;
     txn.remove(table::CLOSED, &request.id);
     txn.remove(table::ARGUMENTS, &request.id);
     txn.put(table::TRAILS, &request.id, &request.trail);

@@ -26,6 +26,12 @@ pub enum Transfer {
     Purge,
 }
 
+/// Rows left from an earlier stay would come back to life: a request since consumed, as approved.
+fn is_vacant(view: View<'_>, here: Option<Placement>, epoch: u64) -> Result<bool> {
+    Ok(here.is_none_or(|here| here.epoch < epoch && here.presence == Presence::Gone)
+        && view.raw_rows(&[], 1)?.is_empty())
+}
+
 impl Transfer {
     pub(crate) fn apply(&self, view: View<'_>, epoch: u64) -> Result<Step> {
         use Presence::*;
@@ -34,9 +40,7 @@ impl Transfer {
         let (mut writes, mut more) = (Writes::new(), false);
         let presence = match self {
             Self::Freeze if is(Serving) || is(Frozen) => Frozen,
-            Self::Arrive(rows)
-                if is(Arriving) || here.is_none_or(|here| here.epoch < epoch && here.presence == Gone) =>
-            {
+            Self::Arrive(rows) if is(Arriving) || is_vacant(view, here, epoch)? => {
                 let own = rows.iter().filter(|(key, _)| tenant_of(key) == Some(view.tenant_id));
                 writes.extend(own.map(|(key, value)| (key.clone(), Some(value.clone()))));
                 Arriving

@@ -142,7 +142,10 @@ impl Change {
             Gate::Open => Ok(Changed { enacted: self.enact(txn, &warrant)?, approval: None }),
             Gate::Quorum(needed) => {
                 // A trial, so that people are not asked about a change that cannot be made.
-                let enacted = self.enact(&mut txn.clone(), &warrant)?;
+                let mut enacted = self.enact(&mut txn.clone(), &warrant)?;
+                if let Enacted::Grant(grant) = &mut enacted {
+                    (grant.status, grant.approvers) = (grant::GrantStatus::Pending, Vec::new());
+                }
                 let approval = proposal::open(txn, self, author, vote, *needed, salt)?;
                 Ok(Changed { enacted, approval: Some(approval) })
             }

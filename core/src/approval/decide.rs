@@ -110,6 +110,7 @@ impl Decide {
         record(txn, &mut request, vote.clone());
         let remember = match vote.decision {
             Decision::Deny => {
+                grant::end_vetoed(txn, &request)?;
                 let remember = grant::remember_denial(txn, &request, &vote)?;
                 let cause = Cause { remember, ..Cause::VOTE };
                 lifecycle::end(
@@ -202,9 +203,10 @@ pub(crate) fn record(txn: &mut Txn<'_>, request: &mut Request, vote: Vote) {
     request.votes.push(vote);
 }
 
-/// Takes back a peer's approval of the request `id`, if it is still open.
+/// Takes back a peer's approval of the request `id`, if it is still open. This takes no role: a
+/// peer that regained one would otherwise find its withdrawn vote counting again.
 pub(crate) fn withdraw_vote(txn: &mut Txn<'_>, voter: &Caller, id: Id, evidence: &Evidence) -> Result<()> {
-    let mut request = find_visible(txn.view(), &voter.principal, id)?;
+    let mut request = super::find(txn.view(), id)?.ok_or_else(Request::unknown)?;
     lifecycle::catch_up(txn, &mut request)?;
     let vote = request.votes.iter_mut().find(|vote| vote.by.serial == voter.principal.serial && !vote.lapsed);
     let Some(vote) = vote.filter(|_| request.status.is_open()) else { return Ok(()) };

@@ -5,7 +5,7 @@
 
 use super::authority::{self, Standing};
 use super::quorum::{self, Tally};
-use super::{Authority, Decided, EventKind, Kind, Request, Status, feed};
+use super::{Authority, Decided, EventKind, Kind, Request, Status, census, feed};
 use crate::audit::{self, AuditEvent, Entry};
 use crate::federation::{mirror, outgoing};
 use crate::identity::Serial;
@@ -87,6 +87,7 @@ pub(crate) fn begin(txn: &mut Txn<'_>, request: &mut Request, arguments: &Json) 
 /// Puts a pending request before the people.
 pub(crate) fn announce(txn: &mut Txn<'_>, request: &mut Request, cause: Cause) -> Result<()> {
     request.announced = true;
+    census::enter(txn, request)?;
     count_for_agent(txn, request, 1)?;
     feed::publish(txn, request, EventKind::Requested, cause);
     tell_peers(txn, request, cause)
@@ -119,9 +120,13 @@ pub(crate) fn move_to(
     txn.ledger.requests[from as usize] -= 1;
     txn.ledger.requests[to as usize] += 1;
     log(txn, request, entry);
+    if request.announced || from != Status::Pending {
+        census::leave(txn, request, from)?;
+    }
     if to == Status::Pending {
         return announce(txn, request, cause);
     }
+    census::enter(txn, request)?;
     if request.announced && from == Status::Pending {
         count_for_agent(txn, request, -1)?;
         feed::publish(txn, request, EventKind::Decided, cause);

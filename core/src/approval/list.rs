@@ -1,11 +1,10 @@
 //! Lists of requests. What a reader may not see is left out before anything is counted or cut.
 
-use std::collections::BTreeMap;
 use std::iter::Peekable;
 
+use super::census::{self, COUNT_LIMIT};
 use super::wire::{ApprovalList, Integrity, ListQuery, PendingList, PendingQuery, PendingRow};
 use super::{Request, Showing, Status};
-use crate::identity::Role;
 use crate::page::{self, PageSize};
 use crate::state::{Order, Rows, View, table};
 use crate::{Id, Result};
@@ -15,9 +14,6 @@ const PENDING_PAGE: PageSize = PageSize { default: 1000, most: 1000 };
 
 /// Rows of `GET /pending` hold arguments, so a page also ends once it has this many bytes of them.
 const PENDING_BYTES: usize = 8 << 20;
-
-/// Where counting by a scan stops.
-const COUNT_LIMIT: usize = 10_000;
 
 /// The open and the closed requests as one sequence, reading only the tables that `status` needs.
 fn requests<'a>(
@@ -114,9 +110,17 @@ impl<'a> Showing<'a> {
         status: Option<Status>,
         order: Order,
         after: Option<Id>,
-    ) -> impl Iterator<Item = Result<Request>> + 'a {
+    ) -> Box<dyn Iterator<Item = Result<Request>> + 'a> {
+        if status == Some(Status::Pending) {
+            let ids = census::pending(self.view, self.reader, order, after);
+            return Box::new(
+                ids.filter_map(move |id| id.and_then(|id| self.view.get(table::OPEN, &id)).transpose()),
+            );
+        }
         let rows = requests(self.view, status, order, after);
-        rows.filter(move |row| row.as_ref().map_or(true, |request| request.is_visible_to(self.reader)))
+        Box::new(
+            rows.filter(move |row| row.as_ref().map_or(true, |request| request.is_visible_to(self.reader))),
+        )
     }
 
     fn matching(self, query: &'a ListQuery, after: Option<Id>) -> impl Iterator<Item = Result<Request>> + 'a {
@@ -124,32 +128,15 @@ impl<'a> Showing<'a> {
         rows.filter(|row| row.as_ref().map_or(true, |request| query.matches(request)))
     }
 
-    fn counts(self) -> Result<BTreeMap<Status, u64>> {
-        let sees_all = self.reader.has(Role::Viewer) && self.reader.covers_all();
-        let ledger = self.view.ledger()?;
-        let mut counts: BTreeMap<_, _> = Status::ALL
-            .iter()
-            .map(|&status| (status, if sees_all { ledger.count(status) } else { 0 }))
-            .collect();
-        // One status of each table, so that a long history never hides what is open.
-        for status in [Status::Pending, Status::Consumed].into_iter().filter(|_| !sees_all) {
-            for request in self.visible(Some(status), Order::Newest, None).take(COUNT_LIMIT) {
-                *counts.entry(request?.status).or_default() += 1;
-            }
-        }
-        Ok(counts)
-    }
-
     /// `GET /approvals`
     pub fn list(self, query: &ListQuery) -> Result<ApprovalList> {
         let query = query.normalised()?;
         let limit = LIST_PAGE.allow(query.limit)?;
         let (rows, next) = page::take(self.matching(&query, query.cursor), limit, |request| request.id)?;
-        let counts = self.counts()?;
+        let (counts, whole) = census::count(self.view, self.reader)?;
         let matched = if query.cursor.is_none() && next.is_none() {
             rows.len() as u64
-        } else if query.filters_only_by_status() && self.reader.has(Role::Viewer) && self.reader.covers_all()
-        {
+        } else if query.filters_only_by_status() && (whole || query.status == Some(Status::Pending)) {
             query.status.map_or(counts.values().sum(), |status| counts[&status])
         } else {
             self.matching(&query, None).take(COUNT_LIMIT).try_fold(0, |count, row| row.map(|_| count + 1))?

@@ -5,6 +5,7 @@
 
 mod authority;
 mod call;
+pub(crate) mod census;
 pub(crate) mod close;
 pub(crate) mod consume;
 pub(crate) mod decide;
@@ -22,6 +23,7 @@ mod words;
 
 pub use self::words::{Decision, Mode, OutcomeState, Status};
 pub use call::{Call, digest};
+pub use census::Counts;
 pub use close::Report;
 pub use consume::Consume;
 pub use decide::{Ballot, Decide};

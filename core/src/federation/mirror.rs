@@ -6,7 +6,7 @@ use super::Stance;
 use super::outgoing::{self, News};
 use super::wire::OriginInfo;
 use crate::approval::lifecycle::{self, Cause};
-use crate::approval::{self, Authority, Decided, Decision, Kind, Request, Status, Submit, submit};
+use crate::approval::{self, Authority, Decided, Decision, Kind, Request, Status, Submit, close, submit};
 use crate::audit::{AuditEvent, Entry};
 use crate::identity::Principal;
 use crate::state::{Txn, table};
@@ -48,8 +48,9 @@ pub(super) fn open(txn: &mut Txn<'_>, home: &Principal, submit: &Submit, info: &
     submit.check_admissible(txn)?;
     submit::check_pending_quotas(txn, home.serial, &submit.call.agent_id)?;
     // What people sign must not change under them, so being asked makes a new mirror.
-    if earlier.is_some() {
-        follow(txn, home, info.id, Status::Cancelled)?;
+    if let Some(mut told) = earlier.filter(|told| told.status.is_open()) {
+        let reason = "its home now asks for our vote, which a new request stands for";
+        close::withdraw(txn, &mut told, home.name.to_label(), Some(reason.into()))?;
     }
     let kind = Kind::Mirror(Box::new(Origin { info: info.clone(), approved: false }));
     let mut mirror = submit.request(txn, home.who(), kind);
@@ -65,6 +66,7 @@ pub(super) fn open(txn: &mut Txn<'_>, home: &Principal, submit: &Submit, info: &
 /// Takes a home's word on its request's status. A mirror that is still open follows it.
 pub(super) fn follow(txn: &mut Txn<'_>, home: &Principal, id: Id, status: Status) -> Result<()> {
     let Some(mut mirror) = find(txn, home, id)? else { return Ok(()) };
+    lifecycle::catch_up(txn, &mut mirror)?;
     let Kind::Mirror(origin) = &mut mirror.kind else { return Ok(()) };
     if !origin.info.status.is_open() {
         return Ok(());
@@ -75,6 +77,8 @@ pub(super) fn follow(txn: &mut Txn<'_>, home: &Principal, id: Id, status: Status
         |event| Entry { by: Some(by.clone()), authority: Some(Authority::Home.label()), ..Entry::new(event) };
     match (mirror.status, status) {
         (Status::Approved, Status::Pending) if !ours => lifecycle::lose_quorum(txn, &mut mirror)?,
+        // Our vote may have reached the home at a time when it could not take it.
+        (Status::Approved | Status::Denied, Status::Pending) => answer(txn, &mut mirror, Cause::OTHER)?,
         (Status::Pending, Status::Approved) => {
             mirror.decided = Some(Decided { by: by.clone(), at: txn.now, reason: None });
             (mirror.authority, mirror.expires_at) = (Some(Authority::Home), txn.now.plus(HOUR + GRACE));
@@ -109,13 +113,17 @@ pub(crate) fn answer(txn: &mut Txn<'_>, mirror: &mut Request, cause: Cause) -> R
         _ if origin.approved => Stance::Withdraw,
         _ => return Ok(()),
     };
-    origin.approved = mirror.status == Status::Approved;
+    let had_approved = std::mem::replace(&mut origin.approved, mirror.status == Status::Approved);
     // A voter's reason is meant for the agent. Our policy's is our own business.
     let reason = mirror.decided.as_ref().filter(|_| cause.vote).and_then(|decided| decided.reason.clone());
-    if let (Some(peer), Some(_)) =
+    if let (Some(mut peer), Some(_)) =
         (txn.view().get(table::PEERS, &origin.info.peer)?, mirror.requester.find(txn.view())?)
     {
-        outgoing::enqueue(txn, peer, mirror.id, News::Vote(stance, reason));
+        outgoing::enqueue(txn, &mut peer, mirror.id, News::Vote(stance, reason));
+        // The home may refuse a denial, but never a withdrawal.
+        if stance == Stance::Deny && had_approved {
+            outgoing::enqueue(txn, &mut peer, mirror.id, News::Vote(Stance::Withdraw, None));
+        }
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::wire::{Announcement, Content, Note, Says};
-use super::{Peer, Stance, find_peer, peer, vote_text};
+use super::{Peer, Stance, peer, vote_text};
 use crate::approval::{self, Kind, Request, Status};
 use crate::identity::signature::Signature;
 use crate::identity::{Principal, Serial, TenantKey, principal};
@@ -27,11 +27,11 @@ pub(super) enum News {
     Vote(Stance, Option<String>),
 }
 
-pub(super) fn enqueue(txn: &mut Txn<'_>, mut peer: Peer, request: Id, news: News) {
+pub(super) fn enqueue(txn: &mut Txn<'_>, peer: &mut Peer, request: Id, news: News) {
     let number = txn.next_serial().0;
     txn.put(table::OUTGOING, &(peer.credential.serial, number), &Outgoing { request, news });
     peer.backlog += 1;
-    txn.put(table::PEERS, &peer.name, &peer);
+    txn.put(table::PEERS, &peer.name, peer);
 }
 
 fn principal_of(view: View<'_>, peer: &Peer) -> Result<Principal> {
@@ -44,14 +44,16 @@ pub(crate) fn tell(txn: &mut Txn<'_>, request: &mut Request, changed: bool) -> R
     if txn.tenant().peers.is_empty() || request.kind != Kind::Call || !request.announced {
         return Ok(());
     }
-    for peer in peer::all(txn.view())? {
+    for mut peer in peer::all(txn.view())? {
         let principal = principal_of(txn.view(), &peer)?;
-        let asks = request.status == Status::Pending
-            && request.bar(&principal).is_none()
-            && !request.asked.contains(&principal.serial);
+        let may_vote = request.bar(&principal).is_none();
+        // One that loses its say is asked anew if it gets it back.
+        request.asked.retain(|&asked| may_vote || asked != principal.serial);
+        let asks =
+            request.status == Status::Pending && may_vote && !request.asked.contains(&principal.serial);
         request.asked.extend(asks.then_some(principal.serial));
         if asks || (changed && request.is_visible_to(&principal)) {
-            enqueue(txn, peer, request.id, News::Status(request.status));
+            enqueue(txn, &mut peer, request.id, News::Status(request.status));
         }
     }
     Ok(())
@@ -124,7 +126,8 @@ fn announce(view: View<'_>, request: Request, peer: &Principal, now: Timestamp) 
 
 /// Drops the notes that the peer `name` has taken, up to the number `through`.
 pub(crate) fn sent(txn: &mut Txn<'_>, name: &Name, through: u64, refused: Option<String>) -> Result<()> {
-    let mut peer = Peer { refused, ..find_peer(txn.view(), name)? };
+    let Some(mut peer) = txn.view().get(table::PEERS, name)? else { return Ok(()) };
+    peer.refused = refused;
     for (key, _) in txn.view().rows_under(table::OUTGOING, &peer.credential.serial).up_to(CHUNK)? {
         if key.1 <= through {
             txn.remove(table::OUTGOING, &key);

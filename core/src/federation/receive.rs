@@ -56,7 +56,11 @@ impl Received {
                         .refuse("the vote is not signed by the peer's key, for this tenant's");
                 }
                 check_text("reason", reason.as_ref())?;
-                let request = approval::find_visible(view, &caller.principal, id)?;
+                let request = approval::find(view, id)?.filter(|request| {
+                    request.is_visible_to(&caller.principal)
+                        || request.votes.iter().any(|vote| vote.by.serial == caller.principal.serial)
+                });
+                let request = request.ok_or_else(approval::Request::unknown)?;
                 if digest != request.digest {
                     return Code::DigestMismatch.refuse("the digest is not this request's");
                 }
@@ -95,7 +99,11 @@ impl Received {
         match &self.word {
             Word::Pending(submit, origin) => mirror::open(txn, &caller.principal, submit, origin),
             Word::Status(status) => mirror::follow(txn, &caller.principal, self.id, *status),
-            Word::Vote(decide, evidence) => decide.apply(txn, caller, evidence).map(drop),
+            Word::Vote(decide, evidence) => match decide.apply(txn, caller, evidence) {
+                // A peer repeats its approval whenever the request is pending again.
+                Err(refusal) if refusal.code == Code::AlreadyVoted => Ok(()),
+                answer => answer.map(drop),
+            },
             Word::Withdrawal(evidence) => decide::withdraw_vote(txn, caller, self.id, evidence),
         }
     }
@@ -108,7 +116,8 @@ impl Word {
                 principal.need(Role::Agent).and_then(|()| principal.need_namespace(&submit.call.namespace))
             }
             Self::Status(_) => principal.need(Role::Agent),
-            Self::Vote(..) | Self::Withdrawal(_) => principal.need(Role::Approver),
+            Self::Vote(..) => principal.need(Role::Approver),
+            Self::Withdrawal(_) => Ok(()),
         }
     }
 }

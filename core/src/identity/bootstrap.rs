@@ -97,7 +97,7 @@ impl Provision {
         if owner_issued && txn.tenant().issued != Some(owner.id) {
             withdraw_issued(&mut txn)?;
             let issued = credential::issue(&mut txn, &founder(), owner, Lineage::NODE)?;
-            credential::set_unused(&mut txn, issued, true);
+            credential::mark_unused(&mut txn, issued);
             txn.tenant_mut().issued = Some(owner.id);
         }
         Ok((txn, Reply::Provisioned { owner_issued }))

@@ -163,10 +163,17 @@ impl Caller {
             .because("the API key is missing, unknown or revoked: send a valid one as X-API-Key")
     }
 
-    /// Looks up the caller that a command names, as it stands when the command is applied.
-    pub(crate) fn recheck(view: View<'_>, credential: CredentialRef, now: Timestamp) -> Result<Self> {
-        let caller = authenticate(view, credential.id, now)?;
-        if caller.credential.serial == credential.serial { Ok(caller) } else { Err(Self::unknown()) }
+    /// Looks up the caller that a command names, as it stands when the command is applied. A
+    /// credential that has made a command is never issued anew.
+    pub(crate) fn admit(txn: &mut Txn<'_>, credential: CredentialRef) -> Result<Self> {
+        let mut caller = authenticate(txn.view(), credential.id, txn.now)?;
+        if caller.credential.serial != credential.serial {
+            return Err(Self::unknown());
+        }
+        if std::mem::take(&mut caller.credential.unused) {
+            txn.put(table::CREDENTIALS, &credential.id, &caller.credential);
+        }
+        Ok(caller)
     }
 }
 
@@ -265,6 +272,7 @@ fn restate(txn: &mut Txn<'_>, credential: Credential, state: CredentialState, ev
     txn.ledger.roster += 1;
 }
 
-pub(crate) fn set_unused(txn: &mut Txn<'_>, credential: Credential, unused: bool) {
-    txn.put(table::CREDENTIALS, &credential.id.clone(), &Credential { unused, ..credential });
+/// Lets the operator have it issued anew, until it is first used.
+pub(crate) fn mark_unused(txn: &mut Txn<'_>, credential: Credential) {
+    txn.put(table::CREDENTIALS, &credential.id.clone(), &Credential { unused: true, ..credential });
 }

@@ -79,9 +79,11 @@ impl Redeem {
         let Invite { holder, mut lineage, lifetime, .. } = self.check(txn.view(), txn.now)?;
         lineage.expires_at =
             lineage.expires_at.into_iter().chain(lifetime.map(|life| txn.now.plus(life))).min();
+        // A device goes with the credential that invited it, which may be the one in the config.
+        let stands_alone = lineage.parent.is_none();
         credential::issue(txn, &holder, &self.credential, lineage)?;
         withdraw(txn, self.invite)?;
-        if holder.serial == super::bootstrap::FOUNDER {
+        if holder.serial == super::bootstrap::FOUNDER && stands_alone {
             txn.tenant_mut().claimed = true;
         }
         Ok(holder)

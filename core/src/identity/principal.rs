@@ -99,7 +99,7 @@ impl Principal {
             return Ok(self.name.to_label());
         }
         // A rule that names a peer must never match a local agent.
-        let posing = Name::parse_principal(id).is_ok_and(|name| name.is_peer());
+        let posing = Name::from_stored(&id.to_lowercase()).is_peer();
         if !posing && self.acts_as.iter().any(|pattern| pattern.matches_ignoring_case(id)) {
             return Ok(id.clone());
         }

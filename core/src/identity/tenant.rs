@@ -59,7 +59,7 @@ pub struct Tenant {
     pub issued: Option<Id>,
     /// The invite for `admin` that the node printed last.
     pub welcome: Option<Id>,
-    /// Whether `admin` has redeemed an invite.
+    /// Whether `admin` has redeemed an invite that was not its own.
     pub claimed: bool,
 }
 

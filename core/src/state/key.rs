@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::identity::Serial;
-use crate::{Id, Name, TenantId, Timestamp};
+use crate::{Id, Label, Name, TenantId, Timestamp};
 
 pub type Key = SmallVec<[u8; 48]>;
 
@@ -92,6 +92,17 @@ impl KeyPart for Name {
 
     fn read(bytes: &mut &[u8]) -> Option<Self> {
         std::str::from_utf8(std::mem::take(bytes)).ok().map(Name::from_stored)
+    }
+}
+
+/// So does a label.
+impl KeyPart for Label {
+    fn write(&self, key: &mut Key) {
+        key.extend_from_slice(self.as_bytes());
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        std::str::from_utf8(std::mem::take(bytes)).ok().map(Label::composed)
     }
 }
 

@@ -6,14 +6,14 @@
 use std::marker::PhantomData;
 
 use super::{Key, KeyPart, KeyRange};
-use crate::approval::{Event, Request, Trail};
+use crate::approval::{Counts, Event, Request, Trail};
 use crate::cluster::Plan;
 use crate::federation::{Outgoing, Peer};
 use crate::identity::{Credential, Invite, Ledger, Listing, Placement, Principal, Serial, Tenant, Who};
 use crate::machine::Done;
 use crate::notify::{Delivery, Webhook};
 use crate::policy::{Grant, Proposal, StoredPolicy};
-use crate::{Digest, Id, Json, Name, TenantId, Timestamp};
+use crate::{Digest, Id, Json, Label, Name, TenantId, Timestamp};
 
 /// The first tag outside the live set.
 pub const HISTORY: u8 = 0x80;
@@ -101,6 +101,8 @@ tables! {
     AGENT_PENDING = 0x23: (Serial, Id) => u64;
     /// The change that an open request stands for.
     PROPOSALS = 0x24: Id => Proposal;
+    /// Pending requests, with their requester and namespace.
+    PENDING = 0x25: Id => (Serial, Label);
 
     GRANTS = 0x30: Id => Grant;
     /// Standing grants by principal, then the hashes of their scope, shape and pinned arguments.
@@ -130,6 +132,8 @@ tables! {
     DONE = 0x85: Id => Done;
     /// By peer, and the request's id at its home.
     MIRRORS = 0x86: (Serial, Id) => Id;
+    /// How many requests are not pending, by requester and namespace.
+    COUNTS = 0x87: (Serial, Label) => Counts;
 
     /// The audit log's leaves.
     AUDIT = 0x90: u64 => bytes::Bytes;

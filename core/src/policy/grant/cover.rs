@@ -12,7 +12,7 @@ use crate::{Id, Json, Result, Timestamp};
 ///
 /// The index is ordered by shape and then by pinned values, so this costs one look-up for each
 /// shape in use, however many calls have been remembered.
-fn remembered(txn: &Txn<'_>, request: &Request, arguments: Option<&Json>) -> Result<Vec<Grant>> {
+pub(super) fn remembered(txn: &Txn<'_>, request: &Request, arguments: Option<&Json>) -> Result<Vec<Grant>> {
     if txn.ledger.standing_grants == 0 || request.kind != Kind::Call {
         return Ok(Vec::new());
     }

@@ -1,7 +1,9 @@
 //! The ways in which a grant ends. None of them can be undone.
 
+use super::cover::remembered;
 use super::{Grant, GrantStatus, Reach};
 use crate::admin::Warrant;
+use crate::approval::Request;
 use crate::audit::{self, AuditEvent, Entry};
 use crate::identity::Serial;
 use crate::policy::Effect;
@@ -65,6 +67,17 @@ pub(crate) fn end_session(txn: &mut Txn<'_>, principal: Serial, ending: &Label) 
         "session_ended",
         |grant| matches!(&grant.reach, Reach::Like { session: Some(session), .. } if session == ending),
     )
+}
+
+/// Ends what was remembered of an approval that has now been denied. Otherwise the agent could
+/// undo the veto by submitting the same call again.
+pub(crate) fn end_vetoed(txn: &mut Txn<'_>, vetoed: &Request) -> Result<()> {
+    for grant in remembered(txn, vetoed, None)? {
+        if matches!(grant.reach, Reach::Like { request, .. } if request == vetoed.id) {
+            end(txn, grant, GrantStatus::Ended, ended("vetoed"));
+        }
+    }
+    Ok(())
 }
 
 /// Ends the allow grants under the rules that have changed.
