@@ -1,0 +1,93 @@
+//! The policies in the manual do what their comments say.
+
+use countersign_core::approval::{Call, Mode};
+use countersign_core::policy::{Effect, Policy};
+
+use crate::conditions::call;
+
+/// Each line of `cases` is `ACTION NAMESPACE AGENT ARGUMENTS => VERDICT`.
+fn check(text: &str, cases: &str) -> Policy {
+    let policy = Policy::compile(text).unwrap();
+    for case in cases.trim().lines() {
+        let (asked, expected) = case.trim().split_once(" => ").unwrap();
+        let [action, namespace, agent, arguments] = asked.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{case}")
+        };
+        let verdict = policy.judge(&call(action, namespace, agent, arguments));
+        let mut found = format!("{} {}", verdict.effect, verdict.terms.rule);
+        found.extend((verdict.effect == Effect::Ask).then(|| format!(" of {}", verdict.terms.approvals)));
+        found.extend(verdict.amount.map(|amount| format!(" for {amount}")));
+        found.extend(verdict.failure.as_ref().map(|_| " failed"));
+        assert_eq!(found, expected, "{asked}: {:?}", verdict.failure);
+    }
+    policy
+}
+
+#[test]
+fn a_coding_agent_on_a_laptop() {
+    let cases = r#"
+        tool.Read default agent {"file_path": "/src/app/main.rs"} => allow reads
+        tool.Read default agent {"file_path": "/src/countersign/.envrc.md"} => allow reads
+        tool.Read default agent {"file_path": "/home/dev/.ssh/id_ed25519"} => deny secrets
+        tool.Read default agent {"file_path": "C:\\Users\\dev\\.AWS\\credentials"} => deny secrets
+        tool.Read default agent {"file_path": "/home/dev/.config/countersign/profiles"} => deny secrets
+        tool.Write default agent {"file_path": ".env.local"} => deny secrets
+        tool.Read default agent {"file_path": 7} => deny secrets failed
+        tool.Grep default agent {"pattern": "fn main"} => allow searches
+        tool.Grep default agent {"pattern": "KEY", "glob": "**/.env"} => deny secrets
+        tool.Grep default agent {"pattern": "KEY", "path": "/home/dev"} => ask default of 1
+        tool.Grep default agent {"pattern": "KEY", "path": "src/../.."} => ask default of 1
+        tool.Edit default agent {"file_path": "/src/app/main.rs"} => ask edits of 1
+        tool.Bash default agent {"command": "cargo test"} => ask commands of 1
+        tool.Bash default agent {"command": "cargo test && git push"} => ask pushes of 1
+        tool.WebFetch default agent {"url": "https://example.com"} => ask default of 1
+        shell.run default agent {"argv": ["git", "status"], "cwd": "/src"} => allow look-around
+        shell.run default agent {"argv": ["git", "diff", "--output=x"], "cwd": "/src"} => ask default of 1
+        shell.run default agent {"argv": ["git", "push"], "cwd": "/src"} => ask pushes of 1
+        shell.run default agent {"argv": ["/usr/bin/sudo", "ls"], "cwd": "/src"} => deny as-root
+        shell.run default agent {"argv": [], "cwd": "/src"} => deny as-root failed"#;
+    check(include_str!("../../../docs/policies/laptop.toml"), cases);
+}
+
+#[test]
+fn refunds_with_limits() {
+    let cases = r#"
+        stripe.list_charges default bot {} => allow lookups
+        stripe.refund default bot {"amount": 50000, "currency": "USD"} => ask refunds of 1 for 50000
+        stripe.refund default bot {"amount": 50000.5, "currency": "usd"} => ask large-refunds of 2 for 50001
+        stripe.refund default bot {"amount": 1e6, "currency": "usd"} => ask large-refunds of 2 for 1000000
+        stripe.refund default bot {"amount": 1000001, "currency": "usd"} => deny out-of-bounds
+        stripe.refund default bot {"amount": -5, "currency": "usd"} => deny out-of-bounds
+        stripe.refund default bot {"amount": 5, "currency": "eur"} => deny out-of-bounds
+        stripe.refund default bot {"amount": "5", "currency": "usd"} => deny out-of-bounds failed
+        stripe.refund default bot {"currency": "usd"} => deny out-of-bounds failed
+        stripe.refund default bot {"amount": 5} => deny out-of-bounds failed
+        stripe.payout default bot {} => deny default"#;
+    check(include_str!("../../../docs/policies/refunds.toml"), cases);
+}
+
+#[test]
+fn production_deploys() {
+    let cases = r#"
+        deploy.release staging CI-7 {"version": "main"} => allow staging
+        deploy.release staging bot {"version": "main"} => ask default of 2
+        deploy.release prod/eu ci-7 {"version": "v1.2.3"} => ask releases of 2
+        deploy.release prod/eu ci-7 {"version": "latest"} => deny pinned-versions
+        deploy.release prod/eu ci-7 {} => deny pinned-versions failed
+        deploy.release Prod/eu ci-7 {"version": "v1.2.3"} => ask default of 2
+        deploy.rollback prod/eu ci-7 {"version": "v1.2.2"} => ask rollbacks of 1
+        db.migrate prod/eu ci-7 {} => ask default of 2"#;
+    let policy = check(include_str!("../../../docs/policies/deploys.toml"), cases);
+    let plan =
+        Call { mode: Mode::Simulate, ..call("deploy.release", "prod/eu", "bot", r#"{"version": "v1.2.3"}"#) };
+    assert_eq!(policy.judge(&plan).effect, Effect::Allow);
+}
+
+#[test]
+fn every_example_on_the_page_compiles() {
+    let examples: Vec<_> = include_str!("../../../docs/policy.md").split("```toml").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        Policy::compile(example.split("```").next().unwrap()).unwrap();
+    }
+}

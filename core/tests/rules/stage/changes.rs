@@ -1,0 +1,128 @@
+//! Signed changes to a tenant: its principals, credentials, policy and grants.
+
+use countersign_core::admin::Change;
+use countersign_core::identity::signature::SigningSecret;
+use countersign_core::identity::wire::Signing;
+use countersign_core::identity::{NewCredential, PublicKey, Redeem, Signer};
+use countersign_core::machine::{Called, Op, Signed};
+use countersign_core::policy::{NewGrant, Policy};
+use countersign_core::{Digest, Id, Name, Secret, TenantId};
+use ed25519_dalek::SigningKey;
+
+use super::{Line, Said, Stage};
+
+/// The principal of a credential such as `approver1/2`.
+fn holder(credential: &str) -> Name {
+    credential.split('/').next().unwrap().parse().unwrap()
+}
+
+pub(super) fn signing_key(name: &str) -> SigningKey {
+    SigningKey::from_bytes(&Digest::of(name.as_bytes()).0)
+}
+
+pub(super) fn list(words: &[String]) -> String {
+    serde_json::to_string(words).unwrap()
+}
+
+impl Stage {
+    pub(super) fn change(&mut self, line: &mut Line, by: &str, change: Change) -> Said {
+        let signed = Signed::Change(change.into(), self.node.random());
+        self.sign(line, by, ("/api/v1/change", ""), signed)
+    }
+
+    /// A credential that the script knows as `name`. `key` is the text of its secret, or names its Ed25519 key.
+    pub(super) fn mint(
+        &mut self,
+        tenant: TenantId,
+        name: &str,
+        id: Id,
+        signing: Signing,
+        key: &str,
+    ) -> NewCredential {
+        let (secret, pair) = (Secret::from(key), signing_key(key));
+        let (signer, secret) = match signing {
+            Signing::None => (Signer::None, SigningSecret::Hmac(secret)),
+            Signing::Hmac => (Signer::hmac(&self.node.vault, tenant, &secret), SigningSecret::Hmac(secret)),
+            Signing::Ed25519 => {
+                (Signer::Ed25519(PublicKey::from(&pair)), SigningSecret::Ed25519(pair.into()))
+            }
+        };
+        self.credentials.insert((tenant, name.into()), (id, secret));
+        NewCredential { id, signer, label: None }
+    }
+
+    /// Starts the node if need be, and adds the principals that most scripts use.
+    pub(super) fn cast(&mut self, line: &mut Line) -> Said {
+        if self.tenants.is_empty() {
+            self.play("start api_key=admin secret=s1");
+        }
+        let tenant = self.node.view(line.tenant).tenant()?.name;
+        for name in ["bot agent", "approver1 approver", "approver2 approver", "approver3 approver"] {
+            assert_eq!(self.play(&format!("{tenant}: add {name}")), format!("{tenant}: ok"));
+        }
+        Ok(String::new())
+    }
+
+    /// `add NAME ROLE… [namespaces=] [acts_as=]` makes a principal with an HMAC credential.
+    pub(super) fn add(&mut self, line: &mut Line) -> Said {
+        let (name, roles) = (line.word::<Name>(), list(&line.words()));
+        let spec = line.body(&[("roles", roles)])?;
+        self.change(line, "admin", Change::PutPrincipal { name: name.clone(), spec })?;
+        let id = self.node.new_id();
+        let credential = self.mint(line.tenant, &name, id, Signing::Hmac, &name);
+        self.change(line, "admin", Change::IssueCredential { principal: name, credential })
+    }
+
+    /// Each of these names the credential that it makes, will make or ends.
+    pub(super) fn credential(&mut self, line: &mut Line) -> Said {
+        let name: String = line.word();
+        let (principal, id) = (holder(&name), self.node.new_id());
+        let code = self.node.vault.id_of(&line.or("code", &name));
+        let change = match line.name.as_str() {
+            "issue" => {
+                let (signing, key) = (line.get("signing").unwrap_or(Signing::Hmac), line.or("key", &name));
+                Change::IssueCredential {
+                    principal,
+                    credential: self.mint(line.tenant, &name, id, signing, &key),
+                }
+            }
+            "invite" => Change::Invite { principal, id: code, lifetime: line.seconds("lifetime") },
+            "revoke" => Change::RevokeCredential { principal, id: self.credentials[&(line.tenant, name)].0 },
+            "redeem" => {
+                let credential = self.mint(line.tenant, &name, id, Signing::Ed25519, &line.or("key", &name));
+                return self.propose(line, Op::Redeem(Redeem { invite: code, credential }.into()));
+            }
+            other => {
+                let called = if other == "sign_out" { Called::SignOut } else { Called::FirstUse };
+                return self.call(line, &self.caller(line.tenant, &name)?, called);
+            }
+        };
+        let by = line.or("by", "admin");
+        self.change(line, &by, change)
+    }
+
+    /// `put NAME ROLE…`, `delete NAME`, `policy TOML`, `grant rule=… [for=1h] [in=…]` and `revoke_grant NAME`
+    pub(super) fn alter(&mut self, line: &mut Line) -> Said {
+        let by = line.or("by", "admin");
+        let change = match line.name.as_str() {
+            "put" => {
+                let (name, roles) = (line.word(), list(&line.words()));
+                Change::PutPrincipal { name, spec: line.body(&[("roles", roles)])? }
+            }
+            "delete" => Change::DeletePrincipal { name: line.word() },
+            "policy" => {
+                let text: String = line.word();
+                Change::SetPolicy { outline: Policy::compile(&text)?.outline(), text }
+            }
+            "grant" => {
+                let after = |seconds| self.node.now.plus(seconds).to_string();
+                let mut defaults = vec![("principal", "bot".into())];
+                defaults.push(("expires_at", after(line.seconds("for").unwrap_or(3600))));
+                defaults.extend(line.seconds("in").map(|seconds| ("not_before", after(seconds))));
+                Change::CreateGrant(NewGrant { spec: line.body(&defaults)?, id: self.node.new_id() })
+            }
+            _ => Change::RevokeGrant { id: self.id(&line.word::<String>()) },
+        };
+        self.change(line, &by, change)
+    }
+}

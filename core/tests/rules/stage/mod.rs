@@ -1,0 +1,307 @@
+//! Plays a script against a [`Node`], doing what the server does before it proposes a command.
+//!
+//! A command prints its answer, and then every request and grant that it changed. Requests are
+//! named by `submit`; proposals become `p1`, `p2`…, mirrors `m1`… and grants `g1`….
+//!
+//! - `acme: …` runs in that tenant.
+//! - `by=approver1` names a credential, and `by=approver1/2` another of the same principal.
+//! - `ahead=` and `behind=` date a signature.
+//! - `times=300` repeats a command.
+//! - `[why]` prints the message of a refusal.
+//! - `[hold]` prepares a command and leaves it for `resume`.
+
+mod changes;
+mod line;
+mod operator;
+mod peers;
+mod reads;
+mod requests;
+mod webhooks;
+
+use std::collections::BTreeMap;
+use std::error::Error;
+
+use countersign_core::admin::Enacted;
+use countersign_core::approval::{Kind, Mode, Request, Status};
+use countersign_core::federation::wire::Note;
+use countersign_core::identity::signature::SigningSecret;
+use countersign_core::identity::{Caller, Placement, SignedCall, authenticate};
+use countersign_core::machine::{Called, Command, Op, Reply, Signed};
+use countersign_core::policy::{Grant, Remember};
+use countersign_core::state::{Memory, table};
+use countersign_core::{Id, Result, TenantId, Timestamp};
+
+use self::line::Line;
+use crate::books;
+use crate::node::Node;
+
+/// What a command prints, or why it was refused.
+type Said = Result<String>;
+
+/// A signed call, with the credential that made it and what it asks for.
+type LastSigned = (String, SignedCall, Signed);
+
+#[derive(Default)]
+pub struct Stage {
+    pub node: Node,
+    tenants: BTreeMap<String, TenantId>,
+    /// The names that the script has for requests and grants.
+    names: BTreeMap<Id, String>,
+    /// What was last printed of each.
+    shown: BTreeMap<Id, String>,
+    credentials: BTreeMap<(TenantId, String), (Id, SigningSecret)>,
+    /// The name for the next request that an agent makes.
+    submitting: String,
+    held: Option<(Command, Option<LastSigned>)>,
+    last: Option<(Timestamp, Command)>,
+    last_signed: Option<LastSigned>,
+    /// Each note that has left a queue, with the tenants that sent it and were sent it.
+    notes: Vec<(TenantId, TenantId, Note)>,
+    /// The shard that a tenant is moved to.
+    other_shard: Memory,
+}
+
+impl goldenscript::Runner for Stage {
+    type Command = goldenscript::Command;
+
+    fn run(
+        &mut self,
+        command: &Self::Command,
+        context: &goldenscript::Context,
+    ) -> Result<String, Box<dyn Error>> {
+        let tenant = context.prefix.as_ref().map_or(TenantId::DEFAULT, |name| self.tenants[name]);
+        let mut line = Line::new(command, tenant, context.tags.clone());
+        for _ in 1..line.get("times").unwrap_or(1) {
+            self.dispatch(&mut line.clone())?;
+        }
+        let said = match self.dispatch(&mut line) {
+            Ok(said) => {
+                line.finish();
+                said
+            }
+            Err(refusal) => {
+                let kind = if refusal.code.is_fault() { "fault" } else { "refused" };
+                let status = refusal.status.map_or(String::new(), |status| format!(" ({status})"));
+                let why = if line.tags.contains("why") { format!(": {refusal}") } else { String::new() };
+                format!("{kind}: {}{status}{why}", refusal.code)
+            }
+        };
+        let changes = self.changes();
+        let lines: Vec<_> = [said].into_iter().chain(changes).filter(|line| !line.is_empty()).collect();
+        Ok(if lines.is_empty() { "ok".into() } else { self.with_names(lines.join("\n")) })
+    }
+}
+
+impl Stage {
+    /// Plays lines of script, and gives what they print.
+    pub fn play(&mut self, script: &str) -> String {
+        let played = goldenscript::generate(self, &format!("{script}\n---\n")).unwrap();
+        played.rsplit_once("\n---\n").unwrap().1.trim_end().to_owned()
+    }
+
+    /// Whether `again` has a command to repeat, recent enough that a node might retry it.
+    pub fn can_repeat(&self) -> bool {
+        self.last.as_ref().is_some_and(|(at, _)| self.node.now < at.plus(10))
+    }
+
+    /// The name of the request that a grant remembers, or of the proposal that made it.
+    pub fn source_of(&self, grant: &str) -> String {
+        let (view, id) = (self.node.view(TenantId::DEFAULT), self.id(grant));
+        let proposes = |it: &Request| it.arguments(view).unwrap().as_str().contains(&id.to_string());
+        let remembered = view.expect(table::GRANTS, &id).unwrap().info(self.node.now).request_id;
+        self.names
+            [&remembered.unwrap_or_else(|| books::requests(view).into_iter().find(proposes).unwrap().id)]
+            .clone()
+    }
+
+    fn dispatch(&mut self, line: &mut Line) -> Said {
+        match line.name.as_str() {
+            "submit" => self.submit(line),
+            "approve" | "deny" | "approve_simulate" => self.decide(line),
+            "consume" => self.consume(line),
+            "report" | "cancel" | "end_session" => self.close(line),
+            "replay" => self.replay(line),
+            "resume" => {
+                let (command, signed) = self.held.take().unwrap();
+                self.last_signed = signed;
+                self.apply(command)
+            }
+            "again" => self.last.take().map(|(_, command)| self.apply(command)).unwrap(),
+
+            "cast" => self.cast(line),
+            "add" => self.add(line),
+            "issue" | "invite" | "redeem" | "revoke" | "sign_out" | "first_use" => self.credential(line),
+            "put" | "delete" | "policy" | "grant" | "revoke_grant" => self.alter(line),
+
+            "start" => self.start(line),
+            "tenant" | "delete_tenant" => self.tenant(line),
+            "transfer" => self.transfer(line),
+            "wait" | "rewind" | "sweep" | "review" => self.chore(line),
+
+            "webhook" | "delete_webhook" => self.webhook(line),
+            "attempt" | "retry" | "deliveries" | "message" => self.delivery(line),
+            "peer" | "delete_peer" => self.peer(line),
+            "send" | "resend" | "forge" => self.exchange(line),
+
+            _ => self.read(line),
+        }
+    }
+
+    /// A name that nothing has stands for an id that nothing has.
+    fn id(&self, name: &str) -> Id {
+        self.names.iter().find(|(_, known)| *known == name).map_or(Id::default(), |(id, _)| *id)
+    }
+
+    fn with_names(&self, text: String) -> String {
+        let has_id = text.matches('-').count() >= 4;
+        self.names
+            .iter()
+            .filter(|_| has_id)
+            .fold(text, |text, (id, name)| text.replace(&id.to_string(), name))
+    }
+
+    fn name(&mut self, id: Id, letter: char) {
+        if !self.names.contains_key(&id) {
+            let number = 1 + self.names.values().filter(|name| name.starts_with(letter)).count();
+            self.names.insert(id, format!("{letter}{number}"));
+        }
+    }
+
+    fn caller(&self, tenant: TenantId, by: &str) -> Result<Caller> {
+        authenticate(self.node.view(tenant), self.credentials[&(tenant, by.to_owned())].0, self.node.now)
+    }
+
+    fn call(&mut self, line: &Line, caller: &Caller, called: Called) -> Said {
+        self.propose(line, Op::Called(caller.credential.reference(), called.into()))
+    }
+
+    /// Signs `body` for `target`, and proposes `signed` on it.
+    fn sign(&mut self, line: &mut Line, by: &str, (target, body): (&str, &str), signed: Signed) -> Said {
+        let timestamp = self.node.now.seconds().saturating_add_signed(line.skew);
+        // The same call twice in a second would be a replay.
+        let target = format!("{target}#{}", self.node.new_id());
+        let secret = &self.credentials[&(line.tenant, by.to_owned())].1;
+        let call = SignedCall {
+            timestamp: Some(timestamp.to_string()),
+            signature: Some(secret.sign(timestamp, "POST", &target, body.as_bytes()).to_string()),
+            method: "POST".into(),
+            target,
+            body: body.to_owned().into(),
+        };
+        self.last_signed = Some((by.into(), call, signed));
+        self.replay(line)
+    }
+
+    /// Sends the last signed call, as it was signed.
+    fn replay(&mut self, line: &mut Line) -> Said {
+        let (by, mut call, mut signed) = self.last_signed.clone().unwrap();
+        if line.tags.contains("upper") {
+            call.signature = call.signature.map(|text| text.to_uppercase());
+        }
+        let caller = self.caller(line.tenant, &line.or("by", &by))?;
+        let verified = call.verify(&caller.credential, &self.node.vault, line.tenant, self.node.now)?;
+        if let Signed::Decide(decide) = &mut signed {
+            decide.verdict = self.new_verdict(line.tenant, decide.id)?;
+        }
+        self.propose(line, Op::Signed(verified.into(), signed.into()))
+    }
+
+    fn propose(&mut self, line: &Line, op: Op) -> Said {
+        let command = self.node.command(line.tenant, op);
+        if line.tags.contains("hold") {
+            self.held = Some((command, self.last_signed.clone()));
+            return Ok("held".into());
+        }
+        self.apply(command)
+    }
+
+    fn apply(&mut self, command: Command) -> Said {
+        self.last = Some((self.node.now, command.clone()));
+        Ok(match self.node.apply(&command)? {
+            Reply::Submitted { id, released: true, .. } => self.receipt(command.tenant, id),
+            Reply::Submitted { id, created: false, .. } => format!("it is {id}"),
+            Reply::Decided(decided) => {
+                self.shown.remove(&decided.id);
+                match decided.remember {
+                    Remember::Once => String::new(),
+                    remember => format!("remembered: {remember}"),
+                }
+            }
+            Reply::Changed(changed) => match (changed.enacted, changed.approval) {
+                (Enacted::Grant(grant), Some(_)) => format!("proposed a grant, which is {}", grant.status),
+                (_, Some(_)) => "proposed".into(),
+                (Enacted::Policy { version }, None) => format!("policy {version}"),
+                _ => String::new(),
+            },
+            Reply::More => "more".into(),
+            Reply::Redeemed { principal } => format!("enrolled for {principal}"),
+            _ => String::new(),
+        })
+    }
+
+    /// Checks the books, and gives a line for each request and grant that is not as last printed.
+    fn changes(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for tenant in self.tenants.values().copied().collect::<Vec<_>>() {
+            let view = self.node.view(tenant);
+            if Placement::serving(view).is_err() {
+                continue;
+            }
+            let (requests, grants) = (books::requests(view), books::rows(view, table::GRANTS));
+            books::check(view, &requests);
+            for request in requests {
+                match request.kind {
+                    Kind::Call => {
+                        self.names.entry(request.id).or_insert_with(|| self.submitting.clone());
+                    }
+                    Kind::Mirror(_) => self.name(request.id, 'm'),
+                    Kind::Admin | Kind::Grant { .. } => self.name(request.id, 'p'),
+                }
+                lines.push((request.id, describe(&request)));
+            }
+            for (id, grant) in grants {
+                self.name(id, 'g');
+                lines.push((id, self.describe_grant(&grant)));
+            }
+        }
+        lines.retain(|(id, line)| self.shown.insert(*id, line.clone()).as_ref() != Some(line));
+        lines.into_iter().map(|(id, line)| format!("{} {line}", self.names[&id])).collect()
+    }
+
+    fn describe_grant(&self, grant: &Grant) -> String {
+        let info = grant.info(self.node.now);
+        let mut line = format!("{} {}", info.effect, info.status);
+        line.extend((info.mode == Mode::Simulate).then_some(" simulate"));
+        line.extend(info.max_amount.map(|most| format!(" max_amount={most}")));
+        line.extend((info.used_calls > 0).then(|| format!(" calls={}", info.used_calls)));
+        line.extend((info.used_total > 0).then(|| format!(" total={}", info.used_total)));
+        line
+    }
+}
+
+fn joined(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+fn describe(request: &Request) -> String {
+    let mut line = request.status.to_string();
+    match (request.status, &request.decided, &request.release) {
+        (Status::Pending, ..) => {
+            line += &format!(" {}/{}", request.received(), request.verdict.terms.approvals)
+        }
+        (Status::Consumed, _, release) => {
+            line.extend(release.as_ref().map(|it| format!(", outcome {}", it.outcome)))
+        }
+        (_, decided, _) => line.extend(decided.as_ref().map(|it| format!(" by {}", it.by))),
+    }
+    line.extend(
+        (request.effective_mode == Mode::Simulate && request.status.is_open()).then_some(", simulate"),
+    );
+    line.extend(request.origin().map(|origin| {
+        let part = if origin.answerable { "asked" } else { "told" };
+        format!(" ({part}; at home {})", origin.status)
+    }));
+    let reason = request.decided.as_ref().filter(|_| request.release.is_none());
+    line.extend(reason.and_then(|decided| Some(format!(": {}", decided.reason.as_ref()?))));
+    line
+}

@@ -1,0 +1,95 @@
+//! Federation between tenants of the one node, with the script in the part of the link.
+
+use countersign_core::admin::Change;
+use countersign_core::federation::wire::{Note, Says};
+use countersign_core::federation::{Received, find_peer, next_notes, peer_with_key};
+use countersign_core::identity::{PublicKey, authenticate};
+use countersign_core::machine::{Called, Chore, Op};
+use countersign_core::{Name, TenantId};
+use serde_json::Value;
+
+use super::changes::{list, signing_key};
+use super::{Line, Said, Stage};
+
+impl Stage {
+    /// `peer TENANT ROLE… [key=NAME] [namespaces=] [tenant=]` and `delete_peer TENANT`
+    pub(super) fn peer(&mut self, line: &mut Line) -> Said {
+        let (name, by) = (line.word::<Name>(), line.or("by", "admin"));
+        if line.name == "delete_peer" {
+            return self.change(line, &by, Change::DeletePeer { name });
+        }
+        let key = match line.get::<String>("key") {
+            Some(key) => PublicKey::from(&signing_key(&key)),
+            None => self.node.key(self.tenants[name.as_str()]).public(),
+        };
+        let defaults = [
+            ("roles", list(&line.words())),
+            ("addresses", r#"["peer.example:9078"]"#.into()),
+            ("namespaces", r#"["*"]"#.into()),
+            ("tenant", name.to_string()),
+            ("public_key", key.to_string()),
+        ];
+        let spec = line.body(&defaults)?;
+        self.change(line, &by, Change::PutPeer { name, spec })
+    }
+
+    /// - `send TENANT` hands over all that is queued for it. With `[unacked]`, the queue keeps it.
+    /// - `resend N [to=TENANT]` delivers the Nth note of the script once more.
+    /// - `forge N FIELD/PATH=VALUE…` does so with those fields changed.
+    pub(super) fn exchange(&mut self, line: &mut Line) -> Said {
+        if line.name != "send" {
+            let (from, to, note) = self.notes[line.word::<usize>() - 1].clone();
+            let to = line.get::<String>("to").map_or(to, |name| self.tenants[&name]);
+            let mut note = serde_json::to_value(note).unwrap();
+            for (path, value) in line.body::<serde_json::Map<String, Value>>(&[])? {
+                *note.pointer_mut(&format!("/{path}")).expect(&path) = value;
+            }
+            return self.receive(from, to, serde_json::from_value(note).unwrap());
+        }
+        let name: Name = line.word();
+        let (from, to) = (line.tenant, self.tenants[name.as_str()]);
+        let (view, mut lines) = (self.node.view(from), Vec::new());
+        for (through, note) in
+            next_notes(view, &find_peer(view, &name)?, &self.node.key(from), self.node.now)?
+        {
+            lines.push(note.map_or("a note is dropped".into(), |note| {
+                self.notes.push((from, to, note.clone()));
+                let says = match &note.says {
+                    Says::Pending(it) if it.content.is_some() => "pending, whole".into(),
+                    Says::Pending(_) => "pending, without content".into(),
+                    Says::Status(status) => status.to_string(),
+                    Says::Vote { stance, .. } => format!("vote {stance}"),
+                };
+                let told = format!("note {}: {} {says}", self.notes.len(), note.id);
+                match self.receive(from, to, note) {
+                    Ok(said) if said.is_empty() => told,
+                    Ok(said) => format!("{told}: {said}"),
+                    Err(refusal) => format!("{told}: refused: {}", refusal.code),
+                }
+            }));
+            if !line.tags.contains("unacked") {
+                self.node.run(from, Op::Chore(Chore::Sent { peer: name.clone(), through, refused: None }))?;
+            }
+        }
+        Ok(if lines.is_empty() { "nothing to send".into() } else { lines.join("\n") })
+    }
+
+    fn receive(&mut self, from: TenantId, to: TenantId, note: Note) -> Said {
+        let note = serde_json::from_slice(&serde_json::to_vec(&note).unwrap()).unwrap();
+        let (policy, salt, now) = (self.node.policy(to), self.node.random(), self.node.now);
+        let (view, key) = (self.node.view(to), self.node.key(to));
+        let peer = peer_with_key(view, self.node.key(from).public())?;
+        let caller = authenticate(view, peer.credential.id, now)?;
+        let Some(received) = Received::prepare(view, (&peer, &caller), (&key, &policy), note, salt, now)?
+        else {
+            return Ok("heard before".into());
+        };
+        // Two nodes of a cluster may both take a note, each under a command of its own.
+        let op = Op::Called(caller.credential.reference(), Called::Note(received.into()).into());
+        let answer = self.node.run(to, op.clone());
+        let log = self.node.view(to).ledger()?.audit;
+        self.node.run(to, op)?;
+        assert_eq!(self.node.view(to).ledger()?.audit, log, "a note had a second effect");
+        answer.map(|_| String::new())
+    }
+}
