@@ -15,7 +15,16 @@ pub fn some_time(text: &str) -> Result<NonZeroU64> {
 
 /// Reads a time, or a duration from now.
 pub fn when(text: &str) -> Result<Timestamp> {
-    let time = parse_duration(text).map(|seconds| now().plus(seconds)).or_else(|_| text.parse());
+    time_or(text, Timestamp::plus)
+}
+
+/// Reads a time, or a duration back from now.
+pub fn since(text: &str) -> Result<Timestamp> {
+    time_or(text, Timestamp::minus)
+}
+
+fn time_or(text: &str, shift: fn(Timestamp, u64) -> Timestamp) -> Result<Timestamp> {
+    let time = parse_duration(text).map(|seconds| shift(now(), seconds)).or_else(|_| text.parse());
     time.ok().context("write a duration such as 8h, or a time such as 2030-01-31T09:00:00Z")
 }
 

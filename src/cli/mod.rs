@@ -1,6 +1,7 @@
 //! The command line: one file for each group of commands, and the pieces that they share.
 
 mod approvals;
+mod audit;
 mod cluster;
 mod context;
 mod deliveries;
@@ -68,6 +69,9 @@ enum Command {
     /// See and retry notifications
     #[command(subcommand)]
     Deliveries(deliveries::Command),
+    /// Export, verify and summarise the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Manage links to other organisations
     #[command(subcommand)]
     Peers(peers::Command),
@@ -103,6 +107,7 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Tenants(command) => command.run(context).await,
         Command::Webhooks(command) => command.run(context).await,
         Command::Deliveries(command) => command.run(context).await,
+        Command::Audit(command) => command.run(context).await,
         Command::Peers(command) => command.run(context).await,
         Command::Cluster(command) => command.run(context).await,
         Command::Completions { shell } => {

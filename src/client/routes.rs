@@ -7,6 +7,7 @@ use countersign_core::approval::wire::{
     Approval, ApprovalList, BatchBody, BatchReply, CancelBody, ConsumeBody, Consumed, DecideBody, Decided,
     ListQuery, OutcomeBody, PendingList, PendingQuery, SubmitBody, WAIT_LIMIT, WaitQuery,
 };
+use countersign_core::audit::wire::{AuditList, AuditQuery, Summary, SummaryQuery};
 use countersign_core::cluster::NodeId;
 use countersign_core::cluster::wire::{ClusterInfo, NodeSet, NodeSpec};
 use countersign_core::federation::wire::{PeerInfo, PeerList, PeerSpec};
@@ -119,6 +120,23 @@ impl Client {
 
     pub async fn end_session(&self, session: &Label) -> Result<Reply> {
         self.send(Call::delete(format!("/sessions/{}", segment(session)?)).repeatable()).await
+    }
+}
+
+/// The audit log.
+impl Client {
+    pub async fn audit(&self, query: &AuditQuery) -> Result<Reply<AuditList>> {
+        self.fetch(Call::get("/audit").query(query)?.slow(SLOW)).await
+    }
+
+    /// The reply's text is the signed note.
+    pub async fn checkpoint(&self) -> Result<Reply> {
+        self.send(Call::get("/audit/checkpoint")).await
+    }
+
+    /// A summary reads every entry in its span.
+    pub async fn summary(&self, query: &SummaryQuery) -> Result<Reply<Summary>> {
+        self.fetch(Call::get("/audit/summary").query(query)?.slow(10 * SLOW)).await
     }
 }
 

@@ -157,19 +157,21 @@ impl Policy {
     /// far as the audit log, which holds no arguments, lets a call be judged again.
     pub(crate) fn could_reach(&self, name: &Label, call: &Call) -> Option<Verdict> {
         let agent = call.agent_id.to_lowercase();
-        let (place, rule) = self.all_rules().enumerate().find(|(_, rule)| rule.terms.rule == *name)?;
-        let overruled = self.rules.iter().enumerate().any(|(at, other)| {
-            (at < place || other.effect == Effect::Deny)
-                && other.when.is_none()
-                && other.is_about(call, &agent)
-        });
-        match (overruled, rule.is_about(call, &agent)) {
-            (false, true) => Some(self.verdict(rule)),
-            (false, false) if place == self.rules.len() => {
-                Some(Verdict { effect: Effect::Ask, ..self.verdict(rule) })
+        let mut chosen = None;
+        for position in self.index.candidates(&call.action, &call.namespace, &agent) {
+            let rule = &self.rules[position];
+            if (chosen.is_some() && rule.effect != Effect::Deny) || !rule.is_about(call, &agent) {
+                continue;
             }
-            _ => None,
+            if rule.terms.rule == *name {
+                chosen = Some(rule);
+            } else if rule.when.is_none() {
+                return None;
+            }
         }
+        let rule = chosen.or((*name == DEFAULT_RULE).then_some(&self.default))?;
+        let asks = rule.effect == Effect::Allow && !rule.is_about(call, &agent);
+        Some(Verdict { effect: if asks { Effect::Ask } else { rule.effect }, ..self.verdict(rule) })
     }
 
     fn verdict(&self, rule: &Rule) -> Verdict {

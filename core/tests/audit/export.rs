@@ -1,7 +1,10 @@
 //! Exports that were altered by someone without the tenant's key: the entry is always named.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_core::audit::{Checkpoint, verify::note_in};
+use countersign_core::audit::{
+    Checkpoint,
+    verify::{LINE_LIMIT, note_in},
+};
 use serde_json::{Value, json};
 
 use crate::gate::{Gate, leaf_in, public_key, tenant_key, verify};
@@ -67,6 +70,8 @@ fn a_changed_proof_and_a_line_that_is_cut_short_are_named() {
         });
     });
     each_is_named("cannot be read", |lines, at| lines[at].truncate(90));
+    let endless = [gate().export().remove(0), " ".repeat(LINE_LIMIT + 1)];
+    assert_eq!(verify(&endless, None).faults[0].to_string(), "entry 0: line 2 is longer than any entry's");
 }
 
 #[test]

@@ -180,8 +180,9 @@ impl Verifier {
     /// Takes the next line. Says whether more lines could tell more.
     pub fn read(&mut self, text: &[u8]) -> bool {
         self.lines += 1;
-        let (text, number) = (text.trim_ascii(), self.lines);
+        let (too_long, text, number) = (text.len() > LINE_LIMIT, text.trim_ascii(), self.lines);
         match self.progress {
+            _ if too_long => self.stop(Some(self.due), format!("line {number} is longer than any entry's")),
             _ if text.is_empty() => {}
             Progress::Tied(_) => {
                 if let Err(problem) = self.take(text) {
