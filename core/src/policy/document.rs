@@ -113,12 +113,16 @@ fn need<T>(holds: bool, value: T, otherwise: impl Into<String>) -> Result<T> {
 pub(super) fn read(text: &str) -> Result<Policy> {
     // TOML would keep the CRLFs inside a string of several lines.
     let text = &text.replace("\r\n", "\n");
+    let line_of = |span: &Range<usize>| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
     let refusal = |Fault(span, cause)| -> Refusal {
-        let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Code::Invalid.because(format!("line {line}: {}", shorten(&cause, 600)))
+        Code::Invalid.because(format!("line {}: {}", line_of(&span) + 1, shorten(&cause, 600)))
     };
-    let document = toml::from_str(text)
-        .map_err(|error| Fault(error.span().unwrap_or_default(), error.message().to_owned()));
+    let document = toml::from_str(text).map_err(|error| {
+        // The parser names no key, and quoting brings out what is invisible, like a no-break space.
+        let span = error.span().unwrap_or_default();
+        let line = text.lines().nth(line_of(&span)).unwrap_or_default().trim_ascii();
+        Fault(span, format!("{} (in {})", error.message(), quote(line)))
+    });
     document.and_then(compile).map_err(refusal)
 }
 
