@@ -3,9 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::approval::{Counts, Request, Status};
+use countersign_core::audit::verify::Verifier;
+use countersign_core::audit::wire::AuditQuery;
+use countersign_core::audit::{self, Checkpoint};
+use countersign_core::identity::{Principal, Role, Serial, TenantKey};
 use countersign_core::notify::DeliveryState;
 use countersign_core::state::table::{self, Table};
 use countersign_core::state::{KeyPart, View};
+use countersign_core::{Name, Pattern};
 use serde::de::DeserializeOwned;
 
 pub fn rows<K: KeyPart, V: DeserializeOwned>(view: View<'_>, table: &'static Table<K, V>) -> Vec<(K, V)> {
@@ -78,4 +83,26 @@ pub fn check(view: View<'_>, requests: &[Request]) {
     }
     let last = view.rows(table::AUDIT).from(&(ledger.audit.size() - 1));
     assert_eq!(last.count(), 1, "the log ends where the ledger says");
+}
+
+/// The log of whatever the rules allowed must satisfy someone who has only the tenant's public key.
+pub fn verify_log(view: View<'_>, key: &TenantKey) {
+    let reader = Principal {
+        serial: Serial::default(),
+        name: Name::fixed("auditor"),
+        roles: vec![Role::Auditor],
+        namespaces: vec![Pattern::ANY],
+        acts_as: Vec::new(),
+    };
+    let checkpoint = Checkpoint::open(&audit::checkpoint(view, &reader, key).unwrap(), key.public()).unwrap();
+    let (size, mut from) = (Some(checkpoint.size), Some(0));
+    let mut verifier = Verifier::new(checkpoint, None, key.public());
+    while from.is_some() {
+        let page =
+            audit::list(view, &reader, &AuditQuery { from, size, limit: None, request: None }).unwrap();
+        assert!(page.entries.iter().all(|entry| verifier.read(entry.as_str().as_bytes())));
+        from = page.next;
+    }
+    let report = verifier.finish();
+    assert!(report.ok, "{:?}", report.faults);
 }

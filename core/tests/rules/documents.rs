@@ -58,6 +58,7 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
         ("effect = 'block'", "allow, deny, ask"),
         ("effect = deny", "quote"),
         ("effect = “deny”", "quote"),
+        ("effect =\u{a0}'deny'", r"effect =\u{a0}"),
         ("name = 'again'", "duplicate key"),
         ("approvals = 0", "at least 1"),
         ("approvals = -1", "-1"),

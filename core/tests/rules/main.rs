@@ -20,7 +20,9 @@ macro_rules! scripts {
             #[test]
             fn $name() {
                 let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules/scripts/", stringify!($name));
-                goldenscript::run(&mut crate::stage::Stage::default(), path).unwrap();
+                let mut stage = crate::stage::Stage::default();
+                goldenscript::run(&mut stage, path).unwrap();
+                stage.verify_logs();
             }
         )+}
     };

@@ -265,7 +265,7 @@ impl Run {
                 );
             } else if name.starts_with('g') && !self.oracle.grants.contains_key(name) {
                 let source = self.stage.source_of(name);
-                let grant = self.proposed.get(&source).cloned().unwrap_or_else(|| {
+                let mut grant = self.proposed.get(&source).cloned().unwrap_or_else(|| {
                     let Request { by, amount, votes, .. } = &self.oracle.requests[&source];
                     let (denies, most) = (state.starts_with("deny"), u64::MAX);
                     let (principal, only, votes) = (*by, Some(*amount), self.oracle.sound(votes, by));
@@ -283,6 +283,12 @@ impl Run {
                 let unasked =
                     grant.only.is_some() && !grant.denies && grant.votes.values().any(|vote| !vote.remember);
                 promise!(self, !unasked, "remembered against a voter's choice");
+                if !grant.denies {
+                    // It keeps the votes that counted, and ends with the first of them.
+                    grant.votes = self.oracle.sound(&grant.votes, grant.principal);
+                    grant.expires_at =
+                        grant.votes.values().map(|vote| vote.lapses_at).fold(grant.expires_at, Ord::min);
+                }
                 self.oracle.grants.insert(name.into(), grant);
             }
         }
@@ -330,6 +336,7 @@ fn a_call_is_released_only_on_authority_and_only_once() {
                 promise!(run, run.stage.node.state == before, "a repeated command had an effect");
             }
         }
+        run.stage.verify_logs();
         seen.borrow_mut().extend(run.seen);
         Ok(())
     });

@@ -26,8 +26,14 @@ pub(super) fn list(words: &[String]) -> String {
 
 impl Stage {
     pub(super) fn change(&mut self, line: &mut Line, by: &str, change: Change) -> Said {
+        // The verifier of the log compares these two with what was signed.
+        let (method, route, body) = match &change {
+            Change::SetPolicy { text, .. } => ("PUT", "/api/v1/policy", text.clone()),
+            Change::CreateGrant(new) => ("POST", "/api/v1/grants", serde_json::to_string(&new.spec).unwrap()),
+            _ => ("POST", "/api/v1/other", self.node.new_id().to_string()),
+        };
         let signed = Signed::Change(change.into(), self.node.random());
-        self.sign(line, by, ("/api/v1/change", ""), signed)
+        self.sign(line, by, [method, route, &body], signed)
     }
 
     /// A credential that the script knows as `name`. `key` is the text of its secret, or names its Ed25519 key.

@@ -18,7 +18,7 @@ mod reads;
 mod requests;
 mod webhooks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
 use countersign_core::admin::Enacted;
@@ -55,6 +55,7 @@ pub struct Stage {
     held: Option<(Command, Option<LastSigned>)>,
     last: Option<(Timestamp, Command)>,
     last_signed: Option<LastSigned>,
+    signed: BTreeSet<String>,
     /// Each note that has left a queue, with the tenants that sent it and were sent it.
     notes: Vec<(TenantId, TenantId, Note)>,
     /// The shard that a tenant is moved to.
@@ -97,6 +98,15 @@ impl Stage {
     pub fn play(&mut self, script: &str) -> String {
         let played = goldenscript::generate(self, &format!("{script}\n---\n")).unwrap();
         played.rsplit_once("\n---\n").unwrap().1.trim_end().to_owned()
+    }
+
+    /// Has the offline verifier go through each tenant's log.
+    pub fn verify_logs(&self) {
+        for &tenant in self.tenants.values() {
+            if Placement::serving(self.node.view(tenant)).is_ok() {
+                books::verify_log(self.node.view(tenant), &self.node.key(tenant));
+            }
+        }
     }
 
     /// Whether `again` has a command to repeat, recent enough that a node might retry it.
@@ -175,17 +185,19 @@ impl Stage {
         self.propose(line, Op::Called(caller.credential.reference(), called.into()))
     }
 
-    /// Signs `body` for `target`, and proposes `signed` on it.
-    fn sign(&mut self, line: &mut Line, by: &str, (target, body): (&str, &str), signed: Signed) -> Said {
-        let timestamp = self.node.now.seconds().saturating_add_signed(line.skew);
+    /// Signs `body` for `target`, and proposes `signed` on that.
+    fn sign(&mut self, line: &mut Line, by: &str, [method, target, body]: [&str; 3], signed: Signed) -> Said {
+        let mut timestamp = self.node.now.seconds().saturating_add_signed(line.skew);
         // The same call twice in a second would be a replay.
-        let target = format!("{target}#{}", self.node.new_id());
+        while !self.signed.insert(format!("{} {by} {timestamp} {target} {body}", line.tenant)) {
+            timestamp += 1;
+        }
         let secret = &self.credentials[&(line.tenant, by.to_owned())].1;
         let call = SignedCall {
             timestamp: Some(timestamp.to_string()),
-            signature: Some(secret.sign(timestamp, "POST", &target, body.as_bytes()).to_string()),
-            method: "POST".into(),
-            target,
+            signature: Some(secret.sign(timestamp, method, target, body.as_bytes()).to_string()),
+            method: method.into(),
+            target: target.into(),
             body: body.to_owned().into(),
         };
         self.last_signed = Some((by.into(), call, signed));

@@ -45,7 +45,7 @@ impl Stage {
             Ok(ballot) => Signed::Decide(Decide { id, ballot, verdict: None }.into()),
             Err(refusal) => Signed::Refuse(refusal),
         };
-        self.sign(line, &by, (&id.to_string(), &body), signed)
+        self.sign(line, &by, ["POST", &id.to_string(), &body], signed)
     }
 
     /// `consume NAME [by=bot] [attempt=a1] …` presents the call as it was submitted, unless told otherwise.
