@@ -54,7 +54,7 @@ impl Command {
                 })
             }
             Self::Test { name } => {
-                let reply = context.signer()?.test_webhook(&name).await?;
+                let reply = context.reader()?.test_webhook(&name).await?;
                 context.print(&reply, |test| if test.delivered { say("Delivered.") } else { Ok(()) })?;
                 ensure!(reply.delivered, "the test message was not delivered: {}", list(&reply.error));
                 Ok(())

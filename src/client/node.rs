@@ -10,7 +10,7 @@ use super::error::{Error, Result, root_cause};
 /// Leaves time to try a few other nodes when one's packets vanish.
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 
-/// Shorter than a node keeps an idle connection, so that a write is not sent into one as it closes.
+/// Shorter than common proxies keep an idle connection, so that no write is sent into one as it closes.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
 
 pub(super) struct Node {

@@ -18,7 +18,7 @@ use countersign_core::identity::wire::{
 use countersign_core::notify::wire::{
     DeliveryList, DeliveryQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
 };
-use countersign_core::page::{PageQuery, USUAL};
+use countersign_core::page::PageQuery;
 use countersign_core::policy::wire::{GrantInfo, GrantList, GrantSpec, PolicyVersion, TestBody, TestReply};
 use countersign_core::{Id, Label, Name};
 use serde::Serialize;
@@ -152,7 +152,7 @@ impl Client {
 
     /// One page of principals, tenants, grants, webhooks or peers.
     pub async fn page<P: Paged>(&self, cursor: Option<String>) -> Result<Reply<P>> {
-        self.fetch(Call::get(P::PATH).query(&PageQuery { limit: Some(USUAL.most), cursor })?).await
+        self.fetch(Call::get(P::PATH).query(&PageQuery { limit: None, cursor })?).await
     }
 
     /// Every page of one of those collections.
@@ -250,7 +250,7 @@ impl Client {
     }
 
     pub async fn test_webhook(&self, name: &Name) -> Result<Reply<WebhookTest>> {
-        self.fetch(Call::post(format!("/webhooks/{name}/test")).signed().slow(SLOW)).await
+        self.fetch(Call::post(format!("/webhooks/{name}/test")).slow(SLOW)).await
     }
 
     pub async fn deliveries(&self, query: &DeliveryQuery) -> Result<Reply<DeliveryList>> {
