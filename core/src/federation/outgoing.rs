@@ -31,6 +31,7 @@ pub(super) fn enqueue(txn: &mut Txn<'_>, peer: &mut Peer, request: Id, news: New
     let number = txn.next_serial().0;
     txn.put(table::OUTGOING, &(peer.credential.serial, number), &Outgoing { request, news });
     peer.backlog += 1;
+    txn.ledger.backlog += 1;
     txn.put(table::PEERS, &peer.name, peer);
 }
 
@@ -132,6 +133,7 @@ pub(crate) fn sent(txn: &mut Txn<'_>, name: &Name, through: u64, refused: Option
         if key.1 <= through {
             txn.remove(table::OUTGOING, &key);
             peer.backlog -= 1;
+            txn.ledger.backlog -= 1;
         }
     }
     txn.put(table::PEERS, name, &peer);
@@ -144,6 +146,7 @@ pub(crate) fn drain(txn: &mut Txn<'_>, queue: Serial) -> Result<()> {
     if queued.len() == CHUNK {
         sweep::drain_later(txn, queue);
     }
+    txn.ledger.backlog -= queued.len() as u64;
     queued.iter().for_each(|(key, _)| txn.remove(table::OUTGOING, key));
     Ok(())
 }

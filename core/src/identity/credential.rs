@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::{CredentialInfo, Signing};
+use super::token::{Token, mint_secret};
+use super::wire::{CredentialInfo, CredentialSpec, IssuedCredential, Signing};
 use super::{Principal, PublicKey, Serial, Who};
 use crate::audit::{self, AuditEvent, Entry};
 use crate::state::{Txn, View, table};
@@ -148,6 +149,31 @@ pub struct NewCredential {
     pub id: Id,
     pub signer: Signer,
     pub label: Option<Label>,
+}
+
+impl CredentialSpec {
+    /// Makes the credential out of two random numbers. Gives what is stored, and what is shown once.
+    pub fn mint(
+        self,
+        vault: &Vault,
+        tenant: TenantId,
+        [key, secret]: [[u8; 32]; 2],
+    ) -> Result<(NewCredential, IssuedCredential)> {
+        let (signer, secret) = match (self.signing.unwrap_or(Signing::None), self.public_key) {
+            (Signing::None, None) => (Signer::None, None),
+            (Signing::Hmac, None) => {
+                (Signer::hmac(vault, tenant, &mint_secret(secret)), Some(mint_secret(secret)))
+            }
+            (Signing::Ed25519, Some(key)) => (Signer::Ed25519(key), None),
+            _ => {
+                return Code::Invalid
+                    .refuse(r#"public_key goes with "signing": "ed25519": send both, or neither"#);
+            }
+        };
+        let api_key = Token::ApiKey.mint(tenant, key);
+        let id = vault.id_of(api_key.expose());
+        Ok((NewCredential { id, signer, label: self.label }, IssuedCredential { id, api_key, secret }))
+    }
 }
 
 /// A valid credential and its principal, as they stood when they were looked up.

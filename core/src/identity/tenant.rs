@@ -104,7 +104,7 @@ pub struct Ledger {
     pub(crate) standing_grants: u64,
     /// How many events the feed has had. They are numbered from 1.
     pub feed: u64,
-    /// Deliveries that are queued, over all channels.
+    /// Deliveries and notes that are queued, over all webhooks and peers.
     pub backlog: u64,
     pub audit: Frontier,
     pub(crate) pruned: Pruned,

@@ -1,0 +1,69 @@
+//! Signed changes to a tenant itself.
+
+use std::sync::Arc;
+
+use countersign_core::admin::{Change, Enacted};
+use countersign_core::approval::wire::Approval;
+use countersign_core::identity::{Caller, SignedCall};
+use countersign_core::machine::{Reply, Signed};
+use countersign_core::notify::wire::WebhookTest;
+use countersign_core::notify::{Message, find_webhook};
+use countersign_core::{Name, Result};
+
+use super::{Desk, unexpected};
+use crate::Station;
+
+/// What a change did, or will do once its proposal is approved.
+pub struct Changed<T> {
+    pub enacted: Enacted,
+    pub approval: Option<Approval>,
+    /// What was set aside for the reply as the change was read, such as new secrets.
+    pub kept: T,
+}
+
+impl Desk {
+    /// Makes or proposes the change that `read` finds in the body of `call`. It is not read until
+    /// the signature has been checked.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        call: SignedCall,
+        read: impl FnOnce(&[u8], &Caller, &Arc<Station>) -> Result<(Change, T)> + Send + 'static,
+    ) -> Result<Changed<T>> {
+        let (body, caller, station) = (call.body.clone(), self.caller.clone(), self.station().clone());
+        let verified = self.verify(call, None).await?;
+        let (change, kept) = match self.tenancy().at_length(move |_| read(&body, &caller, &station)).await {
+            Ok(read) => read,
+            Err(refusal) => {
+                return unexpected(&self.commit_signed(verified.without_body(), Err(refusal)).await?);
+            }
+        };
+        // A webhook's URL and headers are secrets.
+        let verified =
+            if matches!(change, Change::PutWebhook { .. }) { verified.without_body() } else { verified };
+        match self
+            .commit_signed(verified, Ok(Signed::Change(Box::new(change), self.station().host.random())))
+            .await?
+        {
+            Reply::Changed(changed) => {
+                let approval = changed.approval.map(|id| self.render(id, false)).transpose()?;
+                Ok(Changed { enacted: changed.enacted, approval, kept })
+            }
+            other => unexpected(&other),
+        }
+    }
+
+    /// Sends a webhook a message that tells of no request. Nothing is recorded.
+    pub async fn test_webhook(&self, name: &Name) -> Result<WebhookTest> {
+        let Station { host, vault, courier, .. } = &**self.station();
+        let webhook = self.read(|view| find_webhook(view, &self.caller.principal, name))?;
+        let message = Message::of_test(
+            &webhook,
+            vault,
+            self.tenant_id(),
+            &format!("msg_test_{}", host.new_id()),
+            host.now(),
+        )?;
+        let error = courier.post(message).await.err();
+        Ok(WebhookTest { delivered: error.is_none(), error })
+    }
+}

@@ -1,0 +1,69 @@
+//! The way of a signed call: the verifier, the nonce cache, and then the journal.
+
+use countersign_core::approval::{self, Request};
+use countersign_core::identity::{SignedCall, Verified, nonce};
+use countersign_core::machine::{Answer, Op, Signed};
+use countersign_core::{Code, Id, Refusal, Result};
+
+use super::Desk;
+
+impl Desk {
+    /// Checks a call's signature. A replay of a vote on `request` is let through for as long as
+    /// that still logs replays.
+    pub(super) async fn verify(&self, call: SignedCall, request: Option<Id>) -> Result<Verified> {
+        let (ground, tenant) = (&self.tenancy().ground, self.tenant_id());
+        let verified = ground.station.verifiers.verify(call, self.caller.credential.clone(), tenant).await;
+        let verified = verified.inspect_err(|refusal| self.log_rejection(refusal))?;
+        if ground.nonces.is_spent(tenant, verified.nonce()).await? {
+            let logs =
+                |request: Request| request.logs_replays() && request.is_visible_to(&self.caller.principal);
+            if !request.map_or(Ok(None), |id| self.read(|view| approval::find(view, id)))?.is_some_and(logs) {
+                return Err(nonce::replayed()).inspect_err(|refusal| self.log_rejection(refusal));
+            }
+        }
+        Ok(verified)
+    }
+
+    /// Takes note of what came of a signed command.
+    pub(super) fn spent(&self, verified: &Verified, answer: Answer) -> Answer {
+        let unspent = |refusal: &Refusal| {
+            use Code::*;
+            refusal.code.is_fault()
+                || matches!(
+                    refusal.code,
+                    Unavailable | Overloaded | Unauthenticated | StaleSignature | FutureSignature
+                )
+        };
+        if !answer.as_ref().is_err_and(unspent) {
+            self.tenancy().ground.nonces.note_spent(self.tenant_id(), verified.nonce());
+        }
+        answer.inspect_err(|refusal| self.log_rejection(refusal))
+    }
+
+    /// Commits a signed call, or spends its signature on the reason why it could not be read.
+    pub(super) async fn commit_signed(&self, verified: Verified, signed: Result<Signed>) -> Answer {
+        let signed = match signed {
+            Err(fault) if fault.code.is_fault() || fault.code == Code::Unavailable => return Err(fault),
+            signed => signed.unwrap_or_else(Signed::Refuse),
+        };
+        let op = Op::Signed(Box::new(verified.clone()), Box::new(signed));
+        self.spent(&verified, self.commit(self.station().host.new_id(), op).await)
+    }
+
+    fn log_rejection(&self, refusal: &Refusal) {
+        use Code::*;
+        if matches!(
+            refusal.code,
+            SignatureRequired
+                | NoSigningKey
+                | BadSignature
+                | StaleSignature
+                | FutureSignature
+                | SignatureReplay
+        ) {
+            let (tenant, principal, credential) =
+                (&self.tenant.name, &self.caller.principal.name, self.caller.credential.id);
+            tracing::warn!(%tenant, %principal, %credential, code = %refusal.code, "K10 approval rejected: {refusal}");
+        }
+    }
+}

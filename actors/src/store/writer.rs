@@ -1,0 +1,245 @@
+//! The store writer: the only one that changes a shard's state, on a thread of its own.
+//!
+//! It applies committed batches through `core` to a private copy of the overlay, and publishes that
+//! in the same breath as it answers. So one that is lost midway has changed nothing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use countersign_core::machine::{self, Answer, Command, Op, Step};
+use countersign_core::transfer::Transfer;
+use countersign_core::{Code, Result, Timestamp};
+use ractor::{Actor, ActorRef};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
+
+use super::file::{Head, ROWS};
+use super::{Incoming, Snapshot, Store, disk_fault};
+use crate::supervisor::{Handle, Outcome, Reply, Scope};
+use crate::{Batch, Host, Station};
+
+/// What a row, or a command, counts for toward a flush beside its own bytes.
+const OVERHEAD: usize = 128;
+/// A shard that has been quiet this long is flushed, so that its journal can be emptied.
+const QUIET: Duration = Duration::from_secs(2);
+/// A shard that is never quiet is flushed at least this often.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(60);
+
+enum Job {
+    Apply {
+        batches: Arc<[Arc<Batch>]>,
+        mark: Bytes,
+        replicated: bool,
+        reply: Reply<Result<Vec<Vec<Answer>>>>,
+    },
+    Flush(Reply<Result<()>>),
+    Install(Arc<Incoming>, Bytes, Reply<Result<()>>),
+    Tick,
+}
+
+pub struct Writer {
+    pub store: Arc<Store>,
+    actor: Handle<Job>,
+}
+
+impl Writer {
+    pub fn start(station: &Station, store: Arc<Store>) -> Result<Arc<Self>> {
+        let name = format!("writer {}", store.shard);
+        let lane = Arc::new(station.host.lane(&name).map_err(disk_fault)?);
+        let actor = Writing {
+            store: store.clone(),
+            host: station.host.clone(),
+            flush_bytes: station.settings.flush_bytes,
+        };
+        Ok(Arc::new(Self { store, actor: station.supervisor.supervise(name, Scope::Node(lane), actor) }))
+    }
+
+    /// Applies `batches`, which bring the state to `mark`. After an `Err` the shard must stop.
+    ///
+    /// If the shard is `replicated`, a damaged tenant is such an error, since the other replicas
+    /// will apply what this one cannot.
+    pub async fn apply(
+        &self,
+        batches: Arc<[Arc<Batch>]>,
+        mark: Bytes,
+        replicated: bool,
+    ) -> Result<Vec<Vec<Answer>>> {
+        self.actor
+            .ask(|reply| Job::Apply { batches: batches.clone(), mark: mark.clone(), replicated, reply })
+            .await?
+    }
+
+    /// Returns once all that has been applied is in the file.
+    pub async fn flush(&self) -> Result<()> {
+        self.actor.ask(Job::Flush).await??;
+        drop(self.store.flushing.lock().await);
+        self.store.check()
+    }
+
+    pub async fn install(&self, copy: Incoming, mark: Bytes) -> Result<()> {
+        let copy = Arc::new(copy);
+        self.actor.ask(|reply| Job::Install(copy.clone(), mark.clone(), reply)).await?
+    }
+
+    pub(crate) fn tick(&self) {
+        self.actor.tell(Job::Tick);
+    }
+}
+
+#[derive(Clone)]
+struct Writing {
+    store: Arc<Store>,
+    host: Arc<dyn Host>,
+    flush_bytes: usize,
+}
+
+/// What has been applied since the last flush began.
+struct Unflushed {
+    bytes: usize,
+    since: Instant,
+    latest: Instant,
+}
+
+impl Actor for Writing {
+    type Msg = Job;
+    type State = Unflushed;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> Outcome<Unflushed> {
+        let bytes = self
+            .store
+            .read()
+            .active
+            .values()
+            .map(|value| OVERHEAD + value.as_ref().map_or(0, Bytes::len))
+            .sum();
+        Ok(Unflushed { bytes, since: Instant::now(), latest: Instant::now() })
+    }
+
+    async fn handle(&self, _: ActorRef<Job>, job: Job, unflushed: &mut Unflushed) -> Outcome {
+        let mut due = false;
+        match job {
+            Job::Apply { batches, mark, replicated, reply } => {
+                // The disk is not keeping up, and the overlay must stay bounded.
+                if unflushed.bytes >= 2 * self.flush_bytes {
+                    self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
+                }
+                unflushed.latest = Instant::now();
+                reply.send(self.apply(&batches, mark, replicated, &mut unflushed.bytes)).ok();
+            }
+            Job::Flush(reply) => {
+                self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
+                reply.send(Ok(())).ok();
+            }
+            Job::Install(copy, mark, reply) => {
+                let _quiet = self.store.flushing.lock().await;
+                unflushed.bytes = 0;
+                reply.send(self.store.check().and_then(|()| copy.install(mark))).ok();
+            }
+            Job::Tick => {
+                due = unflushed.latest.elapsed() >= QUIET || unflushed.since.elapsed() >= FLUSH_INTERVAL
+            }
+        }
+        if (due || unflushed.bytes >= self.flush_bytes)
+            && let Ok(turn) = self.store.flushing.clone().try_lock_owned()
+        {
+            self.flush(turn, unflushed);
+        }
+        Ok(())
+    }
+}
+
+impl Writing {
+    fn apply(
+        &self,
+        batches: &[Arc<Batch>],
+        mark: Bytes,
+        replicated: bool,
+        bytes: &mut usize,
+    ) -> Result<Vec<Vec<Answer>>> {
+        self.store.check()?;
+        let (mut state, mut touched) = (Snapshot::clone(&self.store.read()), Vec::new());
+        let mut answers = Vec::with_capacity(batches.len());
+        for batch in batches {
+            let apply = |command: &Arc<Command>| {
+                let Step { writes, answer } = self.step(&mut state, batch.at, command, replicated)?;
+                if !writes.is_empty() && touched.last() != Some(&command.tenant) {
+                    touched.push(command.tenant);
+                }
+                *bytes += OVERHEAD;
+                for (key, value) in writes {
+                    *bytes += OVERHEAD + value.as_ref().map_or(0, Bytes::len);
+                    state.active.insert(key, value);
+                }
+                Ok(answer)
+            };
+            answers.push(batch.commands.iter().map(apply).collect::<Result<_>>()?);
+        }
+        self.store.update(|current| (current.active, current.mark) = (state.active, mark));
+        self.store.announce(touched);
+        Ok(answers)
+    }
+
+    /// What one command comes to. A fault that every replica would meet is its answer; one that
+    /// is this replica's own is an `Err`.
+    fn step(&self, state: &mut Snapshot, at: Timestamp, command: &Command, replicated: bool) -> Result<Step> {
+        state.keys_only = matches!(command.op, Op::Transfer(Transfer::Purge));
+        let trusted = if state.keys_only { Ok(()) } else { self.store.vouch_for(command.tenant) };
+        let step = trusted.and_then(|()| {
+            catch_unwind(AssertUnwindSafe(|| machine::apply(state, at, command))).unwrap_or_else(|_| {
+                Code::Unavailable.refuse("the node failed at this call, and changed nothing: see its log")
+            })
+        });
+        let fault = match step {
+            Ok(step) => return Ok(step),
+            Err(fault) if fault.code == Code::Storage => return Err(fault),
+            Err(fault) => fault,
+        };
+        if fault.code == Code::IntegrityFailed {
+            // A missing row is this replica's own only if its sums say so.
+            match self
+                .store
+                .health
+                .of(command.tenant)
+                .and_then(|()| self.store.examine(command.tenant, usize::MAX))
+            {
+                Err(own) if replicated || own.code == Code::Storage => return Err(own),
+                _ => {}
+            }
+        }
+        Ok(Step { writes: Default::default(), answer: Err(fault) })
+    }
+
+    /// Freezes the overlay, and has it written while the next one fills.
+    fn flush(&self, turn: OwnedMutexGuard<()>, unflushed: &mut Unflushed) {
+        (unflushed.bytes, unflushed.since) = (0, Instant::now());
+        let (store, state) = (self.store.clone(), self.store.read());
+        if store.check().is_err() || (state.active.is_empty() && state.mark == state.flushed.mark()) {
+            return;
+        }
+        store.update(|current| current.frozen = std::mem::take(&mut current.active));
+        self.host.run(Box::new(move || {
+            let written = catch_unwind(AssertUnwindSafe(|| write(&store, &state)));
+            if let Err(fault) = written.unwrap_or_else(|_| Err(disk_fault("the flush panicked"))) {
+                store.fail(fault);
+            }
+            drop(turn);
+        }));
+    }
+}
+
+fn write(store: &Store, state: &Snapshot) -> Result<()> {
+    let (writing, mut sums) = (store.file.begin()?, state.flushed.sums().clone());
+    store.file.write(
+        (&writing, ROWS),
+        &mut sums,
+        state.active.iter().map(|(key, value)| (key, value.as_ref())),
+    )?;
+    store.file.commit(writing, &Head { mark: state.mark.clone(), sums })?;
+    let flushed = Arc::new(store.file.read()?);
+    store.update(|current| (current.flushed, current.frozen) = (flushed, Default::default()));
+    store.flushes.send_modify(|flushed| *flushed = flushed.clone().map(|_| state.mark.clone()));
+    Ok(())
+}
