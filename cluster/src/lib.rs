@@ -1,1 +1,22 @@
+//! A node among nodes: replicated shards, the way to any tenant, and links to federation peers.
+//!
+//! Each shard is a Raft group, and a lone node is a cluster of one, so there is one write path. All
+//! traffic goes through one QUIC endpoint, which a node without `[quic]` never opens.
 
+mod federation;
+mod form;
+mod group;
+mod link;
+mod node;
+mod nodes;
+mod raft;
+mod reconcile;
+mod replica;
+mod route;
+mod serve;
+mod tenants;
+
+pub use form::Welcome;
+pub use link::{Inlet, Network, Outlet, Pipe, Udp};
+pub use node::{Node, Setup, Topology};
+pub use route::Reached;

@@ -1,0 +1,190 @@
+//! The way to any tenant or shard, from any node.
+
+use std::sync::Arc;
+
+use countersign_actors::{Journal as _, PATIENCE, Shard};
+use countersign_core::identity::{Ledger, Placement, listing_of};
+use countersign_core::machine::{Answer, Command, Op};
+use countersign_core::state::{Key, Row, View, table};
+use countersign_core::{Code, Result, TenantId};
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesUnordered;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Duration, sleep, timeout};
+
+use crate::link::down;
+use crate::nodes::Ask;
+use crate::replica::Running;
+use crate::{Node, Pipe};
+
+/// How long one node is given to answer before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// About how many bytes of rows an excerpt has.
+const EXCERPT_BYTES: usize = 256 << 10;
+
+/// Where a tenant was found.
+pub enum Reached<T> {
+    Here(T),
+    /// In a shard that this node does not serve: see [`Node::relay`].
+    Elsewhere(u32),
+    Nowhere,
+}
+
+/// What one shard has of a tenant, at one moment.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Excerpt {
+    pub placement: Option<Placement>,
+    pub ledger: Option<Ledger>,
+    pub rows: Vec<Row>,
+}
+
+impl Excerpt {
+    pub fn read(view: View<'_>, mut after: Option<Key>) -> Result<Self> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some(key) = after.filter(|_| bytes < EXCERPT_BYTES) {
+            let page = view.raw_rows(&key, 8)?;
+            after = page.last().map(|(key, _)| key.clone());
+            bytes += page.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+            rows.extend(page);
+        }
+        Ok(Self { placement: view.get(table::PLACEMENT, &())?, ledger: view.get(table::LEDGER, &())?, rows })
+    }
+}
+
+impl Node {
+    /// This node's replica of `shard`, if it is one that should take calls.
+    pub(crate) fn voting(&self, shard: u32) -> Result<Arc<Running>> {
+        let running = self.replica(shard)?;
+        let planned = || {
+            self.plan().is_ok_and(|plan| {
+                plan.shards.get(shard as usize).is_some_and(|it| it.nodes.contains(&self.nodes.me))
+            })
+        };
+        // One that was removed may never have been told, and then only finds itself cut off.
+        if shard == 0
+            || self.link.is_none()
+            || (running.group.is_voter() && (running.group.is_connected() || planned()))
+        {
+            return Ok(running);
+        }
+        Code::Unavailable.refuse(format!("this node has no vote in shard {shard}"))
+    }
+
+    /// Finds a tenant, and has `open` look at it if it is here. `open` must refuse as misplaced a
+    /// tenant that the shard does not serve.
+    pub async fn reach<T, F: Future<Output = Result<T>>>(
+        &self,
+        tenant: TenantId,
+        open: impl Fn(Arc<Shard>) -> F,
+    ) -> Result<Reached<T>> {
+        self.serving()?;
+        let directory = self.replica(0);
+        let heard = match &directory {
+            Ok(_) if tenant == TenantId::DEFAULT => Some(0),
+            Ok(first) => listing_of(first.shard.peek().view(TenantId::DEFAULT), tenant)
+                .ok()
+                .flatten()
+                .map(|listing| listing.shard),
+            Err(_) => None,
+        };
+        // A fault in the directory must not hide the tenants that are here.
+        let serves = |(_, running): &(u32, Arc<Running>)| {
+            Placement::serving(running.shard.peek().view(tenant)).is_ok()
+        };
+        let look = async |shard| match self.voting(shard) {
+            Ok(running) => open(running.shard.clone()).await.map(Reached::Here),
+            Err(fault) if self.nodes.others().is_empty() => Err(fault),
+            Err(_) => Ok(Reached::Elsewhere(shard)),
+        };
+        if let Some(shard) = heard.or_else(|| self.running().into_iter().find(serves).map(|(shard, _)| shard))
+        {
+            match look(shard).await {
+                Err(fault) if fault.code == Code::Misplaced => {}
+                reached => return reached,
+            }
+        }
+        match directory?.shard.inspect(TenantId::DEFAULT, |view| listing_of(view, tenant)).await? {
+            Some(listing) => look(listing.shard).await,
+            None => Ok(Reached::Nowhere),
+        }
+    }
+
+    /// Reads the directory of tenants as it stands.
+    pub async fn directory<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+        self.serving()?;
+        self.replica(0)?.shard.inspect(TenantId::DEFAULT, read).await
+    }
+
+    /// Tries `attempt` on the other nodes, those that should hold `shard` first, until one takes it.
+    async fn try_any<T, F: Future<Output = Result<T>>>(
+        &self,
+        shard: u32,
+        attempt: impl Fn(u64) -> F,
+    ) -> Result<T> {
+        let planned = self.plan()?.shards.get(shard as usize).map(|it| it.nodes.clone()).unwrap_or_default();
+        let mut others = self.nodes.others();
+        others.sort_by_key(|node| planned.iter().position(|planned| planned == node).unwrap_or(usize::MAX));
+        let (mut others, mut asked, mut cause) = (others.into_iter(), FuturesUnordered::new(), None);
+        let tried = async {
+            loop {
+                asked.extend(others.next().map(&attempt));
+                tokio::select! {
+                    biased;
+                    answer = asked.next() => match answer {
+                        Some(Err(fault)) => drop(cause.get_or_insert(fault)),
+                        answer => return answer,
+                    },
+                    () = sleep(HEAD_START) => {}
+                }
+            }
+        };
+        let answer = timeout(PATIENCE, tried).await.ok().flatten();
+        answer.unwrap_or_else(|| {
+            Err(down(format!(
+                "no node of shard {shard} can be reached: {}",
+                cause.unwrap_or_else(|| down("none answers"))
+            )))
+        })
+    }
+
+    /// Asks any node that serves `shard`. It may be asked of several, so it must be safe to repeat.
+    pub(crate) async fn ask_any<T: DeserializeOwned>(&self, shard: u32, ask: impl Fn() -> Ask) -> Result<T> {
+        let attempt = async |node| match self.nodes.try_call(node, ask()).await? {
+            Err(fault) if matches!(fault.code, Code::Unavailable | Code::Storage) => Err(fault),
+            answer => Ok(answer),
+        };
+        self.try_any(shard, attempt).await?
+    }
+
+    /// Opens a pipe to a node that serves `shard`, whose [`Node::relayed`] gives the other end.
+    pub async fn relay(&self, shard: u32) -> Result<Pipe> {
+        let attempt = async |node| {
+            let mut pipe = self.nodes.open(node, Ask::Relay { shard }).await?;
+            pipe.receive::<Result<()>>().await?.map(|()| pipe)
+        };
+        self.try_any(shard, attempt).await
+    }
+
+    /// Waits for another node to relay a call to this one.
+    pub async fn relayed(&self) -> Option<Pipe> {
+        self.relayed.1.lock().await.recv().await
+    }
+
+    /// Commits some of the cluster's own work in any shard.
+    pub(crate) async fn execute(&self, shard: u32, tenant: TenantId, epoch: u64, op: Op) -> Answer {
+        let command = Arc::new(Command { id: self.station.host.new_id(), tenant, epoch, op });
+        match self.voting(shard) {
+            Ok(running) => running.shard.commit(command).await,
+            Err(_) => self.ask_any(shard, || Ask::Execute { shard, command: command.clone() }).await,
+        }
+    }
+
+    /// What any shard has of a tenant, with some rows from after `after` if that is given.
+    pub(crate) async fn excerpt(&self, shard: u32, tenant: TenantId, after: Option<Key>) -> Result<Excerpt> {
+        match self.voting(shard) {
+            Ok(running) => running.shard.read(tenant, |view| Excerpt::read(view, after)).await,
+            Err(_) => self.ask_any(shard, || Ask::Excerpt { shard, tenant, after: after.clone() }).await,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Makes, moves and removes tenants, as the directory says.
+//!
+//! A listing stays unsettled until its shards are in line with it. The leader of shard 0 works on
+//! each such listing from its first step, and every step is safe to repeat, so a crash anywhere
+//! ends with the tenant in exactly one shard.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_actors::Journal as _;
+use countersign_core::identity::wire::{CredentialSpec, IssuedCredential, Signing, TenantInfo};
+use countersign_core::identity::{
+    Listing, ListingState, NewCredential, Placement, Presence, Provision, count_tenants,
+};
+use countersign_core::machine::{Chore, Op, Reply};
+use countersign_core::state::{Key, table};
+use countersign_core::transfer::Transfer;
+use countersign_core::{Name, Result, TenantId};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
+
+use crate::Node;
+
+const INTERVAL: Duration = Duration::from_millis(250);
+/// How many unsettled listings are looked at, and worked on, at once.
+const AT_ONCE: usize = 64;
+
+impl Node {
+    /// What a tenant of this name would be listed as if it were new: in the shard with the fewest.
+    /// This reads the whole directory.
+    pub fn new_listing(&self, name: Name) -> Result<Listing> {
+        let (host, plan) = (&self.station.host, self.plan()?);
+        let tenants = match plan.shards.len() {
+            1 => Vec::new(),
+            shards => count_tenants(self.replica(0)?.shard.peek().view(TenantId::DEFAULT), shards)?,
+        };
+        let id = TenantId(host.random());
+        Ok(Listing::new(id, name, self.station.vault.conceal(id, &host.random::<32>()), plan.place(&tenants)))
+    }
+
+    /// Does at once what a changed listing's caller must be able to rely on, and leaves the rest
+    /// to the steward. Gives the owner's credential, until that has been used.
+    pub async fn enact(&self, listing: &Listing) -> Result<Option<IssuedCredential>> {
+        self.news.notify_waiters();
+        let (host, vault) = (&self.station.host, &self.station.vault);
+        match listing.state {
+            ListingState::Serving => {
+                let spec = CredentialSpec { signing: Some(Signing::Hmac), ..CredentialSpec::default() };
+                let (owner, shown) = spec.mint(vault, listing.id, [host.random(), host.random()])?;
+                let issued =
+                    self.provision(listing, Some(owner)).await? == Reply::Provisioned { owner_issued: true };
+                Ok(issued.then_some(shown))
+            }
+            ListingState::Deleted => {
+                self.transfer(listing, listing.shard, listing.epoch, Transfer::Purge).await.map(|_| None)
+            }
+            ListingState::Moving { .. } | ListingState::Moved { .. } => Ok(None),
+        }
+    }
+
+    /// A listing with its usage, if its shard can say.
+    pub async fn tenant_info(&self, listing: Listing) -> TenantInfo {
+        let excerpt = timeout(4 * INTERVAL, self.excerpt(listing.shard, listing.id, None))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        TenantInfo::new(listing, excerpt.and_then(|excerpt| excerpt.ledger).as_ref())
+    }
+
+    pub(crate) async fn steward(self: Arc<Self>) {
+        let (mut tasks, mut busy) = (JoinSet::new(), BTreeMap::<TenantId, AbortHandle>::new());
+        loop {
+            let news = self.news.notified();
+            while tasks.try_join_next().is_some() {}
+            busy.retain(|_, task| !task.is_finished());
+            match self.replica(0).ok().filter(|first| first.group.leads()) {
+                Some(first) => {
+                    let unsettled =
+                        first.shard.peek().view(TenantId::DEFAULT).rows(table::UNSETTLED).up_to(AT_ONCE);
+                    for (tenant, listing) in unsettled.unwrap_or_default() {
+                        busy.entry(tenant).or_insert_with(|| tasks.spawn(self.clone().settle(listing)));
+                    }
+                }
+                None => tasks.abort_all(),
+            }
+            timeout(INTERVAL, news).await.ok();
+        }
+    }
+
+    async fn settle(self: Arc<Self>, listing: Listing) {
+        let settled = async {
+            match listing.state {
+                ListingState::Serving => drop(self.provision(&listing, None).await?),
+                ListingState::Moving { to } => self.carry(&listing, to).await?,
+                ListingState::Moved { from } => self.purge(&listing, from, listing.epoch - 1).await?,
+                ListingState::Deleted => self.purge(&listing, listing.shard, listing.epoch).await?,
+            }
+            self.execute(0, TenantId::DEFAULT, 0, Op::Chore(Chore::Settled(Box::new(listing.clone())))).await
+        };
+        match settled.await {
+            Ok(_) => self.news.notify_waiters(),
+            Err(fault) => {
+                tracing::warn!(tenant = %listing.name, "its shards are not yet as listed: {fault}");
+                tokio::time::sleep(4 * INTERVAL).await;
+            }
+        }
+    }
+
+    async fn provision(&self, listing: &Listing, owner: Option<NewCredential>) -> Result<Reply> {
+        self.execute(
+            listing.shard,
+            listing.id,
+            listing.epoch,
+            Op::Provision(Box::new(Provision { listing: listing.clone(), owner })),
+        )
+        .await
+    }
+
+    async fn transfer(&self, listing: &Listing, shard: u32, epoch: u64, step: Transfer) -> Result<Reply> {
+        self.execute(shard, listing.id, epoch, Op::Transfer(step)).await
+    }
+
+    async fn purge(&self, listing: &Listing, shard: u32, epoch: u64) -> Result<()> {
+        while self.transfer(listing, shard, epoch, Transfer::Purge).await? == Reply::More {}
+        Ok(())
+    }
+
+    /// Copies a tenant to the shard `to`, and has that serve it.
+    async fn carry(&self, listing: &Listing, to: u32) -> Result<()> {
+        let (from, epoch) = (listing.shard, listing.epoch);
+        // This also shows that the new shard is up, before the tenant is stopped for its sake.
+        if self.excerpt(to, listing.id, None).await?.placement
+            == Some(Placement { epoch: epoch + 1, presence: Presence::Serving })
+        {
+            return Ok(());
+        }
+        if self.excerpt(from, listing.id, None).await?.placement.is_none() {
+            self.provision(listing, None).await?;
+        }
+        self.transfer(listing, from, epoch, Transfer::Freeze).await?;
+        let mut next = self.excerpt(from, listing.id, Some(Key::new())).await?;
+        while let Some((last, _)) = next.rows.last().cloned() {
+            if next.placement != Some(Placement { epoch, presence: Presence::Frozen }) {
+                return Err(Placement::elsewhere());
+            }
+            let arriving = self.transfer(listing, to, epoch + 1, Transfer::Arrive(next.rows));
+            (_, next) = tokio::try_join!(arriving, self.excerpt(from, listing.id, Some(last)))?;
+        }
+        self.transfer(listing, to, epoch + 1, Transfer::Activate).await.map(drop)
+    }
+}
