@@ -42,6 +42,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a node
+    Serve {
+        /// A TOML file of settings, all of them optional
+        #[arg(long, value_name = "FILE")]
+        config: Option<std::path::PathBuf>,
+    },
     /// Redeem an invite with a new signing key
     Login(login::Login),
     /// Show whose credential is in use
@@ -85,7 +91,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
     // A client starts sooner without worker threads.
-    let mut builder = Builder::new_current_thread();
+    let serves = matches!(command, Command::Serve { .. });
+    let mut builder = if serves { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(command, &context));
         // A name lookup or a read of standard input cannot be interrupted, and must not delay the exit.
@@ -97,6 +104,7 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command, context: &Context) -> Result<()> {
     match command {
+        Command::Serve { config } => crate::server::serve(config.as_deref()).await,
         Command::Login(login) => login.run(context).await,
         Command::Whoami => whoami::run(context).await,
         Command::Exec(exec) => exec.run(context).await,

@@ -1,0 +1,102 @@
+//! The routes of a request's life.
+
+use std::time::Duration;
+
+use countersign_core::approval::wire::{
+    BATCH_LIMIT, BatchBody, BatchEntry, BatchReply, BatchResult, CancelBody, WAIT_LIMIT, WaitQuery,
+};
+use countersign_core::approval::{Decision, Request};
+use countersign_core::identity::SignedCall;
+use countersign_core::{Code, Id, Refusal, Result};
+
+use super::keyed::AGENT_HEADER;
+use super::reply::public;
+use super::{Keyed, Reply};
+
+fn id_of(call: &Keyed) -> Result<Id> {
+    call.param(0).map_err(|_| Request::unknown())
+}
+
+pub async fn submit(call: Keyed) -> Result<Reply> {
+    let (key, agent_id) = (call.head.parse_header("idempotency-key")?, call.head.parse_header(AGENT_HEADER)?);
+    let (request, created) = call.desk.submit(call.json().await?, key, agent_id).await?;
+    Ok(Reply::json(&request).created_if(created))
+}
+
+pub async fn show(call: Keyed) -> Result<Reply> {
+    let (wait, id) = (call.head.query::<WaitQuery>()?.wait.unwrap_or(0), id_of(&call)?);
+    if wait > WAIT_LIMIT {
+        return Code::Invalid
+            .refuse(format!("wait: use at most {WAIT_LIMIT} seconds, and ask again after that"));
+    }
+    // A call that waits takes no room from those that work.
+    drop((call.pass, call.body));
+    Ok(Reply::json(&call.desk.show(id, Duration::from_secs(wait)).await?))
+}
+
+pub async fn list(call: Keyed) -> Result<Reply> {
+    Ok(Reply::json(&call.desk.list(call.head.query()?).await?))
+}
+
+pub async fn pending(call: Keyed) -> Result<Reply> {
+    let list = call.desk.pending(call.head.query()?).await?;
+    let bytes = list.pending.iter().map(|row| 256 + row.payload.as_str().len()).sum();
+    call.desk.work(bytes, move || Ok(Reply::json(&list))).await
+}
+
+pub async fn decide(call: Keyed) -> Result<Reply> {
+    Ok(Reply::json(&call.desk.decide(call.signed(&call.params[0])?).await?.0))
+}
+
+pub async fn batch(call: Keyed) -> Result<Reply> {
+    let BatchBody { decisions } = call.json().await?;
+    if decisions.len() > BATCH_LIMIT {
+        return Code::Invalid.refuse(format!("decisions: send at most {BATCH_LIMIT} at once"));
+    }
+    call.desk.integrity()?;
+    let (mut reply, mut outage) = (BatchReply::default(), None::<Refusal>);
+    for BatchEntry { id, timestamp, signature, body } in decisions {
+        let timestamp = timestamp.map(|seconds| seconds.to_string());
+        let entry =
+            SignedCall { timestamp, signature, method: "POST".into(), target: id.clone(), body: body.into() };
+        // Once the shard is out of reach, each further entry would only wait as long again.
+        let decided = match outage.clone() {
+            None => call.desk.decide(entry).await,
+            Some(outage) => Err(outage),
+        };
+        outage = decided.as_ref().err().filter(|refusal| public(refusal.code) == Code::Unavailable).cloned();
+        reply.summary.total += 1;
+        *match &decided {
+            Ok((_, Decision::Approve)) => &mut reply.summary.approved,
+            Ok((_, Decision::Deny)) => &mut reply.summary.denied,
+            Err(_) => &mut reply.summary.rejected,
+        } += 1;
+        reply.results.push(match decided {
+            Ok((decided, _)) => {
+                BatchResult { id, ok: true, code: None, error: None, status: Some(decided.status) }
+            }
+            Err(Refusal { message, code, status }) => {
+                BatchResult { id, ok: false, code: Some(public(code)), error: Some(message), status }
+            }
+        });
+    }
+    Ok(Reply::json(&reply))
+}
+
+pub async fn consume(call: Keyed) -> Result<Reply> {
+    Ok(Reply::json(&call.desk.consume(id_of(&call)?, call.body.clone()).await?))
+}
+
+pub async fn outcome(call: Keyed) -> Result<Reply> {
+    let body = call.json().await?;
+    Ok(Reply::json(&call.desk.report(id_of(&call)?, body).await?))
+}
+
+pub async fn cancel(call: Keyed) -> Result<Reply> {
+    let CancelBody { reason } = call.json().await?;
+    Ok(Reply::json(&call.desk.cancel(id_of(&call)?, reason).await?))
+}
+
+pub async fn end_session(call: Keyed) -> Result<Reply> {
+    call.desk.end_session(call.param(0)?).await.map(|()| Reply::empty())
+}

@@ -1,0 +1,134 @@
+//! The routes of principals, credentials and invites.
+
+use std::sync::Arc;
+
+use countersign_cluster::Reached;
+use countersign_core::admin::{Change, Enacted};
+use countersign_core::identity::token::Token;
+use countersign_core::identity::wire::{
+    CredentialSpec, InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed,
+    TenantIdentity,
+};
+use countersign_core::identity::{NewCredential, Redeem, Signer, list_principals, show_principal};
+use countersign_core::json::read_body;
+use countersign_core::{Name, Result, Secret};
+use futures_util::StreamExt as _;
+
+use super::{Api, Call, Keyed, Reply, relay};
+
+/// The most bytes in the body of a redemption, which anyone may send.
+const REDEEM_LIMIT: usize = 8 << 10;
+
+/// The code is in the fragment, so that it reaches no server's log.
+pub fn invite_url(public_url: &str, tenant: &Name, code: &Secret) -> Secret {
+    format!("{public_url}/w/{tenant}/console/#invite={}", code.expose()).into()
+}
+
+pub async fn me(call: Keyed) -> Result<Reply> {
+    let (credential, principal) = (&call.desk.caller.credential, call.principal().clone());
+    let (tenant, signing) = (call.desk.tenant.name.clone(), credential.signer.kind());
+    let (roles, namespaces) = (principal.roles, principal.namespaces);
+    Ok(Reply::json(&Me {
+        tenant,
+        principal: principal.name,
+        credential: credential.id,
+        roles,
+        namespaces,
+        signing,
+    }))
+}
+
+pub async fn tenant(call: Keyed) -> Result<Reply> {
+    Ok(Reply::json(&TenantIdentity {
+        tenant: call.desk.tenant.name.clone(),
+        public_key: call.desk.key()?.public(),
+    }))
+}
+
+pub async fn list(call: Keyed) -> Result<Reply> {
+    let (query, now) = (call.head.query()?, call.now());
+    call.desk
+        .scan(move |view, caller| Ok(Reply::json(&list_principals(view, &caller.principal, &query, now)?)))
+        .await
+}
+
+pub async fn show(call: Keyed) -> Result<Reply> {
+    let name = call.named(0)?;
+    Ok(Reply::json(&call.desk.read(|view| show_principal(view, call.principal(), &name, call.now()))?))
+}
+
+pub async fn put(call: Keyed) -> Result<Reply> {
+    let name = call.param::<Name>(0);
+    let changed = call.change(|body, _, _| {
+        let (name, spec) = (name?, read_body::<PrincipalSpec>(body)?.filled());
+        Ok((Change::PutPrincipal { name: name.clone(), spec: spec.clone() }, (name, spec)))
+    });
+    let changed = changed.await?;
+    let (name, PrincipalSpec { roles, namespaces, acts_as }) = changed.kept.clone();
+    let stored = call.desk.read(|view| show_principal(view, call.principal(), &name, call.now()));
+    let credentials = stored.map(|stored| stored.credentials).unwrap_or_default();
+    let (namespaces, acts_as) = (namespaces.unwrap_or_default(), acts_as.unwrap_or_default());
+    Reply::changed(&changed, &PrincipalInfo { name, roles, namespaces, acts_as, credentials })
+}
+
+pub async fn delete(call: Keyed) -> Result<Reply> {
+    Reply::removed(&call.remove(call.named(0).map(|name| Change::DeletePrincipal { name })).await?)
+}
+
+pub async fn issue(call: Keyed) -> Result<Reply> {
+    let (principal, tenant) = (call.named(0), call.desk.tenant_id());
+    let changed = call.change(move |body, _, station| {
+        let (credential, issued) = read_body::<CredentialSpec>(body)?.mint(
+            &station.vault,
+            tenant,
+            [(); 2].map(|()| station.host.random()),
+        )?;
+        Ok((Change::IssueCredential { principal: principal?, credential }, issued))
+    });
+    changed.await.and_then(|changed| Reply::changed(&changed, &changed.kept))
+}
+
+pub async fn revoke(call: Keyed) -> Result<Reply> {
+    let change =
+        call.named(0).and_then(|principal| Ok(Change::RevokeCredential { principal, id: call.named(1)? }));
+    Reply::removed(&call.remove(change).await?)
+}
+
+pub async fn invite(call: Keyed) -> Result<Reply> {
+    let (principal, station) = (call.named(0), call.desk.station());
+    let code = Token::InviteCode.mint(call.desk.tenant_id(), station.host.random());
+    let id = station.vault.id_of(code.expose());
+    let changed = call.change(move |body, _, _| {
+        let lifetime = read_body::<InviteSpec>(body)?.lifetime.map(u64::from);
+        Ok((Change::Invite { principal: principal?, id, lifetime }, ()))
+    });
+    let changed = changed.await?;
+    let expires_at =
+        if let Enacted::Invite { expires_at } = changed.enacted { expires_at } else { call.now() };
+    let url = invite_url(&station.settings.public_url, &call.desk.tenant.name, &code);
+    Reply::changed(&changed, &IssuedInvite { code, url, expires_at })
+}
+
+pub async fn redeem(api: Arc<Api>, mut call: Call) -> Result<Reply> {
+    let (body, station) = (call.read_body(REDEEM_LIMIT).await?, &api.node.station);
+    let RedeemBody { code, public_key, label } = read_body(&body)?;
+    let tenant = Token::InviteCode.tenant(code.expose());
+    let api_key = Token::ApiKey.mint(tenant, station.host.random());
+    let credential = NewCredential {
+        id: station.vault.id_of(api_key.expose()),
+        signer: Signer::Ed25519(public_key),
+        label,
+    };
+    let redeem = Redeem { invite: station.vault.id_of(code.expose()), credential };
+    match api.node.reach(tenant, async |shard| shard.redeem(tenant, redeem.clone()).await).await? {
+        Reached::Here((tenant, principal)) => {
+            Ok(Reply::json(&Redeemed { tenant, principal, id: redeem.credential.id, api_key })
+                .created_if(true))
+        }
+        Reached::Elsewhere(shard) => {
+            relay::pass_on(&api, shard, Call { body: futures_util::stream::iter([Ok(body)]).boxed(), ..call })
+                .await
+        }
+        Reached::Nowhere => Err(Redeem::unknown()),
+    }
+}

@@ -1,0 +1,129 @@
+//! A call with an API key: authenticated, admitted and read, in that order.
+//!
+//! So a stranger's body is never read, and a tenant's is read only within that tenant's budget.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use countersign_actors::{BODY_LIMIT, Changed, Desk, Pass, Station};
+use countersign_cluster::Reached;
+use countersign_core::admin::Change;
+use countersign_core::identity::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
+use countersign_core::identity::token::Token;
+use countersign_core::identity::{Caller, Principal, SignedCall, is_anonymous};
+use countersign_core::{Code, Id, Refusal, Result, TenantId, Timestamp};
+use serde::de::DeserializeOwned;
+
+use super::routes::{Answer, Route};
+use super::{Api, Call, Head, Reply, relay};
+
+pub(super) const AGENT_HEADER: &str = "x-agent-id";
+
+pub(super) struct Keyed {
+    pub api: Arc<Api>,
+    pub desk: Desk,
+    pub head: Head,
+    pub params: Vec<String>,
+    pub body: Bytes,
+    /// Whether its `X-Agent-Id` says that it is nobody in particular.
+    pub anonymous: bool,
+    pub pass: Pass,
+}
+
+/// The tenant and the id of the credential that a call claims.
+fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
+    let bearer = || {
+        let (scheme, key) = head.header("authorization").ok()??.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
+    };
+    let key = head
+        .header("x-api-key")
+        .map_err(|_| Caller::unknown())?
+        .or_else(bearer)
+        .ok_or_else(Caller::unknown)?;
+    Ok((Token::ApiKey.tenant(key), station.vault.id_of(key)))
+}
+
+impl Keyed {
+    pub async fn answer(
+        api: Arc<Api>,
+        route: &Route,
+        mut call: Call,
+        handle: fn(Self) -> Answer,
+    ) -> Result<Reply> {
+        let (tenant, credential) = claimed(&call.head, &api.node.station)?;
+        let desk =
+            match api.node.reach(tenant, async |shard| shard.desk(tenant, |_| Ok(credential)).await).await? {
+                Reached::Here(desk) => desk,
+                Reached::Elsewhere(shard) => return relay::pass_on(&api, shard, call).await,
+                Reached::Nowhere => return Err(Caller::unknown()),
+            };
+        let anonymous = call.head.headers.get_all(AGENT_HEADER).iter().any(|id| is_anonymous(id.as_bytes()));
+        if anonymous && !route.path.ends_with("/stream") {
+            return Code::AgentIdRefused.refuse(
+                "an X-Agent-Id that is empty or starts with host: is anonymous: send a real one, or none",
+            );
+        }
+        route.check_query(&call.head)?;
+        let pass = desk.admit(call.head.body_size(BODY_LIMIT)?).await?;
+        let body = call.read_body(BODY_LIMIT).await?;
+        handle(Self { api, desk, head: call.head, params: call.params, body, anonymous, pass }).await
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.desk.caller.principal
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.desk.station().host.now()
+    }
+
+    pub async fn json<T: DeserializeOwned + Send + 'static>(&self) -> Result<T> {
+        self.desk.parse(self.body.clone()).await
+    }
+
+    /// An open part of the path, as what it should be.
+    pub fn param<T: FromStr<Err = Refusal>>(&self, at: usize) -> Result<T> {
+        self.params[at].parse()
+    }
+
+    /// An open part of the path that names something, which does not exist if it is no such name.
+    pub fn named<T: FromStr<Err = Refusal>>(&self, at: usize) -> Result<T> {
+        self.param(at).map_err(|refusal| Code::NotFound.because(refusal.message))
+    }
+
+    /// This call as one that is signed over `target`.
+    pub fn signed(&self, target: &str) -> Result<SignedCall> {
+        let header = |name| {
+            self.head
+                .header(name)
+                .map(|value| value.map(String::from))
+                .map_err(|it| Code::BadSignature.because(it.message))
+        };
+        let (timestamp, signature) = (header(TIMESTAMP_HEADER)?, header(SIGNATURE_HEADER)?);
+        Ok(SignedCall {
+            timestamp,
+            signature,
+            method: self.head.method.to_string(),
+            target: target.into(),
+            body: self.body.clone(),
+        })
+    }
+
+    /// Makes or proposes the change that `read` finds in the body, once the signature is checked.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&[u8], &Caller, &Arc<Station>) -> Result<(Change, T)> + Send + 'static,
+    ) -> Result<Changed<T>> {
+        self.desk.change(self.signed(&self.head.path)?, read).await
+    }
+
+    /// Makes or proposes a change that is all in the path.
+    pub async fn remove(&self, change: Result<Change>) -> Result<Changed<()>> {
+        self.change(|body, _, _| {
+            if body.is_empty() { Ok((change?, ())) } else { Code::Invalid.refuse("a DELETE takes no body") }
+        })
+        .await
+    }
+}

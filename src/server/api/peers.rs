@@ -1,0 +1,33 @@
+//! The routes of federation peers.
+
+use countersign_core::admin::Change;
+use countersign_core::federation::find_peer;
+use countersign_core::federation::wire::{PeerInfo, PeerSpec};
+use countersign_core::json::read_body;
+use countersign_core::{Code, Name, Result};
+
+use super::{Keyed, Reply};
+
+pub async fn list(call: Keyed) -> Result<Reply> {
+    Ok(Reply::json(&call.desk.peers().await?))
+}
+
+pub async fn put(call: Keyed) -> Result<Reply> {
+    let (name, own) = (call.param::<Name>(0), call.desk.key()?.public());
+    let changed = call.change(move |body, _, _| {
+        let (name, spec) = (name?, read_body::<PeerSpec>(body)?);
+        if spec.public_key == own {
+            return Code::Invalid
+                .refuse("public_key: this is our own tenant's; give the one from the peer's GET /identity");
+        }
+        Ok((Change::PutPeer { name: name.clone(), spec: spec.clone() }, (name, spec)))
+    });
+    let changed = changed.await?;
+    let (name, spec) = changed.kept.clone();
+    let backlog = call.desk.read(|view| find_peer(view, &name)).map_or(0, |peer| peer.backlog);
+    Reply::changed(&changed, &PeerInfo::new(name, spec, backlog))
+}
+
+pub async fn delete(call: Keyed) -> Result<Reply> {
+    Reply::removed(&call.remove(call.named(0).map(|name| Change::DeletePeer { name })).await?)
+}

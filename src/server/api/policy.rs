@@ -1,0 +1,75 @@
+//! The routes of policy and grants.
+
+use std::sync::Arc;
+
+use countersign_core::admin::{Change, Enacted};
+use countersign_core::identity::Role;
+use countersign_core::json::read_body;
+use countersign_core::policy::grant;
+use countersign_core::policy::wire::{PolicyVersion, TestBody, TestReply};
+use countersign_core::policy::{NewGrant, Policy};
+use countersign_core::state::table;
+use countersign_core::{Code, Result};
+use hyper::header;
+
+use super::{Keyed, Reply};
+
+pub async fn show(call: Keyed) -> Result<Reply> {
+    call.principal().need(Role::Viewer)?;
+    let (stored, tenant) = call.desk.read(|view| Ok((view.get(table::POLICY, &())?, view.tenant()?)))?;
+    let reply = Reply::text(stored.map(|stored| stored.text).unwrap_or_default());
+    Ok(reply.with_made(header::ETAG, format!("\"{}\"", tenant.policy_version)))
+}
+
+pub async fn put(call: Keyed) -> Result<Reply> {
+    let changed = call.change(|body, caller, _| {
+        // Only to spare the compiling: the state machine decides.
+        caller.principal.need_everywhere(Role::Owner)?;
+        let text = str::from_utf8(body)
+            .map_err(|_| Code::Invalid.because("the policy is not UTF-8: save it as that"))?;
+        Ok((Change::SetPolicy { outline: Policy::compile(text)?.outline(), text: text.into() }, ()))
+    });
+    let changed = changed.await?;
+    let version = if let Enacted::Policy { version } = changed.enacted { version } else { 0 };
+    Reply::changed(&changed, &PolicyVersion { version })
+}
+
+pub async fn test(call: Keyed) -> Result<Reply> {
+    call.principal().need(Role::Viewer)?;
+    let (body, in_force) = (call.json::<TestBody>().await?, call.desk.policy().await?);
+    let judged = call.desk.scan(move |_, caller| {
+        let policy = body
+            .policy
+            .as_deref()
+            .map_or(Ok(in_force), |candidate| Policy::compile(candidate).map(Arc::new))?;
+        Ok(policy.judge(&body.call(caller.principal.name.to_label())?))
+    });
+    Ok(Reply::json(&TestReply::from(judged.await?)))
+}
+
+pub async fn list_grants(call: Keyed) -> Result<Reply> {
+    let (query, now) = (call.head.query()?, call.now());
+    call.desk
+        .scan(move |view, caller| Ok(Reply::json(&grant::list(view, &caller.principal, &query, now)?)))
+        .await
+}
+
+pub async fn show_grant(call: Keyed) -> Result<Reply> {
+    let id = call.named(0)?;
+    Ok(Reply::json(&call.desk.read(|view| grant::find_visible(view, call.principal(), id))?.info(call.now())))
+}
+
+pub async fn create_grant(call: Keyed) -> Result<Reply> {
+    let changed = call.change(|body, _, station| {
+        Ok((Change::CreateGrant(NewGrant { id: station.host.new_id(), spec: read_body(body)? }), ()))
+    });
+    let changed = changed.await?;
+    match &changed.enacted {
+        Enacted::Grant(grant) => Reply::changed(&changed, grant),
+        _ => Reply::removed(&changed),
+    }
+}
+
+pub async fn revoke_grant(call: Keyed) -> Result<Reply> {
+    Reply::removed(&call.remove(call.named(0).map(|id| Change::RevokeGrant { id })).await?)
+}

@@ -1,0 +1,126 @@
+//! The data folder, and the master key.
+//!
+//! A folder carries a stamp with its format and a check of its key. One that is foreign, newer,
+//! in use or opened with another key is refused before anything in it is touched.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write as _};
+use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use countersign_actors::store::FORMAT;
+use countersign_core::{Digest, Vault};
+use serde::{Deserialize, Serialize};
+
+use super::config::Config;
+
+const STAMP: &str = "countersign.json";
+const KEY: &str = "master.key";
+
+/// The largest master key file, in bytes.
+const KEY_LIMIT: u64 = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    format: u32,
+    key_check: Option<Digest>,
+}
+
+/// The folder is this process's alone until this is dropped.
+pub struct DataDir {
+    pub vault: Arc<Vault>,
+    _lock: File,
+}
+
+impl Config {
+    pub fn key_path(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or_else(|| self.data_dir.join(KEY))
+    }
+
+    pub fn read_key(&self) -> Result<Vault> {
+        let path = self.key_path();
+        let read = || {
+            let mut text = Vec::new();
+            std::io::copy(&mut std::io::Read::take(File::open(&path)?, KEY_LIMIT + 1), &mut text)?;
+            ensure!(text.len() as u64 <= KEY_LIMIT, "it is larger than {KEY_LIMIT} bytes");
+            Ok(Vault::new(&text)?)
+        };
+        read().with_context(|| format!("the master key {}", path.display()))
+    }
+}
+
+impl DataDir {
+    pub fn open(config: &Config) -> Result<Self> {
+        Self::claim(config).with_context(|| format!("the data folder {}", config.data_dir.display()))
+    }
+
+    fn claim(config: &Config) -> Result<Self> {
+        let folder = &config.data_dir;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let lock = File::open(folder)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("it is locked by another countersign process: stop that, or use another data_dir")
+            }
+            locked => locked?,
+        }
+        let stamp = match fs::read(folder.join(STAMP)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => found(config)?,
+            read => serde_json::from_slice(&read?)
+                .map_err(|_| anyhow!("{STAMP} is not a countersign stamp, so this is a foreign folder"))?,
+        };
+        ensure!(
+            stamp.format <= FORMAT,
+            "it has format {}, which takes a newer countersign than this one",
+            stamp.format
+        );
+        let vault = config.read_key()?;
+        ensure!(
+            stamp.key_check == Some(key_check(&vault)),
+            "it was written under another master key than {}: use the one that it was made with",
+            config.key_path().display()
+        );
+        Ok(Self { vault: Arc::new(vault), _lock: lock })
+    }
+}
+
+fn key_check(vault: &Vault) -> Digest {
+    vault.hash("stamp", b"")
+}
+
+/// Makes an unused folder ours.
+fn found(config: &Config) -> Result<Stamp> {
+    let (folder, key_path) = (&config.data_dir, config.key_path());
+    let ours: Vec<_> =
+        config.path.iter().chain([&key_path]).filter_map(|path| path.canonicalize().ok()).collect();
+    for entry in fs::read_dir(folder)? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        let harmless = name == "lost+found"
+            || name.as_encoded_bytes().starts_with(b".")
+            || path.canonicalize().is_ok_and(|it| ours.contains(&it));
+        ensure!(harmless, "it holds {name:?} and no {STAMP}, so it is a foreign folder: use an empty one");
+    }
+    if config.key_file.is_none() && !key_path.exists() {
+        ensure!(
+            config.topology.nodes.len() < 2,
+            "every node of a cluster needs the same master key: set key_file"
+        );
+        save(&key_path, format!("{}\n", hex::encode(rand::random::<[u8; 32]>())).as_bytes())?;
+    }
+    let stamp = Stamp { format: FORMAT, key_check: Some(key_check(&config.read_key()?)) };
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    save(&folder.join(STAMP), &serde_json::to_vec(&stamp)?)?;
+    Ok(stamp)
+}
+
+/// Writes a private file, so that a crash leaves all of it or none.
+fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().context("it is in no folder")?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(File::open(folder)?.sync_all()?)
+}

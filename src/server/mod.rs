@@ -1,0 +1,101 @@
+//! `countersign serve`: a node, behind HTTP.
+
+pub mod api;
+pub mod config;
+mod courier;
+pub mod data_dir;
+mod listen;
+mod log;
+mod welcome;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use countersign_actors::{Folder, Seams, Settings, System};
+use countersign_cluster::{Node, Setup, Udp, Welcome};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::api::Api;
+use self::config::Config;
+use self::courier::Webhooks;
+use self::data_dir::DataDir;
+use self::listen::Listener;
+
+/// How long calls that are under way are given to finish when the node stops.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A node that listens, and serves once it has [formed](Server::form).
+pub struct Server {
+    pub node: Arc<Node>,
+    /// Where this machine reaches it.
+    pub url: String,
+    config: Config,
+    stopping: watch::Sender<bool>,
+    listening: JoinSet<()>,
+    _data_dir: DataDir,
+}
+
+impl Server {
+    pub async fn start(config: Config) -> Result<Self> {
+        let data_dir = DataDir::open(&config)?;
+        let listener = Listener::bind(&config).await?;
+        let url = listener.local_url()?;
+        let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
+        let setup = Setup {
+            seams: Seams { host: Arc::new(System), disk: Arc::new(Folder(config.data_dir.clone())), courier },
+            network: config.quic.map(|address| Arc::new(Udp(address)) as _),
+            vault: data_dir.vault.clone(),
+            settings: Settings {
+                stream_capacity: config.stream_capacity,
+                ..Settings::new(config.public_url.clone().unwrap_or_else(|| url.clone()))
+            },
+            topology: config.topology.clone(),
+            allow_networks: config.allow_networks.clone(),
+        };
+        let node = Node::start(setup)
+            .await
+            .map_err(|fault| anyhow::anyhow!("{}: {fault}", config.data_dir.display()))?;
+        let (stopping, mut listening) = (watch::Sender::new(false), JoinSet::new());
+        listening.spawn(listener.serve(Api::start(node.clone()), stopping.subscribe()));
+        Ok(Self { node, url, config, stopping, listening, _data_dir: data_dir })
+    }
+
+    /// Waits until it serves, which in a cluster takes the other nodes.
+    pub async fn form(&self) -> Result<Welcome> {
+        Ok(self.node.form(self.config.api_key.as_ref(), self.config.hmac_secret.as_ref()).await?)
+    }
+
+    /// Hands over what it leads, finishes what is in flight, and closes its files.
+    pub async fn stop(mut self) {
+        self.stopping.send_replace(true);
+        self.node.drain().await;
+        tokio::time::timeout(GRACE, self.listening.join_next()).await.ok();
+        self.listening.shutdown().await;
+        self.node.stop().await;
+    }
+}
+
+/// Runs a node until it is told to stop.
+pub async fn serve(config: Option<&Path>) -> Result<()> {
+    let config = Config::load(config, |name| std::env::var_os(name))?;
+    log::start(config.log_format)?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let server = Server::start(config).await?;
+    tracing::info!(data_dir = %server.config.data_dir.display(), "listening on {}", server.url);
+    let run = async {
+        welcome::show(&server, server.form().await?)?;
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        failed = run => failed,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+    tracing::info!("stopping");
+    server.stop().await;
+    ended
+}
