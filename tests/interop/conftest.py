@@ -1,0 +1,50 @@
+"""Real nodes on loopback, each with a home of its own."""
+
+import contextlib
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+BINARY = Path(os.environ["COUNTERSIGN_BIN"]).resolve()
+API_KEY = "the-admin-api-key"
+SECRET = "the-admin-hmac-secret"
+
+
+@dataclass
+class Node:
+    """A running node. `api_key` and `secret` are the credential of its `admin`."""
+
+    url: str
+    home: Path
+    api_key: str = API_KEY
+    secret: str = SECRET
+
+
+@pytest.fixture
+def start_node(tmp_path_factory):
+    """Gives a function that starts a node with more lines in its config. Each stops with the test."""
+    with contextlib.ExitStack() as running:
+
+        def start(config=""):
+            home = tmp_path_factory.mktemp("node")
+            (home / "config.toml").write_text(
+                f'listen = "127.0.0.1:0"\ndata_dir = "data"\napi_key = "{API_KEY}"\n'
+                f'hooks.subscription.hmac_secret = "{SECRET}"\n{config}'
+            )
+            serve = [BINARY, "serve", "--config", "config.toml"]
+            process = subprocess.Popen(serve, cwd=home, env={"HOME": home}, stdout=subprocess.PIPE, text=True)
+            running.enter_context(process)
+            running.callback(process.kill)
+            ready = process.stdout.readline()
+            assert "is ready" in ready
+            return Node(ready.split()[-1], home)
+
+        yield start
+
+
+@pytest.fixture
+def node(start_node):
+    return start_node()
