@@ -1,1 +1,3 @@
+//! Simulations, the history checker and the benchmark.
 
+pub mod bench;
