@@ -194,8 +194,7 @@ impl Replica {
             tokio::select! {
                 biased;
                 () = async { drop(stopping.wait_for(|stopping| *stopping).await) } => break,
-                true = rest => break,
-                else => {}
+                stepped_out = rest => if stepped_out { break },
             }
             opened = self
                 .open(None)
