@@ -4,7 +4,7 @@
 //! and one that fails does so with backoff, until it has failed too often in a row.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,8 +20,9 @@ use crate::{Host, Lane};
 const FAILURE_LIMIT: u32 = 10;
 /// An actor that has run this long has recovered.
 const RECOVERED_AFTER: Duration = Duration::from_secs(5);
-/// How often one message is lost before its sender gives up, in case it is the message that does it.
-const LOSS_LIMIT: u32 = 5;
+/// How often an actor fails over one message before its sender gives up, in case the message does it.
+/// Being killed is no failure, so a long wait outlasts any number of those.
+const LOSS_LIMIT: u64 = 5;
 
 pub(crate) type Reply<T> = oneshot::Sender<T>;
 pub(crate) type Outcome<T = ()> = Result<T, ActorProcessingErr>;
@@ -37,6 +38,7 @@ pub(crate) enum Scope {
 struct Slot<M: Message> {
     current: RwLock<Option<ActorRef<M>>>,
     abandoned: AtomicBool,
+    failures: AtomicU64,
 }
 
 impl<M: Message> Drop for Slot<M> {
@@ -55,14 +57,14 @@ impl<M: Message> Handle<M> {
 
     /// Sends a message until it is answered, so it must be one that is safe to repeat.
     pub async fn ask<T>(&self, message: impl Fn(Reply<T>) -> M) -> Result<T> {
-        let mut losses = 0;
-        while losses < LOSS_LIMIT && !self.is_abandoned() {
+        let failures = || self.0.failures.load(Ordering::Relaxed);
+        let limit = failures() + LOSS_LIMIT;
+        while failures() < limit && !self.is_abandoned() {
             let (reply, answer) = oneshot::channel();
-            if self.tell(message(reply)) {
-                if let Ok(answer) = answer.await {
-                    return Ok(answer);
-                }
-                losses += 1;
+            if self.tell(message(reply))
+                && let Ok(answer) = answer.await
+            {
+                return Ok(answer);
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
@@ -79,6 +81,7 @@ impl<M: Message> Handle<M> {
 trait Recipe: Send + Sync {
     /// Starts the actor unless its handle is gone, and has `supervisor` told when it ends.
     fn start(&self, supervisor: &ActorRef<Order>, lane: &Lane, children: &mut dyn FnMut(ActorCell));
+    fn count_failure(&self);
     fn abandon(&self);
 }
 
@@ -100,6 +103,10 @@ impl<A: Actor<Arguments = ()> + Clone> Recipe for (A, Weak<Slot<A::Msg>>) {
                 supervisor.send_message(Order::NeverStarted(pid)).ok();
             }
         });
+    }
+
+    fn count_failure(&self) {
+        self.1.upgrade().iter().for_each(|slot| _ = slot.failures.fetch_add(1, Ordering::Relaxed));
     }
 
     fn abandon(&self) {
@@ -140,6 +147,7 @@ impl Children {
     fn ended(&self, supervisor: &ActorRef<Order>, pid: u64, failure: Option<ActorProcessingErr>) {
         let Some((_, mut child)) = self.running.lock().remove(&pid) else { return };
         let Some(cause) = failure else { return self.start(supervisor, child) };
+        child.recipe.count_failure();
         child.failures = if child.started.elapsed() > RECOVERED_AFTER { 1 } else { child.failures + 1 };
         tracing::error!(actor = child.name, failures = child.failures, "an actor failed: {cause}");
         if child.failures < FAILURE_LIMIT {
@@ -219,7 +227,7 @@ impl Supervisor {
         scope: Scope,
         actor: A,
     ) -> Handle<A::Msg> {
-        let slot = Arc::new(Slot { current: RwLock::new(None), abandoned: AtomicBool::new(false) });
+        let slot = Arc::new(Slot { current: RwLock::new(None), abandoned: false.into(), failures: 0.into() });
         let (lane, vital) = match scope {
             Scope::Tenant => (self.lane.clone(), false),
             Scope::Node(lane) => (lane, true),
