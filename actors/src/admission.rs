@@ -77,12 +77,37 @@ impl Budget {
 
 /// Room for one call, until this is dropped.
 pub struct Pass {
-    _room: [OwnedSemaphorePermit; 2],
+    room: [OwnedSemaphorePermit; 2],
 }
 
 impl Pass {
     pub(crate) async fn take(tenant: &Budget, node: &Budget, body: usize) -> Result<Self> {
         let weight = (CALL_WEIGHT + body.min(BODY_LIMIT)) as u32;
-        Ok(Self { _room: [tenant.take(weight).await?, node.take(weight).await?] })
+        Ok(Self { room: [tenant.take(weight).await?, node.take(weight).await?] })
+    }
+
+    /// Gives back what a body that has now been read did not need. One of unknown length is
+    /// admitted as the largest.
+    pub fn shrink_to(&mut self, body: usize) {
+        for room in &mut self.room {
+            drop(room.split(room.num_permits().saturating_sub(CALL_WEIGHT + body)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_holds_only_the_room_that_its_body_took() {
+        let (tenant, node) = (Budget::of_tenant(), Budget::of_node());
+        let held =
+            || [TENANT_BYTES - tenant.bytes.available_permits(), NODE_BYTES - node.bytes.available_permits()];
+        let mut pass = Pass::take(&tenant, &node, BODY_LIMIT).await.unwrap();
+        pass.shrink_to(20);
+        assert_eq!(held(), [CALL_WEIGHT + 20; 2]);
+        drop(pass);
+        assert_eq!(held(), [0; 2]);
     }
 }

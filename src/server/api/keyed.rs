@@ -66,8 +66,9 @@ impl Keyed {
             );
         }
         route.check_query(&call.head)?;
-        let pass = desk.admit(call.head.body_size(BODY_LIMIT)?).await?;
+        let mut pass = desk.admit(call.head.body_size(BODY_LIMIT)?).await?;
         let body = call.read_body(BODY_LIMIT).await?;
+        pass.shrink_to(body.len());
         handle(Self { api, desk, head: call.head, params: call.params, body, anonymous, pass }).await
     }
 
