@@ -56,8 +56,14 @@ impl Head {
     pub(super) fn query<T: DeserializeOwned>(&self) -> Result<T> {
         let input = serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(self.query.as_bytes()));
         serde_path_to_error::deserialize(input).map_err(|error| {
-            Code::Invalid.because(format!("the query: {}", shorten(&error.to_string(), 400)))
+            let hint =
+                if self.query.contains('+') { "; a + in a query is a space, so write it as %2B" } else { "" };
+            Code::Invalid.because(format!("the query: {}{hint}", shorten(&error.to_string(), 400)))
         })
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.body_size(usize::MAX) != Ok(0)
     }
 
     /// How many bytes its body may have, or a refusal if it says that it has more than `limit`.

@@ -4,11 +4,14 @@ mod patience;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use countersign_core::Code;
 use futures_util::{StreamExt as _, TryStreamExt as _};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::TokioIo;
@@ -42,7 +45,8 @@ pub struct Listener {
 
 fn acceptor(Tls { cert, key }: &Tls) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
-    let chain = chain.with_context(|| format!("cert: {} cannot be read as PEM", cert.display()))?;
+    let chain: Vec<_> = chain.with_context(|| format!("cert: {} cannot be read as PEM", cert.display()))?;
+    ensure!(!chain.is_empty(), "cert: {} holds no PEM certificate", cert.display());
     let key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("key: {} cannot be read as a PEM private key", key.display()))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -63,10 +67,15 @@ fn filter(api: Arc<Api>) -> BoxedFilter<(warp::reply::Response,)> {
         query,
         headers,
     });
-    let answer = move |head, body| {
+    let answer = move |head: Head, body| {
         let api = api.clone();
         async move {
-            let reply = api.answer(Call::new(head, chunks(body))).await;
+            let unread = Arc::new(AtomicBool::new(head.has_body()));
+            let mut reply = api.answer(Call::new(head, chunks(body, unread.clone()))).await;
+            // hyper hangs up on a body that was left unread. A client that is not told so loses its next call.
+            if unread.load(Ordering::Relaxed) {
+                reply.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            }
             let mut response = match reply.body {
                 Body::Whole(bytes) => warp::reply::Response::new(bytes.into()),
                 Body::Stream(stream) => {
@@ -84,11 +93,19 @@ fn filter(api: Arc<Api>) -> BoxedFilter<(warp::reply::Response,)> {
     head.and(warp::body::stream()).then(answer).boxed()
 }
 
+/// Clears `unread` at the end of the body.
 fn chunks(
     body: impl futures_util::Stream<Item = Result<impl bytes::Buf, warp::Error>> + Send + 'static,
+    unread: Arc<AtomicBool>,
 ) -> futures_util::stream::BoxStream<'static, countersign_core::Result<bytes::Bytes>> {
     let body = body.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
-    body.map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}"))).boxed()
+    let end = futures_util::stream::poll_fn(move |_| {
+        unread.store(false, Ordering::Relaxed);
+        Poll::Ready(None)
+    });
+    body.map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
+        .chain(end)
+        .boxed()
 }
 
 impl Listener {
