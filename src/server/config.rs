@@ -108,10 +108,14 @@ impl Written {
         ensure!(std::fs::metadata(path)?.len() <= FILE_LIMIT, "it is larger than {FILE_LIMIT} bytes");
         let text = String::from_utf8(std::fs::read(path)?)
             .map_err(|_| anyhow!("it is not UTF-8: save it as that"))?;
-        // The parser's own report quotes the line, which may hold a secret.
+        // The parser's own report quotes the line, or a value of the wrong type, which may be a secret.
         let mut written: Self = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            let (line, cause) = (before.matches('\n').count() + 1, error.message());
+            match cause.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+                Some((_, wanted)) => anyhow!("line {line}: the value has the wrong type, expected {wanted}"),
+                None => anyhow!("line {line}: {cause}"),
+            }
         })?;
         let tls = written.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         for relative in tls.chain(&mut written.data_dir).chain(&mut written.key_file) {
@@ -151,8 +155,10 @@ impl Written {
             "STREAM_CAPACITY" => self.stream_capacity,
             "API_KEY" => self.api_key,
             "HMAC_SECRET" => self.hooks.subscription.hmac_secret,
-            "BEHIND_PROXY" => self.behind_proxy,
             "LOG_FORMAT" => self.log_format,
+        }
+        if let Some(flag) = text("BEHIND_PROXY")? {
+            self.behind_proxy = Some(parse("BEHIND_PROXY", &flag.to_ascii_lowercase())?);
         }
         if let Some(list) = text("ALLOW_NETWORKS")? {
             self.allow_networks = list

@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use countersign_actors::store::FORMAT;
-use countersign_core::{Digest, Vault};
+use countersign_core::Vault;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::config::Config;
 
@@ -25,7 +26,9 @@ const KEY_LIMIT: u64 = 64 << 10;
 #[derive(Serialize, Deserialize)]
 struct Stamp {
     format: u32,
-    key_check: Option<Digest>,
+    /// Any JSON, so that a newer stamp can always be read as far as its format.
+    #[serde(default)]
+    key_check: Value,
 }
 
 /// The folder is this process's alone until this is dropped.
@@ -78,7 +81,7 @@ impl DataDir {
         );
         let vault = config.read_key()?;
         ensure!(
-            stamp.key_check == Some(key_check(&vault)),
+            stamp.key_check == key_check(&vault),
             "it was written under another master key than {}: use the one that it was made with",
             config.key_path().display()
         );
@@ -86,8 +89,8 @@ impl DataDir {
     }
 }
 
-fn key_check(vault: &Vault) -> Digest {
-    vault.hash("stamp", b"")
+fn key_check(vault: &Vault) -> Value {
+    vault.hash("stamp", b"").to_string().into()
 }
 
 /// Makes an unused folder ours.
@@ -109,7 +112,7 @@ fn found(config: &Config) -> Result<Stamp> {
         );
         save(&key_path, format!("{}\n", hex::encode(rand::random::<[u8; 32]>())).as_bytes())?;
     }
-    let stamp = Stamp { format: FORMAT, key_check: Some(key_check(&config.read_key()?)) };
+    let stamp = Stamp { format: FORMAT, key_check: key_check(&config.read_key()?) };
     fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     save(&folder.join(STAMP), &serde_json::to_vec(&stamp)?)?;
     Ok(stamp)

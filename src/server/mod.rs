@@ -84,6 +84,8 @@ pub async fn serve(config: Option<&Path>) -> Result<()> {
     let config = Config::load(config, |name| std::env::var_os(name))?;
     log::start(config.log_format)?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Unless it is caught, a write past the limit on file size ends the process, where it should only fail.
+    let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let server = Server::start(config).await?;
     tracing::info!(data_dir = %server.config.data_dir.display(), "listening on {}", server.url);
     let run = async {

@@ -25,8 +25,10 @@ pub async fn put(call: Keyed) -> Result<Reply> {
     let changed = call.change(|body, caller, _| {
         // Only to spare the compiling: the state machine decides.
         caller.principal.need_everywhere(Role::Owner)?;
-        let text = str::from_utf8(body)
-            .map_err(|_| Code::Invalid.because("the policy is not UTF-8: save it as that"))?;
+        let text = str::from_utf8(body).map_err(|error| {
+            let line = body[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            Code::Invalid.because(format!("line {line}: it is not UTF-8: save the policy as that"))
+        })?;
         Ok((Change::SetPolicy { outline: Policy::compile(text)?.outline(), text: text.into() }, ()))
     });
     let changed = changed.await?;
