@@ -1,4 +1,5 @@
 //! End-to-end tests of the real binary.
 
+mod api;
 mod harness;
 mod walkthrough;

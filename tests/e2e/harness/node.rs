@@ -46,6 +46,8 @@ pub struct Node {
     /// For HTTP, and for QUIC if its config asks for that.
     pub port: Port,
     pub url: String,
+    /// Variables that its next process starts with.
+    pub env: Vec<(&'static str, String)>,
     process: Option<Child>,
 }
 
@@ -57,6 +59,7 @@ impl Node {
             home: TempDir::new().unwrap(),
             url: format!("http://{}", port.address()),
             port,
+            env: Vec::new(),
             process: None,
         };
         node.configure("");
@@ -112,6 +115,7 @@ impl Node {
         self.process = Some(
             serve
                 .args(["serve", "--config", "config.toml"])
+                .envs(self.env.clone())
                 .stdout(output.unwrap())
                 .stderr(log.unwrap())
                 .spawn()
