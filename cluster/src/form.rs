@@ -114,7 +114,7 @@ impl Node {
             // Only to hear whether it is this node that does not belong.
             tokio::select! {
                 biased;
-                caught_up = first.group.barrier() => caught_up?,
+                caught_up = first.group.barrier() => self.belongs().and(caught_up)?,
                 Err(fault) = self.call_roll(false) => return Err(fault),
             }
         }
@@ -137,6 +137,12 @@ impl Node {
         }
         if !plan.formed || (lone && plan.shards.iter().skip(1).any(|shard| shard.founders.is_empty())) {
             return Err(down("the nodes are forming the cluster"));
+        }
+        if !lone && plan.replicas != self.topology.replicas {
+            tracing::warn!(
+                "[cluster] replicas is ignored: it stays {}, as when the cluster formed",
+                plan.replicas
+            );
         }
         Ok(())
     }

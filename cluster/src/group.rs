@@ -4,7 +4,6 @@
 //! answers only once it has itself applied that far. A leader asks its majority each time, so one
 //! that was deposed while it slept serves nothing.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,15 +23,16 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::nodes::{Ask, Nodes};
-use crate::raft::{Faults, Position, Proposed, Raft};
+use crate::raft::{Faults, Log, Position, Proposed, Raft};
 
 /// How long to wait before asking again of a leader that did not answer.
 const RETRY: Duration = Duration::from_millis(25);
 /// How often a replica with no calls makes sure of its majority, and after how long it doubts it.
 const PULSE: Duration = Duration::from_secs(1);
 const CUT_OFF_AFTER: Duration = Duration::from_millis(3500);
-/// For how many flushes the journal is kept for a member that lags. Past that it gets a snapshot.
-const KEPT_FLUSHES: usize = 8;
+/// A leader keeps at least this many full flushes' worth of journal for a member that lags, and
+/// about twice that at most. Past that the member gets a snapshot.
+const KEPT_FLUSHES: usize = 4;
 
 /// The group as one replica sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,13 +88,13 @@ impl Group {
     }
 
     /// Does the group's own work. It ends only with the fault that stopped Raft.
-    pub async fn run(&self) -> Refusal {
+    pub async fn run(&self, log: &Log, flush_bytes: usize) -> Refusal {
         tokio::select! {
             biased;
             fault = self.observe() => fault,
             never = self.serve_readers() => never,
             never = self.pulse() => never,
-            never = self.trim() => never,
+            never = self.trim(log, flush_bytes) => never,
         }
     }
 
@@ -243,8 +243,10 @@ impl Group {
     }
 
     /// Tells Raft of each flush, and purges the journal as far as is safe and kind to those who lag.
-    async fn trim(&self) -> ! {
-        let (mut flushes, trigger) = (VecDeque::new(), self.raft.trigger());
+    async fn trim(&self, log: &Log, flush_bytes: usize) -> ! {
+        let (mut flushes, trigger) = ([None; 2], self.raft.trigger());
+        // Two flushes that lie the kept bytes apart, and how much had been appended at the later.
+        let (mut marks, mut appended) = ([None; 2], 0);
         loop {
             sleep(PULSE / 4).await;
             let metrics = self.raft.metrics().borrow_watched().clone();
@@ -254,19 +256,18 @@ impl Group {
                 trigger.snapshot().await.ok();
             }
             let Some(latest) = metrics.snapshot.map(|id| id.index) else { continue };
-            if flushes.front() != Some(&latest) {
-                flushes.push_front(latest);
-                flushes.truncate(KEPT_FLUSHES);
+            if flushes[1] != Some(latest) {
+                flushes = [flushes[1], Some(latest)];
+            }
+            if log.appended() - appended >= (KEPT_FLUSHES * flush_bytes) as u64 {
+                (marks, appended) = ([marks[1], Some(latest)], log.appended());
             }
             let through = match &metrics.replication {
-                Some(matched) => matched
-                    .values()
-                    .map(|id| id.map(|id| id.index))
-                    .min()
-                    .flatten()
-                    .max(flushes.get(KEPT_FLUSHES - 1).copied()),
+                Some(matched) => {
+                    matched.values().map(|id| id.map(|id| id.index)).min().flatten().max(marks[0])
+                }
                 // A follower may be the next leader, so it keeps a little for the others.
-                None => flushes.get(1).copied(),
+                None => flushes[0],
             };
             if let Some(through) =
                 through.min(Some(latest)).filter(|&through| Some(through) > metrics.purged.map(|id| id.index))

@@ -13,7 +13,7 @@ use countersign_core::{Code, Id, Refusal, Result, TenantId, Vault};
 use futures_util::future::join_all;
 use ipnet::IpNet;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -67,6 +67,7 @@ pub struct Node {
     /// Has the node look at the plan and the directory at once.
     pub(crate) news: Notify,
     pub(crate) relayed: (mpsc::Sender<Pipe>, tokio::sync::Mutex<mpsc::Receiver<Pipe>>),
+    draining: watch::Sender<bool>,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -110,6 +111,7 @@ impl Node {
             closed: RwLock::new(Some(Code::Unavailable.because("the node is starting: try again shortly"))),
             news: Notify::new(),
             relayed: (relay, relayed.into()),
+            draining: watch::Sender::new(false),
             tasks: Mutex::default(),
         });
         if let Some(link) = node.link.clone() {
@@ -164,13 +166,21 @@ impl Node {
         self.closed.read().clone().map_or(Ok(()), Err)
     }
 
+    /// Refuses if the last that this node heard is that it was removed.
+    pub(crate) fn belongs(&self) -> Result<()> {
+        if self.plan().is_ok_and(|plan| plan.former.contains_key(&self.nodes.me)) {
+            return Code::Unavailable
+                .refuse("this node has been removed from the cluster: stop it, or add it again");
+        }
+        Ok(())
+    }
+
     /// Whether the node can serve, and has caught up enough to vote in each shard that it should.
     pub async fn readiness(&self) -> Result<()> {
         self.serving()?;
-        let plan = self.confirmed_plan().await?;
-        if !plan.nodes.contains_key(&self.nodes.me) {
-            return Code::Unavailable.refuse("this node has been removed from the cluster");
-        }
+        let plan = self.confirmed_plan().await;
+        self.belongs()?;
+        let plan = plan?;
         let own = (0..).zip(&plan.shards).filter(|(_, shard)| shard.nodes.contains(&self.nodes.me));
         let ready = own.map(async |(shard, _)| match &self.replica(shard)?.group {
             group if group.is_voter() => group.barrier().await,
@@ -227,8 +237,10 @@ impl Node {
     pub async fn drain(&self) {
         *self.closed.write() =
             Some(Code::Unavailable.because("the node is stopping: try another, or try again shortly"));
+        self.draining.send_replace(true);
         let hand_over = self.running().into_iter().map(async |(_, running)| {
             running.shard.dismiss();
+            running.group.raft.runtime_config().elect(false);
             let (group, mut standing) = (&running.group, running.group.standing.subscribe());
             if let Some(heir) = crate::reconcile::heir(group, |_| true) {
                 group.raft.trigger().transfer_leader(heir).await.ok();
@@ -241,6 +253,12 @@ impl Node {
             }
         });
         join_all(hand_over).await;
+    }
+
+    /// Waits until the node has begun to stop.
+    pub fn draining(&self) -> impl Future<Output = ()> + use<> {
+        let mut draining = self.draining.subscribe();
+        async move { drop(draining.wait_for(|draining| *draining).await) }
     }
 
     /// Flushes and closes everything.

@@ -70,6 +70,10 @@ pub(crate) enum Ask {
         key: countersign_core::identity::PublicKey,
         notes: bytes::Bytes,
     },
+    /// Nothing, if it could lead the shard: it has caught up, and is neither starting nor stopping.
+    Fit {
+        shard: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +83,14 @@ pub(crate) struct Envelope {
     pub ask: Ask,
 }
 
+/// Relayed calls have a connection of their own, so that however many streams and bytes tenants
+/// leave waiting in it, Raft's messages still pass.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cargo {
+    Own,
+    Relayed,
+}
+
 pub(crate) struct Nodes {
     pub me: NodeId,
     /// Set by this node's first replica.
@@ -86,7 +98,7 @@ pub(crate) struct Nodes {
     link: Option<Arc<Link>>,
     configured: BTreeMap<NodeId, String>,
     planned: Mutex<BTreeMap<NodeId, String>>,
-    connections: Connections<NodeId>,
+    connections: Connections<(NodeId, Cargo)>,
 }
 
 pub(crate) fn another_key() -> Refusal {
@@ -122,7 +134,7 @@ impl Nodes {
         all.into_iter().filter(|&node| node != self.me).collect()
     }
 
-    async fn connection(&self, to: NodeId) -> Result<Connection> {
+    async fn connection(&self, to: NodeId, cargo: Cargo) -> Result<Connection> {
         let link = self.link.clone().ok_or_else(|| down("this node has no [quic] listen"))?;
         let connect = || {
             let mut addresses: Vec<_> =
@@ -149,14 +161,18 @@ impl Nodes {
                 link.connect(&dial, &addresses, |_| Ok(()), greet).await
             }
         };
-        self.connections.get(to, connect).await
+        self.connections.get((to, cargo), connect).await
     }
 
     /// Asks `to`, and gives the pipe that the answer will come by.
     pub async fn open(&self, to: NodeId, ask: Ask) -> Result<Pipe> {
+        let cargo = if matches!(ask, Ask::Relay { .. }) { Cargo::Relayed } else { Cargo::Own };
         let opened = async {
-            open(&self.connection(to).await?, &Envelope { to, history: self.history.get().copied(), ask })
-                .await
+            open(
+                &self.connection(to, cargo).await?,
+                &Envelope { to, history: self.history.get().copied(), ask },
+            )
+            .await
         };
         opened.await.map_err(|fault| of_node(to, fault))
     }

@@ -58,7 +58,10 @@ impl Node {
     pub(crate) async fn reconcile(self: Arc<Self>) {
         loop {
             let news = self.news.notified();
-            if let Ok(plan) = self.plan() {
+            // A lone node that grows under a new number must not hand its data to whoever has the old one.
+            if let Ok(plan) = self.plan()
+                && (!plan.is_lone() || plan.nodes.contains_key(&self.nodes.me))
+            {
                 self.nodes.learn(&plan);
                 let shards = self.running().into_iter().map(async |(shard, running)| {
                     if let Err(fault) = self.tend(shard, &running.group, &plan).await {
@@ -193,6 +196,10 @@ impl Node {
         voters.extend(members.nodes().filter(able).filter(stays).map(|(member, _)| *member));
         let leaving = voters.insert(group.member);
         if members.get_joint_config().as_slice() != std::slice::from_ref(&voters) {
+            // A change cannot be taken back, and nothing commits after it without the new majority.
+            if 2 * voters.iter().filter(|voter| keeping_up.contains_key(voter)).count() <= voters.len() {
+                return Err(down("too few of its next voters keep up"));
+            }
             return change(ChangeMembers::ReplaceAllVoters(voters)).await;
         }
 
@@ -205,15 +212,9 @@ impl Node {
         }
         let spreads = |node| plan.shards.len() > 1 && planned[0] == node;
         if let Some(heir) = heir(group, spreads).or_else(|| heir(group, |_| leaving))
-            && self
-                .nodes
-                .call::<Standing>(
-                    members.get_node(&heir).copied().unwrap_or(me),
-                    Ask::Standing { shard, confirmed: true },
-                )
-                .await
-                .is_ok()
+            && let Some(&node) = members.get_node(&heir)
         {
+            self.nodes.call::<()>(node, Ask::Fit { shard }).await?;
             group.raft.trigger().transfer_leader(heir).await.map_err(down)?;
         }
         Ok(())

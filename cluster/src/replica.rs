@@ -217,7 +217,7 @@ impl Replica {
         };
         let fault = tokio::select! {
             biased;
-            fault = group.run() => fault,
+            fault = group.run(log, self.station.settings.flush_bytes) => fault,
             fault = shard.run() => fault,
             fault = damaged => fault,
             () = async { drop(stopping.wait_for(|stopping| *stopping).await) } => Code::Unavailable.because("the node is stopping"),

@@ -147,6 +147,13 @@ impl Node {
                 )
                 .await
             }
+            Ask::Fit { shard } => {
+                let fit = async {
+                    self.voting(shard)?.group.barrier().await?;
+                    self.serving()
+                };
+                reply(pipe, fit.await).await
+            }
             Ask::Relay { shard } => {
                 let serves = self.serving().and_then(|()| self.voting(shard));
                 let serves = serves.and_then(|running| {

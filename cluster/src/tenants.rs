@@ -21,6 +21,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use crate::Node;
+use crate::route::Excerpt;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// How many unsettled listings are looked at, and worked on, at once.
@@ -128,25 +129,49 @@ impl Node {
 
     /// Copies a tenant to the shard `to`, and has that serve it.
     async fn carry(&self, listing: &Listing, to: u32) -> Result<()> {
-        let (from, epoch) = (listing.shard, listing.epoch);
+        let (id, from, epoch) = (listing.id, listing.shard, listing.epoch);
         // This also shows that the new shard is up, before the tenant is stopped for its sake.
-        if self.excerpt(to, listing.id, None).await?.placement
+        if self.excerpt(to, id, None).await?.placement
             == Some(Placement { epoch: epoch + 1, presence: Presence::Serving })
         {
             return Ok(());
         }
-        if self.excerpt(from, listing.id, None).await?.placement.is_none() {
+        if self.excerpt(from, id, None).await?.placement.is_none() {
             self.provision(listing, None).await?;
         }
+        // Entries of the audit log never change, so those that exist now go while the tenant is served.
+        let logged = self.excerpt(from, id, None).await?.ledger.map_or(0, |ledger| ledger.audit.size());
+        let (log, last) = (table::AUDIT.prefix(id, &()), table::AUDIT.key(id, &logged.saturating_sub(1)));
+        self.copy(listing, to, &log, Some(&last)).await?;
+
         self.transfer(listing, from, epoch, Transfer::Freeze).await?;
-        let mut next = self.excerpt(from, listing.id, Some(Key::new())).await?;
-        while let Some((last, _)) = next.rows.last().cloned() {
-            if next.placement != Some(Placement { epoch, presence: Presence::Frozen }) {
-                return Err(Placement::elsewhere());
-            }
-            let arriving = self.transfer(listing, to, epoch + 1, Transfer::Arrive(next.rows));
-            (_, next) = tokio::try_join!(arriving, self.excerpt(from, listing.id, Some(last)))?;
+        tracing::info!(tenant = %listing.name, from, to, "the tenant is paused while the rest of it is copied");
+        // The live set goes last: a store takes an open request without its arguments for damage.
+        let history = Key::from_slice(&[&id.0[..], &[table::HISTORY]].concat());
+        self.copy(listing, to, &last, None).await?;
+        self.copy(listing, to, &history, Some(&log)).await?;
+        self.copy(listing, to, &Key::new(), Some(&history)).await?;
+        self.transfer(listing, to, epoch + 1, Transfer::Activate).await?;
+        tracing::info!(tenant = %listing.name, from, to, "the tenant has moved");
+        Ok(())
+    }
+
+    /// Copies a tenant's rows from `after` one key, and `through` another or to the end.
+    async fn copy(&self, listing: &Listing, to: u32, after: &Key, through: Option<&Key>) -> Result<()> {
+        let read = async |after| {
+            let Excerpt { placement, mut rows, .. } =
+                self.excerpt(listing.shard, listing.id, Some(after)).await?;
+            placement
+                .filter(|it| it.epoch == listing.epoch && it.presence != Presence::Gone)
+                .ok_or_else(Placement::elsewhere)?;
+            rows.retain(|(key, _)| through.is_none_or(|through| key <= through));
+            Ok(rows)
+        };
+        let mut rows = read(after.clone()).await?;
+        while let Some((last, _)) = rows.last().cloned() {
+            let arriving = self.transfer(listing, to, listing.epoch + 1, Transfer::Arrive(rows));
+            (_, rows) = tokio::try_join!(biased; arriving, read(last))?;
         }
-        self.transfer(listing, to, epoch + 1, Transfer::Activate).await.map(drop)
+        Ok(())
     }
 }

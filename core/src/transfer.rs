@@ -18,7 +18,7 @@ const PURGE_CHUNK: usize = 1024;
 pub enum Transfer {
     /// Stops all change, so that the rows can be copied.
     Freeze,
-    /// Stores rows that were copied from the frozen shard.
+    /// Stores rows that can no longer change on the old shard.
     Arrive(Vec<Row>),
     /// Starts serving what has arrived.
     Activate,

@@ -56,6 +56,7 @@ struct Tail {
     /// The last entries, with their sizes. All that are not yet written are among them.
     recent: VecDeque<(Entry, usize)>,
     recent_bytes: usize,
+    appended: u64,
 }
 
 struct Write {
@@ -128,6 +129,11 @@ impl Log {
 
     pub fn purged(&self) -> Option<LogId> {
         self.file.tail.lock().header.purged
+    }
+
+    /// How many bytes have been appended since the file was opened.
+    pub fn appended(&self) -> u64 {
+        self.file.tail.lock().appended
     }
 
     /// Lets go of the file once what is queued has been written.
@@ -213,7 +219,12 @@ impl File {
             last: None,
         });
         let Some(header) = stored.clone().or(fresh) else { return Ok(None) };
-        let tail = Mutex::new(Tail { header: header.clone(), recent: VecDeque::new(), recent_bytes: 0 });
+        let tail = Mutex::new(Tail {
+            header: header.clone(),
+            recent: VecDeque::new(),
+            recent_bytes: 0,
+            appended: 0,
+        });
         let file = Self { name, database: RwLock::new(Some(database)), station, tail, faults };
         if stored.is_none() {
             file.write(&mut [Write { header, add: Vec::new(), remove: 0..0, done: Box::new(drop) }])?;
@@ -346,6 +357,7 @@ impl RaftLogStorage<Types> for Log {
             }
             tail.header.last = Some(entry.log_id);
             tail.recent_bytes += record.len();
+            tail.appended += record.len() as u64;
             add.push((entry.log_id.index, record));
             tail.recent.push_back((entry, add[add.len() - 1].1.len()));
         }

@@ -10,7 +10,7 @@ use countersign_core::identity::Placement;
 use countersign_core::{Code, Refusal, Result};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _};
-use hyper::{HeaderMap, StatusCode};
+use hyper::{HeaderMap, Method, StatusCode};
 
 use super::{Api, Body, Call, Head, Reply};
 
@@ -54,6 +54,7 @@ pub(super) async fn pass_on(api: &Api, shard: u32, Call { head, body, relayed, .
         return Err(Placement::elsewhere());
     }
     let Pipe { mut out, mut back } = api.node.relay(shard).await?;
+    let reads = head.method == Method::GET;
     let sending = async {
         let head: CallHead = (head.method.to_string(), head.path, head.query, pack(&head.headers));
         out.send(&head).await.and(pour(&mut out, body).await).ok();
@@ -64,13 +65,16 @@ pub(super) async fn pass_on(api: &Api, shard: u32, Call { head, body, relayed, .
         biased;
         never = sending => never,
         replied = back.receive() => replied,
+        // A long-poll, like a stream, would keep this node from stopping.
+        () = api.node.draining(), if reads => return Code::Unavailable.refuse("the node is stopping: try another"),
     };
     let (status, headers, whole) = replied.map_err(|fault| {
         Code::Unavailable.because(format!(
             "the node that serves this tenant was lost ({fault}), so a write may or may not have happened"
         ))
     })?;
-    let stream = || Body::Stream(draw(back).filter_map(async |chunk| chunk.ok()).boxed());
+    let chunks = draw(back).filter_map(async |chunk| chunk.ok());
+    let stream = || Body::Stream(chunks.take_until(api.node.draining()).boxed());
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     Ok(Reply { status, headers: unpack(headers), body: whole.map_or_else(stream, Body::Whole) })
 }
