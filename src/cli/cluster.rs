@@ -22,12 +22,15 @@ pub enum Command {
     },
     /// Take a node out of the cluster
     Remove { id: NodeId },
+    /// Run three nodes on this machine, in a temporary folder, until Ctrl-C
+    Try(super::trial::Trial),
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         const FOLLOW: &str = "follow its shards with `countersign cluster status`";
         match self {
+            Self::Try(trial) => trial.run().await,
             Self::Status => context.print(&context.reader()?.cluster().await?, show),
             Self::Add { id, address } => {
                 let (client, done) = (context.signer()?, format!("Node {id} is set at {address}: {FOLLOW}."));

@@ -19,6 +19,7 @@ mod principals;
 mod signals;
 mod table;
 mod tenants;
+mod trial;
 mod visible;
 mod webhooks;
 mod whoami;
