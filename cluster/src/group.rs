@@ -172,6 +172,11 @@ impl Group {
 
     fn no_majority(&self, cause: Option<Refusal>) -> Refusal {
         let cause = cause.map_or(String::new(), |cause| format!(" ({cause})"));
+        if self.is_alone() {
+            return Code::Unavailable.because(format!(
+                "this node or its disk cannot keep up{cause}, so a write may or may not have happened: try again"
+            ));
+        }
         Code::Unavailable.because(format!(
             "this node cannot reach a majority of shard {}{cause}, so a write may or may not have happened: try again, or try another node",
             self.store.shard
