@@ -18,8 +18,8 @@ use super::*;
 use crate::harness::{credential_config, eventually};
 
 const KINDS: [&str; 6] = ["collector", "fan-out", "nonce", "outbox", "verifier", "writer"];
-/// More than any message is sent again for fear that it is what makes its actor fail.
-const ROUNDS: usize = 8;
+/// More than the failures that a sender puts up with, since kills must not count as those.
+const ROUNDS: usize = 6;
 
 /// Messages in the order of their first arrival, with their ids.
 type Received = Arc<Mutex<Vec<(String, Value)>>>;

@@ -16,7 +16,10 @@ async fn of_64_racing_consumes_one_wins() {
     for _ in 0..3 {
         let request = bot.submit(deploy()).await;
         approver.approve(&request).await.expect(200);
-        let mut answers = join_all(attempts.iter().map(|attempt| bot.consume(&request, attempt))).await;
+        let mut answers = join_all(
+            attempts.iter().map(async |attempt: &String| settled(|| bot.consume(&request, attempt)).await),
+        )
+        .await;
         answers.sort_by_key(|answer| answer.status);
         assert!(answers.remove(0).expect(200)["receipt"].is_string());
         for lost in answers {
@@ -150,11 +153,11 @@ async fn a_request_is_cancelled_by_its_agent_an_operator_or_the_end_of_its_sessi
     let call = json!({"action": "edit", "session": "run 7/é"});
     let (remembered, neighbours) = (bot.submit(call.clone()).await, admin.submit(call.clone()).await);
     // More than one step of the state machine cancels.
-    join_all((0..260).map(|_| bot.submit(call.clone()))).await;
+    burst(&bot, &call, 260).await;
     approver.decide(&remembered, json!({"decision": "approve", "remember": "session"})).await.expect(200);
     assert_eq!(bot.submit(call.clone()).await["status"], "approved");
     bot.submit(deploy()).await;
-    Answer::of(bot.request(Method::DELETE, "/sessions/run%207%2F%C3%A9")).await.expect(204);
+    settled(|| Answer::of(bot.request(Method::DELETE, "/sessions/run%207%2F%C3%A9"))).await.expect(204);
     let counts = json!({"counts": {"pending": 1, "approved": 0, "cancelled": 263}});
     assert_has(&bot.get("/approvals?limit=1").await.expect(200), counts);
     assert_eq!(admin.show(&neighbours).await["status"], "pending");

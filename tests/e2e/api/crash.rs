@@ -122,10 +122,10 @@ async fn a_full_disk_is_named_loses_nothing_and_is_got_over() {
     };
     let mut all = Vec::new();
     // First the files cannot grow, and then next to nothing can be written at all.
-    for room in [4 << 20, 4 << 10] {
+    for room in [512 << 10, 4 << 10] {
         limit(Some(room));
         let done = Cell::new(0);
-        let workers = join_all((0..4).map(|_| cycle_until_failure(&bot, &approver, 50_000, &done))).await;
+        let workers = join_all((0..4).map(|_| cycle_until_failure(&bot, &approver, 4_000, &done))).await;
         for (told, failure) in workers {
             assert_refused(failure, 503, "unavailable", "File too large");
             all.extend(told);

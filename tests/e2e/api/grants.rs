@@ -22,7 +22,7 @@ async fn two_hundred_racing_submits_get_exactly_the_ten_calls_of_a_grant() {
     let Cast { mut node, bot, approver, .. } = Cast::start().await;
     let made = grant(&approver, json!({"rule": "default", "max_calls": 10})).await.expect(201);
     assert_has(&made, json!({"status": "active", "effect": "allow", "used_calls": 0, "used_total": 0}));
-    let requests = join_all((0..200).map(|_| bot.submit(deploy()))).await;
+    let requests = burst(&bot, &deploy(), 200).await;
     let by_grant = json!(format!("grant:{}", text(&made["id"])));
     let with = |status, by: &Value| {
         requests.iter().filter(|it| it["status"] == status && it["decided_by"] == *by).count()
@@ -52,7 +52,7 @@ async fn a_total_counts_a_retried_submit_once_and_a_revoked_grant_releases_nothi
     let made = grant(&approver, json!({"rule": "refunds", "max_total": 100})).await.expect(201);
     let (path, keyed) = (format!("/grants/{}", text(&made["id"])), bot.header("idempotency-key", "k"));
     let retried = join_all((0..8).map(|_| keyed.post("/approvals", refund("c1", 10)))).await;
-    join_all((0..20).map(|_| bot.submit(refund("c1", 30)))).await;
+    burst(&bot, &refund("c1", 30), 20).await;
     assert_has(&approver.get(&path).await.expect(200), json!({"used_calls": 4, "used_total": 100}));
 
     approver.delete(&path).await.expect(204);

@@ -1,6 +1,5 @@
 //! `GET /approvals` and `GET /pending`
 
-use futures_util::future::join_all;
 use serde_json::json;
 
 use super::*;
@@ -89,7 +88,7 @@ async fn a_list_filters_and_says_how() {
 async fn pages_hold_each_row_once_and_a_busy_neighbour_hides_none() {
     let Cast { admin, bot, approver, node: _node } = Cast::start().await;
     let mut ids = vec![bot.submit(deploy()).await["id"].clone()];
-    ids.extend(column(&json!(join_all((0..59).map(|_| admin.submit(deploy()))).await), "id"));
+    ids.extend(column(&json!(burst(&admin, &deploy(), 59).await), "id"));
     ids.sort_by_key(text);
     assert_eq!(paged(&approver, "/pending?limit=20", "pending", "id").await, ids);
     for id in ids.iter().skip(1).step_by(3) {

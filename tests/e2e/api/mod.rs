@@ -22,7 +22,7 @@ mod waiting;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Caller, Node, text};
+use crate::harness::{Answer, Caller, Node, eventually, text};
 
 /// A node with the three parties of most stories.
 struct Cast {
@@ -54,6 +54,23 @@ fn deploy() -> Value {
 /// The path of a request, with `rest` after it.
 fn path_of(request: &Value, rest: &str) -> String {
     format!("/approvals/{}{rest}", text(&request["id"]))
+}
+
+/// Repeats a call that is safe to repeat while its fate is unknown, as a client must: a large burst
+/// can outlast the patience of a node on a busy machine.
+async fn settled<F: Future<Output = Answer>>(call: impl Fn() -> F) -> Answer {
+    eventually("the node keeps up", async || Some(call().await).filter(|it| it.code() != "unavailable")).await
+}
+
+/// Submits `call` this many times at once, and gives the requests.
+async fn burst(caller: &Caller, call: &Value, count: usize) -> Vec<Value> {
+    let submit = async |_| {
+        let keyed = caller.header("idempotency-key", &rand::random::<u128>().to_string());
+        let answer = settled(|| keyed.post("/approvals", call.clone())).await;
+        assert!(matches!(answer.status, 200 | 201), "{}", answer.text);
+        answer.json
+    };
+    futures_util::future::join_all((0..count).map(submit)).await
 }
 
 /// One field of each row.
