@@ -1,6 +1,9 @@
 //! End-to-end tests of the real binary.
 
 mod api;
+mod audit;
 mod cli;
 mod harness;
+mod integrity;
 mod walkthrough;
+mod webhooks;

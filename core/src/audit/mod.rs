@@ -13,7 +13,7 @@ pub use checkpoint::{Checkpoint, checkpoint, verifier_key};
 pub use entry::{AuditEvent, Entry};
 pub use list::list;
 pub use proof::{Tree, prove};
-pub use summary::summarize;
+pub use summary::Summing;
 pub use tree::{Frontier, leaf_hash, node_hash};
 
 use crate::Result;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::Deserialize;
 
@@ -14,6 +15,8 @@ use crate::state::{View, table};
 use crate::time::{DAY, HOUR};
 use crate::{Code, Id, Label, Result, Timestamp};
 
+/// How many entries are read in one turn.
+const CHUNK: usize = 2048;
 /// The most points in a series. The newest are kept.
 const SERIES_LIMIT: usize = 1000;
 /// The longest span that is charted by the hour unless the caller says, in seconds.
@@ -160,48 +163,77 @@ fn plot(series: &mut BTreeMap<Timestamp, Point>, step: Step, entry: &Counted) {
     }
 }
 
-pub fn summarize(
-    view: View<'_>,
-    reader: &Principal,
-    query: &SummaryQuery,
-    now: Timestamp,
-) -> Result<Summary> {
-    let (size, since) = (super::open(view, reader)?.size(), query.since.unwrap_or_default());
-    let start = since.max(read(view, 0)?.at);
-    let step = query.step.unwrap_or(if now <= start.plus(HOURLY_SPAN) { Step::Hour } else { Step::Day });
+/// A summary in the making. It reads a part at a time, so that the tenant's other work gets its turn.
+pub struct Summing {
+    since: Option<Timestamp>,
+    until: Timestamp,
+    step: Step,
+    left: Range<u64>,
+    events: BTreeMap<AuditEvent, u64>,
+    voters: BTreeMap<Label, Voter>,
+    series: BTreeMap<Timestamp, Point>,
+    requests: Requests,
+}
 
-    let (mut events, mut voters, mut series) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let mut requests = Requests::default();
-    for index in first_since(view, size, since)?..size {
-        let entry = read(view, index)?;
-        *events.entry(entry.event).or_default() += 1;
-        plot(&mut series, step, &entry);
-        if let Some(id) = entry.request_id {
-            requests.count(id, &entry);
-        }
-        if let (Some(name), Some(decision)) = (entry.by, entry.decision) {
-            let voter = voters.entry(name.clone()).or_insert(Voter { name, approvals: 0, denials: 0 });
-            match decision {
-                Decision::Approve => voter.approvals += 1,
-                Decision::Deny => voter.denials += 1,
+impl Summing {
+    pub fn start(view: View<'_>, reader: &Principal, query: &SummaryQuery, now: Timestamp) -> Result<Self> {
+        let (size, since) = (super::open(view, reader)?.size(), query.since.unwrap_or_default());
+        let short = now <= since.max(read(view, 0)?.at).plus(HOURLY_SPAN);
+        Ok(Self {
+            since: query.since,
+            until: now,
+            step: query.step.unwrap_or(if short { Step::Hour } else { Step::Day }),
+            left: first_since(view, size, since)?..size,
+            events: BTreeMap::new(),
+            voters: BTreeMap::new(),
+            series: BTreeMap::new(),
+            requests: Requests::default(),
+        })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.left.is_empty()
+    }
+
+    /// `view` may be a later one each time, since the log only grows.
+    pub fn advance(mut self, view: View<'_>) -> Result<Self> {
+        for index in self.left.by_ref().take(CHUNK) {
+            let entry = read(view, index)?;
+            *self.events.entry(entry.event).or_default() += 1;
+            plot(&mut self.series, self.step, &entry);
+            if let Some(id) = entry.request_id {
+                self.requests.count(id, &entry);
+            }
+            if let (Some(name), Some(decision)) = (entry.by, entry.decision) {
+                let voter =
+                    self.voters.entry(name.clone()).or_insert(Voter { name, approvals: 0, denials: 0 });
+                match decision {
+                    Decision::Approve => voter.approvals += 1,
+                    Decision::Deny => voter.denials += 1,
+                }
             }
         }
+        Ok(self)
     }
-    let mut voters: Vec<Voter> = voters.into_values().collect();
-    voters.sort_by_key(|voter| Reverse(voter.approvals + voter.denials));
-    Ok(Summary {
-        since: query.since,
-        until: now,
-        events,
-        requests: requests.made,
-        time_to_decide: requests.time_to_decide(),
-        expiry_rate: requests.rate(requests.expired),
-        replay_rate: requests.rate(requests.replays),
-        voters,
-        releases: requests.released,
-        releases_without_outcome: requests.released.saturating_sub(requests.reported),
-        without_outcome: requests.unreported.iter().rev().take(UNREPORTED_NAMED).copied().collect(),
-        step,
-        series: series.into_values().collect(),
-    })
+
+    pub fn finish(self) -> Summary {
+        let Self { since, until, step, events, voters, series, requests, .. } = self;
+        let mut voters: Vec<Voter> = voters.into_values().collect();
+        voters.sort_by_key(|voter| Reverse(voter.approvals + voter.denials));
+        Summary {
+            since,
+            until,
+            events,
+            requests: requests.made,
+            time_to_decide: requests.time_to_decide(),
+            expiry_rate: requests.rate(requests.expired),
+            replay_rate: requests.rate(requests.replays),
+            voters,
+            releases: requests.released,
+            releases_without_outcome: requests.released.saturating_sub(requests.reported),
+            without_outcome: requests.unreported.iter().rev().take(UNREPORTED_NAMED).copied().collect(),
+            step,
+            series: series.into_values().collect(),
+        }
+    }
 }

@@ -22,6 +22,8 @@ pub struct Me {
 pub struct TenantIdentity {
     pub tenant: Name,
     pub public_key: PublicKey,
+    /// The same key, as libraries that check signed notes take it.
+    pub verifier_key: String,
 }
 
 /// A body with nothing to say.

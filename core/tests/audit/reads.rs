@@ -1,7 +1,7 @@
 //! The audit routes: who may read, paging, and the summary.
 
 use countersign_core::audit::wire::{AuditList, AuditQuery, Point, Step, Summary, TimeToDecide};
-use countersign_core::audit::{self, AuditEvent};
+use countersign_core::audit::{self, AuditEvent, Summing};
 use countersign_core::identity::Principal;
 use countersign_core::machine::{Chore, Op};
 use countersign_core::state::{encode, table};
@@ -22,7 +22,11 @@ fn events(page: &AuditList) -> Vec<Value> {
 }
 
 fn summary(gate: &Gate, query: Value) -> Summary {
-    audit::summarize(gate.view(), &gate.principal("admin"), &read(&query), gate.now).unwrap()
+    let mut summing = Summing::start(gate.view(), &gate.principal("admin"), &read(&query), gate.now).unwrap();
+    while !summing.is_done() {
+        summing = summing.advance(gate.view()).unwrap();
+    }
+    summing.finish()
 }
 
 fn sweep(gate: &mut Gate) {
@@ -45,7 +49,7 @@ fn only_an_auditor_of_every_namespace_reads_the_log() {
             audit::list(gate.view(), &reader, &AuditQuery::default()).err(),
             audit::checkpoint(gate.view(), &reader, &tenant_key("default")).err(),
             audit::prove(gate.view(), &reader, &read(&json!({"index": 0}))).err(),
-            audit::summarize(gate.view(), &reader, &read(&json!({})), gate.now).err(),
+            Summing::start(gate.view(), &reader, &read(&json!({})), gate.now).err(),
         ];
         assert_eq!(refusals.map(|refusal| refusal.map(|refusal| refusal.code)), [code; 4]);
     }
@@ -162,4 +166,17 @@ fn the_summary_counts_what_became_of_the_requests_in_its_span() {
 fn proposals_and_mirrors_owe_no_outcome() {
     let all = summary(&story().gate, json!({}));
     assert_eq!((all.events[&AuditEvent::Consumed], all.releases, all.releases_without_outcome), (14, 10, 9));
+}
+
+#[test]
+fn a_long_summary_loses_nothing_between_its_turns_and_bounds_its_series() {
+    let mut gate = Gate::new();
+    let mut entries = gate.entries();
+    entries.extend(
+        (1..=3000).map(|hour| json!({"event": "APPROVAL_EXPIRED", "at": gate.now.plus(hour * HOUR)})),
+    );
+    gate.rewrite(entries);
+    let all = summary(&gate, json!({"step": "hour"}));
+    assert_eq!((all.events[&AuditEvent::Expired], all.series.len()), (3000, 1000));
+    assert_eq!(all.series[999].at, gate.now.plus(3000 * HOUR));
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use countersign_cluster::Reached;
 use countersign_core::admin::{Change, Enacted};
+use countersign_core::audit::verifier_key;
 use countersign_core::identity::token::Token;
 use countersign_core::identity::wire::{
     CredentialSpec, InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed,
@@ -42,6 +43,7 @@ pub async fn tenant(call: Keyed) -> Result<Reply> {
     Ok(Reply::json(&TenantIdentity {
         tenant: call.desk.tenant.name.clone(),
         public_key: call.desk.key()?.public(),
+        verifier_key: verifier_key(call.desk.key()?),
     }))
 }
 

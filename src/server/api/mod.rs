@@ -3,6 +3,7 @@
 //! A handler parses, calls one thing, and renders. `routes` has the table of them all.
 
 mod approvals;
+mod audit;
 mod call;
 mod cluster;
 mod identity;

@@ -8,7 +8,8 @@ use futures_util::future::BoxFuture;
 use hyper::{Method, header};
 
 use super::{
-    Api, Call, Head, Keyed, Reply, approvals, cluster, identity, notify, peers, policy, stream, tenants,
+    Api, Call, Head, Keyed, Reply, approvals, audit, cluster, identity, notify, peers, policy, stream,
+    tenants,
 };
 
 pub(super) type Answer = BoxFuture<'static, Result<Reply>>;
@@ -75,6 +76,11 @@ pub static ROUTES: &[Route] = routes! {
     POST "/api/v1/grants" => keyed(policy::create_grant);
     GET "/api/v1/grants/{id}" => keyed(policy::show_grant);
     DELETE "/api/v1/grants/{id}" => keyed(policy::revoke_grant);
+
+    GET "/api/v1/audit" ? => keyed(audit::list);
+    GET "/api/v1/audit/checkpoint" => keyed(audit::checkpoint);
+    GET "/api/v1/audit/proof" ? => keyed(audit::proof);
+    GET "/api/v1/audit/summary" ? => keyed(audit::summary);
 
     GET "/api/v1/webhooks" => keyed(notify::list);
     PUT "/api/v1/webhooks/{name}" => keyed(notify::put);

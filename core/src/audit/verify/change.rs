@@ -88,7 +88,7 @@ impl Warrant {
     /// Checks that its author called `route`, with a body that `asks` for what was done.
     fn is_for(&self, method: &str, route: &str, asks: impl FnOnce(&str) -> bool) -> Checked {
         let as_done = |call: &Evidence| {
-            (call.method.as_str(), call.target.trim_end_matches('/')) == (method, route)
+            (call.method.as_str(), call.target.as_str()) == (method, route)
                 && call.body.as_deref().is_some_and(asks)
         };
         ensure(self.call.as_ref().is_none_or(as_done), || "its change is not the one that was signed".into())
