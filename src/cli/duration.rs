@@ -1,8 +1,9 @@
 //! Durations, as flags take them and tables show them.
 
 use std::num::NonZeroU64;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use countersign_core::Timestamp;
 use countersign_core::time::{DAY, HOUR, MINUTE, parse_duration};
 
@@ -11,6 +12,13 @@ use crate::client::now;
 /// Reads a duration that is not zero, as seconds.
 pub fn some_time(text: &str) -> Result<NonZeroU64> {
     NonZeroU64::new(parse_duration(text)?).context("use at least 1s")
+}
+
+/// Reads how long a host is kept waiting.
+pub fn wait(text: &str) -> Result<Duration> {
+    let seconds = some_time(text)?.get();
+    ensure!(seconds <= DAY, "use at most 1d");
+    Ok(Duration::from_secs(seconds))
 }
 
 /// Reads a time, or a duration from now.

@@ -5,7 +5,6 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::num::NonZeroU64;
-use std::os::unix::process::ExitStatusExt as _;
 use std::process::ExitStatus;
 
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -13,9 +12,9 @@ use countersign_core::approval::OutcomeState;
 use countersign_core::approval::wire::SubmitBody;
 use countersign_core::name::shorten;
 use countersign_core::{Json, Label};
-use tokio::process::Command;
 
 use super::Context;
+use super::child::{shell_status, without_credential};
 use super::duration::some_time;
 use super::exit::{Exit, NO_NODE, NOT_APPROVED};
 use super::output::note;
@@ -52,10 +51,7 @@ impl Exec {
             Exit(if matches!(error.downcast_ref(), Some(Stop::NoNode(_))) { NO_NODE } else { NOT_APPROVED })
         })?;
         let (status, detail) = match self.spawn(&mut signals).await {
-            Ok(status) => {
-                let code = status.code().or(status.signal().map(|signal| 128 + signal));
-                (code.unwrap_or(1) as u8, status.to_string())
-            }
+            Ok(status) => (shell_status(status), status.to_string()),
             Err(error) => {
                 let detail = format!("cannot start {}: {error}", self.argv[0].display());
                 note(format_args!("countersign: {detail}"));
@@ -106,13 +102,7 @@ impl Exec {
     }
 
     async fn spawn(&self, signals: &mut Signals) -> std::io::Result<ExitStatus> {
-        let mut command = Command::new(&self.argv[0]);
-        for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"COUNTERSIGN_") {
-                command.env_remove(name);
-            }
-        }
-        let mut child = command.args(&self.argv[1..]).spawn()?;
+        let mut child = without_credential(&self.argv).spawn()?;
         loop {
             tokio::select! {
                 status = child.wait() => return status,

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod child;
 mod cluster;
 mod context;
 mod deliveries;
@@ -10,7 +11,10 @@ mod exec;
 mod exit;
 mod fragment;
 mod grants;
+mod hook;
+mod init;
 mod login;
+mod mcp;
 mod output;
 mod passphrase;
 mod peers;
@@ -55,6 +59,14 @@ enum Command {
     Whoami,
     /// Run a command once it is approved
     Exec(exec::Exec),
+    /// Put the hook in a coding agent's settings
+    Init(init::Init),
+    /// Gate one tool call of a coding agent, read from standard input
+    Hook(hook::Hook),
+    /// Gate the tool calls of a stdio MCP server
+    McpProxy(mcp::Proxy),
+    /// Serve an operator's MCP tools on stdio: list, approve and reject
+    Mcp,
     /// See, follow and decide requests
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -91,6 +103,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, context } = Cli::parse();
+    let guard = if let Command::Hook(hook) = &command { Some(hook.guard()) } else { None };
     // A client starts sooner without worker threads.
     let serves = matches!(command, Command::Serve { .. });
     let mut builder = if serves { Builder::new_multi_thread() } else { Builder::new_current_thread() };
@@ -100,7 +113,10 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    exit::conclude(result, context.json)
+    match guard {
+        Some(guard) => guard.conclude(result),
+        None => exit::conclude(result, context.json),
+    }
 }
 
 async fn run(command: Command, context: &Context) -> Result<()> {
@@ -109,6 +125,10 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Login(login) => login.run(context).await,
         Command::Whoami => whoami::run(context).await,
         Command::Exec(exec) => exec.run(context).await,
+        Command::Init(init) => init.run(context).await,
+        Command::Hook(hook) => hook.run(context).await,
+        Command::McpProxy(proxy) => proxy.run(context).await,
+        Command::Mcp => mcp::serve(context).await,
         Command::Approvals(command) => command.run(context).await,
         Command::Policy(command) => command.run(context).await,
         Command::Grants(command) => command.run(context).await,

@@ -8,6 +8,7 @@ mod error;
 pub mod gate;
 pub mod key;
 mod node;
+pub mod pickup;
 pub mod profile;
 mod routes;
 mod send;
@@ -20,7 +21,7 @@ pub use call::{Call, Change, Reply};
 use countersign_core::approval::review_path;
 use countersign_core::approval::wire::Approval;
 use countersign_core::identity::signature::SigningSecret;
-use countersign_core::{Label, Secret, Timestamp};
+use countersign_core::{Digest, Label, Secret, Timestamp};
 pub use error::{Error, Result};
 use node::Nodes;
 pub use profile::Profile;
@@ -75,6 +76,16 @@ impl Client {
     pub fn review_link(&self, request: &Approval) -> String {
         format!("{}{}", self.url(), review_path(&request.tenant, request.id))
     }
+}
+
+/// The digest for a voter to sign: that of what `request` shows, if the node's is the same.
+pub fn checked_digest(request: &Approval) -> Result<Digest> {
+    request.computed_digest().filter(|digest| *digest == request.digest).ok_or_else(|| {
+        Error::Unusable(format!(
+            "nothing was signed: what the node shows of {} does not match its digest; tell the node's operator",
+            request.id
+        ))
+    })
 }
 
 fn header(what: &str, text: &str) -> Result<HeaderValue> {

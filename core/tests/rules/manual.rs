@@ -31,6 +31,18 @@ fn a_coding_agent_on_a_laptop() {
         tool.Read default agent {"file_path": "/home/dev/.ssh/id_ed25519"} => deny secrets
         tool.Read default agent {"file_path": "C:\\Users\\dev\\.AWS\\credentials"} => deny secrets
         tool.Read default agent {"file_path": "/home/dev/.config/countersign/profiles"} => deny secrets
+        tool.Read default agent {"file_path": "/home/dev/.config/./countersign/x"} => ask default of 1
+        tool.Read default agent {"file_path": "/home/dev/.local/share/a/../countersign/x"} => ask default of 1
+        tool.Read default agent {"file_path": "/etc/xdg/countersign/profiles/agent.toml"} => deny secrets
+        tool.Read default agent {"file_path": "/srv/gate/master.key"} => deny secrets
+        tool.Read default agent {"target": "/home/dev/.ssh/id_ed25519"} => ask default of 1
+        tool.read_file default agent {"file_path": "./src/main.rs"} => allow reads
+        tool.list_directory default agent {"dir_path": "src"} => allow lists
+        tool.list_directory default agent {"dir_path": "/home/dev/.local/share/countersign"} => deny secrets
+        tool.grep_search default agent {"pattern": "KEY", "dir_path": "."} => allow searches
+        tool.grep_search default agent {"pattern": "KEY", "dir_path": ".config"} => ask default of 1
+        tool.run_shell_command default agent {"command": "cargo test"} => ask commands of 1
+        tool.Shell default agent {"command": "git push"} => ask pushes of 1
         tool.Write default agent {"file_path": ".env.local"} => deny secrets
         tool.Read default agent {"file_path": 7} => deny secrets failed
         tool.Grep default agent {"pattern": "fn main"} => allow searches
@@ -46,7 +58,7 @@ fn a_coding_agent_on_a_laptop() {
         shell.run default agent {"argv": ["git", "push"], "cwd": "/src"} => ask pushes of 1
         shell.run default agent {"argv": ["/usr/bin/sudo", "ls"], "cwd": "/src"} => deny as-root
         shell.run default agent {"argv": [], "cwd": "/src"} => deny as-root failed"#;
-    check(include_str!("../../../docs/policies/laptop.toml"), cases);
+    check(include_str!("../../../src/hook/laptop.toml"), cases);
 }
 
 #[test]

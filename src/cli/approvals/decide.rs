@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use countersign_core::approval::wire::{Approval, Choice, DecideBody, Decided};
 use countersign_core::approval::{Mode, Status};
 use countersign_core::policy::Remember;
@@ -14,7 +14,7 @@ use crate::cli::exit::{self, Exit};
 use crate::cli::output::{note, say};
 use crate::cli::table::list;
 use crate::cli::{Context, fragment, passphrase};
-use crate::client::Client;
+use crate::client::{Client, checked_digest};
 
 #[derive(clap::Args)]
 pub struct Vote {
@@ -73,7 +73,7 @@ impl Vote {
             let id = fragment::request(&client, id).await?;
             if shown.iter().all(|(earlier, _)| *earlier != id) {
                 let request = client.approval(id).await?.value;
-                shown.push((id, digest_of(&request)?));
+                shown.push((id, checked_digest(&request)?));
                 show::whole(&client, &request).lines().chain(self.pins(&request)).try_for_each(show)?;
                 show(String::new())?;
             }
@@ -121,14 +121,4 @@ impl Vote {
             None => format!("{id} is {state}."),
         }
     }
-}
-
-fn digest_of(request: &Approval) -> Result<Digest> {
-    let digest = request.computed_digest().context("the node sent a request without its arguments")?;
-    ensure!(
-        digest == request.digest,
-        "nothing was signed: what the node shows of {} does not match its digest; tell the node's operator",
-        request.id
-    );
-    Ok(digest)
 }
