@@ -132,7 +132,7 @@ impl Rack {
         if left.len() < 2 {
             return left;
         }
-        let ranked = left.into_iter().map(async |(id, key)| {
+        let ranked = left.into_iter().map(|(id, key)| async move {
             let approved = client.approval(id).await.is_ok_and(|request| request.status == Status::Approved);
             (!approved, id, key)
         });

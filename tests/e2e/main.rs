@@ -1,5 +1,6 @@
 //! End-to-end tests of the real binary.
 
+mod agents;
 mod api;
 mod audit;
 mod cli;

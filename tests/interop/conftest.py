@@ -19,6 +19,7 @@ class Node:
 
     url: str
     home: Path
+    process: subprocess.Popen
     api_key: str = API_KEY
     secret: str = SECRET
 
@@ -40,7 +41,7 @@ def start_node(tmp_path_factory):
             running.callback(process.kill)
             ready = process.stdout.readline()
             assert "is ready" in ready
-            return Node(ready.split()[-1], home)
+            return Node(ready.split()[-1], home, process)
 
         yield start
 
