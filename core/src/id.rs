@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_bytes::ByteArray;
 use sha2::{Digest as _, Sha256};
 
 use crate::name::quote;
@@ -45,7 +46,7 @@ impl FromStr for Id {
     }
 }
 
-spelled!(Id, [u8; 16], |id| id.0, |bytes| Some(Self(bytes)));
+spelled!(Id, ByteArray<16>, |id| ByteArray::new(id.0), |bytes| Some(Self(*bytes)));
 
 /// A tenant's random id, which its API keys and invite codes embed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,7 +105,7 @@ macro_rules! spelled_in_hex {
             }
         }
 
-        spelled!($name, [u8; $size], |value| value.0, |bytes| Some(Self(bytes)));
+        spelled!($name, ByteArray<$size>, |value| ByteArray::new(value.0), |bytes| Some(Self(*bytes)));
     };
 }
 

@@ -61,9 +61,15 @@ impl Desk {
             let size = if policy.is_costly_for(&body.action) { usize::MAX } else { size };
             let (body, key, agent_id, salt) =
                 (body.clone(), idempotency_key.clone(), agent_id.clone(), self.station().host.random());
-            let (principal, tenant) = (self.caller.principal.clone(), self.tenant.name.clone());
+            let (caller, tenant) = (self.caller.clone(), self.tenant.name.clone());
             let job = move || {
-                Submit::prepare(body, key.as_ref(), (&principal, agent_id.as_ref()), (&tenant, &policy), salt)
+                Submit::prepare(
+                    body,
+                    key.as_ref(),
+                    (&caller.principal, agent_id.as_ref()),
+                    (&tenant, &policy),
+                    salt,
+                )
             };
             let submit = self.work(size, job).await?;
             self.read(|view| {

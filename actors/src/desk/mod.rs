@@ -30,9 +30,9 @@ const SMALL: usize = 16 << 10;
 const PREPARATIONS: usize = 4;
 
 pub struct Desk {
-    pub caller: Caller,
+    pub caller: Arc<Caller>,
     /// As it stood when the desk was opened.
-    pub tenant: Tenant,
+    pub tenant: Box<Tenant>,
     epoch: u64,
     resident: Arc<Resident>,
 }
@@ -48,9 +48,9 @@ impl Desk {
         tenant: Tenant,
         epoch: u64,
     ) -> Result<Self> {
-        let desk = Self { caller, tenant, epoch, resident };
+        let desk = Self { caller: Arc::new(caller), tenant: Box::new(tenant), epoch, resident };
         if desk.caller.credential.unused {
-            desk.call(Called::FirstUse).await?;
+            Box::pin(desk.call(Called::FirstUse)).await?;
         }
         Ok(desk)
     }

@@ -3,7 +3,7 @@
 //! A row's seal binds its value to its key. The head, which is encrypted and sealed, holds for each
 //! tenant the sum of its rows' secret weights, so a row that is added, removed or rolled back shows too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -26,6 +26,10 @@ pub const FORMAT: u32 = 1;
 
 /// The page cache of one state file, in bytes. The system's cache is behind it.
 const CACHE_BYTES: usize = 48 << 20;
+
+/// How many rows are kept ready for each flush, and the largest that is.
+const KNOWN_ROWS: usize = 16_384;
+const KNOWN_BYTES: usize = 1024;
 
 pub(super) type Rows = TableDefinition<'static, &'static [u8], &'static [u8]>;
 pub(super) const ROWS: Rows = TableDefinition::new("countersign.rows");
@@ -121,7 +125,12 @@ impl File {
         }
         let (concealed, _) = self.vault.unseal(name.as_bytes(), record.value()).ok_or_else(unsealed)?;
         let head = self.vault.reveal(TenantId::DEFAULT, &decode::<Concealed>(concealed)?)?;
-        Ok(Flushed { rows: reading.open_table(ROWS).map_err(missing)?, head, vault: self.vault.clone() })
+        Ok(Flushed {
+            rows: reading.open_table(ROWS).map_err(missing)?,
+            head,
+            vault: self.vault.clone(),
+            known: RwLock::default(),
+        })
     }
 
     /// Writes `changes` to `into`, and keeps `sums` in step.
@@ -158,6 +167,8 @@ pub struct Flushed {
     rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
     pub(super) head: Head,
     vault: Arc<Vault>,
+    /// Rows that nearly every call reads, once their seals have been checked.
+    known: RwLock<HashMap<Key, (Bytes, Weight)>>,
 }
 
 impl Flushed {
@@ -175,13 +186,25 @@ impl Flushed {
 
     fn unseal(&self, key: &[u8], record: &[u8]) -> Stored {
         (
-            key.into(),
+            Key::from_slice(key),
             self.vault.unseal(key, record).map(|(value, weight)| (Bytes::copy_from_slice(value), weight)),
         )
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Stored>> {
-        Ok(self.rows.get(key).map_err(disk_fault)?.map(|record| self.unseal(key, record.value())))
+        let standing = table::is_standing(key);
+        if standing && let Some(value) = self.known.read().get(key) {
+            return Ok(Some((Key::from_slice(key), Some(value.clone()))));
+        }
+        let stored = self.rows.get(key).map_err(disk_fault)?.map(|record| self.unseal(key, record.value()));
+        if let Some((key, Some(value))) = stored.as_ref().filter(|_| standing)
+            && value.0.len() <= KNOWN_BYTES
+            && let mut known = self.known.write()
+            && known.len() < KNOWN_ROWS
+        {
+            known.insert(key.clone(), value.clone());
+        }
+        Ok(stored)
     }
 
     pub(super) fn range(&self, range: &KeyRange) -> Result<impl DoubleEndedIterator<Item = Result<Stored>>> {

@@ -54,6 +54,12 @@ pub fn is_live(key: &[u8]) -> bool {
     key.get(size_of::<TenantId>()).is_some_and(|&tag| tag < HISTORY)
 }
 
+/// Whether the row at `key` is one that nearly every call reads, and few change.
+pub fn is_standing(key: &[u8]) -> bool {
+    let tags = [PLACEMENT.tag, TENANT.tag, PRINCIPALS.tag, CREDENTIALS.tag, DIRECTORY.tag, TENANT_NAMES.tag];
+    key.get(size_of::<TenantId>()).is_some_and(|tag| tags.contains(tag))
+}
+
 macro_rules! tables {
     ($($(#[$meta:meta])* $name:ident = $tag:literal: $key:ty => $value:ty;)+) => {
         $($(#[$meta])*

@@ -56,7 +56,7 @@ impl Keyed {
         let desk =
             match api.node.reach(tenant, async |shard| shard.desk(tenant, |_| Ok(credential)).await).await? {
                 Reached::Here(desk) => desk,
-                Reached::Elsewhere(shard) => return relay::pass_on(&api, shard, call).await,
+                Reached::Elsewhere(shard) => return Box::pin(relay::pass_on(&api, shard, call)).await,
                 Reached::Nowhere => return Err(Caller::unknown()),
             };
         let anonymous = call.head.headers.get_all(AGENT_HEADER).iter().any(|id| is_anonymous(id.as_bytes()));
