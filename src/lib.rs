@@ -4,4 +4,5 @@ pub mod cli;
 pub mod client;
 pub mod hook;
 pub mod mcp;
+pub mod operator;
 pub mod server;

@@ -34,8 +34,8 @@ impl Seats {
         (before < limit).then_some(seat)
     }
 
-    pub fn any(&self) -> bool {
-        self.0.load(Ordering::SeqCst) > 0
+    pub fn taken(&self) -> u64 {
+        self.0.load(Ordering::SeqCst)
     }
 }
 

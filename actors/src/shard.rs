@@ -113,6 +113,17 @@ impl Shard {
         read(self.checked(tenant).await?.view(tenant))
     }
 
+    /// The state as it stands, once every row of `tenant` has been summed. A copy may be made of it.
+    pub async fn vouched(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
+        let (state, store) = (self.checked(tenant).await?, self.ground.store.clone());
+        self.ground
+            .station
+            .host
+            .offload(move || store.examine(tenant, usize::MAX).and_then(|()| store.health.of(tenant)))
+            .await?;
+        Ok(state)
+    }
+
     pub async fn commit(&self, command: Arc<Command>) -> Answer {
         self.ground.commit(command).await
     }

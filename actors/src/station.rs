@@ -1,6 +1,7 @@
 //! What all the shards of one node share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use countersign_core::Vault;
 use countersign_core::sweep::Sweep;
@@ -49,6 +50,7 @@ pub struct Station {
     pub(crate) supervisor: Supervisor,
     pub(crate) verifiers: Verifiers,
     pub(crate) budget: Budget,
+    pub(crate) lags: AtomicU64,
     clock: Mutex<ClockGuard>,
 }
 
@@ -74,6 +76,7 @@ impl Station {
             supervisor,
             verifiers,
             budget,
+            lags: AtomicU64::new(0),
             clock,
         }))
     }
@@ -81,6 +84,11 @@ impl Station {
     /// The actors that are running, by name.
     pub fn actors(&self) -> Vec<(String, ActorCell)> {
         self.supervisor.actors()
+    }
+
+    /// How often a subscriber has been told `lagged`.
+    pub fn lags(&self) -> u64 {
+        self.lags.load(Ordering::Relaxed)
     }
 
     pub(crate) fn sweep(&self) -> Sweep {

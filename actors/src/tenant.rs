@@ -160,10 +160,10 @@ impl Resident {
 
     /// Has those who wait on the tenant look at it again.
     pub fn changed(&self) {
-        if self.tenancy.subscribers.any() {
+        if self.tenancy.subscribers.taken() > 0 {
             self.fan_out().tell(Fan::Changed);
         }
-        if self.tenancy.waiters.any() {
+        if self.tenancy.waiters.taken() > 0 {
             self.collector.tell(Collect::Changed);
         }
     }

@@ -86,6 +86,16 @@ impl Node {
         Ok(Welcome { agent_key: agent_issued.then_some(agent_key), invite: invited.then_some(invite) })
     }
 
+    /// Waits until a lone node's shards can be written to. It does not serve.
+    pub(crate) async fn stand_alone(&self) -> Result<()> {
+        loop {
+            match self.take_place().await {
+                Err(fault) if fault.code == Code::Unavailable => tokio::time::sleep(RETRY).await,
+                placed => return placed,
+            }
+        }
+    }
+
     /// Takes one step toward serving. `Unavailable` says what it is waiting for.
     async fn take_place(&self) -> Result<()> {
         let (me, lone) = (self.nodes.me, self.topology.nodes.is_empty());

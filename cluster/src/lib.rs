@@ -3,7 +3,9 @@
 //! Each shard is a Raft group, and a lone node is a cluster of one, so there is one write path. All
 //! traffic goes through one QUIC endpoint, which a node without `[quic]` never opens.
 
+mod backup;
 mod federation;
+mod figures;
 mod form;
 mod group;
 mod link;
@@ -16,6 +18,8 @@ mod route;
 mod serve;
 mod tenants;
 
+pub use backup::Part;
+pub use figures::ReplicaState;
 pub use form::Welcome;
 pub use link::{Inlet, Network, Outlet, Pipe, Udp};
 pub use node::{Node, Setup, Topology};

@@ -74,6 +74,11 @@ pub(crate) enum Ask {
     Fit {
         shard: u32,
     },
+    /// Of any voter: nothing, and then excerpts of one snapshot of the tenant, up to an empty one.
+    Dump {
+        shard: u32,
+        tenant: TenantId,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

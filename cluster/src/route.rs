@@ -159,8 +159,13 @@ impl Node {
 
     /// Opens a pipe to a node that serves `shard`, whose [`Node::relayed`] gives the other end.
     pub async fn relay(&self, shard: u32) -> Result<Pipe> {
+        self.open_any(shard, || Ask::Relay { shard }).await
+    }
+
+    /// Opens a pipe to the first node that says that it can do what is asked.
+    pub(crate) async fn open_any(&self, shard: u32, ask: impl Fn() -> Ask) -> Result<Pipe> {
         let attempt = async |node| {
-            let mut pipe = self.nodes.open(node, Ask::Relay { shard }).await?;
+            let mut pipe = self.nodes.open(node, ask()).await?;
             pipe.receive::<Result<()>>().await?.map(|()| pipe)
         };
         self.try_any(shard, attempt).await

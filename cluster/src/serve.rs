@@ -154,6 +154,7 @@ impl Node {
                 };
                 reply(pipe, fit.await).await
             }
+            Ask::Dump { shard, tenant } => self.dump(pipe, shard, tenant).await,
             Ask::Relay { shard } => {
                 let serves = self.serving().and_then(|()| self.voting(shard));
                 let serves = serves.and_then(|running| {

@@ -17,6 +17,7 @@ pub mod notify;
 pub mod page;
 pub mod policy;
 mod refusal;
+pub mod restore;
 pub mod state;
 pub mod sweep;
 pub mod time;

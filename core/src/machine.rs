@@ -15,6 +15,7 @@ use crate::identity::{
     Bootstrap, Caller, CredentialRef, Listing, Placement, Provision, Redeem, Verified, directory, nonce,
 };
 use crate::notify::{self, Attempted, DeliveryId};
+use crate::restore::{Recover, Restore};
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::sweep::{RESULT_LIFE, Sweep};
 use crate::transfer::Transfer;
@@ -44,6 +45,8 @@ pub enum Op {
     Provision(Box<Provision>),
     Transfer(Transfer),
     Plan(PlanStep),
+    Restore(Box<Restore>),
+    Recover(Recover),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +114,9 @@ pub enum Reply {
         agent_issued: bool,
         invited: bool,
     },
+    Recovered {
+        principal: Name,
+    },
 }
 
 impl Reply {
@@ -159,6 +165,12 @@ pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<S
         Op::Bootstrap(bootstrap) => bootstrap.apply(source, now, *id).map(made),
         Op::Provision(provision) => provision.apply(source, now, *id).map(made),
         Op::Transfer(transfer) => transfer.apply(View::new(source, *tenant), *epoch),
+        Op::Recover(recover) => once(open()?, *id, |txn| recover.apply(txn)),
+        Op::Restore(restore) => {
+            let mut txn = Txn::open(source, *tenant, now, *id)?;
+            let reply = restore.apply(&mut txn)?;
+            Ok(made((txn, reply)))
+        }
         Op::Plan(step) => step.apply(View::new(source, TenantId::DEFAULT)),
     }
 }

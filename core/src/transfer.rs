@@ -28,8 +28,8 @@ pub enum Transfer {
 
 /// Rows left from an earlier stay would come back to life: a request since consumed, as approved.
 fn is_vacant(view: View<'_>, here: Option<Placement>, epoch: u64) -> Result<bool> {
-    Ok(here.is_none_or(|here| here.epoch < epoch && here.presence == Presence::Gone)
-        && view.raw_rows(&[], 1)?.is_empty())
+    let Some(here) = here else { return Ok(true) };
+    Ok(here.epoch < epoch && here.presence == Presence::Gone && view.raw_rows(&[], 1)?.is_empty())
 }
 
 impl Transfer {

@@ -15,6 +15,7 @@ mod hook;
 mod init;
 mod login;
 mod mcp;
+mod operator;
 mod output;
 mod passphrase;
 mod peers;
@@ -97,6 +98,8 @@ enum Command {
     /// See and change the cluster's nodes
     #[command(subcommand)]
     Cluster(cluster::Command),
+    #[command(flatten)]
+    Operator(operator::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -139,6 +142,7 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Audit(command) => command.run(context).await,
         Command::Peers(command) => command.run(context).await,
         Command::Cluster(command) => command.run(context).await,
+        Command::Operator(command) => command.run(context).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);

@@ -61,14 +61,7 @@ impl DataDir {
 
     fn claim(config: &Config) -> Result<Self> {
         let folder = &config.data_dir;
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = File::open(folder)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("it is locked by another countersign process: stop that, or use another data_dir")
-            }
-            locked => locked?,
-        }
+        let lock = lock(folder)?;
         let stamp = match fs::read(folder.join(STAMP)) {
             Err(error) if error.kind() == ErrorKind::NotFound => found(config)?,
             read => serde_json::from_slice(&read?)
@@ -93,8 +86,19 @@ fn key_check(vault: &Vault) -> Value {
     vault.hash("stamp", b"").to_string().into()
 }
 
-/// Makes an unused folder ours.
-fn found(config: &Config) -> Result<Stamp> {
+fn lock(folder: &Path) -> Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let lock = File::open(folder)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("it is locked by another countersign process: stop that, or use another data_dir")
+        }
+        locked => locked?,
+    }
+    Ok(lock)
+}
+
+fn check_unused(config: &Config) -> Result<()> {
     let (folder, key_path) = (&config.data_dir, config.key_path());
     let ours: Vec<_> =
         config.path.iter().chain([&key_path]).filter_map(|path| path.canonicalize().ok()).collect();
@@ -105,6 +109,13 @@ fn found(config: &Config) -> Result<Stamp> {
             || path.canonicalize().is_ok_and(|it| ours.contains(&it));
         ensure!(harmless, "it holds {name:?} and no {STAMP}, so it is a foreign folder: use an empty one");
     }
+    Ok(fs::set_permissions(folder, Permissions::from_mode(0o700))?)
+}
+
+/// Makes an unused folder ours.
+fn found(config: &Config) -> Result<Stamp> {
+    check_unused(config)?;
+    let key_path = config.key_path();
     if config.key_file.is_none() && !key_path.exists() {
         ensure!(
             config.topology.nodes.len() < 2,
@@ -112,14 +123,37 @@ fn found(config: &Config) -> Result<Stamp> {
         );
         save(&key_path, format!("{}\n", hex::encode(rand::random::<[u8; 32]>())).as_bytes())?;
     }
+    stamp(config)
+}
+
+/// An unused folder that is being filled. No node will take it until it has been stamped.
+pub struct Unstamped {
+    _lock: File,
+}
+
+impl Unstamped {
+    pub fn claim(config: &Config) -> Result<Self> {
+        let claim = || {
+            let lock = lock(&config.data_dir)?;
+            ensure!(!config.data_dir.join(STAMP).exists(), "it holds a node's data: use an empty one");
+            check_unused(config).map(|()| Self { _lock: lock })
+        };
+        claim().with_context(|| format!("the data folder {}", config.data_dir.display()))
+    }
+
+    pub fn stamp(self, config: &Config) -> Result<()> {
+        stamp(config).map(drop)
+    }
+}
+
+fn stamp(config: &Config) -> Result<Stamp> {
     let stamp = Stamp { format: FORMAT, key_check: key_check(&config.read_key()?) };
-    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
-    save(&folder.join(STAMP), &serde_json::to_vec(&stamp)?)?;
+    save(&config.data_dir.join(STAMP), &serde_json::to_vec(&stamp)?)?;
     Ok(stamp)
 }
 
 /// Writes a private file, so that a crash leaves all of it or none.
-fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().context("it is in no folder")?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;

@@ -39,26 +39,33 @@ pub struct Server {
     _data_dir: DataDir,
 }
 
+/// Opens the node of `config`, whose links start with `url` unless the config has its own.
+pub(crate) async fn start_node(
+    config: &Config,
+    vault: Arc<countersign_core::Vault>,
+    url: &str,
+) -> Result<Arc<Node>> {
+    let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
+    let setup = Setup {
+        seams: Seams { host: Arc::new(System), disk: Arc::new(Folder(config.data_dir.clone())), courier },
+        network: config.quic.map(|address| Arc::new(Udp(address)) as _),
+        vault,
+        settings: Settings {
+            stream_capacity: config.stream_capacity,
+            ..Settings::new(config.public_url.clone().unwrap_or_else(|| url.into()))
+        },
+        topology: config.topology.clone(),
+        allow_networks: config.allow_networks.clone(),
+    };
+    Node::start(setup).await.map_err(|fault| anyhow::anyhow!("{}: {fault}", config.data_dir.display()))
+}
+
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let data_dir = DataDir::open(&config)?;
         let listener = Listener::bind(&config).await?;
         let url = listener.local_url()?;
-        let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
-        let setup = Setup {
-            seams: Seams { host: Arc::new(System), disk: Arc::new(Folder(config.data_dir.clone())), courier },
-            network: config.quic.map(|address| Arc::new(Udp(address)) as _),
-            vault: data_dir.vault.clone(),
-            settings: Settings {
-                stream_capacity: config.stream_capacity,
-                ..Settings::new(config.public_url.clone().unwrap_or_else(|| url.clone()))
-            },
-            topology: config.topology.clone(),
-            allow_networks: config.allow_networks.clone(),
-        };
-        let node = Node::start(setup)
-            .await
-            .map_err(|fault| anyhow::anyhow!("{}: {fault}", config.data_dir.display()))?;
+        let node = start_node(&config, data_dir.vault.clone(), &url).await?;
         let (stopping, mut listening) = (watch::Sender::new(false), JoinSet::new());
         listening.spawn(listener.serve(Api::start(node.clone()), stopping.subscribe()));
         Ok(Self { node, url, config, stopping, listening, _data_dir: data_dir })

@@ -6,5 +6,7 @@ mod audit;
 mod cli;
 mod harness;
 mod integrity;
+mod operations;
+mod upgrade;
 mod walkthrough;
 mod webhooks;

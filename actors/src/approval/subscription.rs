@@ -4,6 +4,7 @@
 //! every frame that its principal may see, once and in order, or else says `lagged`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use countersign_core::approval::{RESUME_LIMIT, resume_after};
@@ -78,6 +79,7 @@ impl Subscription {
                 }
             };
             let lagged = std::mem::take(&mut self.lagged).then_some(LAGGED);
+            lagged.inspect(|_| _ = self.resident.tenancy.ground.station.lags.fetch_add(1, Ordering::Relaxed));
             match (lagged, frames.as_slice()) {
                 (None, []) => {}
                 (None, [only]) => return Ok(only.clone()),

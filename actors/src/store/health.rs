@@ -127,7 +127,7 @@ impl Store {
     }
 
     /// Sums a tenant's live set, and up to `limit` rows of its history. This blocks.
-    pub(super) fn examine(&self, tenant: TenantId, limit: usize) -> Result<()> {
+    pub(crate) fn examine(&self, tenant: TenantId, limit: usize) -> Result<()> {
         let [mut live, mut history] = Sum::both(&self.read().flushed, tenant);
         let finding =
             self.judge(tenant, live.advance(tenant, usize::MAX).and_then(|_| history.advance(tenant, limit)));

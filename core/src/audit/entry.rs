@@ -51,6 +51,10 @@ words! {
         PeerDeleted = "PEER_DELETED",
         /// A peer took back its approval.
         DecisionWithdrawn = "APPROVAL_DECISION_WITHDRAWN",
+        /// The tenant was brought back from a backup. What came after that is not in this log.
+        Restored = "TENANT_RESTORED",
+        /// The node's operator invited an owner, by the master key.
+        OwnerRecovered = "OWNER_RECOVERED",
     }
 }
 

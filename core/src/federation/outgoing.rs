@@ -150,3 +150,21 @@ pub(crate) fn drain(txn: &mut Txn<'_>, queue: Serial) -> Result<()> {
     queued.iter().for_each(|(key, _)| txn.remove(table::OUTGOING, key));
     Ok(())
 }
+
+/// Drops the approvals that are queued, which may have been taken back since a backup.
+pub(crate) fn drop_approvals(txn: &mut Txn<'_>) -> Result<()> {
+    for mut peer in peer::all(txn.view())? {
+        let queued = txn.view().rows_under(table::OUTGOING, &peer.credential.serial);
+        let approvals = queued.filter(|row| {
+            !row.as_ref()
+                .is_ok_and(|(_, it)| !matches!(it.news, News::Vote(Stance::Execute | Stance::Simulate, _)))
+        });
+        for (key, _) in approvals.collect::<Result<Vec<_>>>()? {
+            txn.remove(table::OUTGOING, &key);
+            peer.backlog -= 1;
+            txn.ledger.backlog -= 1;
+        }
+        txn.put(table::PEERS, &peer.name, &peer);
+    }
+    Ok(())
+}

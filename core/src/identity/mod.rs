@@ -23,7 +23,9 @@ pub use directory::{
 };
 pub use invite::{Invite, Redeem};
 pub use keys::{PublicKey, TenantKey};
-pub use principal::{Principal, Roster, Serial, Who, is_anonymous, list_principals, show_principal};
+pub use principal::{
+    Principal, Roster, Serial, Who, all_principals, is_anonymous, list_principals, show_principal,
+};
 pub use role::Role;
 pub use signature::{Evidence, SignedCall, Verified};
 pub use tenant::{Ledger, Quotas, Review, Settings, Tenant};

@@ -108,7 +108,7 @@ impl Principal {
             .refuse(format!("{name} may not act as {id}: drop X-Agent-Id, or add it to acts_as"))
     }
 
-    fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.has(Role::Owner) && self.covers_all()
     }
 }
@@ -203,6 +203,11 @@ pub fn show_principal(
         reader.need_everywhere(Role::Owner)?;
     }
     info(view, named(view, name)?, now)
+}
+
+/// Every principal, for the node's operator.
+pub fn all_principals(view: View<'_>, now: Timestamp) -> Result<Vec<PrincipalInfo>> {
+    view.rows(table::PRINCIPALS).map(|row| info(view, row?.1, now)).collect()
 }
 
 pub fn list_principals(

@@ -8,7 +8,9 @@ mod call;
 mod cluster;
 mod identity;
 mod keyed;
+mod metrics;
 mod notify;
+mod operator;
 mod peers;
 mod policy;
 mod relay;
@@ -20,7 +22,6 @@ mod tenants;
 use std::sync::Arc;
 
 use countersign_cluster::Node;
-use countersign_core::Result;
 
 pub use self::call::{Call, Head};
 pub use self::identity::invite_url;
@@ -31,32 +32,34 @@ pub use self::routes::{ROUTES, Route};
 
 pub struct Api {
     node: Arc<Node>,
+    traffic: metrics::Traffic,
+    /// Held while a backup is being sent.
+    backing_up: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Api {
     /// Also answers the calls that other nodes relay to this one.
     pub fn start(node: Arc<Node>) -> Arc<Self> {
-        let api = Arc::new(Self { node });
+        let api = Arc::new(Self { node, traffic: metrics::Traffic::new(), backing_up: Arc::default() });
         tokio::spawn(relay::answer_all(api.clone()));
         api
     }
 
-    pub async fn answer(self: Arc<Self>, call: Call) -> Reply {
-        self.route(call).await.unwrap_or_else(Reply::from).guarded()
-    }
-
-    async fn route(self: Arc<Self>, mut call: Call) -> Result<Reply> {
-        let (route, params) = match routes::find(&call.head) {
+    pub async fn answer(self: Arc<Self>, mut call: Call) -> Reply {
+        let route;
+        (route, call.params) = match routes::find(&call.head) {
             Ok(found) => found,
-            Err(reply) => return Ok(*reply),
+            Err(reply) => return reply.guarded(),
         };
-        call.params = params;
-        match route.handler {
+        let began = tokio::time::Instant::now();
+        let reply = match route.handler {
             Handler::Open(handle) => {
-                route.check_query(&call.head)?;
-                handle(self, call).await
+                async { route.check_query(&call.head).map(|()| handle(self.clone(), call))?.await }.await
             }
-            Handler::Keyed(handle) => Keyed::answer(self, route, call, handle).await,
-        }
+            Handler::Keyed(handle) => Keyed::answer(self.clone(), route, call, handle).await,
+        };
+        let reply = reply.unwrap_or_else(Reply::from).guarded();
+        self.traffic.count(route, reply.status, began.elapsed());
+        reply
     }
 }

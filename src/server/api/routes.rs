@@ -104,6 +104,8 @@ pub static ROUTES: &[Route] = routes! {
     DELETE "/api/v1/cluster/nodes/{id}" => keyed(cluster::delete_node);
     GET "/healthz" => open(cluster::health);
     GET "/readyz" => open(cluster::readiness);
+    GET "/metrics" => open(super::metrics::show);
+    POST "/operator" => open(super::operator::order);
 };
 
 impl Route {

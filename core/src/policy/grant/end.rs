@@ -84,3 +84,8 @@ pub(crate) fn end_vetoed(txn: &mut Txn<'_>, vetoed: &Request) -> Result<()> {
 pub(crate) fn end_under(txn: &mut Txn<'_>, has_changed: impl Fn(&Label) -> bool) -> Result<()> {
     end_where(txn, &(), "rule_changed", |grant| grant.effect == Effect::Allow && has_changed(&grant.rule))
 }
+
+/// Ends every allow grant, since a backup cannot know how far each has been used.
+pub(crate) fn end_restored(txn: &mut Txn<'_>) -> Result<()> {
+    end_where(txn, &(), "restored", |grant| grant.effect == Effect::Allow)
+}

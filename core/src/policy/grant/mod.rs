@@ -10,7 +10,7 @@ mod make;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cover::{charge, denial_of, still_carries};
-pub(crate) use end::{end_all_of, end_session, end_under, end_vetoed, expire, revoke};
+pub(crate) use end::{end_all_of, end_restored, end_session, end_under, end_vetoed, expire, revoke};
 pub use make::NewGrant;
 pub(crate) use make::{remember_approval, remember_denial};
 

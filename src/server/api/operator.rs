@@ -1,0 +1,48 @@
+//! The route of `backup` and `recover`, which the master key authorises.
+
+use std::sync::Arc;
+
+use countersign_core::identity::token::Token;
+use countersign_core::restore::Recover;
+use countersign_core::{Code, Result};
+use futures_util::StreamExt as _;
+
+use super::{Api, Body, Call, Reply, invite_url};
+use crate::operator::{Order, Recovered, archive};
+
+/// The most bytes in an order.
+const ORDER_LIMIT: usize = 2048;
+
+pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
+    let station = api.node.station.clone();
+    match Order::open(&station.vault, &call.read_body(ORDER_LIMIT).await?, station.host.now())? {
+        Order::BackUp(id) => {
+            api.node.serving()?;
+            let alone = api
+                .backing_up
+                .clone()
+                .try_lock_owned()
+                .map_err(|_| Code::Overloaded.because("a backup is under way: wait for it"))?;
+            tracing::info!("a backup is being taken");
+            let (parts, mut sent) = tokio::sync::mpsc::channel(2);
+            tokio::spawn(async move { (api.node.back_up(parts).await, drop(alone)) });
+            let parts = futures_util::stream::poll_fn(move |context| sent.poll_recv(context)).enumerate();
+            let frames = parts
+                .map(move |(number, part)| archive::frame(&station.vault, id, number as u64, &part).into());
+            Ok(Reply::new("application/octet-stream", Body::Stream(frames.boxed())))
+        }
+        Order::Recover { tenant, owner, random } => {
+            let mut code = "".into();
+            let recover = |id| {
+                code = Token::InviteCode.mint(id, random);
+                Recover { owner, invite: station.vault.id_of(code.expose()) }
+            };
+            let principal = api.node.recover(&tenant, recover).await?;
+            tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
+            Ok(Reply::text(
+                Recovered { principal, url: invite_url(&station.settings.public_url, &tenant, &code) }
+                    .seal(&station.vault),
+            ))
+        }
+    }
+}
