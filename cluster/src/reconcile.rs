@@ -189,9 +189,11 @@ impl Node {
             .map(|(member, _)| *member)
             .collect();
         let complete = voters.len() == planned.len();
-        // Those whose successors have not caught up stay, unless their node has been removed.
+        // Those whose successors have not caught up stay, unless they were removed and are down.
         let stays = |(member, node): &(&MemberId, &NodeId)| {
-            !complete && is_voter(member) && plan.nodes.contains_key(node)
+            !complete
+                && is_voter(member)
+                && (plan.nodes.contains_key(node) || keeping_up.contains_key(member))
         };
         voters.extend(members.nodes().filter(able).filter(stays).map(|(member, _)| *member));
         let leaving = voters.insert(group.member);
