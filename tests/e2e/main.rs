@@ -4,6 +4,7 @@ mod agents;
 mod api;
 mod audit;
 mod cli;
+mod cluster;
 mod harness;
 mod integrity;
 mod operations;

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod caller;
+pub mod cluster;
 mod node;
 mod stream;
 
