@@ -10,6 +10,7 @@ mod identity;
 mod keyed;
 mod metrics;
 mod notify;
+mod openapi;
 mod operator;
 mod peers;
 mod policy;

@@ -102,6 +102,7 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/cluster" => keyed(cluster::show);
     PUT "/api/v1/cluster/nodes/{id}" => keyed(cluster::put_node);
     DELETE "/api/v1/cluster/nodes/{id}" => keyed(cluster::delete_node);
+    GET "/api/v1/openapi.json" => open(super::openapi::show);
     GET "/healthz" => open(cluster::health);
     GET "/readyz" => open(cluster::readiness);
     GET "/metrics" => open(super::metrics::show);

@@ -10,6 +10,7 @@ mod decide;
 mod grants;
 mod isolation;
 mod lists;
+mod openapi;
 mod policy;
 mod principals;
 mod proposals;
