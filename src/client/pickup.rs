@@ -10,7 +10,8 @@ use std::os::unix::fs::DirBuilderExt as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
+use countersign_actors::BODY_LIMIT;
 use countersign_core::approval::Status;
 use countersign_core::approval::wire::SubmitBody;
 use countersign_core::time::DAY;
@@ -37,6 +38,9 @@ pub async fn pass(
     deadline: Instant,
     mut tell: impl FnMut(Progress<'_>),
 ) -> Result<Release> {
+    // A node hangs up on a larger body, which can pass for a lost reply and be retried until the deadline.
+    let size = body.arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
+    ensure!(size <= BODY_LIMIT, "the call is over the 1 MiB that a node takes: make it in parts");
     let rack = Rack::of(client, body, place)?;
     let mut left = rack.left(&client.until(deadline)).await.into_iter();
     loop {

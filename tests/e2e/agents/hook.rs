@@ -173,7 +173,7 @@ async fn every_failure_exits_2_with_its_cause() {
         (br#"{"tool_name": "Bash", "tool_name": "Read", "tool_input": {}}"#, "is repeated"),
         (br#"{"tool_name": "Read", "tool_input": [18446744073709551617]}"#, "would lose digits"),
         (br#"{"tool_name": "Read", "tool_input": {}, "hook_event_name": "BeforeTool"}"#, "check --host"),
-        (long.as_bytes(), "over 1048576 bytes"),
+        (long.as_bytes(), "1 MiB"),
         (&vec![b' '; 9 << 20], "1 MiB"),
     ] {
         assert_eq!(feed(gated.command("hook"), input).end().await.fails(2, cause).out, "");
