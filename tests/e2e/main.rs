@@ -5,6 +5,7 @@ mod api;
 mod audit;
 mod cli;
 mod cluster;
+mod federation;
 mod harness;
 mod integrity;
 mod operations;

@@ -12,7 +12,7 @@ use countersign_core::identity::Serial;
 use countersign_core::machine::Chore;
 use countersign_core::notify::{Attempted, Message, next_queued};
 use countersign_core::state::{View, table};
-use countersign_core::{Name, Result};
+use countersign_core::{Code, Name, Result};
 use ractor::{Actor, ActorRef};
 use tokio::time::Instant;
 
@@ -148,7 +148,11 @@ impl Outbox {
         let words =
             if notes.is_empty() { Vec::new() } else { station.envoy.send(key, &peer.spec, &notes).await? };
         let through = notes.get(words.len()).map_or(last, |untaken| untaken.number - 1);
-        let refused = words.into_iter().filter_map(Result::err).next_back().map(|refusal| refusal.message);
+        // A vote that its home no longer needs is no fault of either side.
+        let refused = notes.iter().zip(words).rev().find_map(|(note, word)| {
+            let refusal = word.err().filter(|refusal| refusal.code != Code::NotPending)?;
+            Some(format!("it refused a note on the request {}: {refusal}", note.id))
+        });
         self.tenancy.chore(Chore::Sent { peer: name.clone(), through, refused }).await?;
         Ok(true)
     }

@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use quinn::Connection;
 
-use super::{NOTES_LIMIT, STREAM_LIMIT, Words};
+use super::{NOTES_LIMIT, STREAM_LIMIT, UNUSED, Words};
 use crate::link::{self, Connections, Dial, Keys, Link, down, lost};
 
 /// How long a peer may be silent before its link counts as down.
@@ -57,12 +57,25 @@ impl Links {
                         Err(down(format!("it has the key {key}, which is not the one that is pinned here")))
                     }
                 };
-                link.connect(&dial, &peer.addresses, permitted, greet).await
+                let connection = link.connect(&dial, &peer.addresses, permitted, greet).await?;
+                tokio::spawn(close_when_unused(connection.clone()));
+                Ok(connection)
             }
         };
         self.connections
             .get((key.public(), peer.public_key, peer.tenant.clone(), peer.addresses.clone()), connect)
             .await
+    }
+}
+
+/// Keep-alives would otherwise hold on for ever to a peer that was deleted or given other addresses.
+async fn close_when_unused(connection: Connection) {
+    let mut sent = None;
+    while tokio::time::timeout(UNUSED, connection.closed()).await.is_err() {
+        let by_now = Some(connection.stats().frame_tx.stream);
+        if std::mem::replace(&mut sent, by_now) == by_now {
+            connection.close(0u32.into(), b"the link is unused");
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_actors::{Desk, Shard};
@@ -11,15 +12,19 @@ use countersign_core::federation::wire::{NOTE_LIMIT, Note};
 use countersign_core::identity::{Listing, PublicKey, TenantKey, listing_by_hash};
 use countersign_core::{Code, Id, Result, TenantId};
 use parking_lot::Mutex;
-use quinn::Connection;
+use quinn::{Connection, ReadToEndError};
+use tokio::time::Instant;
 
-use super::{NOTES_LIMIT, STREAM_LIMIT, Words};
+use super::{NOTES_LIMIT, STREAM_LIMIT, UNUSED, Words};
 use crate::link::{Keys, Link, down};
 use crate::nodes::Ask;
 use crate::{Node, Reached};
 
 /// The most connections that one peer may have to one tenant on one node: one from each of its own.
 const CONNECTION_LIMIT: usize = 32;
+
+/// After this long the notes so far are answered, so that slow ones never run a stream out of time.
+const ANSWER_AFTER: Duration = Duration::from_secs(1);
 
 type Turn = tokio::sync::Mutex<()>;
 
@@ -83,13 +88,14 @@ pub(crate) async fn listen(
     // A stranger is turned away before a byte of its is read.
     deliver(Bytes::new()).await?;
     let turn = callers.turn_of((tenant, key))?;
-    while let Ok((mut out, mut back)) = connection.accept_bi().await {
+    // Longer than a caller keeps an unused link, so that this never cuts across a stream of its.
+    while let Ok(Ok((mut out, mut back))) = tokio::time::timeout(3 * UNUSED, connection.accept_bi()).await {
         let _turn = turn.lock().await;
         let served = async {
-            let notes = back
-                .read_to_end(NOTE_LIMIT)
-                .await
-                .map_err(|_| down(format!("a stream takes at most {NOTE_LIMIT} bytes")))?;
+            let notes = back.read_to_end(NOTE_LIMIT).await.map_err(|error| match error {
+                ReadToEndError::TooLong => down(format!("a stream takes at most {NOTE_LIMIT} bytes")),
+                error => down(error),
+            })?;
             let words: Words = deliver(notes.into()).await?;
             out.write_all(&serde_json::to_vec(&words).map_err(down)?).await.map_err(down)
         };
@@ -107,6 +113,7 @@ fn is_passing(code: Code) -> bool {
 pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes: Bytes) -> Result<Words> {
     let desk = shard.desk(tenant, |view| Ok(peer_with_key(view, key)?.credential.id)).await?;
     let (_pass, mut words) = (desk.admit(notes.len()).await?, Words::new());
+    let began = Instant::now();
     for line in notes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).take(NOTES_LIMIT) {
         match take_one(&desk, notes.slice_ref(line)).await {
             Err(fault) if is_passing(fault.code) || fault.code == Code::Unauthenticated => {
@@ -114,6 +121,11 @@ pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes:
             }
             word => words.push(word.err()),
         }
+        if began.elapsed() >= ANSWER_AFTER {
+            break;
+        }
+        // A note that cannot be read waits for nothing, and a run of them must not hold the thread.
+        tokio::task::yield_now().await;
     }
     Ok(words)
 }

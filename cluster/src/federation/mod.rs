@@ -8,6 +8,8 @@
 mod call;
 mod listen;
 
+use std::time::Duration;
+
 pub(crate) use call::Links;
 pub(crate) use listen::{Callers, answer_for_tenants, listen, take};
 
@@ -16,4 +18,6 @@ type Words = Vec<Option<countersign_core::Refusal>>;
 /// The most notes on one stream.
 const NOTES_LIMIT: usize = 64;
 /// How long one stream may take.
-const STREAM_LIMIT: std::time::Duration = std::time::Duration::from_secs(20);
+const STREAM_LIMIT: Duration = Duration::from_secs(20);
+/// A caller closes a link that has carried nothing for between one and two of these.
+const UNUSED: Duration = Duration::from_secs(60);

@@ -151,8 +151,7 @@ impl Submit {
     }
 
     fn check_room(&self, ledger: &Ledger, quotas: &Quotas, now: Timestamp) -> Result<()> {
-        let this_second = if ledger.submits.0 == now.seconds() { ledger.submits.1 } else { 0 };
-        if let Some(limit) = quotas.submits_per_second.filter(|&limit| this_second >= limit) {
+        if let Some(limit) = quotas.submits_per_second.filter(|&limit| ledger.submits_in(now) >= limit) {
             return over_quota("submits_per_second", limit, "slow down");
         }
         if let Some(limit) = quotas.stored_bytes.filter(|&limit| ledger.stored_bytes + self.size() > limit) {
@@ -272,9 +271,15 @@ impl Submit {
     }
 }
 
+impl Ledger {
+    /// How many requests have been made in the second of `now`.
+    pub fn submits_in(&self, now: Timestamp) -> u64 {
+        if self.submits.0 == now.seconds() { self.submits.1 } else { 0 }
+    }
+}
+
 pub(crate) fn count_submit(txn: &mut Txn<'_>) {
-    let second = txn.now.seconds();
-    txn.ledger.submits = (second, if txn.ledger.submits.0 == second { txn.ledger.submits.1 + 1 } else { 1 });
+    txn.ledger.submits = (txn.now.seconds(), txn.ledger.submits_in(txn.now) + 1);
 }
 
 pub(crate) fn check_pending_quotas(txn: &Txn<'_>, requester: Serial, agent_id: &str) -> Result<()> {

@@ -128,7 +128,7 @@ fn announce(view: View<'_>, request: Request, peer: &Principal, now: Timestamp) 
 /// Drops the notes that the peer `name` has taken, up to the number `through`.
 pub(crate) fn sent(txn: &mut Txn<'_>, name: &Name, through: u64, refused: Option<String>) -> Result<()> {
     let Some(mut peer) = txn.view().get(table::PEERS, name)? else { return Ok(()) };
-    peer.refused = refused;
+    peer.refused = refused.or(peer.refused);
     for (key, _) in txn.view().rows_under(table::OUTGOING, &peer.credential.serial).up_to(CHUNK)? {
         if key.1 <= through {
             txn.remove(table::OUTGOING, &key);

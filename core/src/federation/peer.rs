@@ -28,7 +28,7 @@ pub struct Peer {
     /// The epoch and number of the last note taken from it.
     pub(super) heard: (u64, u64),
     pub backlog: u64,
-    /// Why it refused one of the notes that it took last.
+    /// The last note that it refused since it was set, and why.
     pub refused: Option<String>,
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, spec: &PeerSpec, issuer: &Cred
         PrincipalSpec { roles: spec.roles.clone(), namespaces: Some(spec.namespaces.clone()), acts_as: None };
     principal::put(txn, &name.as_peer(), &roles)?;
     let peer = match same {
-        Some(peer) => Peer { spec: spec.clone(), ..peer },
+        Some(peer) => Peer { spec: spec.clone(), refused: None, ..peer },
         None => {
             let holder = principal::named(txn.view(), &name.as_peer())?.who();
             let key =

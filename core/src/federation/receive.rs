@@ -13,6 +13,9 @@ use crate::policy::Policy;
 use crate::state::{Txn, View, table};
 use crate::{Code, Id, Json, Name, Result, Timestamp};
 
+/// The most bytes in a mirror's arguments. A note has room for more than a local agent could submit.
+const ARGUMENTS_LIMIT: usize = 1 << 20;
+
 /// A note with its costly work done: its digest or signature checked, and its call judged.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Received {
@@ -131,6 +134,9 @@ fn mirror_of(
 ) -> Result<Word> {
     let Announcement { action, namespace, agent_id, mode, digest, ttl, content } = announcement;
     let arguments = Json::parse(content.as_ref().map_or("null", |content| &content.arguments).as_bytes())?;
+    if arguments.as_str().len() > ARGUMENTS_LIMIT {
+        return Code::TooLarge.refuse(format!("a peer's arguments take at most {ARGUMENTS_LIMIT} bytes"));
+    }
     if content.as_ref().is_some_and(|it| {
         approval::digest(&action, &agent_id, &arguments, &namespace, &it.salt, &peer.spec.tenant) != digest
     }) {

@@ -34,7 +34,7 @@ pub struct PeerInfo {
     pub connected: bool,
     /// Notes that it has yet to take.
     pub backlog: u64,
-    /// Why the link is down, or else why the peer refused our latest note.
+    /// Why the link is down, or else the last note that the peer refused since it was set.
     pub last_error: Option<String>,
 }
 
