@@ -1,5 +1,6 @@
 //! End-to-end tests of the real binary.
 
+mod a2a;
 mod agents;
 mod api;
 mod audit;

@@ -2,6 +2,7 @@
 //!
 //! A handler parses, calls one thing, and renders. `routes` has the table of them all.
 
+mod a2a;
 mod approvals;
 mod audit;
 mod call;

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use hyper::{Method, header};
 
 use super::{
-    Api, Call, Head, Keyed, Reply, approvals, audit, cluster, identity, notify, peers, policy, stream,
+    Api, Call, Head, Keyed, Reply, a2a, approvals, audit, cluster, identity, notify, peers, policy, stream,
     tenants,
 };
 
@@ -92,6 +92,9 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/peers" => keyed(peers::list);
     PUT "/api/v1/peers/{name}" => keyed(peers::put);
     DELETE "/api/v1/peers/{name}" => keyed(peers::delete);
+
+    GET "/.well-known/agent-card.json" => open(a2a::card);
+    POST "/api/v1/a2a" ? => keyed(a2a::call);
 
     GET "/api/v1/tenants" ? => keyed(tenants::list);
     GET "/api/v1/tenants/{name}" => keyed(tenants::show);
