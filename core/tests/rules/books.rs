@@ -76,7 +76,7 @@ pub fn check(view: View<'_>, requests: &[Request]) {
     let queued =
         rows(view, table::DELIVERIES).into_iter().filter(|(_, it)| it.state == DeliveryState::Queued);
     let queued: BTreeSet<_> = queued.map(|((place, channel), _)| (channel, place)).collect();
-    assert_eq!(ledger.backlog, queued.len() as u64);
+    assert_eq!(ledger.backlog, (queued.len() + view.rows(table::OUTGOING).count()) as u64);
     assert_eq!(keys(view, table::QUEUED, |key| key), queued);
     for (_, peer) in rows(view, table::PEERS) {
         assert_eq!(peer.backlog, view.rows_under(table::OUTGOING, &peer.credential.serial).count() as u64);
