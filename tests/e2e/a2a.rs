@@ -1,13 +1,17 @@
 //! A2A as plain JSON-RPC: who gets a receipt, and the errors. `tests/interop` has the official client.
 
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::{Answer, Caller, Node, Stream, text};
 
+fn to(caller: &Caller, path: &str) -> reqwest::RequestBuilder {
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    http.post(format!("{}{path}", caller.url)).bearer_auth(&caller.api_key)
+}
+
 fn post(caller: &Caller, method: &str, params: Value) -> reqwest::RequestBuilder {
     let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
-    caller.request(Method::POST, "/a2a").header("a2a-version", "1.0").body(body.to_string())
+    to(caller, "/a2a").header("a2a-version", "1.0").body(body.to_string())
 }
 
 async fn rpc(caller: &Caller, method: &str, params: Value) -> Answer {
@@ -157,8 +161,7 @@ async fn bad_calls_get_the_protocols_errors_and_make_nothing() {
     let (_node, admin, bot) = scene().await;
     let sound = r#"{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": "none"}}"#;
     let raw = async |path: &str, body: &str| {
-        Answer::of(bot.request(Method::POST, path).body(body.to_owned())).await.expect(200)["error"]["code"]
-            .clone()
+        Answer::of(to(&bot, path).body(body.to_owned())).await.expect(200)["error"]["code"].clone()
     };
     for (query, code) in [("", -32009), ("0.3", -32009), ("1.1", -32009), ("1.0", -32001), ("1.0.1", -32001)]
     {

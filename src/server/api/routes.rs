@@ -94,7 +94,7 @@ pub static ROUTES: &[Route] = routes! {
     DELETE "/api/v1/peers/{name}" => keyed(peers::delete);
 
     GET "/.well-known/agent-card.json" => open(a2a::card);
-    POST "/api/v1/a2a" ? => keyed(a2a::call);
+    POST "/a2a" ? => keyed(a2a::call);
 
     GET "/api/v1/tenants" ? => keyed(tenants::list);
     GET "/api/v1/tenants/{name}" => keyed(tenants::show);
