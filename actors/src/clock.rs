@@ -28,10 +28,10 @@ impl ClockGuard {
         let expected =
             Timestamp::from_millis(self.anchor.0.millis() + (now - self.anchor.1).as_millis() as u64);
         if wall > expected.plus(DRIFT) && now - *self.leapt.get_or_insert(now) < PROBATION {
-            return Sweep { trusted: expected, retire: false };
+            return Sweep { trusted: expected, retire: false, prune: true };
         }
         (self.anchor, self.leapt) = ((wall, now), None);
-        Sweep { trusted: wall, retire: now - self.started >= PROBATION }
+        Sweep { trusted: wall, retire: now - self.started >= PROBATION, prune: true }
     }
 }
 

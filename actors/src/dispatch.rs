@@ -4,7 +4,6 @@
 //! have stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::identity::Placement;
@@ -76,9 +75,13 @@ pub(crate) async fn run(shard: &Shard) -> ! {
             biased;
             _ = ticks.tick() => {
                 shard.writer.tick();
+                ground.leading_since.lock().take_if(|_| !leads);
+                if leads {
+                    ground.leading_since.lock().get_or_insert_with(Instant::now);
+                }
                 shard.residents.read().values().for_each(|resident| resident.changed());
                 if evicted.elapsed() >= IDLE {
-                    shard.residents.write().retain(|_, resident| resident.was_used() || Arc::strong_count(resident) > 1);
+                    shard.residents.write().retain(|_, resident| resident.stays());
                     evicted = Instant::now();
                 }
                 alarms.due(ground.station.host.now()).filter(|_| ground.journal.leads()).collect()

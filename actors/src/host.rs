@@ -1,11 +1,12 @@
 //! The seam for the clock, randomness and threads. Monotonic time is tokio's.
 
 use std::future::Future;
+use std::net::{SocketAddr, ToSocketAddrs as _};
 
 use countersign_core::{Code, Id, Result, Timestamp};
 use rand::Rng as _;
 use tokio::runtime;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 pub trait Host: Send + Sync + 'static {
     fn now(&self) -> Timestamp;
@@ -90,4 +91,17 @@ impl Host for System {
         tracing::error!("stopping: {cause}");
         std::process::exit(70);
     }
+}
+
+/// The addresses of `host:port`, from the system's resolver.
+///
+/// Tenants choose these names, and a look-up that hangs cannot be called off. So only a few of the
+/// threads that also sync the journal are ever lent to them.
+pub async fn resolve(address: String) -> std::io::Result<Vec<SocketAddr>> {
+    static LOOK_UPS: Semaphore = Semaphore::const_new(128);
+    if let Ok(literal) = address.parse() {
+        return Ok(vec![literal]);
+    }
+    let turn = LOOK_UPS.acquire().await;
+    tokio::task::spawn_blocking(move || (address.to_socket_addrs().map(Iterator::collect), turn).0).await?
 }

@@ -31,7 +31,7 @@ pub use approval::Subscription;
 pub use desk::{Changed, Desk};
 pub use disk::{Disk, Folder};
 pub use figures::TenantFigures;
-pub use host::{Host, Lane, System};
+pub use host::{Host, Lane, System, resolve};
 pub use journal::{Batch, Journal, PATIENCE};
 pub use notify::{Courier, Envoy};
 pub use shard::Shard;

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::supervisor::Reply;
-use crate::{Journal, PATIENCE};
+use crate::{Journal, PATIENCE, Pass};
 
 /// A batch ends once it has this many bytes, which bounds how long one holds up the next.
 const BATCH_BYTES: usize = 128 << 10;
@@ -28,6 +28,7 @@ struct Proposal {
     size: usize,
     deadline: Instant,
     reply: Reply<Answer>,
+    _pass: Option<Arc<Pass>>,
 }
 
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>) {
+    pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Pass>>) {
         let size = postcard::serialize_with_flavor(&command, postcard::ser_flavors::Size::default())
             .unwrap_or(BATCH_BYTES);
         let Waiting { by_tenant, turns, closed } = &mut *self.waiting.lock();
@@ -55,7 +56,7 @@ impl Queue {
         if queue.is_empty() {
             turns.push_back(command.tenant);
         }
-        queue.push_back(Proposal { command, size, deadline: Instant::now() + PATIENCE, reply });
+        queue.push_back(Proposal { command, size, deadline: Instant::now() + PATIENCE, reply, _pass });
         self.arrived.notify_one();
     }
 
@@ -144,6 +145,7 @@ mod tests {
             queue.push(
                 Arc::new(Command { id: Id::default(), tenant, epoch: 0, op }),
                 tokio::sync::oneshot::channel().0,
+                None,
             );
         }
         let next = || queue.next_batch().iter().map(|proposal| proposal.command.tenant).collect::<Vec<_>>();

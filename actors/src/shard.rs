@@ -6,15 +6,17 @@ use std::sync::Arc;
 use countersign_core::identity::{Placement, Redeem, authenticate};
 use countersign_core::machine::{Answer, Command, Op, Reply};
 use countersign_core::state::View;
+use countersign_core::sweep::Sweep;
 use countersign_core::{Code, Id, Name, Refusal, Result, TenantId};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::identity::Nonces;
 use crate::queue::Queue;
 use crate::store::{Snapshot, Store, Writer};
 use crate::tenant::Resident;
-use crate::{Desk, Journal, Station, dispatch};
+use crate::{Desk, Journal, PATIENCE, Station, dispatch};
 
 /// What a shard's tenants and their actors share.
 pub(crate) struct Ground {
@@ -23,12 +25,20 @@ pub(crate) struct Ground {
     pub journal: Arc<dyn Journal>,
     pub queue: Queue,
     pub nonces: Nonces,
+    pub leading_since: Mutex<Option<Instant>>,
 }
 
 impl Ground {
+    pub fn sweep(&self) -> Sweep {
+        Sweep {
+            prune: self.leading_since.lock().is_some_and(|since| since.elapsed() > 3 * PATIENCE),
+            ..self.station.sweep()
+        }
+    }
+
     pub async fn commit(&self, command: Arc<Command>) -> Answer {
         let (reply, answer) = oneshot::channel();
-        self.queue.push(command, reply);
+        self.queue.push(command, reply, None);
         answer.await.unwrap_or_else(|_| {
             Code::Unavailable.refuse("the shard stopped, so this may or may not have been done")
         })
@@ -47,7 +57,14 @@ impl Shard {
         let (store, queue) = (writer.store.clone(), Queue::default());
         let nonces = Nonces::start(&station, store.clone());
         Arc::new(Self {
-            ground: Arc::new(Ground { station, store, journal, queue, nonces }),
+            ground: Arc::new(Ground {
+                station,
+                store,
+                journal,
+                queue,
+                nonces,
+                leading_since: Mutex::default(),
+            }),
             writer,
             residents: RwLock::default(),
         })
@@ -90,9 +107,9 @@ impl Shard {
     async fn checked(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
         let Ground { station, store, journal, .. } = &*self.ground;
         journal.barrier().await?;
-        if store.health.is_unchecked(tenant) {
-            let store = store.clone();
-            match station.host.offload(move || store.vouch_for(tenant)).await {
+        if let Some(turn) = store.health.turn_to_check(tenant) {
+            let (store, turn) = (store.clone(), turn.lock_owned().await);
+            match station.host.offload(move || (store.vouch_for(tenant), turn).0).await {
                 Err(fault) if fault.code != Code::IntegrityFailed => return Err(fault),
                 _ => {}
             }
@@ -137,19 +154,16 @@ impl Shard {
         Desk::open(self.resident(tenant), caller, view.tenant()?, epoch).await
     }
 
-    /// Redeems an invite. Gives the names of its tenant and principal.
-    pub async fn redeem(&self, tenant: TenantId, redeem: Redeem) -> Result<(Name, Name)> {
+    /// Redeems an invite, by the command `id`. Gives the names of its tenant and principal.
+    pub async fn redeem(&self, tenant: TenantId, id: Id, redeem: Redeem) -> Result<(Name, Name)> {
         let host = &self.ground.station.host;
         let check = |view: View<'_>| {
             Ok((Placement::serving(view)?, redeem.check(view, host.now())?, view.tenant()?.name))
         };
         let (epoch, _, name) = self.read(tenant, check).await?;
-        match self
-            .commit(Arc::new(Command { id: host.new_id(), tenant, epoch, op: Op::Redeem(Box::new(redeem)) }))
-            .await?
-        {
+        match self.commit(Arc::new(Command { id, tenant, epoch, op: Op::Redeem(Box::new(redeem)) })).await? {
             Reply::Redeemed { principal } => Ok((name, principal)),
-            other => crate::desk::unexpected(&other),
+            other => other.unexpected(),
         }
     }
 

@@ -32,11 +32,13 @@ pub struct Settings {
     pub stream_capacity: usize,
     /// How many bytes a shard writes between flushes. This bounds its memory, and its replay.
     pub flush_bytes: usize,
+    /// Whether outboxes run. A node that is being restored speaks to nobody.
+    pub delivers: bool,
 }
 
 impl Settings {
     pub fn new(public_url: String) -> Self {
-        Self { public_url, stream_capacity: STREAM_CAPACITY, flush_bytes: 32 << 20 }
+        Self { public_url, stream_capacity: STREAM_CAPACITY, flush_bytes: 32 << 20, delivers: true }
     }
 }
 

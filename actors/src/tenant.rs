@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use countersign_core::identity::{Placement, Roster, TenantKey};
 use countersign_core::machine::{Answer, Chore, Command, Op};
@@ -16,8 +17,18 @@ use crate::approval::{Collect, Collector, Fan, FanOut};
 use crate::shard::Ground;
 use crate::supervisor::{Handle, Scope};
 
-/// How many long jobs one tenant may have running, so that it cannot take every core.
-const LONG_JOBS: usize = 1;
+/// How long work waits for its tenant's turn.
+const TURN_LIMIT: Duration = Duration::from_secs(30);
+
+/// Work that takes long. A tenant has one turn for each kind, so that it cannot take every core, and
+/// so that no scan keeps a vote or a revocation waiting.
+#[derive(Clone, Copy)]
+pub(crate) enum Long {
+    /// It grows with one call, or one policy.
+    Job,
+    /// It grows with the tenant's rows.
+    Scan,
+}
 
 /// What a tenant's actors share.
 pub(crate) struct Tenancy {
@@ -26,9 +37,10 @@ pub(crate) struct Tenancy {
     pub budget: Budget,
     pub subscribers: Seats,
     pub waiters: Seats,
+    pub webhook_tests: Seats,
     /// Set when the node is stopping, to end streams and waits.
     pub dismissed: AtomicBool,
-    long_jobs: Arc<Semaphore>,
+    turns: [Arc<Semaphore>; 2],
     policy: Mutex<Arc<Policy>>,
     roster: Mutex<Option<(u64, Arc<Roster>)>>,
     key: OnceLock<Arc<TenantKey>>,
@@ -55,9 +67,15 @@ impl Tenancy {
     /// Runs a job that may take long, off the threads that serve calls and in this tenant's turn.
     pub async fn at_length<T: Send + 'static>(
         self: &Arc<Self>,
+        kind: Long,
         job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (tenancy, turn) = (self.clone(), self.long_jobs.clone().acquire_owned().await);
+        let (tenancy, turn) = (self.clone(), self.turns[kind as usize].clone().acquire_owned());
+        let Ok(turn) = tokio::time::timeout(TURN_LIMIT, turn).await else {
+            return Code::Unavailable.refuse(
+                "this tenant has too much under way, so a write may or may not have happened: try again",
+            );
+        };
         self.ground.station.host.offload(move || job(&tenancy).inspect(|_| drop(turn))).await
     }
 
@@ -69,7 +87,7 @@ impl Tenancy {
         if let Some(policy) = cached(self) {
             return Ok(policy);
         }
-        self.at_length(move |tenancy| {
+        self.at_length(Long::Job, move |tenancy| {
             let policy = cached(tenancy).map_or_else(|| tenancy.read(Policy::load).map(Arc::new), Ok)?;
             *tenancy.policy.lock() = policy.clone();
             Ok(policy)
@@ -124,8 +142,9 @@ impl Resident {
             budget: Budget::of_tenant(),
             subscribers: Seats::default(),
             waiters: Seats::default(),
+            webhook_tests: Seats::default(),
             dismissed: AtomicBool::new(false),
-            long_jobs: Arc::new(Semaphore::new(LONG_JOBS)),
+            turns: [(); 2].map(|()| Arc::new(Semaphore::new(1))),
             policy: Mutex::default(),
             roster: Mutex::default(),
             key: OnceLock::new(),
@@ -152,10 +171,14 @@ impl Resident {
         self.clone()
     }
 
-    /// Whether it has been of use since this was last asked.
-    pub fn was_used(&self) -> bool {
-        let failed = self.collector.is_abandoned() || self.fan_out.get().is_some_and(Handle::is_abandoned);
-        self.used.swap(false, Ordering::Relaxed) && !failed
+    /// Whether it is in use, or has been since this was last asked. One whose actors have been given
+    /// up on is dismissed, so that the next call starts new ones.
+    pub fn stays(self: &Arc<Self>) -> bool {
+        if self.collector.is_abandoned() || self.fan_out.get().is_some_and(Handle::is_abandoned) {
+            self.dismiss();
+            return false;
+        }
+        self.used.swap(false, Ordering::Relaxed) || Arc::strong_count(self) > 1
     }
 
     /// Has those who wait on the tenant look at it again.

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use countersign_actors::store::Snapshot;
 use countersign_core::identity::wire::PrincipalInfo;
 use countersign_core::identity::{Listing, Presence, all_principals, find_listing, listing_of};
-use countersign_core::machine::{Op, Reply};
+use countersign_core::machine::{Command, Op, Reply};
 use countersign_core::restore::{Recover, Restore, is_backed_up};
 use countersign_core::state::{Key, Row, table};
 use countersign_core::transfer::Transfer;
-use countersign_core::{Code, Name, Result, TenantId, Timestamp};
+use countersign_core::{Code, Id, Name, Result, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -39,7 +39,7 @@ pub enum Part {
 }
 
 /// One snapshot of one tenant, an excerpt at a time.
-enum Dump {
+pub(crate) enum Dump {
     Here(Arc<Snapshot>, Key),
     There(Pipe),
 }
@@ -68,13 +68,7 @@ impl Node {
     async fn copy_tenant(&self, mut listing: Listing, parts: &mpsc::Sender<Part>) -> Result<()> {
         let (tenant, send) = (listing.id, async |part| parts.send(part).await.map_err(down));
         let (mut dump, mut excerpt) = loop {
-            let mut dump = match self.voting(listing.shard) {
-                Ok(running) => Dump::Here(running.shard.vouched(tenant).await?, Key::new()),
-                Err(_) => Dump::There(
-                    self.open_any(listing.shard, || Ask::Dump { shard: listing.shard, tenant }).await?,
-                ),
-            };
-            let first = self.next_excerpt(&mut dump, tenant).await?;
+            let (dump, first) = self.begin_dump(&listing).await?;
             // A frozen tenant is whole, and one with no placement has yet to be given its first row.
             if first
                 .placement
@@ -95,6 +89,18 @@ impl Node {
             excerpt = self.next_excerpt(&mut dump, tenant).await.map_err(down)?;
         }
         Ok(())
+    }
+
+    /// Has every row of the tenant summed, so that no copy gives new seals to what was tampered with.
+    pub(crate) async fn begin_dump(
+        &self,
+        &Listing { id: tenant, shard, .. }: &Listing,
+    ) -> Result<(Dump, Excerpt)> {
+        let mut dump = match self.voting(shard) {
+            Ok(running) => Dump::Here(running.shard.vouched(tenant).await?, Key::new()),
+            Err(_) => Dump::There(self.open_any(shard, || Ask::Dump { shard, tenant }).await?),
+        };
+        self.next_excerpt(&mut dump, tenant).await.map(|first| (dump, first))
     }
 
     async fn next_excerpt(&self, dump: &mut Dump, tenant: TenantId) -> Result<Excerpt> {
@@ -168,13 +174,19 @@ impl Node {
         Ok(revived)
     }
 
-    /// Makes an invite for an owner of the tenant `name`, once `invite` has been told the tenant's
-    /// id. Gives the owner's name.
-    pub async fn recover(&self, name: &Name, recover: impl FnOnce(TenantId) -> Recover) -> Result<Name> {
-        let Listing { id, shard, epoch, .. } = self.directory(|view| find_listing(view, name)).await?;
-        match self.execute(shard, id, epoch, Op::Recover(recover(id))).await? {
+    /// Has the command `id` make the invite that `recover` gives for the tenant `name`. Gives the
+    /// name of the owner that it is for.
+    pub async fn recover(
+        &self,
+        id: Id,
+        name: &Name,
+        recover: impl FnOnce(TenantId) -> Recover,
+    ) -> Result<Name> {
+        let Listing { id: tenant, shard, epoch, .. } =
+            self.directory(|view| find_listing(view, name)).await?;
+        match self.commit(shard, Command { id, tenant, epoch, op: Op::Recover(recover(tenant)) }).await? {
             Reply::Recovered { principal } => Ok(principal),
-            other => Err(down(format!("the state machine gave another kind of answer: {other:?}"))),
+            other => other.unexpected(),
         }
     }
 }

@@ -185,9 +185,22 @@ impl Group {
 
     /// As the leader, stamps the time and commits. Gives the end of the entry, and the answers.
     pub async fn write(&self, commands: Vec<Arc<Command>>) -> Result<(u64, Vec<Answer>)> {
+        // A sound learner would apply what a damaged leader cannot, so that stays out of the journal.
+        let checks: Vec<_> = commands.iter().map(|command| self.store.would_apply(command)).collect();
+        let commands = commands
+            .into_iter()
+            .zip(&checks)
+            .filter(|(_, check)| check.is_ok())
+            .map(|(command, _)| command)
+            .collect();
         let written =
             self.raft.client_write(Proposed(Arc::new(Batch { at: self.host.now(), commands }))).await;
-        written.map(|written| (written.log_id.index + 1, written.data)).map_err(|error| self.refusal(error))
+        let written = written.map_err(|error| self.refusal(error))?;
+        let mut answers = written.data.into_iter();
+        let answers = checks
+            .into_iter()
+            .filter_map(|check| check.map_or_else(|fault| Some(Err(fault)), |()| answers.next()));
+        Ok((written.log_id.index + 1, answers.collect()))
     }
 
     fn refusal<E: std::error::Error>(

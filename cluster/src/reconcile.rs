@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::Journal as _;
-use countersign_actors::store::disk_fault;
 use countersign_core::cluster::{MemberId, NodeId, Plan, PlanStep};
 use countersign_core::machine::Op;
 use countersign_core::{Result, TenantId};
@@ -21,7 +20,6 @@ use crate::Node;
 use crate::group::{Group, Standing};
 use crate::link::down;
 use crate::nodes::Ask;
-use crate::replica::file_names;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// How long one round may take, so that a group without a majority does not hold up the others.
@@ -232,9 +230,8 @@ impl Node {
             return Ok(());
         }
         let Some(replica) = self.replicas.read().get(&shard).cloned() else { return Ok(()) };
-        replica.stop().await;
+        replica.discard().await;
         self.replicas.write().remove(&shard);
-        tracing::info!(shard, "this node no longer holds the shard");
-        file_names(shard).iter().try_for_each(|name| self.station.disk.remove(name)).map_err(disk_fault)
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! call, and opens again. One that finds itself damaged steps out, to be rebuilt from the others.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_actors::store::{Store, Writer, disk_fault};
@@ -44,11 +45,12 @@ pub(crate) struct Replica {
     shard: u32,
     life: watch::Sender<Life>,
     stopping: watch::Sender<bool>,
+    unwanted: AtomicBool,
     station: Arc<Station>,
     nodes: Arc<Nodes>,
 }
 
-pub(crate) fn file_names(shard: u32) -> [String; 2] {
+fn file_names(shard: u32) -> [String; 2] {
     [Store::file_name(shard), Log::file_name(shard)]
 }
 
@@ -64,6 +66,7 @@ impl Replica {
             shard,
             life: watch::Sender::new(Life::Over),
             stopping: watch::Sender::new(false),
+            unwanted: AtomicBool::new(false),
             station,
             nodes,
         });
@@ -98,6 +101,12 @@ impl Replica {
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
         self.life.subscribe().wait_for(|life| matches!(life, Life::Over)).await.ok();
+    }
+
+    /// Stops it and removes its files, whether or not this is waited for.
+    pub async fn discard(&self) {
+        self.unwanted.store(true, Ordering::SeqCst);
+        self.stop().await;
     }
 
     async fn open(&self, new: Option<Identity>) -> Result<Option<Arc<Running>>> {
@@ -200,6 +209,12 @@ impl Replica {
                 .open(None)
                 .await
                 .and_then(|running| running.ok_or_else(|| disk_fault("its files are gone")));
+        }
+        if self.unwanted.load(Ordering::SeqCst) {
+            match file_names(self.shard).iter().try_for_each(|name| self.station.disk.remove(name)) {
+                Ok(()) => tracing::info!(shard = self.shard, "this node no longer holds the shard"),
+                Err(error) => tracing::warn!(shard = self.shard, "its files cannot be removed: {error}"),
+            }
         }
         self.life.send_replace(Life::Over);
     }

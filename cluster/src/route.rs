@@ -178,7 +178,11 @@ impl Node {
 
     /// Commits some of the cluster's own work in any shard.
     pub(crate) async fn execute(&self, shard: u32, tenant: TenantId, epoch: u64, op: Op) -> Answer {
-        let command = Arc::new(Command { id: self.station.host.new_id(), tenant, epoch, op });
+        self.commit(shard, Command { id: self.station.host.new_id(), tenant, epoch, op }).await
+    }
+
+    pub(crate) async fn commit(&self, shard: u32, command: Command) -> Answer {
+        let command = Arc::new(command);
         match self.voting(shard) {
             Ok(running) => running.shard.commit(command).await,
             Err(_) => self.ask_any(shard, || Ask::Execute { shard, command: command.clone() }).await,

@@ -24,7 +24,7 @@ use crate::Node;
 use crate::route::Excerpt;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// How many unsettled listings are looked at, and worked on, at once.
+/// How many unsettled listings are worked on at once.
 const AT_ONCE: usize = 64;
 
 impl Node {
@@ -53,8 +53,11 @@ impl Node {
                     self.provision(listing, Some(owner)).await? == Reply::Provisioned { owner_issued: true };
                 Ok(issued.then_some(shown))
             }
-            ListingState::Deleted => {
-                self.transfer(listing, listing.shard, listing.epoch, Transfer::Purge).await.map(|_| None)
+            ListingState::Deleted { also } => {
+                for shard in also.into_iter().chain([listing.shard]) {
+                    self.transfer(listing, shard, listing.epoch, Transfer::Purge).await?;
+                }
+                Ok(None)
             }
             ListingState::Moving { .. } | ListingState::Moved { .. } => Ok(None),
         }
@@ -71,15 +74,23 @@ impl Node {
 
     pub(crate) async fn steward(self: Arc<Self>) {
         let (mut tasks, mut busy) = (JoinSet::new(), BTreeMap::<TenantId, AbortHandle>::new());
+        let mut last = None;
         loop {
             let news = self.news.notified();
             while tasks.try_join_next().is_some() {}
             busy.retain(|_, task| !task.is_finished());
             match self.replica(0).ok().filter(|first| first.group.leads()) {
                 Some(first) => {
-                    let unsettled =
-                        first.shard.peek().view(TenantId::DEFAULT).rows(table::UNSETTLED).up_to(AT_ONCE);
-                    for (tenant, listing) in unsettled.unwrap_or_default() {
+                    let (state, room) = (first.shard.peek(), AT_ONCE.saturating_sub(busy.len()));
+                    let rows = || state.view(TenantId::DEFAULT).rows(table::UNSETTLED);
+                    // Round and round, so that those that cannot be settled do not shut out the rest.
+                    let unsettled = rows().after(last.as_ref()).chain(rows()).map_while(Result::ok);
+                    for (tenant, listing) in unsettled
+                        .filter(|(tenant, _)| !busy.contains_key(tenant))
+                        .take(room)
+                        .collect::<Vec<_>>()
+                    {
+                        last = Some(tenant);
                         busy.entry(tenant).or_insert_with(|| tasks.spawn(self.clone().settle(listing)));
                     }
                 }
@@ -95,7 +106,11 @@ impl Node {
                 ListingState::Serving => drop(self.provision(&listing, None).await?),
                 ListingState::Moving { to } => self.carry(&listing, to).await?,
                 ListingState::Moved { from } => self.purge(&listing, from, listing.epoch - 1).await?,
-                ListingState::Deleted => self.purge(&listing, listing.shard, listing.epoch).await?,
+                ListingState::Deleted { also } => {
+                    for shard in also.into_iter().chain([listing.shard]) {
+                        self.purge(&listing, shard, listing.epoch).await?;
+                    }
+                }
             }
             self.execute(0, TenantId::DEFAULT, 0, Op::Chore(Chore::Settled(Box::new(listing.clone())))).await
         };
@@ -136,7 +151,7 @@ impl Node {
         {
             return Ok(());
         }
-        if self.excerpt(from, id, None).await?.placement.is_none() {
+        if self.begin_dump(listing).await?.1.placement.is_none() {
             self.provision(listing, None).await?;
         }
         // Entries of the audit log never change, so those that exist now go while the tenant is served.

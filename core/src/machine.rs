@@ -120,6 +120,11 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// For a reply that is not the kind that its command gives.
+    pub fn unexpected<T>(&self) -> Result<T> {
+        Code::Unavailable.refuse(format!("the state machine gave another kind of answer: {self:?}"))
+    }
+
     pub(crate) fn more_if(more: bool) -> Self {
         if more { Self::More } else { Self::Done }
     }

@@ -57,6 +57,11 @@ impl Code {
         matches!(self, Self::IntegrityFailed | Self::Storage | Self::Outdated | Self::Misplaced)
     }
 
+    /// Whether it says only that the node cannot take the call now, so that it may be made again.
+    pub fn is_passing(self) -> bool {
+        self.is_fault() || matches!(self, Self::Unavailable | Self::Overloaded)
+    }
+
     /// A refusal with this code.
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into(), status: None }

@@ -53,6 +53,9 @@ pub struct Sweep {
     pub trusted: Timestamp,
     /// Whether the clock has stood long enough to delete requests by.
     pub retire: bool,
+    /// Whether the proposer has led for longer than a command is retried. One that has not may have a
+    /// clock ahead of the last leader's, by which it would forget results that are still to be asked for.
+    pub prune: bool,
 }
 
 impl Sweep {
@@ -68,6 +71,10 @@ impl Sweep {
     }
 
     fn prune(self, txn: &mut Txn<'_>) -> Result<()> {
+        if !self.prune {
+            txn.ledger.chores_due = Some(txn.now.plus(CHORE_INTERVAL));
+            return Ok(());
+        }
         let trusted = self.trusted.min(txn.now);
         let next = [
             prune_results(txn, trusted)?,

@@ -11,6 +11,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use countersign_actors::{Host as _, System};
 use countersign_core::{Code, Id, Name, Refusal, Secret, TenantId, Timestamp, Vault};
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +22,8 @@ use crate::server::config::Config;
 /// The one route of them all.
 pub const PATH: &str = "/operator";
 
-/// For how long an order is good, in milliseconds.
-const FRESH_FOR: u64 = 60_000;
+/// For how long an order is good, in milliseconds: less than a command's result is kept.
+const FRESH_FOR: u64 = 10_000;
 /// How long the node may be silent: it sums a tenant's whole history before it sends a row.
 const SILENCE: Duration = Duration::from_secs(900);
 
@@ -30,9 +31,8 @@ const SILENCE: Duration = Duration::from_secs(900);
 pub enum Order {
     /// Answered with the frames of a backup that has this id.
     BackUp(Id),
-    /// Answered with [`Recovered`]. The invite's code is made of `random`, so an order that is
-    /// sent again makes no other.
-    Recover { tenant: Name, owner: Option<Name>, random: [u8; 32] },
+    /// Answered with [`Recovered`]. The command and the code are in it, so a repeat does nothing.
+    Recover { id: Id, tenant: Name, owner: Option<Name>, random: [u8; 32] },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,11 +65,7 @@ impl Order {
             .tls_danger_accept_invalid_certs(true)
             .read_timeout(SILENCE)
             .build()?;
-        let order = vault.opaque(
-            "order",
-            TenantId::DEFAULT,
-            &(countersign_actors::Host::now(&countersign_actors::System), self),
-        );
+        let order = vault.opaque("order", TenantId::DEFAULT, &(System.now(), self));
         let reply = client
             .post(&url)
             .body(order)
@@ -98,7 +94,11 @@ impl Recovered {
 pub async fn recover(config: &Config, tenant: Name, owner: Option<Name>) -> Result<Recovered> {
     let vault = config.read_key()?;
     let answer =
-        Order::Recover { tenant, owner, random: rand::random() }.send(config, &vault).await?.text().await?;
+        Order::Recover { id: Id::at(System.now(), rand::random()), tenant, owner, random: rand::random() }
+            .send(config, &vault)
+            .await?
+            .text()
+            .await?;
     vault
         .read_opaque("recovered", TenantId::DEFAULT, &answer)
         .context("the answer is not that of a node with this master key")

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
+use countersign_actors::Settings;
 use countersign_cluster::Topology;
 use countersign_core::identity::wire::PrincipalInfo;
 use countersign_core::{Code, Name, Vault};
@@ -37,8 +38,9 @@ pub async fn restore(
     let folder = Unstamped::claim(config)?;
     new_key.map_or(Ok(()), |key| data_dir::save(&config.key_path(), &key))?;
     let topology = Topology { nodes: Default::default(), shards: contents.shards, ..config.topology.clone() };
+    let silent = Settings { delivers: false, ..Settings::new(String::new()) };
     let node =
-        crate::server::start_node(&Config { quic: None, topology, ..config.clone() }, vault.clone(), "")
+        crate::server::start_node(&Config { quic: None, topology, ..config.clone() }, vault.clone(), silent)
             .await?;
     let parts = archive.parts(&vault).map(|part| {
         part.inspect(|_| progress()).map_err(|error| Code::Invalid.because(format!("{error:#}")))

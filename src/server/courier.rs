@@ -31,7 +31,7 @@ impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
         let allowed = self.0.clone();
         Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let found = countersign_actors::resolve(format!("{}:0", name.as_str())).await?.into_iter();
             let permitted: Vec<_> = found.filter(|address| is_permitted(address.ip(), &allowed)).collect();
             if permitted.is_empty() {
                 Err(NotPublic.into())

@@ -39,21 +39,17 @@ pub struct Server {
     _data_dir: DataDir,
 }
 
-/// Opens the node of `config`, whose links start with `url` unless the config has its own.
 pub(crate) async fn start_node(
     config: &Config,
     vault: Arc<countersign_core::Vault>,
-    url: &str,
+    settings: Settings,
 ) -> Result<Arc<Node>> {
     let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
     let setup = Setup {
         seams: Seams { host: Arc::new(System), disk: Arc::new(Folder(config.data_dir.clone())), courier },
         network: config.quic.map(|address| Arc::new(Udp(address)) as _),
         vault,
-        settings: Settings {
-            stream_capacity: config.stream_capacity,
-            ..Settings::new(config.public_url.clone().unwrap_or_else(|| url.into()))
-        },
+        settings,
         topology: config.topology.clone(),
         allow_networks: config.allow_networks.clone(),
     };
@@ -65,9 +61,15 @@ impl Server {
         let data_dir = DataDir::open(&config)?;
         let listener = Listener::bind(&config).await?;
         let url = listener.local_url()?;
-        let node = start_node(&config, data_dir.vault.clone(), &url).await?;
+        let links = Settings::new(config.public_url.clone().unwrap_or_else(|| url.clone()));
+        let settings = Settings { stream_capacity: config.stream_capacity, ..links };
+        let node = start_node(&config, data_dir.vault.clone(), settings).await?;
         let (stopping, mut listening) = (watch::Sender::new(false), JoinSet::new());
-        listening.spawn(listener.serve(Api::start(node.clone()), stopping.subscribe()));
+        let (api, stopped) = (Api::start(node.clone()), stopping.subscribe());
+        listening.spawn(async move {
+            listener.serve(api.clone(), stopped).await;
+            api.finish_relayed().await;
+        });
         Ok(Self { node, url, config, stopping, listening, _data_dir: data_dir })
     }
 

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::notify::Outboxes;
 use crate::supervisor::{self, Reply};
-use crate::tenant::Tenancy;
+use crate::tenant::{Long, Tenancy};
 
 /// Past this many new events, it is cheaper for every waiting caller to look for itself.
 const EVENT_LIMIT: usize = 1024;
@@ -25,7 +25,7 @@ const EVENT_LIMIT: usize = 1024;
 const REST: Duration = Duration::from_millis(20);
 
 pub(crate) enum Collect {
-    Propose(Arc<Command>, Reply<Answer>),
+    Propose(Arc<Command>, Reply<Answer>, Option<Arc<crate::Pass>>),
     /// Answers once the request may have stopped being pending.
     Wait(Id, Reply<()>),
     /// Answers once every deadline that has passed is recorded, and no review is under way.
@@ -66,7 +66,7 @@ impl Actor for Collector {
         state: &mut Collection,
     ) -> supervisor::Outcome {
         match message {
-            Collect::Propose(command, reply) => self.0.ground.queue.push(command, reply),
+            Collect::Propose(command, reply, pass) => self.0.ground.queue.push(command, reply, pass),
             Collect::Wait(id, reply) => self.wait(state, id, reply),
             Collect::Changed => self.wake(state),
             Collect::CatchUp(reply) => {
@@ -79,7 +79,9 @@ impl Actor for Collector {
                 if ledger.review.is_some() || ledger.next_sweep().is_some_and(|at| at <= now) {
                     self.start_chores(me, state);
                 }
-                state.outboxes.tend(&self.0);
+                if self.0.ground.station.settings.delivers {
+                    state.outboxes.tend(&self.0);
+                }
             }
             Collect::ChoresDone(result) => {
                 state.round.take().into_iter().flatten().for_each(|reply| drop(reply.send(result.clone())));
@@ -146,7 +148,7 @@ async fn chores(tenancy: &Arc<Tenancy>, asked: bool) -> Result<()> {
     let station = &tenancy.ground.station;
     let ledger = tenancy.read(|view| view.ledger())?;
     if ledger.next_sweep().is_some_and(|at| at <= station.host.now()) {
-        while tenancy.chore(Chore::Sweep(station.sweep())).await? == Outcome::More {}
+        while tenancy.chore(Chore::Sweep(tenancy.ground.sweep())).await? == Outcome::More {}
         if !asked && tenancy.read(|view| view.ledger())?.next_sweep() == ledger.next_sweep() {
             tokio::time::sleep(REST).await;
         }
@@ -155,8 +157,9 @@ async fn chores(tenancy: &Arc<Tenancy>, asked: bool) -> Result<()> {
         tenancy.read(|view| view.ledger()?.review.map(|_| Ok(view.tenant()?.policy_version)).transpose())?
     {
         let policy = tenancy.policy(version).await?;
-        if let Some(step) =
-            tenancy.at_length(move |tenancy| tenancy.read(|view| ReviewStep::prepare(view, &policy))).await?
+        if let Some(step) = tenancy
+            .at_length(Long::Job, move |tenancy| tenancy.read(|view| ReviewStep::prepare(view, &policy)))
+            .await?
         {
             match tenancy.chore(Chore::Review(step)).await {
                 Err(fault) if fault.code != countersign_core::Code::Outdated => return Err(fault),

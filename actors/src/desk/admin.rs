@@ -8,10 +8,12 @@ use countersign_core::identity::{Caller, SignedCall};
 use countersign_core::machine::{Reply, Signed};
 use countersign_core::notify::wire::WebhookTest;
 use countersign_core::notify::{Message, find_webhook};
-use countersign_core::{Name, Result};
+use countersign_core::{Code, Name, Result};
+use futures_util::future::OptionFuture;
 
-use super::{Desk, unexpected};
+use super::Desk;
 use crate::Station;
+use crate::tenant::Long;
 
 /// What a change did, or will do once its proposal is approved.
 pub struct Changed<T> {
@@ -31,24 +33,25 @@ impl Desk {
     ) -> Result<Changed<T>> {
         let (body, caller, station) = (call.body.clone(), self.caller.clone(), self.station().clone());
         let verified = self.verify(call, None).await?;
-        let (change, kept) = match self.tenancy().at_length(move |_| read(&body, &caller, &station)).await {
-            Ok(read) => read,
-            Err(refusal) => {
-                return unexpected(&self.commit_signed(verified.without_body(), Err(refusal)).await?);
-            }
-        };
+        let (change, kept) =
+            match self.tenancy().at_length(Long::Job, move |_| read(&body, &caller, &station)).await {
+                Ok(read) => read,
+                Err(refusal) => return Err(self.refuse(verified, refusal).await),
+            };
         // A webhook's URL and headers are secrets.
         let verified =
             if matches!(change, Change::PutWebhook { .. }) { verified.without_body() } else { verified };
         match self
-            .commit_signed(verified, Ok(Signed::Change(Box::new(change), self.station().host.random())))
+            .commit_signed(verified, Signed::Change(Box::new(change), self.station().host.random()))
             .await?
         {
             Reply::Changed(changed) => {
-                let approval = changed.approval.map(|id| self.render(id, false)).transpose()?;
+                let approval = OptionFuture::from(changed.approval.map(|id| self.render(id, false)))
+                    .await
+                    .transpose()?;
                 Ok(Changed { enacted: changed.enacted, approval, kept })
             }
-            other => unexpected(&other),
+            other => other.unexpected(),
         }
     }
 
@@ -63,6 +66,9 @@ impl Desk {
             &format!("msg_test_{}", host.new_id()),
             host.now(),
         )?;
+        let Some(_alone) = self.tenancy().webhook_tests.take(1) else {
+            return Code::Overloaded.refuse("a test of this tenant's is under way: wait for it");
+        };
         let error = courier.post(message).await.err();
         Ok(WebhookTest { delivered: error.is_none(), error })
     }

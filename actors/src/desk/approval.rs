@@ -11,42 +11,50 @@ use countersign_core::approval::wire::{
 use countersign_core::approval::{
     self, Ballot, Consume, Decide, Decision, Report, Request, Showing, Status, Submit, receipt,
 };
-use countersign_core::identity::{Principal, SignedCall, authenticate};
+use countersign_core::identity::{Caller, Placement, Principal, SignedCall, Tenant, authenticate};
 use countersign_core::machine::{Called, Op, Reply, Signed};
 use countersign_core::policy::{Policy, Verdict};
 use countersign_core::state::{View, table};
 use countersign_core::{Code, Id, Label, Result, json};
 use tokio::time::Instant;
 
-use super::{Desk, unexpected};
+use super::Desk;
 use crate::Subscription;
 use crate::approval::Collect;
-use crate::tenant::Tenancy;
+use crate::store::Snapshot;
+use crate::tenant::{Long, Tenancy};
 
-/// How many calls of one tenant may wait on requests at once.
-const WAITER_LIMIT: u64 = 20_000;
+/// How many calls of one tenant may wait on requests at once: well below what one node can relay.
+const WAITER_LIMIT: u64 = 10_000;
 
 fn show<T>(
     tenancy: &Tenancy,
-    view: View<'_>,
+    (view, tenant): (View<'_>, &Tenant),
     reader: &Principal,
     show: impl FnOnce(Showing<'_>) -> Result<T>,
 ) -> Result<T> {
-    let (tenant, roster) = (view.tenant()?, tenancy.roster(view)?);
-    show(Showing { view, tenant: &tenant, roster: &roster, reader })
+    show(Showing { view, tenant, roster: &*tenancy.roster(view)?, reader })
 }
 
 impl Desk {
-    /// The request `id` as it stands, with its receipt if the caller has just been `released` one.
-    pub(super) fn render(&self, id: Id, released: bool) -> Result<Approval> {
-        self.read(|view| {
-            let request = approval::find(view, id)?.ok_or_else(Request::unknown)?;
-            let receipt = if released { receipt::sign(&request, self.key()?) } else { None };
-            let roster = self.tenancy().roster(view)?;
-            let showing =
-                Showing { view, tenant: &self.tenant, roster: &roster, reader: &self.caller.principal };
-            Ok(Approval { receipt, ..showing.whole(request)? })
-        })
+    /// The request `id` after a command that named it, with its receipt if that `released` one. What
+    /// was done is told even if the tenant has since been paused for a move.
+    pub(super) async fn render(&self, id: Id, released: bool) -> Result<Approval> {
+        let state = self.tenancy().ground.store.read();
+        let request = approval::find(state.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
+        let receipt = if released { receipt::sign(&request, self.key()?) } else { None };
+        Ok(Approval { receipt, ..self.whole(state, request, self.caller.clone()).await? })
+    }
+
+    async fn whole(&self, state: Arc<Snapshot>, request: Request, reader: Arc<Caller>) -> Result<Approval> {
+        let (tenancy, tenant) = (self.tenancy().clone(), self.tenant.clone());
+        let bytes = request.size as usize;
+        let job = move || {
+            show(&tenancy, (state.view(tenancy.id), &tenant), &reader.principal, |showing| {
+                showing.whole(request)
+            })
+        };
+        self.work(bytes, job).await
     }
 
     /// Gives the request, and whether it is new.
@@ -78,8 +86,8 @@ impl Desk {
             Ok(self.called(Called::Submit(Box::new(submit))))
         };
         match self.judged(prepare).await? {
-            Reply::Submitted { id, created, released } => Ok((self.render(id, released)?, created)),
-            other => unexpected(&other),
+            Reply::Submitted { id, created, released } => Ok((self.render(id, released).await?, created)),
+            other => other.unexpected(),
         }
     }
 
@@ -93,17 +101,19 @@ impl Desk {
         loop {
             self.catch_up().await?;
             let over = Instant::now() >= deadline || !tenancy.is_current();
-            let shown = self.read(|view| {
-                let reader =
-                    authenticate(view, self.caller.credential.id, self.station().host.now())?.principal;
-                let request = approval::find_visible(view, &reader, id)?;
-                (over || request.status != Status::Pending)
-                    .then(|| show(tenancy, view, &reader, |showing| showing.whole(request)))
-                    .transpose()
+            let (reader, request, tenant) = self.read(|view| {
+                let reader = authenticate(view, self.caller.credential.id, self.station().host.now())?;
+                approval::find_visible(view, &reader.principal, id)
+                    .and_then(|request| Ok((reader, request, view.tenant()?)))
             })?;
-            if let Some(shown) = shown {
-                return Ok(shown);
+            if over || request.status != Status::Pending {
+                let drifted = request.policy_version != tenant.policy_version;
+                return Ok(Approval {
+                    drifted,
+                    ..self.whole(tenancy.ground.store.read(), request, Arc::new(reader)).await?
+                });
             }
+            drop((reader, request, tenant));
             tokio::time::timeout_at(deadline, self.resident.collector.ask(|reply| Collect::Wait(id, reply)))
                 .await
                 .unwrap_or(Ok(()))?;
@@ -120,7 +130,7 @@ impl Desk {
                 if request.verdict.version != policy.version()
                     && request.is_visible_to(&self.caller.principal) =>
             {
-                self.scan(move |view, _| request.new_verdict(view, &policy)).await
+                self.compute(move |view, _| request.new_verdict(view, &policy)).await
             }
             _ => Ok(None),
         }
@@ -133,9 +143,7 @@ impl Desk {
         let ballot = Ballot::read(&body, verified.evidence().public_key.is_some());
         let (ballot, id) = match ballot.and_then(|ballot| Ok((ballot, id.ok_or_else(Request::unknown)?))) {
             Ok(read) => read,
-            Err(refusal) => {
-                return unexpected(&self.commit_signed(verified.without_body(), Err(refusal)).await?);
-            }
+            Err(refusal) => return Err(self.refuse(verified, refusal).await),
         };
         let prepare = async |policy| {
             let decide = Decide { id, ballot: ballot.clone(), verdict: self.new_verdict(id, policy).await? };
@@ -143,7 +151,7 @@ impl Desk {
         };
         match self.spent(&verified, self.judged(prepare).await)? {
             Reply::Decided(decided) => Ok((decided, ballot.decision)),
-            other => unexpected(&other),
+            other => other.unexpected(),
         }
     }
 
@@ -157,19 +165,19 @@ impl Desk {
             Ok(self.called(Called::Consume(Box::new(consume))))
         };
         self.judged(prepare).await?;
-        let mut request = self.render(id, true)?;
+        let mut request = self.render(id, true).await?;
         let receipt = request.receipt.take().ok_or_else(Request::unknown)?;
         Ok(Consumed { receipt, mode: consume.mode, request })
     }
 
     pub async fn report(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
         self.call(Called::Report(Report::prepare(id, body)?)).await?;
-        self.render(id, false)
+        self.render(id, false).await
     }
 
     pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Approval> {
         self.call(Called::Cancel { id, reason }).await?;
-        self.render(id, false)
+        self.render(id, false).await
     }
 
     pub async fn end_session(&self, session: Label) -> Result<()> {
@@ -187,7 +195,9 @@ impl Desk {
         let listed = async {
             self.catch_up().await?;
             self.tenancy()
-                .at_length(move |tenancy| tenancy.read(|view| show(tenancy, view, &reader, list)))
+                .at_length(Long::Scan, move |tenancy| {
+                    tenancy.read(|view| show(tenancy, (view, &view.tenant()?), &reader, list))
+                })
                 .await
         };
         match listed.await {

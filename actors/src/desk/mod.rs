@@ -8,11 +8,11 @@ mod approval;
 mod federation;
 mod signed;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use countersign_core::identity::{Caller, Tenant, TenantKey};
-use countersign_core::machine::{Answer, Called, Command, Op, Reply};
+use countersign_core::machine::{Answer, Called, Command, Op};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
 use countersign_core::{Code, Id, Result, TenantId, json};
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 pub use admin::Changed;
 
 use crate::approval::Collect;
-use crate::tenant::{Resident, Tenancy};
+use crate::tenant::{Long, Resident, Tenancy};
 use crate::{Pass, Station};
 
 /// Work on more bytes than this is done off the threads that serve calls.
@@ -32,13 +32,10 @@ const PREPARATIONS: usize = 4;
 pub struct Desk {
     pub caller: Arc<Caller>,
     /// As it stood when the desk was opened.
-    pub tenant: Box<Tenant>,
+    pub tenant: Arc<Tenant>,
+    pass: Weak<Pass>,
     epoch: u64,
     resident: Arc<Resident>,
-}
-
-pub(crate) fn unexpected<T>(reply: &Reply) -> Result<T> {
-    Code::Unavailable.refuse(format!("the state machine gave another kind of answer: {reply:?}"))
 }
 
 impl Desk {
@@ -48,7 +45,8 @@ impl Desk {
         tenant: Tenant,
         epoch: u64,
     ) -> Result<Self> {
-        let desk = Self { caller: Arc::new(caller), tenant: Box::new(tenant), epoch, resident };
+        let desk =
+            Self { caller: Arc::new(caller), tenant: Arc::new(tenant), pass: Weak::new(), epoch, resident };
         if desk.caller.credential.unused {
             Box::pin(desk.call(Called::FirstUse)).await?;
         }
@@ -76,6 +74,13 @@ impl Desk {
         Pass::take(&self.tenancy().budget, &self.station().budget, body).await
     }
 
+    /// Has the call's room stay taken while its work waits in a queue, even if its caller hangs up.
+    pub fn hold(&mut self, pass: Pass) -> Arc<Pass> {
+        let pass = Arc::new(pass);
+        self.pass = Arc::downgrade(&pass);
+        pass
+    }
+
     /// Refuses a tenant whose records have failed their seals.
     pub fn integrity(&self) -> Result<()> {
         self.tenancy().ground.store.health.of(self.tenant_id())
@@ -101,7 +106,16 @@ impl Desk {
         read: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let caller = self.caller.clone();
-        self.tenancy().at_length(move |tenancy| tenancy.inspect(|view| read(view, &caller))).await
+        self.tenancy().at_length(Long::Scan, move |tenancy| tenancy.inspect(|view| read(view, &caller))).await
+    }
+
+    /// Does what is costly but reads few rows, such as judging a call.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let caller = self.caller.clone();
+        self.tenancy().at_length(Long::Job, move |tenancy| tenancy.read(|view| job(view, &caller))).await
     }
 
     /// Does work that grows with `bytes`, where that holds up no other tenant.
@@ -110,7 +124,7 @@ impl Desk {
         bytes: usize,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if bytes <= SMALL { job() } else { self.tenancy().at_length(|_| job()).await }
+        if bytes <= SMALL { job() } else { self.tenancy().at_length(Long::Job, |_| job()).await }
     }
 
     /// Reads a body as strict JSON.
@@ -145,7 +159,10 @@ impl Desk {
     async fn commit(&self, id: Id, op: Op) -> Answer {
         self.integrity()?;
         let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, op });
-        self.resident.collector.ask(|reply| Collect::Propose(command.clone(), reply)).await?
+        self.resident
+            .collector
+            .ask(|reply| Collect::Propose(command.clone(), reply, self.pass.upgrade()))
+            .await?
     }
 
     fn called(&self, called: Called) -> Op {

@@ -12,7 +12,8 @@ impl Desk {
     /// that still logs replays.
     pub(super) async fn verify(&self, call: SignedCall, request: Option<Id>) -> Result<Verified> {
         let (ground, tenant) = (&self.tenancy().ground, self.tenant_id());
-        let verified = ground.station.verifiers.verify(call, self.caller.credential.clone(), tenant).await;
+        let verified =
+            ground.station.verifiers.verify(call, self.caller.clone(), tenant, self.pass.upgrade()).await;
         let verified = verified.inspect_err(|refusal| self.log_rejection(refusal))?;
         if ground.nonces.is_spent(tenant, verified.nonce()).await? {
             let logs =
@@ -28,11 +29,8 @@ impl Desk {
     pub(super) fn spent(&self, verified: &Verified, answer: Answer) -> Answer {
         let unspent = |refusal: &Refusal| {
             use Code::*;
-            refusal.code.is_fault()
-                || matches!(
-                    refusal.code,
-                    Unavailable | Overloaded | Unauthenticated | StaleSignature | FutureSignature
-                )
+            refusal.code.is_passing()
+                || matches!(refusal.code, Unauthenticated | StaleSignature | FutureSignature)
         };
         if !answer.as_ref().is_err_and(unspent) {
             self.tenancy().ground.nonces.note_spent(self.tenant_id(), verified.nonce());
@@ -40,12 +38,18 @@ impl Desk {
         answer.inspect_err(|refusal| self.log_rejection(refusal))
     }
 
-    /// Commits a signed call, or spends its signature on the reason why it could not be read.
-    pub(super) async fn commit_signed(&self, verified: Verified, signed: Result<Signed>) -> Answer {
-        let signed = match signed {
-            Err(fault) if fault.code.is_fault() || fault.code == Code::Unavailable => return Err(fault),
-            signed => signed.unwrap_or_else(Signed::Refuse),
-        };
+    /// Spends the signature of a call that could not be read, and gives why it was refused.
+    pub(super) async fn refuse(&self, verified: Verified, why: Refusal) -> Refusal {
+        if why.code.is_passing() {
+            return why;
+        }
+        // The reason may quote the body, which may hold a secret, so it stays out of the journal.
+        let kept = why.code.because("the call could not be read");
+        let answer = self.commit_signed(verified.without_body(), Signed::Refuse(kept.clone())).await;
+        answer.err().filter(|refusal| *refusal != kept).unwrap_or(why)
+    }
+
+    pub(super) async fn commit_signed(&self, verified: Verified, signed: Signed) -> Answer {
         let op = Op::Signed(Box::new(verified.clone()), Box::new(signed));
         self.spent(&verified, self.commit(self.station().host.new_id(), op).await)
     }

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use countersign_core::identity::{Credential, SignedCall, Verified};
+use countersign_core::identity::{Caller, SignedCall, Verified};
 use countersign_core::{Result, TenantId, Vault};
 use ractor::{Actor, ActorRef};
 
-use crate::Host;
 use crate::supervisor::{Handle, Outcome, Reply, Scope, Supervisor};
+use crate::{Host, Pass};
 
 /// One checks 20,000 Ed25519 signatures a second, which is more than a shard can commit.
 const POOL: usize = 2;
 
-type Check = (Arc<(SignedCall, Credential, TenantId)>, Reply<Result<Verified>>);
+type Check = (Arc<(SignedCall, Arc<Caller>, TenantId, Option<Arc<Pass>>)>, Reply<Result<Verified>>);
 
 #[derive(Clone)]
 struct Verifier {
@@ -31,8 +31,8 @@ impl Actor for Verifier {
     }
 
     async fn handle(&self, _: ActorRef<Check>, (check, reply): Check, (): &mut ()) -> Outcome {
-        let (call, credential, tenant) = &*check;
-        reply.send(call.verify(credential, &self.vault, *tenant, self.host.now())).ok();
+        let (call, caller, tenant, _) = &*check;
+        reply.send(call.verify(&caller.credential, &self.vault, *tenant, self.host.now())).ok();
         Ok(())
     }
 }
@@ -59,12 +59,13 @@ impl Verifiers {
     pub async fn verify(
         &self,
         call: SignedCall,
-        credential: Credential,
+        caller: Arc<Caller>,
         tenant: TenantId,
+        pass: Option<Arc<Pass>>,
     ) -> Result<Verified> {
         let (verifier, check) = (
             &self.pool[self.turn.fetch_add(1, Ordering::Relaxed) % POOL],
-            Arc::new((call, credential, tenant)),
+            Arc::new((call, caller, tenant, pass)),
         );
         verifier.ask(|reply| (check.clone(), reply)).await?
     }

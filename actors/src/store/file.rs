@@ -159,6 +159,26 @@ impl File {
     }
 }
 
+/// Sets anew the sums of a tenant that has only its placement left, and says whether it has. Rows
+/// that were tampered with have then left no trace in them.
+pub(super) fn sum_if_gone(
+    file: &File,
+    writing: &WriteTransaction,
+    sums: &mut Sums,
+    tenant: TenantId,
+) -> Result<bool> {
+    let (rows, all) = (writing.open_table(ROWS).map_err(disk_fault)?, KeyRange::under(&tenant.0));
+    let last = rows
+        .range(all.start.as_slice()..all.end.as_slice())
+        .map_err(disk_fault)?
+        .next_back()
+        .transpose()
+        .map_err(disk_fault)?;
+    let placement = last.filter(|(key, _)| table::PLACEMENT.parts(key.value()).is_some());
+    let weight = placement.and_then(|(key, record)| Some(file.vault.unseal(key.value(), record.value())?.1));
+    Ok(weight.map(|weight| sums.insert(tenant, [weight, 0])).is_some())
+}
+
 /// A row of the file. Its value and weight are `None` if it fails its seal.
 pub(super) type Stored = (Key, Option<(Bytes, Weight)>);
 

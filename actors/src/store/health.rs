@@ -3,15 +3,16 @@
 //! A tenant's live set is summed before its first use after a start, and all its rows again and
 //! again in the background. A tenant that fails stays failed until the store is next opened.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::state::{KeyRange, table};
 use countersign_core::vault::Weight;
 use countersign_core::{Code, Refusal, Result, TenantId};
+use futures_util::future::OptionFuture;
 use parking_lot::RwLock;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 
 use super::file::broken_seal;
 use super::{Flushed, Store};
@@ -26,7 +27,8 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const SHORT_HISTORY: usize = 20_000;
 
 pub(crate) struct Health {
-    unchecked: RwLock<BTreeSet<TenantId>>,
+    /// Each with the turn to sum it, so that its first callers do not all do so.
+    unchecked: RwLock<BTreeMap<TenantId, Arc<Mutex<()>>>>,
     failed: watch::Sender<BTreeMap<TenantId, Refusal>>,
     /// Starts the background pass early.
     pub(super) suspicion: Notify,
@@ -35,14 +37,20 @@ pub(crate) struct Health {
 impl Health {
     pub(super) fn new(unchecked: impl Iterator<Item = TenantId>) -> Self {
         Self {
-            unchecked: RwLock::new(unchecked.collect()),
+            unchecked: RwLock::new(unchecked.map(|tenant| (tenant, Arc::default())).collect()),
             failed: watch::Sender::default(),
             suspicion: Notify::new(),
         }
     }
 
-    pub fn is_unchecked(&self, tenant: TenantId) -> bool {
-        self.unchecked.read().contains(&tenant)
+    /// `None` once the tenant has been summed.
+    pub fn turn_to_check(&self, tenant: TenantId) -> Option<Arc<Mutex<()>>> {
+        self.unchecked.read().get(&tenant).cloned()
+    }
+
+    /// Forgets the failure of a tenant that has no rows left.
+    pub(super) fn clear(&self, tenant: TenantId) {
+        self.failed.send_if_modified(|failed| failed.remove(&tenant).is_some());
     }
 
     pub fn of(&self, tenant: TenantId) -> Result<()> {
@@ -139,7 +147,7 @@ impl Store {
 
     /// Says whether a tenant can be trusted, looking first if nobody has. This may block.
     pub(crate) fn vouch_for(&self, tenant: TenantId) -> Result<()> {
-        if self.health.is_unchecked(tenant) {
+        if self.health.turn_to_check(tenant).is_some() {
             self.examine(tenant, SHORT_HISTORY)?;
         }
         self.health.of(tenant)
@@ -159,8 +167,11 @@ impl Store {
     }
 
     async fn scrub_tenant(self: &Arc<Self>, host: &dyn Host, tenant: TenantId) -> Result<()> {
-        let store = self.clone();
-        host.offload(move || store.vouch_for(tenant)).await?;
+        let (store, turn) = (
+            self.clone(),
+            OptionFuture::from(self.health.turn_to_check(tenant).map(Mutex::lock_owned)).await,
+        );
+        host.offload(move || (store.vouch_for(tenant), turn).0).await?;
         for mut sum in Sum::both(&self.read().flushed, tenant) {
             loop {
                 let step = host.offload(move || Ok((sum.advance(tenant, SCRUB_CHUNK)?, sum))).await;

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use countersign_core::machine::Command;
 use countersign_core::{Code, Refusal, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
@@ -74,6 +75,11 @@ impl Store {
     /// Waits until a tenant's records are found to have been changed behind the node's back.
     pub async fn damaged(&self) -> Refusal {
         self.health.damaged().await
+    }
+
+    /// Refuses a command that this store would not apply, since its tenant has failed here.
+    pub fn would_apply(&self, command: &Command) -> Result<()> {
+        if writer::purges(command) { Ok(()) } else { self.health.of(command.tenant) }
     }
 
     /// Has every tenant's rows summed again, soon.

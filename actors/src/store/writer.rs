@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::machine::{self, Answer, Command, Op, Step};
+use countersign_core::state::{table, tenant_of};
 use countersign_core::transfer::Transfer;
 use countersign_core::{Code, Result, Timestamp};
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::file::{Head, ROWS};
+use super::file::{Head, ROWS, sum_if_gone};
 use super::{Incoming, Snapshot, Store, disk_fault};
 use crate::supervisor::{Handle, Outcome, Reply, Scope};
 use crate::{Batch, Host, Station};
@@ -185,7 +186,7 @@ impl Writing {
     /// What one command comes to. A fault that every replica would meet is its answer; one that
     /// is this replica's own is an `Err`.
     fn step(&self, state: &mut Snapshot, at: Timestamp, command: &Command, replicated: bool) -> Result<Step> {
-        state.keys_only = matches!(command.op, Op::Transfer(Transfer::Purge));
+        state.keys_only = purges(command);
         let trusted = if state.keys_only { Ok(()) } else { self.store.vouch_for(command.tenant) };
         let step = trusted.and_then(|()| {
             catch_unwind(AssertUnwindSafe(|| machine::apply(state, at, command))).unwrap_or_else(|_| {
@@ -237,9 +238,24 @@ fn write(store: &Store, state: &Snapshot) -> Result<()> {
         &mut sums,
         state.active.iter().map(|(key, value)| (key, value.as_ref())),
     )?;
+    let mut gone = Vec::new();
+    for tenant in state
+        .active
+        .keys()
+        .filter(|key| table::PLACEMENT.parts(key).is_some())
+        .filter_map(|key| tenant_of(key))
+    {
+        gone.extend(sum_if_gone(&store.file, &writing, &mut sums, tenant)?.then_some(tenant));
+    }
     store.file.commit(writing, &Head { mark: state.mark.clone(), sums })?;
     let flushed = Arc::new(store.file.read()?);
     store.update(|current| (current.flushed, current.frozen) = (flushed, Default::default()));
+    gone.into_iter().for_each(|tenant| store.health.clear(tenant));
     store.flushes.send_modify(|flushed| *flushed = flushed.clone().map(|_| state.mark.clone()));
     Ok(())
+}
+
+/// A tenant can be deleted even when it cannot be trusted.
+pub(super) fn purges(command: &Command) -> bool {
+    matches!(command.op, Op::Transfer(Transfer::Purge))
 }

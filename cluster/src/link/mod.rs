@@ -47,7 +47,7 @@ impl Network for Udp {
     }
 
     fn resolve(&self, address: &str) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
-        tokio::net::lookup_host(address.to_owned()).map(|found| Ok(found?.collect())).boxed()
+        countersign_actors::resolve(address.into()).boxed()
     }
 }
 

@@ -62,6 +62,12 @@ impl Outlet {
         }
     }
 
+    /// Sends nothing more, and waits until the other end has it all.
+    pub async fn finish(mut self) {
+        self.0.finish().ok();
+        self.abandoned().await;
+    }
+
     /// Waits until the other end will read no more.
     pub fn abandoned(&self) -> impl Future<Output = ()> + use<> {
         let stopped = self.0.stopped();

@@ -28,7 +28,7 @@ pub struct Request {
     pub(crate) fingerprint: Digest,
     pub(crate) idempotency: Option<Id>,
     /// What it counts for against `stored_bytes`.
-    pub(crate) size: u64,
+    pub size: u64,
 
     /// The policy version at submit. `verdict` is the latest.
     pub policy_version: u64,

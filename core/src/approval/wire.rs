@@ -225,6 +225,13 @@ pub struct BatchSummary {
     pub approved: usize,
     pub denied: usize,
     pub rejected: usize,
+    /// Votes that may or may not have been counted.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unknown: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// `POST /approvals/{id}/consume`

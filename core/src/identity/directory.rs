@@ -44,7 +44,10 @@ pub enum ListingState {
     Moved {
         from: u32,
     },
-    Deleted,
+    /// If that was in the middle of a move, it may `also` have rows in another shard.
+    Deleted {
+        also: Option<u32>,
+    },
 }
 
 /// What one shard knows of its part in a tenant.
@@ -74,7 +77,7 @@ impl Placement {
     }
 
     pub fn elsewhere() -> Refusal {
-        Code::Misplaced.because("the tenant is being moved or made: try again in a moment")
+        Code::Misplaced.because("the tenant is being moved or made, so a write may or may not have happened: try again in a moment")
     }
 }
 
@@ -178,11 +181,16 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<Listing> {
     if listing.id == TenantId::DEFAULT {
         return Code::Conflict.refuse("the tenant default cannot be deleted");
     }
-    at_rest(&listing)?;
     txn.remove(table::DIRECTORY, name);
     txn.remove(table::TENANT_NAMES, &listing.id);
     txn.remove(table::TENANT_HASHES, &name_hash(name));
-    listing.state = ListingState::Deleted;
+    let also = match listing.state {
+        ListingState::Moving { to: other } | ListingState::Moved { from: other } => Some(other),
+        _ => None,
+    };
+    // Past the epoch that a move would have given it, so that no step of one can follow.
+    (listing.state, listing.epoch) =
+        (ListingState::Deleted { also }, listing.epoch + u64::from(also.is_some()));
     listing.revision += 1;
     txn.put(table::UNSETTLED, &listing.id, &listing);
     Ok(listing)
@@ -207,7 +215,7 @@ pub(crate) fn settled(txn: &mut Txn<'_>, done: &Listing) -> Result<()> {
             listing.epoch += 1;
         }
         ListingState::Moved { .. } => listing.state = ListingState::Serving,
-        ListingState::Serving | ListingState::Deleted => {
+        ListingState::Serving | ListingState::Deleted { .. } => {
             if listing.revision == done.revision {
                 txn.remove(table::UNSETTLED, &done.id);
             }

@@ -30,7 +30,7 @@ fn summary(gate: &Gate, query: Value) -> Summary {
 }
 
 fn sweep(gate: &mut Gate) {
-    gate.apply(Op::Chore(Chore::Sweep(Sweep { trusted: gate.now, retire: true }))).unwrap();
+    gate.apply(Op::Chore(Chore::Sweep(Sweep { trusted: gate.now, retire: true, prune: true }))).unwrap();
 }
 
 #[test]

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use countersign_actors::Desk;
 use countersign_core::approval::wire::{
-    BATCH_LIMIT, BatchBody, BatchEntry, BatchReply, BatchResult, CancelBody, WAIT_LIMIT, WaitQuery,
+    Approval, BATCH_LIMIT, BatchBody, BatchEntry, BatchReply, BatchResult, CancelBody, WAIT_LIMIT, WaitQuery,
 };
 use countersign_core::approval::{Decision, Request};
 use countersign_core::identity::SignedCall;
 use countersign_core::{Code, Id, Refusal, Result};
+use serde::Serialize;
 
 use super::keyed::AGENT_HEADER;
 use super::reply::public;
@@ -17,10 +19,20 @@ fn id_of(call: &Keyed) -> Result<Id> {
     call.param(0).map_err(|_| Request::unknown())
 }
 
+/// Encodes a reply that holds `request`'s arguments, where large ones hold up no other tenant.
+async fn holding<T: Serialize + Send + 'static>(
+    desk: &Desk,
+    reply: T,
+    request: fn(&T) -> &Approval,
+) -> Result<Reply> {
+    let bytes = request(&reply).arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
+    desk.work(bytes, move || Ok(Reply::json(&reply))).await
+}
+
 pub async fn submit(call: Keyed) -> Result<Reply> {
     let (key, agent_id) = (call.head.parse_header("idempotency-key")?, call.head.parse_header(AGENT_HEADER)?);
     let (request, created) = call.desk.submit(call.json().await?, key, agent_id).await?;
-    Ok(Reply::json(&request).created_if(created))
+    Ok(holding(&call.desk, request, |it| it).await?.created_if(created))
 }
 
 pub async fn show(call: Keyed) -> Result<Reply> {
@@ -30,8 +42,8 @@ pub async fn show(call: Keyed) -> Result<Reply> {
             .refuse(format!("wait: use at most {WAIT_LIMIT} seconds, and ask again after that"));
     }
     // A call that waits takes no room from those that work.
-    drop((call.pass, call.body));
-    Ok(Reply::json(&call.desk.show(id, Duration::from_secs(wait)).await?))
+    let _room = Some((call.pass, call.body)).filter(|_| wait == 0);
+    holding(&call.desk, call.desk.show(id, Duration::from_secs(wait)).await?, |it| it).await
 }
 
 pub async fn list(call: Keyed) -> Result<Reply> {
@@ -54,21 +66,22 @@ pub async fn batch(call: Keyed) -> Result<Reply> {
         return Code::Invalid.refuse(format!("decisions: send at most {BATCH_LIMIT} at once"));
     }
     call.desk.integrity()?;
-    let (mut reply, mut outage) = (BatchReply::default(), None::<Refusal>);
+    let mut reply = BatchReply::default();
     for BatchEntry { id, timestamp, signature, body } in decisions {
         let timestamp = timestamp.map(|seconds| seconds.to_string());
         let entry =
             SignedCall { timestamp, signature, method: "POST".into(), target: id.clone(), body: body.into() };
         // Once the shard is out of reach, each further entry would only wait as long again.
-        let decided = match outage.clone() {
-            None => call.desk.decide(entry).await,
-            Some(outage) => Err(outage),
+        let decided = match reply.summary.unknown {
+            0 => call.desk.decide(entry).await,
+            _ => Code::Overloaded
+                .refuse("this was not tried, as the entry before it got no answer: send it again"),
         };
-        outage = decided.as_ref().err().filter(|refusal| public(refusal.code) == Code::Unavailable).cloned();
         reply.summary.total += 1;
         *match &decided {
             Ok((_, Decision::Approve)) => &mut reply.summary.approved,
             Ok((_, Decision::Deny)) => &mut reply.summary.denied,
+            Err(fault) if public(fault.code) == Code::Unavailable => &mut reply.summary.unknown,
             Err(_) => &mut reply.summary.rejected,
         } += 1;
         reply.results.push(match decided {
@@ -84,17 +97,17 @@ pub async fn batch(call: Keyed) -> Result<Reply> {
 }
 
 pub async fn consume(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.consume(id_of(&call)?, call.body.clone()).await?))
+    holding(&call.desk, call.desk.consume(id_of(&call)?, call.body.clone()).await?, |it| &it.request).await
 }
 
 pub async fn outcome(call: Keyed) -> Result<Reply> {
     let body = call.json().await?;
-    Ok(Reply::json(&call.desk.report(id_of(&call)?, body).await?))
+    holding(&call.desk, call.desk.report(id_of(&call)?, body).await?, |it| it).await
 }
 
 pub async fn cancel(call: Keyed) -> Result<Reply> {
     let CancelBody { reason } = call.json().await?;
-    Ok(Reply::json(&call.desk.cancel(id_of(&call)?, reason).await?))
+    holding(&call.desk, call.desk.cancel(id_of(&call)?, reason).await?, |it| it).await
 }
 
 pub async fn end_session(call: Keyed) -> Result<Reply> {

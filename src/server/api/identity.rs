@@ -122,7 +122,8 @@ pub async fn redeem(api: Arc<Api>, mut call: Call) -> Result<Reply> {
         label,
     };
     let redeem = Redeem { invite: station.vault.id_of(code.expose()), credential };
-    match api.node.reach(tenant, async |shard| shard.redeem(tenant, redeem.clone()).await).await? {
+    let command = station.host.new_id();
+    match api.node.reach(tenant, async |shard| shard.redeem(tenant, command, redeem.clone()).await).await? {
         Reached::Here((tenant, principal)) => {
             Ok(Reply::json(&Redeemed { tenant, principal, id: redeem.credential.id, api_key })
                 .created_if(true))

@@ -28,7 +28,7 @@ pub(super) struct Keyed {
     pub body: Bytes,
     /// Whether its `X-Agent-Id` says that it is nobody in particular.
     pub anonymous: bool,
-    pub pass: Pass,
+    pub pass: Arc<Pass>,
 }
 
 /// The tenant and the id of the credential that a call claims.
@@ -53,7 +53,7 @@ impl Keyed {
         handle: fn(Self) -> Answer,
     ) -> Result<Reply> {
         let (tenant, credential) = claimed(&call.head, &api.node.station)?;
-        let desk =
+        let mut desk =
             match api.node.reach(tenant, async |shard| shard.desk(tenant, |_| Ok(credential)).await).await? {
                 Reached::Here(desk) => desk,
                 Reached::Elsewhere(shard) => return Box::pin(relay::pass_on(&api, shard, call)).await,
@@ -69,6 +69,7 @@ impl Keyed {
         let mut pass = desk.admit(call.head.body_size(BODY_LIMIT)?).await?;
         let body = call.read_body(BODY_LIMIT).await?;
         pass.shrink_to(body.len());
+        let pass = desk.hold(pass);
         handle(Self { api, desk, head: call.head, params: call.params, body, anonymous, pass }).await
     }
 

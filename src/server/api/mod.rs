@@ -35,6 +35,8 @@ pub use self::routes::{ROUTES, Route};
 pub struct Api {
     node: Arc<Node>,
     traffic: metrics::Traffic,
+    /// Shared by the calls that other nodes have relayed to this one.
+    relayed: tokio::sync::RwLock<()>,
     /// Held while a backup is being sent.
     backing_up: Arc<tokio::sync::Mutex<()>>,
 }
@@ -42,9 +44,19 @@ pub struct Api {
 impl Api {
     /// Also answers the calls that other nodes relay to this one.
     pub fn start(node: Arc<Node>) -> Arc<Self> {
-        let api = Arc::new(Self { node, traffic: metrics::Traffic::new(), backing_up: Arc::default() });
+        let api = Arc::new(Self {
+            node,
+            traffic: metrics::Traffic::new(),
+            relayed: Default::default(),
+            backing_up: Arc::default(),
+        });
         tokio::spawn(relay::answer_all(api.clone()));
         api
+    }
+
+    /// Waits until the calls that other nodes have relayed are answered.
+    pub async fn finish_relayed(&self) {
+        drop(self.relayed.write().await);
     }
 
     pub async fn answer(self: Arc<Self>, mut call: Call) -> Reply {

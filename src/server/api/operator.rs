@@ -31,13 +31,13 @@ pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
                 .map(move |(number, part)| archive::frame(&station.vault, id, number as u64, &part).into());
             Ok(Reply::new("application/octet-stream", Body::Stream(frames.boxed())))
         }
-        Order::Recover { tenant, owner, random } => {
+        Order::Recover { id: command, tenant, owner, random } => {
             let mut code = "".into();
             let recover = |id| {
                 code = Token::InviteCode.mint(id, random);
                 Recover { owner, invite: station.vault.id_of(code.expose()) }
             };
-            let principal = api.node.recover(&tenant, recover).await?;
+            let principal = api.node.recover(command, &tenant, recover).await?;
             tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
             Ok(Reply::text(
                 Recovered { principal, url: invite_url(&station.settings.public_url, &tenant, &code) }

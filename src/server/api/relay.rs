@@ -88,10 +88,12 @@ pub(super) async fn answer_all(api: Arc<Api>) {
 async fn answer(api: Arc<Api>, Pipe { mut out, mut back }: Pipe) -> Result<()> {
     let (method, path, query, headers): CallHead = back.receive().await?;
     let head = Head { method: method.parse().unwrap_or_default(), path, query, headers: unpack(headers) };
-    let abandoned = out.abandoned();
+    let (abandoned, _under_way) = (out.abandoned(), api.relayed.read().await);
     let answered = async {
-        let Reply { status, headers, body } =
-            api.answer(Call { relayed: true, ..Call::new(head, draw(back).into_stream().boxed()) }).await;
+        let Reply { status, headers, body } = api
+            .clone()
+            .answer(Call { relayed: true, ..Call::new(head, draw(back).into_stream().boxed()) })
+            .await;
         let head = |whole| -> ReplyHead { (status.as_u16(), pack(&headers), whole) };
         match body {
             Body::Whole(whole) => out.send(&head(Some(whole))).await,
@@ -100,7 +102,9 @@ async fn answer(api: Arc<Api>, Pipe { mut out, mut back }: Pipe) -> Result<()> {
     };
     tokio::select! {
         biased;
-        answered = answered => answered,
-        () = abandoned => Ok(()),
+        answered = answered => answered?,
+        () = abandoned => return Ok(()),
     }
+    out.finish().await;
+    Ok(())
 }

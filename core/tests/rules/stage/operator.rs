@@ -51,7 +51,7 @@ impl Stage {
         let mut said = self.change(line, &by, change)?;
         for (id, listing) in books::rows(self.node.view(DEFAULT), table::UNSETTLED) {
             self.tenants.insert(listing.name.to_string(), id);
-            if listing.state == ListingState::Deleted {
+            if matches!(listing.state, ListingState::Deleted { .. }) {
                 while self.node.run(id, Op::Transfer(Transfer::Purge))? == Reply::More {}
             } else {
                 let (known, credential) = (self.credentials.clone(), self.node.new_id());
@@ -97,7 +97,7 @@ impl Stage {
             "review" => self.node.review(line.tenant)?,
             _ => {
                 let trusted = now.minus(line.seconds("leapt").unwrap_or(0));
-                self.node.sweep(line.tenant, Sweep { trusted, retire: true })?;
+                self.node.sweep(line.tenant, Sweep { trusted, retire: true, prune: true })?;
             }
         }
         Ok(String::new())
