@@ -212,3 +212,43 @@ async fn a_delivery_whose_channel_was_edited_is_blocked() {
     listener.set_nonblocking(true).unwrap();
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
+
+#[tokio::test]
+async fn a_damaged_tenant_is_never_copied_and_its_deletion_leaves_the_store_sound() {
+    let mut node = Node::start_with("cluster.shards = 2").await;
+    let owner = node.admin().tenant("acme", json!({"shard": 0})).await;
+    let request = owner.submit(json!({"action": "refund"})).await;
+    node.stop().await;
+    let key = table::OPEN.key(Token::ApiKey.tenant(&owner.api_key), &id(&request));
+    edit_store(&node, |rows| rows.get_mut(key.as_slice()).unwrap()[0] ^= 1);
+    node.resume().await;
+
+    let backup = node.command().args(["backup", "backup", "--config", "config.toml"]).output().unwrap();
+    assert!(
+        !backup.status.success() && String::from_utf8_lossy(&backup.stderr).contains("not in it: acme"),
+        "{backup:?}"
+    );
+    node.admin().put("/tenants/acme", json!({"shard": 1})).await.expect(202);
+    node.admin().delete("/tenants/acme").await.expect(204);
+    node.stop().await;
+    let rows = edit_store(&node, |_| {});
+    assert_eq!(rows.keys().filter(|row| row[..8] == key[..8]).count(), 1, "only its placement is left");
+
+    node.resume().await;
+    owner.get("/me").await.refused(401, "unauthenticated");
+    let metrics = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
+        .get(format!("{}/metrics", node.url));
+    let metrics = crate::harness::Answer::of(metrics.bearer_auth(&node.admin().api_key)).await.text;
+    assert!(
+        metrics
+            .lines()
+            .filter(|line| line.starts_with("countersign_tenant_integrity_failed"))
+            .all(|line| line.ends_with(" 0"))
+    );
+    node.stop().await;
+    assert_eq!(node.log().matches("integrity failure").count(), 1);
+}

@@ -295,3 +295,57 @@ async fn loopback_gets_no_connection_however_it_is_spelled() {
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 }
+
+#[tokio::test]
+async fn a_secret_in_a_body_that_is_refused_is_not_stored() {
+    let mut node = Node::start().await;
+    let slip = json!({"url": "https://example.com", "headers": "Authorization: Bearer TOPSECRET"});
+    assert!(
+        text(&node.admin().put("/webhooks/chat", slip).await.refused(400, "invalid")["error"])
+            .contains("headers")
+    );
+    node.kill();
+    for file in std::fs::read_dir(node.path("data")).unwrap() {
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).contains("TOPSECRET")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_restore_sends_nothing() {
+    let allow = "allow_networks = ['127.0.0.0/8']";
+    let (mut old, receiver) = (Node::start_with(allow).await, Receiver::down());
+    // The restore cancels the request, so that delivery is due at once.
+    add_webhook(&old.admin(), "chat", json!({"url": receiver.url(), "events": ["APPROVAL_CANCELLED"]})).await;
+    old.admin().submit(json!({"action": "refund"})).await;
+    assert!(
+        old.command()
+            .args(["backup", "backup", "--config", "config.toml"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    old.kill();
+    receiver.listen().await;
+
+    let mut new = Node::new();
+    new.configure(&(crate::harness::credential_config() + allow));
+    let mut restore = tokio::process::Command::from(new.command());
+    assert!(
+        restore
+            .arg("restore")
+            .arg(old.path("backup"))
+            .args(["--config", "config.toml"])
+            .output()
+            .await
+            .unwrap()
+            .status
+            .success()
+    );
+    assert!(receiver.posts().is_empty());
+    new.resume().await;
+    all_delivered(&new.admin(), "chat").await;
+    assert_eq!(receiver.posts().len(), 1);
+}
