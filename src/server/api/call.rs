@@ -4,6 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use countersign_core::identity::SignedCall;
+use countersign_core::identity::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
 use countersign_core::name::shorten;
 use countersign_core::{Code, Refusal, Result};
 use futures_util::StreamExt as _;
@@ -64,6 +66,17 @@ impl Head {
 
     pub fn has_body(&self) -> bool {
         self.body_size(usize::MAX) != Ok(0)
+    }
+
+    /// The call with this head and `body`, as one that is signed over `target`.
+    pub(super) fn signed(&self, target: &str, body: Bytes) -> Result<SignedCall> {
+        let header = |name| {
+            self.header(name)
+                .map(|value| value.map(String::from))
+                .map_err(|it| Code::BadSignature.because(it.message))
+        };
+        let (timestamp, signature) = (header(TIMESTAMP_HEADER)?, header(SIGNATURE_HEADER)?);
+        Ok(SignedCall { timestamp, signature, method: self.method.to_string(), target: target.into(), body })
     }
 
     /// How many bytes its body may have, or a refusal if it says that it has more than `limit`.

@@ -111,7 +111,12 @@ pub async fn invite(call: Keyed) -> Result<Reply> {
     Reply::changed(&changed, &IssuedInvite { code, url, expires_at })
 }
 
-pub async fn redeem(api: Arc<Api>, mut call: Call) -> Result<Reply> {
+pub async fn redeem(api: Arc<Api>, call: Call) -> Result<Reply> {
+    redeem_as(api, call, |redeemed| Reply::json(&redeemed)).await
+}
+
+/// Redeems an invite, and tells the caller as much of the new credential as `render` does.
+pub async fn redeem_as(api: Arc<Api>, mut call: Call, render: fn(Redeemed) -> Reply) -> Result<Reply> {
     let (body, station) = (call.read_body(REDEEM_LIMIT).await?, &api.node.station);
     let RedeemBody { code, public_key, label } = read_body(&body)?;
     let tenant = Token::InviteCode.tenant(code.expose());
@@ -125,8 +130,7 @@ pub async fn redeem(api: Arc<Api>, mut call: Call) -> Result<Reply> {
     let command = station.host.new_id();
     match api.node.reach(tenant, async |shard| shard.redeem(tenant, command, redeem.clone()).await).await? {
         Reached::Here((tenant, principal)) => {
-            Ok(Reply::json(&Redeemed { tenant, principal, id: redeem.credential.id, api_key })
-                .created_if(true))
+            Ok(render(Redeemed { tenant, principal, id: redeem.credential.id, api_key }).created_if(true))
         }
         Reached::Elsewhere(shard) => {
             relay::pass_on(&api, shard, Call { body: futures_util::stream::iter([Ok(body)]).boxed(), ..call })

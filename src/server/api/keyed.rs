@@ -9,12 +9,12 @@ use bytes::Bytes;
 use countersign_actors::{BODY_LIMIT, Changed, Desk, Pass, Station};
 use countersign_cluster::Reached;
 use countersign_core::admin::Change;
-use countersign_core::identity::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
 use countersign_core::identity::token::Token;
 use countersign_core::identity::{Caller, Principal, SignedCall, is_anonymous};
 use countersign_core::{Code, Id, Refusal, Result, TenantId, Timestamp};
 use serde::de::DeserializeOwned;
 
+use super::console::cookie;
 use super::routes::{Answer, Route};
 use super::{Api, Call, Head, Reply, relay};
 
@@ -33,6 +33,9 @@ pub(super) struct Keyed {
 
 /// The tenant and the id of the credential that a call claims.
 fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
+    if head.headers.contains_key(cookie::HEADER) {
+        return cookie::claimed(head, station);
+    }
     let bearer = || {
         let (scheme, key) = head.header("authorization").ok()??.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| key.trim())
@@ -97,20 +100,7 @@ impl Keyed {
 
     /// This call as one that is signed over `target`.
     pub fn signed(&self, target: &str) -> Result<SignedCall> {
-        let header = |name| {
-            self.head
-                .header(name)
-                .map(|value| value.map(String::from))
-                .map_err(|it| Code::BadSignature.because(it.message))
-        };
-        let (timestamp, signature) = (header(TIMESTAMP_HEADER)?, header(SIGNATURE_HEADER)?);
-        Ok(SignedCall {
-            timestamp,
-            signature,
-            method: self.head.method.to_string(),
-            target: target.into(),
-            body: self.body.clone(),
-        })
+        self.head.signed(target, self.body.clone())
     }
 
     /// Makes or proposes the change that `read` finds in the body, once the signature is checked.

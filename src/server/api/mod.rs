@@ -7,6 +7,7 @@ mod approvals;
 mod audit;
 mod call;
 mod cluster;
+mod console;
 mod identity;
 mod keyed;
 mod metrics;
@@ -60,6 +61,9 @@ impl Api {
     }
 
     pub async fn answer(self: Arc<Self>, mut call: Call) -> Reply {
+        if console::serves(&call.head.path) {
+            return Box::pin(console::answer(self, call)).await.unwrap_or_else(Reply::from).guarded();
+        }
         let route;
         (route, call.params) = match routes::find(&call.head) {
             Ok(found) => found,
