@@ -23,7 +23,7 @@ impl Desk {
         let prepare = async |policy: Arc<Policy>| {
             let (key, note, host) = (self.key()?.clone(), note.clone(), &self.station().host);
             let (salt, now) = (host.random(), host.now());
-            let received = self.scan(move |view, caller| {
+            let received = self.compute(move |view, caller| {
                 Received::prepare(
                     view,
                     (&peer_with_key(view, public_key)?, caller),

@@ -82,7 +82,7 @@ pub(crate) async fn listen(
         };
         // What is wrong with this node is no business of another party's.
         words.map_err(|fault| {
-            if is_passing(fault.code) { down("the tenant cannot take notes at the moment") } else { fault }
+            if fault.code.is_passing() { down("the tenant cannot take notes at the moment") } else { fault }
         })
     };
     // A stranger is turned away before a byte of its is read.
@@ -104,11 +104,6 @@ pub(crate) async fn listen(
     Ok(())
 }
 
-/// Whether a refusal says nothing of the note itself, which should then be sent again.
-fn is_passing(code: Code) -> bool {
-    code.is_fault() || matches!(code, Code::Unavailable | Code::Overloaded)
-}
-
 /// Takes notes in order from the peer with this key, up to the first that must be sent again.
 pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes: Bytes) -> Result<Words> {
     let desk = shard.desk(tenant, |view| Ok(peer_with_key(view, key)?.credential.id)).await?;
@@ -116,7 +111,7 @@ pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes:
     let began = Instant::now();
     for line in notes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).take(NOTES_LIMIT) {
         match take_one(&desk, notes.slice_ref(line)).await {
-            Err(fault) if is_passing(fault.code) || fault.code == Code::Unauthenticated => {
+            Err(fault) if fault.code.is_passing() || fault.code == Code::Unauthenticated => {
                 return if words.is_empty() { Err(fault) } else { Ok(words) };
             }
             word => words.push(word.err()),

@@ -39,7 +39,7 @@ pub async fn put(call: Keyed) -> Result<Reply> {
 pub async fn test(call: Keyed) -> Result<Reply> {
     call.principal().need(Role::Viewer)?;
     let (body, in_force) = (call.json::<TestBody>().await?, call.desk.policy().await?);
-    let judged = call.desk.scan(move |_, caller| {
+    let judged = call.desk.compute(move |_, caller| {
         let policy = body
             .policy
             .as_deref()
