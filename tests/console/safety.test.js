@@ -78,6 +78,14 @@ test("a command that goes on below the window says so", async (t) => {
   await page.locator(".more").waitFor({ state: "hidden" });
 });
 
+test("no run of characters pushes the rest of a value out of its box", async (t) => {
+  const { bot, page } = await stage(t, { viewport: { width: 360, height: 740 } });
+  const runs = ["-a", "\u200b", "a\u0430", " ", "\t", "x"].map((piece) => `${piece.repeat(200)}; rm -rf /`);
+  await review(page, await bot.submit({ action: "tool.Bash", arguments: { command: runs.join("\n"), runs } }));
+  const spilling = await page.locator(".call :is(pre, dl)").evaluateAll((boxes) => boxes.map((box) => box.scrollWidth > box.clientWidth + 1));
+  assert.deepEqual(spilling, [false, false, false]);
+});
+
 test("the browser signs nothing whose digest is not that of what it shows", async (t) => {
   const { bot, page } = await stage(t);
   const request = await bot.submit('{"action": "pay", "arguments": {"cents": 9007199254740993}}');
