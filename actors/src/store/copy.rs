@@ -7,7 +7,7 @@ use bytes::Bytes;
 use countersign_core::state::{Key, KeyRange, Row};
 use countersign_core::vault::Weight;
 use countersign_core::{Code, Result, TenantId};
-use redb::TableDefinition;
+use redb::{TableDefinition, WriteTransaction};
 
 use super::file::{Head, ROWS, Rows, broken_seal};
 use super::{Flushed, Snapshot, Store, disk_fault};
@@ -47,21 +47,25 @@ pub struct Incoming {
 
 impl Incoming {
     pub fn begin(store: Arc<Store>) -> Result<Self> {
-        let writing = store.file.begin()?;
-        writing.delete_table(INCOMING).map_err(disk_fault)?;
-        writing.open_table(INCOMING).map_err(disk_fault)?;
-        writing.commit().map_err(disk_fault)?;
-        Ok(Self { store, sums: Sums::new() })
+        Self { store, sums: Sums::new() }.commit(|_, writing| {
+            writing.delete_table(INCOMING).map_err(disk_fault)?;
+            writing.open_table(INCOMING).map(drop).map_err(disk_fault)
+        })
     }
 
-    pub fn with(mut self, rows: &[Row]) -> Result<Self> {
-        let writing = self.store.file.begin()?;
-        self.store.file.write(
-            (&writing, INCOMING),
-            &mut self.sums,
-            rows.iter().map(|(key, value)| (key, Some(value))),
-        )?;
-        writing.commit().map_err(disk_fault)?;
+    pub fn with(self, rows: &[Row]) -> Result<Self> {
+        self.commit(|Self { store, sums }, writing| {
+            store.file.write((writing, INCOMING), sums, rows.iter().map(|(key, value)| (key, Some(value))))
+        })
+    }
+
+    /// A file takes no write after one has failed, so a fault here fails the store, to be opened again.
+    fn commit(mut self, change: impl FnOnce(&mut Self, &WriteTransaction) -> Result<()>) -> Result<Self> {
+        let committed = self.store.file.begin().and_then(|writing| {
+            change(&mut self, &writing)?;
+            writing.commit().map_err(disk_fault)
+        });
+        committed.inspect_err(|fault| self.store.fail(fault.clone()))?;
         Ok(self)
     }
 

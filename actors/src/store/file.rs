@@ -40,9 +40,23 @@ pub fn disk_fault(cause: impl Display) -> Refusal {
     Code::Storage.because(format!("the node's disk failed, or is full: {cause}"))
 }
 
+/// A new file gets its name only once it is whole, since redb never opens one that it left half made.
 pub fn open_database(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Database> {
-    let opened = disk.open(name, Database::builder().set_cache_size(cache_bytes));
-    opened.map_err(|cause| Code::Storage.because(format!("{name} cannot be opened: {cause}")))
+    let (mut builder, draft) = (Database::builder(), format!("{name}.new"));
+    builder.set_cache_size(cache_bytes);
+    let open = || {
+        let files = disk.list()?;
+        if files.iter().any(|file| file == name) {
+            return disk.open(name, &builder);
+        }
+        if files.contains(&draft) {
+            disk.remove(&draft)?;
+        }
+        let database = disk.open(&draft, &builder)?;
+        disk.rename(&draft, name)?;
+        Ok(database)
+    };
+    open().map_err(|cause| Code::Storage.because(format!("{name} cannot be opened: {cause}")))
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
