@@ -113,7 +113,12 @@ impl Node {
             self.found().await?;
         }
         let first = self.replica(0)?;
-        if lone && !first.group.raft.is_initialized().await.map_err(down)? {
+        // A founder may have crashed between making its files and beginning the history in them.
+        if self.topology.nodes.keys().next().is_none_or(|&founder| founder == me)
+            && !first.group.raft.is_initialized().await.map_err(down)?
+            && let Roll { silent, any_history: false } = self.call_roll(false).await?
+            && silent.is_empty()
+        {
             self.found().await?;
         }
         if lone && first.group.look().members.len() > 1 {

@@ -70,7 +70,8 @@ pub(crate) enum Ask {
         key: countersign_core::identity::PublicKey,
         notes: bytes::Bytes,
     },
-    /// Nothing, if it could lead the shard: it has caught up, and is neither starting nor stopping.
+    /// Nothing, if it could lead the shard: it has caught up, also with the plan, and is neither starting
+    /// nor stopping.
     Fit {
         shard: u32,
     },

@@ -77,6 +77,15 @@ impl Node {
         if planned.founders.contains_key(&group.member) && !group.raft.is_initialized().await.map_err(down)? {
             return group.raft.initialize(planned.founders.clone()).await.map_err(down);
         }
+        if group.leads() && !self.replica(0)?.group.is_connected() {
+            // It may have been removed without being told, and would then hold on to the shard for ever.
+            for (_, voter) in group.look().voters {
+                if self.hand_over(shard, group, heir(group, |node| node == voter)).await == Ok(true) {
+                    break;
+                }
+            }
+            return Ok(());
+        }
         if group.leads() {
             let (members, founded) =
                 tokio::join!(self.lead(shard, group, plan), self.found_shards(shard, group, plan));
@@ -211,13 +220,18 @@ impl Node {
             return change(ChangeMembers::RemoveNodes(idle)).await;
         }
         let spreads = |node| plan.shards.len() > 1 && planned[0] == node;
-        if let Some(heir) = heir(group, spreads).or_else(|| heir(group, |_| leaving))
-            && let Some(&node) = members.get_node(&heir)
-        {
-            self.nodes.call::<()>(node, Ask::Fit { shard }).await?;
-            group.raft.trigger().transfer_leader(heir).await.map_err(down)?;
-        }
-        Ok(())
+        let heir = heir(group, spreads).or_else(|| heir(group, |_| leaving));
+        self.hand_over(shard, group, heir).await.map(drop)
+    }
+
+    /// Has `heir` lead, if it is fit to. Says whether there was one.
+    async fn hand_over(&self, shard: u32, group: &Group, heir: Option<MemberId>) -> Result<bool> {
+        let Some((heir, node)) = group.look().voters.into_iter().find(|(voter, _)| Some(*voter) == heir)
+        else {
+            return Ok(false);
+        };
+        self.nodes.call::<()>(node, Ask::Fit { shard }).await?;
+        group.raft.trigger().transfer_leader(heir).await.map(|()| true).map_err(down)
     }
 
     /// Removes this node's replica of a shard, once the group has said that it is no member.

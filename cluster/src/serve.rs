@@ -150,6 +150,7 @@ impl Node {
             Ask::Fit { shard } => {
                 let fit = async {
                     self.voting(shard)?.group.barrier().await?;
+                    self.confirmed_plan().await?;
                     self.serving()
                 };
                 reply(pipe, fit.await).await
