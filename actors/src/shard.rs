@@ -106,6 +106,7 @@ impl Shard {
     /// It may have failed that.
     async fn checked(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
         let Ground { station, store, journal, .. } = &*self.ground;
+        countersign_core::planted!(ReadFromDeposedLeader => if journal.leads() { return Ok(store.read()) });
         journal.barrier().await?;
         if let Some(turn) = store.health.turn_to_check(tenant) {
             let (store, turn) = (store.clone(), turn.lock_owned().await);

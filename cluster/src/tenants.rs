@@ -27,6 +27,11 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// How many unsettled listings are worked on at once.
 const AT_ONCE: usize = 64;
 
+/// Logs how far a move has got. The simulation cuts the power at these lines.
+fn moving(listing: &Listing, step: &str) {
+    tracing::info!(tenant = %listing.name, step, shard = listing.shard, "the tenant is moving");
+}
+
 impl Node {
     /// What a tenant of this name would be listed as if it were new: in the shard with the fewest.
     /// This reads the whole directory.
@@ -105,7 +110,11 @@ impl Node {
             match listing.state {
                 ListingState::Serving => drop(self.provision(&listing, None).await?),
                 ListingState::Moving { to } => self.carry(&listing, to).await?,
-                ListingState::Moved { from } => self.purge(&listing, from, listing.epoch - 1).await?,
+                ListingState::Moved { from } => {
+                    moving(&listing, "switched");
+                    self.purge(&listing, from, listing.epoch - 1).await?;
+                    moving(&listing, "purged");
+                }
                 ListingState::Deleted { also } => {
                     for shard in also.into_iter().chain([listing.shard]) {
                         self.purge(&listing, shard, listing.epoch).await?;
@@ -145,6 +154,7 @@ impl Node {
     /// Copies a tenant to the shard `to`, and has that serve it.
     async fn carry(&self, listing: &Listing, to: u32) -> Result<()> {
         let (id, from, epoch) = (listing.id, listing.shard, listing.epoch);
+        moving(listing, "listed");
         // This also shows that the new shard is up, before the tenant is stopped for its sake.
         if self.excerpt(to, id, None).await?.placement
             == Some(Placement { epoch: epoch + 1, presence: Presence::Serving })
@@ -160,14 +170,15 @@ impl Node {
         self.copy(listing, to, &log, Some(&last)).await?;
 
         self.transfer(listing, from, epoch, Transfer::Freeze).await?;
-        tracing::info!(tenant = %listing.name, from, to, "the tenant is paused while the rest of it is copied");
+        moving(listing, "frozen");
         // The live set goes last: a store takes an open request without its arguments for damage.
         let history = Key::from_slice(&[&id.0[..], &[table::HISTORY]].concat());
         self.copy(listing, to, &last, None).await?;
         self.copy(listing, to, &history, Some(&log)).await?;
         self.copy(listing, to, &Key::new(), Some(&history)).await?;
+        moving(listing, "copied");
         self.transfer(listing, to, epoch + 1, Transfer::Activate).await?;
-        tracing::info!(tenant = %listing.name, from, to, "the tenant has moved");
+        moving(listing, "activated");
         Ok(())
     }
 

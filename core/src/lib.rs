@@ -15,6 +15,8 @@ pub mod machine;
 pub mod name;
 pub mod notify;
 pub mod page;
+#[cfg(debug_assertions)]
+pub mod planted;
 pub mod policy;
 mod refusal;
 pub mod restore;
@@ -31,3 +33,14 @@ pub use name::{Label, Name, Pattern};
 pub use refusal::{Code, Refusal, Result};
 pub use time::Timestamp;
 pub use vault::{Secret, Vault};
+
+/// Does `$wrong` if the simulation has planted `$bug`. In a release build it expands to nothing.
+#[macro_export]
+macro_rules! planted {
+    ($bug:ident => $wrong:expr) => {
+        #[cfg(debug_assertions)]
+        if $crate::planted::Bug::$bug.is_planted() {
+            $wrong;
+        }
+    };
+}

@@ -50,6 +50,7 @@ impl Inbox {
         } else if excess > 0 && before > 0 {
             frames.waiting.drain(..excess);
             frames.lagged = true;
+            countersign_core::planted!(DropFrame => frames.lagged = false);
         }
         if after > before {
             self.filled.notify_one();

@@ -103,13 +103,14 @@ impl Log {
             return Ok(None);
         };
         // Raft bounds what it has in flight, and so this queue.
-        let (file, (writes, mut queued)) = (Arc::new(file), mpsc::unbounded_channel());
+        let (file, (writes, mut queued)) = (Arc::new(file), mpsc::unbounded_channel::<Write>());
         let writer = file.clone();
         tokio::spawn(async move {
             let (mut broken, mut batch) = (None, Vec::new());
             while queued.recv_many(&mut batch, usize::MAX).await > 0 {
                 let (file, mut writes, earlier) =
                     (writer.clone(), std::mem::take(&mut batch), broken.clone());
+                countersign_core::planted!(ReplyBeforeSync => writes.iter_mut().for_each(|write| std::mem::replace(&mut write.done, Box::new(drop))(Ok(()))));
                 let job = move || {
                     let written = earlier.map_or_else(|| file.write(&mut writes), Err);
                     writes.into_iter().for_each(|write| {

@@ -184,6 +184,7 @@ impl Request {
     }
 
     pub(crate) fn has_vote_of(&self, voter: &crate::identity::Principal) -> bool {
+        crate::planted!(CountVoterTwice => return false);
         self.votes.iter().any(|vote| vote.counts && vote.by.serial == voter.serial)
     }
 }
@@ -199,6 +200,7 @@ pub(crate) fn record(txn: &mut Txn<'_>, request: &mut Request, vote: Vote) {
         ..Entry::new(AuditEvent::DecisionRecorded)
     };
     lifecycle::log(txn, request, entry);
+    crate::planted!(CountVoterTwice => return request.votes.push(vote));
     request.votes.retain(|earlier| earlier.by.serial != vote.by.serial);
     request.votes.push(vote);
 }

@@ -70,7 +70,9 @@ pub enum Presence {
 impl Placement {
     /// The epoch under which this shard serves the tenant.
     pub fn serving(view: View<'_>) -> Result<u64> {
-        match view.get(table::PLACEMENT, &())? {
+        let here = view.get(table::PLACEMENT, &())?;
+        crate::planted!(ServeInBothShards => if let Some(Self { epoch, presence: Presence::Frozen }) = here { return Ok(epoch) });
+        match here {
             Some(Self { epoch, presence: Presence::Serving }) => Ok(epoch),
             _ => Err(Self::elsewhere()),
         }

@@ -65,6 +65,7 @@ pub(crate) fn spend(txn: &mut Txn<'_>, signed: &Verified) -> Result<()> {
             txn.now
         ));
     }
+    crate::planted!(ForgetNonce => return Ok(()));
     txn.put(table::NONCES, &nonce, &());
     Ok(())
 }

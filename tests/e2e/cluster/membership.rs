@@ -105,7 +105,7 @@ async fn any_node_serves_a_tenant_that_it_does_not_hold_and_a_tenant_moves_throu
     })
     .await;
     eventually("the copying has begun", async || {
-        cluster.nodes.values().any(|node| node.log().contains("copied tenant=acme from=2")).then_some(())
+        cluster.nodes.values().any(|node| node.log().contains(r#"step="frozen" shard=2"#)).then_some(())
     })
     .await;
     cluster.nodes.values_mut().for_each(|node| node.kill());
