@@ -11,4 +11,6 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
     TARGETS.iter().find(|(name, _)| *name == wanted).expect("FUZZ_TARGET names a folder of fuzz/corpus").1
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = TARGET(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    TARGET(input);
+});
