@@ -238,21 +238,7 @@ impl Node {
         *self.closed.write() =
             Some(Code::Unavailable.because("the node is stopping: try another, or try again shortly"));
         self.draining.send_replace(true);
-        let hand_over = self.running().into_iter().map(async |(_, running)| {
-            running.shard.dismiss();
-            running.group.raft.runtime_config().elect(false);
-            let (group, mut standing) = (&running.group, running.group.standing.subscribe());
-            if let Some(heir) = crate::reconcile::heir(group, |_| true) {
-                group.raft.trigger().transfer_leader(heir).await.ok();
-                timeout(
-                    BRIEFLY,
-                    standing.wait_for(|now| now.leader.is_some_and(|(leader, _)| leader != group.member)),
-                )
-                .await
-                .ok();
-            }
-        });
-        join_all(hand_over).await;
+        join_all(self.running().into_iter().map(|(_, running)| hand_over(running))).await;
     }
 
     /// Waits until the node has begun to stop.
@@ -269,5 +255,16 @@ impl Node {
         self.link.iter().for_each(|link| link.endpoint.close(0u32.into(), b"the node is stopping"));
         let replicas = std::mem::take(&mut *self.replicas.write());
         join_all(replicas.values().map(|replica| replica.stop())).await;
+    }
+}
+
+async fn hand_over(running: Arc<Running>) {
+    let (group, mut standing) = (&running.group, running.group.standing.subscribe());
+    running.shard.dismiss();
+    group.raft.runtime_config().elect(false);
+    if let Some(heir) = crate::reconcile::heir(group, |_| true) {
+        group.raft.trigger().transfer_leader(heir).await.ok();
+        let succeeded = |now: &Standing| now.leader.is_some_and(|(leader, _)| leader != group.member);
+        timeout(BRIEFLY, standing.wait_for(succeeded)).await.ok();
     }
 }

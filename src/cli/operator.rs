@@ -115,7 +115,9 @@ impl Command {
                     "Tenants restored: {}. Their open requests, allow grants and invites have been ended.",
                     contents.tenants
                 ))?;
-                say("These credentials work again. Revoke any that were revoked after the backup:")?;
+                say(
+                    "These credentials work again. Revoke any that were revoked since (a peer's by `peers delete`):",
+                )?;
                 Table::new(["TENANT", "PRINCIPAL", "CREDENTIAL", "LABEL"], rows).print("credentials")
             }
             Self::Recover { tenant, owner, .. } => {

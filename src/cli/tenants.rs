@@ -90,7 +90,10 @@ impl Set {
             None => format!("The tenant {name} is set, in shard {}.", change.reply.shard),
         };
         context.print_change(&client, &change, &done, |tenant| match &tenant.owner {
-            Some(owner) => say("Its owner, admin, has this credential:").and_then(|()| show_issued(owner)),
+            Some(owner) => say(
+                "It is new or unused, so its owner, admin, gets this credential in place of any earlier one:",
+            )
+            .and_then(|()| show_issued(owner)),
             None => Ok(()),
         })
     }

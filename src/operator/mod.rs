@@ -10,7 +10,7 @@ mod restore;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use countersign_actors::{Host as _, System};
 use countersign_core::{Code, Id, Name, Refusal, Secret, TenantId, Timestamp, Vault};
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,10 @@ impl Order {
     /// Sends it to the running node that has `config`.
     async fn send(&self, config: &Config, vault: &Vault) -> Result<reqwest::Response> {
         let mut address = config.listen;
+        ensure!(
+            address.port() != 0,
+            "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
+        );
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }

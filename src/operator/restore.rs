@@ -36,7 +36,9 @@ pub async fn restore(
     let contents = Contents::of(path, &vault).with_context(of_backup)?;
 
     let folder = Unstamped::claim(config)?;
-    new_key.map_or(Ok(()), |key| data_dir::save(&config.key_path(), &key))?;
+    new_key
+        .map_or(Ok(()), |key| data_dir::save(&config.key_path(), &key))
+        .with_context(|| format!("the master key {}", config.key_path().display()))?;
     let topology = Topology { nodes: Default::default(), shards: contents.shards, ..config.topology.clone() };
     let silent = Settings { delivers: false, ..Settings::new(String::new()) };
     let node =

@@ -154,6 +154,7 @@ fn stamp(config: &Config) -> Result<Stamp> {
 
 /// Writes a private file, so that a crash leaves all of it or none.
 pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    let path = &std::path::absolute(path)?;
     let folder = path.parent().context("it is in no folder")?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;

@@ -80,7 +80,7 @@ async fn a_backup_under_load_restores_with_nothing_usable_twice() {
     old.kill();
 
     let mut new = Node::new();
-    new.configure("api_key = 'rotated'");
+    new.configure("api_key = 'rotated'\nkey_file = 'restored.key'");
     let said = operate(&new, &["restore", file.to_str().unwrap()]).await.unwrap();
     assert!(said.contains("acme") && said.contains("bot"), "{said}");
     new.resume().await;
