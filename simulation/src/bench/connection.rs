@@ -42,13 +42,16 @@ pub struct Connection {
     buffer: Vec<u8>,
     /// How much of the buffer the last reply took.
     taken: usize,
+    /// Whether the last reply ended it, as a refusal does that leaves the body unread.
+    ended: bool,
+    address: SocketAddr,
 }
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        Ok(Self { socket, buffer: Vec::new(), taken: 0 })
+        Ok(Self { socket, buffer: Vec::new(), taken: 0, ended: false, address })
     }
 
     async fn fill(&mut self) -> Result<()> {
@@ -65,6 +68,9 @@ impl Connection {
         body: &str,
         expected: u16,
     ) -> Result<&[u8]> {
+        if self.ended {
+            *self = Self::open(self.address).await?;
+        }
         self.buffer.clear();
         write!(
             self.buffer,
@@ -81,6 +87,7 @@ impl Connection {
                 let length =
                     reply.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
                 let length = length.map_or(Ok(0), |header| String::from_utf8_lossy(header.value).parse())?;
+                self.ended = reply.headers.iter().any(|header| header.value == b"close");
                 break (reply.code.context("no status")?, start, length);
             }
         };

@@ -75,7 +75,7 @@ pub async fn flood(report: &mut Report, time: Duration) -> Result<()> {
                 .await
             {
                 Err(error) if error.downcast_ref().is_some_and(|refused: &Refused| refused.status == 429) => {
-                    Connection::open(address).await.map(|new| *connection = new)
+                    Ok(())
                 }
                 sent => sent.map(|_| taken.update(|taken| taken + 1)),
             };
