@@ -2,7 +2,9 @@
 
 pub mod cli;
 pub mod client;
+mod files;
 pub mod hook;
 pub mod mcp;
 pub mod operator;
 pub mod server;
+mod settings_file;

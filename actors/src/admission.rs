@@ -13,10 +13,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// The most bytes in a call's body.
 pub const BODY_LIMIT: usize = 1 << 20;
 
-/// What a call weighs beside its body. A tenant has room for 1,024 small ones.
-const CALL_WEIGHT: usize = 8 << 10;
 const TENANT_BYTES: usize = 8 << 20;
 const NODE_BYTES: usize = 128 << 20;
+/// What a call weighs beside its body. To the node that is its memory. A tenant has room for only 128
+/// small ones, since whatever is under way is ahead of its neighbours at the threads that they share.
+const TENANT_CALL: usize = 64 << 10;
+const NODE_CALL: usize = 8 << 10;
 
 /// How many calls may wait for room, and for how long. The rest are refused at once.
 const WAITING_LIMIT: u64 = 1024;
@@ -47,20 +49,26 @@ impl Drop for Seat {
 
 pub(crate) struct Budget {
     bytes: Arc<Semaphore>,
+    call: usize,
     waiting: Seats,
     whose: &'static str,
 }
 
 impl Budget {
+    fn new(bytes: usize, call: usize, whose: &'static str) -> Self {
+        Self { bytes: Arc::new(Semaphore::new(bytes)), call, waiting: Seats::default(), whose }
+    }
+
     pub fn of_tenant() -> Self {
-        Self { bytes: Arc::new(Semaphore::new(TENANT_BYTES)), waiting: Seats::default(), whose: "tenant" }
+        Self::new(TENANT_BYTES, TENANT_CALL, "tenant")
     }
 
     pub fn of_node() -> Self {
-        Self { bytes: Arc::new(Semaphore::new(NODE_BYTES)), waiting: Seats::default(), whose: "node" }
+        Self::new(NODE_BYTES, NODE_CALL, "node")
     }
 
-    async fn take(&self, weight: u32) -> Result<OwnedSemaphorePermit> {
+    async fn take(&self, body: usize) -> Result<OwnedSemaphorePermit> {
+        let weight = (self.call + body) as u32;
         if let Ok(room) = self.bytes.clone().try_acquire_many_owned(weight) {
             return Ok(room);
         }
@@ -78,20 +86,21 @@ impl Budget {
 /// Room for one call, until this is dropped.
 pub struct Pass {
     room: [OwnedSemaphorePermit; 2],
+    body: usize,
 }
 
 impl Pass {
     pub(crate) async fn take(tenant: &Budget, node: &Budget, body: usize) -> Result<Self> {
-        let weight = (CALL_WEIGHT + body.min(BODY_LIMIT)) as u32;
-        Ok(Self { room: [tenant.take(weight).await?, node.take(weight).await?] })
+        let body = body.min(BODY_LIMIT);
+        Ok(Self { room: [tenant.take(body).await?, node.take(body).await?], body })
     }
 
     /// Gives back what a body that has now been read did not need. One of unknown length is
     /// admitted as the largest.
     pub fn shrink_to(&mut self, body: usize) {
-        for room in &mut self.room {
-            drop(room.split(room.num_permits().saturating_sub(CALL_WEIGHT + body)));
-        }
+        let spare = self.body.saturating_sub(body);
+        self.room.iter_mut().for_each(|room| drop(room.split(spare)));
+        self.body -= spare;
     }
 }
 
@@ -106,7 +115,7 @@ mod tests {
             || [TENANT_BYTES - tenant.bytes.available_permits(), NODE_BYTES - node.bytes.available_permits()];
         let mut pass = Pass::take(&tenant, &node, BODY_LIMIT).await.unwrap();
         pass.shrink_to(20);
-        assert_eq!(held(), [CALL_WEIGHT + 20; 2]);
+        assert_eq!(held(), [TENANT_CALL + 20, NODE_CALL + 20]);
         drop(pass);
         assert_eq!(held(), [0; 2]);
     }

@@ -4,7 +4,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
+use redb::backends::FileBackend;
 use redb::{Builder, Database, DatabaseError, ReadableDatabase as _, TableHandle as _};
+
+use crate::paced::Paced;
 
 pub trait Disk: Send + Sync + 'static {
     /// Opens the file `name`, making it if there is none.
@@ -43,7 +46,7 @@ impl Disk for Folder {
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let file = options.read(true).write(true).create(true).truncate(false).open(path)?;
         self.sync()?;
-        builder.create_with_backend(redb::backends::FileBackend::new(file))
+        builder.create_with_backend(Paced::new(FileBackend::new(file)))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

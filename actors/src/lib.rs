@@ -19,6 +19,7 @@ mod host;
 mod identity;
 mod journal;
 mod notify;
+mod paced;
 mod queue;
 mod shard;
 mod station;

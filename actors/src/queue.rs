@@ -1,17 +1,20 @@
 //! Forms a shard's batches. Whatever arrives during one sync goes in the next; no timer adds latency.
 //!
 //! Tenants are taken in turn, each for the same number of bytes, so a backlog delays only its own.
+//! Commands of each [`Size`] wait in a line of their own, so one that is held back holds up no other.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_core::machine::{Answer, Command};
+use countersign_core::state::encoded_size;
 use countersign_core::{Code, Refusal, TenantId};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
 
 use crate::supervisor::Reply;
 use crate::{Journal, PATIENCE, Pass};
@@ -22,6 +25,28 @@ const BATCH_BYTES: usize = 128 << 10;
 const TURN_BYTES: usize = 4 << 10;
 /// One batch can be synced while the one before it is applied.
 const IN_FLIGHT: usize = 2;
+/// How often commands that wait for a flush are looked at, to refuse those that have waited too long.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Size {
+    /// It fits in a turn.
+    Small,
+    /// It waits while the store is behind with its flushes, or it would soon stop the writer for all.
+    Bulky,
+    /// It fills a batch. So it also goes alone, and only once the last of its kind is done.
+    Large,
+}
+
+impl Size {
+    fn of(bytes: usize) -> Self {
+        match bytes {
+            ..=TURN_BYTES => Self::Small,
+            _ if bytes <= BATCH_BYTES => Self::Bulky,
+            _ => Self::Large,
+        }
+    }
+}
 
 struct Proposal {
     command: Arc<Command>,
@@ -33,8 +58,8 @@ struct Proposal {
 
 #[derive(Default)]
 struct Waiting {
-    by_tenant: BTreeMap<TenantId, VecDeque<Proposal>>,
-    turns: VecDeque<TenantId>,
+    lines: BTreeMap<(TenantId, Size), VecDeque<Proposal>>,
+    turns: VecDeque<(TenantId, Size)>,
     closed: Option<Refusal>,
 }
 
@@ -46,15 +71,15 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Pass>>) {
-        let size = postcard::serialize_with_flavor(&command, postcard::ser_flavors::Size::default())
-            .unwrap_or(BATCH_BYTES);
-        let Waiting { by_tenant, turns, closed } = &mut *self.waiting.lock();
+        let size = encoded_size(&command);
+        let Waiting { lines, turns, closed } = &mut *self.waiting.lock();
         if let Some(cause) = closed {
             return drop(reply.send(Err(cause.clone())));
         }
-        let queue = by_tenant.entry(command.tenant).or_default();
+        let line = (command.tenant, Size::of(size));
+        let queue = lines.entry(line).or_default();
         if queue.is_empty() {
-            turns.push_back(command.tenant);
+            turns.push_back(line);
         }
         queue.push_back(Proposal { command, size, deadline: Instant::now() + PATIENCE, reply, _pass });
         self.arrived.notify_one();
@@ -67,56 +92,67 @@ impl Queue {
             Waiting { closed: Some(cause.clone()), ..Waiting::default() },
         );
         before
-            .by_tenant
+            .lines
             .into_values()
             .flatten()
             .for_each(|proposal| drop(proposal.reply.send(Err(cause.clone()))));
     }
 
-    fn next_batch(&self) -> Vec<Proposal> {
-        let Waiting { by_tenant, turns, .. } = &mut *self.waiting.lock();
-        let (mut batch, mut bytes, now) = (Vec::new(), 0, Instant::now());
+    /// A batch of commands no larger than `largest`. Lines that are passed over keep their place.
+    fn next_batch(&self, largest: Size) -> Vec<Proposal> {
+        let Waiting { lines, turns, .. } = &mut *self.waiting.lock();
+        let (mut batch, mut passed, mut bytes, now) = (Vec::new(), Vec::new(), 0, Instant::now());
         while bytes < BATCH_BYTES
-            && let Some(tenant) = turns.pop_front()
+            && let Some(line @ (_, size)) = turns.pop_front()
         {
-            let (queue, turn_ends) = (by_tenant.entry(tenant).or_default(), bytes + TURN_BYTES);
-            while bytes < turn_ends
+            let (queue, turn_ends) = (lines.entry(line).or_default(), bytes + TURN_BYTES);
+            while let Some(late) = queue.pop_front_if(|proposal| proposal.deadline <= now) {
+                let refusal =
+                    Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again");
+                late.reply.send(refusal).ok();
+            }
+            let goes = size <= largest && (size != Size::Large || batch.is_empty());
+            while goes
+                && bytes < turn_ends
                 && let Some(proposal) = queue.pop_front()
             {
-                if proposal.deadline <= now {
-                    proposal
-                        .reply
-                        .send(
-                            Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again"),
-                        )
-                        .ok();
-                } else {
-                    bytes += proposal.size;
-                    batch.push(proposal);
-                }
+                bytes += proposal.size;
+                batch.push(proposal);
             }
-            if queue.is_empty() {
-                by_tenant.remove(&tenant);
-            } else {
-                turns.push_back(tenant);
+            match (queue.is_empty(), goes) {
+                (true, _) => drop(lines.remove(&line)),
+                (false, true) => turns.push_back(line),
+                (false, false) => passed.push(line),
             }
         }
+        passed.into_iter().rev().for_each(|line| turns.push_front(line));
         batch
     }
 
-    pub async fn feed(&self, journal: &dyn Journal) -> ! {
-        let mut flying = FuturesUnordered::new();
+    /// `behind` says whether writes have outrun the store's flushes.
+    pub async fn feed(&self, journal: &dyn Journal, mut behind: watch::Receiver<bool>) -> ! {
+        let (mut flying, mut large) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
+            // Calls that are ready to run go first, so that they share a batch.
+            tokio::task::yield_now().await;
+            let holds_back = *behind.borrow_and_update();
             while flying.len() < IN_FLIGHT
-                && let batch = self.next_batch()
+                && let batch = self.next_batch(match (holds_back, large.is_empty()) {
+                    (true, _) => Size::Small,
+                    (false, false) => Size::Bulky,
+                    (false, true) => Size::Large,
+                })
                 && let Some(deadline) = batch.iter().map(|proposal| proposal.deadline).min()
             {
-                flying.push(commit(journal, batch, deadline));
+                let kind = if Size::of(batch[0].size) == Size::Large { &large } else { &flying };
+                kind.push(commit(journal, batch, deadline));
             }
             tokio::select! {
                 biased;
                 Some(()) = flying.next() => {}
+                Some(()) = large.next() => {}
                 () = self.arrived.notified(), if flying.len() < IN_FLIGHT => {}
+                _ = async { timeout(LOOK_AGAIN, behind.changed()).await }, if holds_back => {}
             }
         }
     }
@@ -134,21 +170,45 @@ mod tests {
     use countersign_core::Id;
     use countersign_core::machine::Op;
     use countersign_core::transfer::Transfer;
+    use tokio::sync::oneshot;
 
     use super::*;
 
+    const NOISY: TenantId = TenantId([1; 8]);
+    const QUIET: TenantId = TenantId([2; 8]);
+
+    fn push(queue: &Queue, tenant: TenantId, size: usize) -> oneshot::Receiver<Answer> {
+        let op = Op::Transfer(Transfer::Arrive(vec![(Default::default(), vec![0; size].into())]));
+        let (reply, answer) = oneshot::channel();
+        queue.push(Arc::new(Command { id: Id::default(), tenant, epoch: 0, op }), reply, None);
+        answer
+    }
+
+    /// Whose the commands of the next batch are, and their sizes in KiB.
+    fn next(queue: &Queue, largest: Size) -> Vec<(TenantId, usize)> {
+        queue.next_batch(largest).iter().map(|it| (it.command.tenant, it.size >> 10)).collect()
+    }
+
     #[test]
-    fn a_backlog_of_large_commands_does_not_hold_up_another_tenant() {
-        let (queue, noisy, quiet) = (Queue::default(), TenantId([1; 8]), TenantId([2; 8]));
-        for (tenant, size) in [(noisy, 1 << 20); 20].into_iter().chain([(quiet, 10)]) {
-            let op = Op::Transfer(Transfer::Arrive(vec![(Default::default(), vec![0; size].into())]));
-            queue.push(
-                Arc::new(Command { id: Id::default(), tenant, epoch: 0, op }),
-                tokio::sync::oneshot::channel().0,
-                None,
-            );
-        }
-        let next = || queue.next_batch().iter().map(|proposal| proposal.command.tenant).collect::<Vec<_>>();
-        assert_eq!([next(), next()], [vec![noisy], vec![quiet, noisy]]);
+    fn a_backlog_of_large_commands_holds_up_no_small_one_and_takes_turns_with_other_large_ones() {
+        let queue = Queue::default();
+        let sizes = [(NOISY, 1024); 20].into_iter().chain([(QUIET, 200), (QUIET, 1), (NOISY, 2)]);
+        sizes.for_each(|(tenant, size)| drop(push(&queue, tenant, size << 10)));
+        assert_eq!(next(&queue, Size::Large), [(NOISY, 1024)]);
+        assert_eq!(next(&queue, Size::Bulky), [(QUIET, 1), (NOISY, 2)]);
+        assert_eq!(next(&queue, Size::Bulky), []);
+        assert_eq!(next(&queue, Size::Large), [(QUIET, 200)]);
+    }
+
+    #[test]
+    fn a_bulky_command_waits_for_the_store_but_not_past_its_deadline() {
+        let queue = Queue::default();
+        let [mut first, _, _] = [100, 50, 1].map(|size| push(&queue, NOISY, size << 10));
+        assert_eq!(next(&queue, Size::Small), [(NOISY, 1)]);
+        assert!(first.try_recv().is_err());
+        queue.waiting.lock().lines.values_mut().for_each(|line| line[0].deadline = Instant::now());
+        assert_eq!(next(&queue, Size::Small), []);
+        assert_eq!(first.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
+        assert_eq!(next(&queue, Size::Bulky), [(NOISY, 50)]);
     }
 }

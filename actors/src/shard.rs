@@ -78,7 +78,7 @@ impl Shard {
             async { flushes.wait_for(Result::is_err).await.ok().and_then(|state| state.clone().err()) };
         tokio::select! {
             biased;
-            never = queue.feed(&**journal) => never,
+            never = queue.feed(&**journal, store.behind.subscribe()) => never,
             never = dispatch::run(self) => never,
             Some(fault) = failed => fault,
             fault = store.scrub(&*station.host) => fault,

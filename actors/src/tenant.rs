@@ -35,6 +35,8 @@ pub(crate) struct Tenancy {
     pub id: TenantId,
     pub ground: Arc<Ground>,
     pub budget: Budget,
+    /// For votes and revocations, which must get through however the other budget is filled.
+    pub reserve: Budget,
     pub subscribers: Seats,
     pub waiters: Seats,
     pub webhook_tests: Seats,
@@ -140,6 +142,7 @@ impl Resident {
             id,
             ground,
             budget: Budget::of_tenant(),
+            reserve: Budget::of_tenant(),
             subscribers: Seats::default(),
             waiters: Seats::default(),
             webhook_tests: Seats::default(),

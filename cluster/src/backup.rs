@@ -62,7 +62,9 @@ impl Node {
             }
             Result::<()>::Ok(())
         };
-        send(all.await.map_or_else(|fault| Part::Failed(fault.message), |()| Part::End)).await.ok();
+        let sent = all.await.inspect(|()| tracing::info!("the backup has been sent"));
+        let sent = sent.inspect_err(|fault| tracing::warn!("the backup failed: {fault}"));
+        send(sent.map_or_else(|fault| Part::Failed(fault.message), |()| Part::End)).await.ok();
     }
 
     async fn copy_tenant(&self, mut listing: Listing, parts: &mpsc::Sender<Part>) -> Result<()> {

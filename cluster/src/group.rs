@@ -172,15 +172,13 @@ impl Group {
 
     fn no_majority(&self, cause: Option<Refusal>) -> Refusal {
         let cause = cause.map_or(String::new(), |cause| format!(" ({cause})"));
-        if self.is_alone() {
-            return Code::Unavailable.because(format!(
-                "this node or its disk cannot keep up{cause}, so a write may or may not have happened: try again"
-            ));
-        }
-        Code::Unavailable.because(format!(
-            "this node cannot reach a majority of shard {}{cause}, so a write may or may not have happened: try again, or try another node",
-            self.store.shard
-        ))
+        Code::Unavailable.because(match self.is_alone() {
+            true => format!("this node or its disk cannot keep up{cause}: try again"),
+            false => format!(
+                "this node cannot reach a majority of shard {}{cause}: try again, or try another node",
+                self.store.shard
+            ),
+        })
     }
 
     /// As the leader, stamps the time and commits. Gives the end of the entry, and the answers.
@@ -306,7 +304,10 @@ impl Journal for Group {
                 self.reach(end).await;
                 answers
             };
-            timeout_at(deadline, committed).await.map_err(|_| self.no_majority(cause.lock().take()))
+            timeout_at(deadline, committed).await.map_err(|_| {
+                let why = self.no_majority(cause.lock().take());
+                why.code.because(format!("a write may or may not have happened, as {why}"))
+            })
         })
     }
 

@@ -113,7 +113,10 @@ pub(crate) fn another_key() -> Refusal {
 }
 
 pub(crate) fn another_history() -> Refusal {
-    Code::Conflict.because("it holds another history, and histories are never merged: one of the two must start with an empty data_dir")
+    Code::Conflict.because(
+        "it holds another history, and histories are never merged: keep the nodes that have the right one \
+         (after a restore, only the restored node), and start every other with an empty data_dir",
+    )
 }
 
 impl Nodes {

@@ -57,18 +57,32 @@ impl Node {
         loop {
             let news = self.news.notified();
             // A lone node that grows under a new number must not hand its data to whoever has the old one.
-            if let Ok(plan) = self.plan()
-                && (!plan.is_lone() || plan.nodes.contains_key(&self.nodes.me))
-            {
-                self.nodes.learn(&plan);
-                let shards = self.running().into_iter().map(async |(shard, running)| {
-                    if let Err(fault) = self.tend(shard, &running.group, &plan).await {
-                        tracing::debug!(shard, "its members are not as planned: {fault}");
-                    }
-                });
-                timeout(ROUND_LIMIT, join_all(shards)).await.ok();
-            }
+            let plan =
+                self.plan().ok().filter(|plan| !plan.is_lone() || plan.nodes.contains_key(&self.nodes.me));
+            plan.iter().for_each(|plan| self.nodes.learn(plan));
+            let hears = self.replica(0).is_ok_and(|first| first.group.is_connected());
+            let shards = self.running().into_iter().map(async |(shard, running)| {
+                if running.group.leads() && !hears {
+                    self.abdicate(shard, &running.group).await;
+                } else if let Some(plan) = &plan
+                    && let Err(fault) = self.tend(shard, &running.group, plan).await
+                {
+                    tracing::debug!(shard, "its members are not as planned: {fault}");
+                }
+            });
+            timeout(ROUND_LIMIT, join_all(shards)).await.ok();
             timeout(INTERVAL, news).await.ok();
+        }
+    }
+
+    /// For a leader that does not hear from shard 0. It may have been removed without being told, and
+    /// would then hold on to its shard for ever. It may not even have a plan: after a restart its
+    /// replica of shard 0 applies nothing that it is not told is committed.
+    async fn abdicate(&self, shard: u32, group: &Group) {
+        for (_, voter) in group.look().voters {
+            if self.hand_over(shard, group, heir(group, |node| node == voter)).await == Ok(true) {
+                break;
+            }
         }
     }
 
@@ -76,15 +90,6 @@ impl Node {
         let Some(planned) = plan.shards.get(shard as usize) else { return Ok(()) };
         if planned.founders.contains_key(&group.member) && !group.raft.is_initialized().await.map_err(down)? {
             return group.raft.initialize(planned.founders.clone()).await.map_err(down);
-        }
-        if group.leads() && !self.replica(0)?.group.is_connected() {
-            // It may have been removed without being told, and would then hold on to the shard for ever.
-            for (_, voter) in group.look().voters {
-                if self.hand_over(shard, group, heir(group, |node| node == voter)).await == Ok(true) {
-                    break;
-                }
-            }
-            return Ok(());
         }
         if group.leads() {
             let (members, founded) =

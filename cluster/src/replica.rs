@@ -209,6 +209,7 @@ impl Replica {
                 .open(None)
                 .await
                 .and_then(|running| running.ok_or_else(|| disk_fault("its files are gone")));
+            opened.iter().for_each(|_| tracing::info!(shard = self.shard, "the replica is open again"));
         }
         if self.unwanted.load(Ordering::SeqCst) {
             match file_names(self.shard).iter().try_for_each(|name| self.station.disk.remove(name)) {

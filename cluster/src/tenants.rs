@@ -21,6 +21,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use crate::Node;
+use crate::link::down;
 use crate::route::Excerpt;
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -70,11 +71,11 @@ impl Node {
 
     /// A listing with its usage, if its shard can say.
     pub async fn tenant_info(&self, listing: Listing) -> TenantInfo {
-        let excerpt = timeout(4 * INTERVAL, self.excerpt(listing.shard, listing.id, None))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        TenantInfo::new(listing, excerpt.and_then(|excerpt| excerpt.ledger).as_ref())
+        let asked = timeout(4 * INTERVAL, self.excerpt(listing.shard, listing.id, None)).await;
+        match asked.unwrap_or_else(|_| Err(down("its shard does not answer"))) {
+            Ok(excerpt) => TenantInfo::new(listing, excerpt.ledger.as_ref()),
+            Err(fault) => TenantInfo { error: Some(fault.message), ..TenantInfo::new(listing, None) },
+        }
     }
 
     pub(crate) async fn steward(self: Arc<Self>) {

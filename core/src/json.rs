@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::name::{quote, shorten};
+use crate::plain::plainly;
 use crate::{Code, Refusal, Result};
 
 /// How deep arrays and objects may nest.
@@ -81,11 +82,12 @@ pub fn read_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     if !text.starts_with('{') {
         return Code::Invalid.refuse("the body must be a JSON object");
     }
-    let input = &mut serde_json::Deserializer::from_str(&text);
-    serde_path_to_error::deserialize(input).map_err(|error| {
+    // Keeping track of the path is costly, so it takes a second reading to say where a fault is.
+    let again = |_| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text));
+    serde_json::from_str(&text).or_else(again).map_err(|error| {
         // The position is one in the canonical text, which the caller has never seen.
         let cause = error.inner().to_string();
-        let cause = shorten(cause.rsplit_once(" at line ").map_or(&cause, |(cause, _)| cause), 400);
+        let cause = shorten(&plainly(cause.rsplit_once(" at line ").map_or(&cause, |(cause, _)| cause)), 400);
         Code::Invalid.because(match error.path().to_string().as_str() {
             "." => cause,
             field => format!("{}: {cause}", shorten(field, 80)),
@@ -95,7 +97,7 @@ pub fn read_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 
 /// `text` as a JSON string.
 pub fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).expect("any text is a JSON string")
 }
 
 fn malformed(error: serde_json::Error) -> Refusal {
@@ -103,11 +105,13 @@ fn malformed(error: serde_json::Error) -> Refusal {
 }
 
 fn canonical(text: &[u8]) -> Result<String> {
-    let mut out = Vec::with_capacity(text.len());
+    let (mut out, mut vast) = (Vec::with_capacity(text.len()), false);
     let mut input = serde_json::Deserializer::from_slice(text);
-    Canonical { out: &mut out, depth: 0 }.deserialize(&mut input).map_err(malformed)?;
+    Canonical { out: &mut out, vast: &mut vast, depth: 0 }.deserialize(&mut input).map_err(malformed)?;
     input.end().map_err(malformed)?;
-    check_long_integers(text)?;
+    if vast {
+        check_long_integers(text)?;
+    }
     String::from_utf8(out).map_err(|error| Code::Invalid.because(error.to_string()))
 }
 
@@ -151,12 +155,14 @@ fn check_digits_survive(number: &str) -> Result<()> {
 /// Writes the value that it visits to `out` in canonical form, without building a tree.
 struct Canonical<'a> {
     out: &'a mut Vec<u8>,
+    /// Set by a float so large that it may have been written as an integer.
+    vast: &'a mut bool,
     depth: usize,
 }
 
 impl Canonical<'_> {
     fn inner(&mut self) -> Canonical<'_> {
-        Canonical { out: self.out, depth: self.depth + 1 }
+        Canonical { out: self.out, vast: self.vast, depth: self.depth + 1 }
     }
 
     fn open<E: de::Error>(&mut self, bracket: u8) -> Result<usize, E> {
@@ -215,6 +221,7 @@ impl<'de> Visitor<'de> for Canonical<'_> {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
+        *self.vast |= value.abs() >= i64::MAX as f64;
         self.write(ryu_js::Buffer::new().format_finite(value))
     }
 
@@ -273,13 +280,24 @@ mod tests {
     }
 
     #[test]
+    fn a_value_of_the_wrong_type_is_refused_in_the_words_of_json() {
+        use crate::approval::wire::{BatchBody, SubmitBody};
+        let ttl = read_body::<SubmitBody>(br#"{"action": "a", "ttl": 0}"#).err().unwrap().message;
+        assert!(ttl.starts_with("ttl: ") && ttl.ends_with("expected a whole number from 1 up"), "{ttl}");
+        for (body, wanted) in [(r#"{"decisions": 1}"#, "a list"), (r#"{"decisions": [1]}"#, "an object")] {
+            let message = read_body::<BatchBody>(body.as_bytes()).err().unwrap().message;
+            assert!(message.ends_with(wanted), "{message}");
+        }
+    }
+
+    #[test]
     fn integers_keep_every_digit_or_are_refused() {
         let kept = "[9007199254740993,18446744073709551615,-9223372036854775808,100000000000000000000]";
         assert_eq!(form(kept).unwrap(), kept);
         for lossy in ["18446744073709551617", "[-9223372036854775809]", "18446744073709551616"] {
             assert!(form(lossy).unwrap_err().message.contains("lose digits"), "{lossy}");
         }
-        assert!(form(r#"["\"18446744073709551617", 0.18446744073709551617]"#).is_ok());
+        assert!(form(r#"["\"18446744073709551617", 0.18446744073709551617, 1e30]"#).is_ok());
     }
 
     #[test]

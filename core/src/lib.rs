@@ -15,6 +15,7 @@ pub mod machine;
 pub mod name;
 pub mod notify;
 pub mod page;
+pub mod plain;
 #[cfg(debug_assertions)]
 pub mod planted;
 pub mod policy;

@@ -56,7 +56,7 @@ macro_rules! text_type {
             }
         }
 
-        spelled!($name, SmolStr, |text| text.0, |text| Some(Self(text)));
+        spelled!($name: as_str, SmolStr, |text| text.0, |text| Some(Self(text)));
     };
 }
 

@@ -62,6 +62,15 @@ impl Code {
         self.is_fault() || matches!(self, Self::Unavailable | Self::Overloaded)
     }
 
+    /// The code that clients see: what went wrong inside the node is all one to them.
+    pub fn public(self) -> Self {
+        if matches!(self, Self::Storage | Self::Outdated | Self::Misplaced) {
+            Self::Unavailable
+        } else {
+            self
+        }
+    }
+
     /// A refusal with this code.
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into(), status: None }

@@ -38,21 +38,23 @@ macro_rules! words {
             }
         }
 
-        $crate::spelled!($name, u8, |word| *word as u8, |at| Self::ALL.get(usize::from(at)).copied());
+        $crate::spelled!($name: as_str, u8, |word| *word as u8, |at| Self::ALL.get(usize::from(at)).copied());
     };
 }
 
 /// Implements serde for a type that has `Display` and `FromStr`: as that text in JSON and TOML,
-/// and as `$raw` in the store and between nodes.
+/// and as `$raw` in the store and between nodes. `$text` names a method that has the text ready.
 #[macro_export]
 macro_rules! spelled {
-    ($name:ty, $raw:ty, |$value:ident| $to_raw:expr, |$stored:ident| $from_raw:expr) => {
+    (@write $value:ident, $out:ident) => { $out.collect_str($value) };
+    (@write $value:ident, $out:ident, $text:ident) => { $out.serialize_str($value.$text()) };
+    ($name:ty $(: $text:ident)?, $raw:ty, |$value:ident| $to_raw:expr, |$stored:ident| $from_raw:expr) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                if out.is_human_readable() {
-                    return out.collect_str(self);
-                }
                 let $value = self;
+                if out.is_human_readable() {
+                    return $crate::spelled!(@write $value, out $(, $text)?);
+                }
                 serde::Serialize::serialize(&$to_raw, out)
             }
         }

@@ -107,6 +107,14 @@ pub struct Frame {
 /// A subscriber's frames over all its connections, in runs. Each `lagged` begins a new run.
 pub type Heard = Vec<Vec<Frame>>;
 
+/// The limits of a tenant's grant, as its owner asked for them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caps {
+    pub calls: u64,
+    pub amount: u64,
+    pub total: u64,
+}
+
 pub struct TenantHistory {
     pub name: String,
     pub key: PublicKey,
@@ -121,6 +129,7 @@ pub struct TenantHistory {
     /// The whole log, as of the last checkpoint.
     pub log: Vec<Logged>,
     pub grants: Vec<GrantInfo>,
+    pub caps: Caps,
 }
 
 pub struct History {

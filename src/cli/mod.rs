@@ -36,6 +36,8 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use context::Context;
 use tokio::runtime::Builder;
 
+use crate::server::config::{Config, LogFormat};
+
 /// An approval gate for AI agents
 #[derive(Parser)]
 #[command(name = "countersign", version)]
@@ -122,9 +124,22 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Whoever reads the log as JSON also gets the reason why the node ended as that.
+async fn serve(config: Option<&std::path::Path>) -> Result<()> {
+    let config = Config::load(config, std::env::vars_os())?;
+    let json = config.log_format == LogFormat::Json;
+    crate::server::serve(config).await.map_err(|error| {
+        if !json || !tracing::enabled!(tracing::Level::ERROR) {
+            return error;
+        }
+        tracing::error!("{error:#}");
+        exit::Exit(exit::FAILED).into()
+    })
+}
+
 async fn run(command: Command, context: &Context) -> Result<()> {
     match command {
-        Command::Serve { config } => crate::server::serve(config.as_deref()).await,
+        Command::Serve { config } => serve(config.as_deref()).await,
         Command::Login(login) => login.run(context).await,
         Command::Whoami => whoami::run(context).await,
         Command::Exec(exec) => exec.run(context).await,

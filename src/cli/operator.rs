@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::{self, note, say};
-use super::table::Table;
+use super::table::{Table, list};
 use crate::operator;
 use crate::server::config::Config;
 
@@ -25,12 +25,14 @@ pub struct Settings {
 pub enum Command {
     /// Copy a running node, or its whole cluster, to a file
     Backup {
+        /// Where to save it. An earlier backup there is replaced once this one is whole
         file: PathBuf,
         #[command(flatten)]
         settings: Settings,
     },
     /// Fill an empty data folder from a backup
     Restore {
+        /// What `backup` saved
         file: PathBuf,
         #[command(flatten)]
         settings: Settings,
@@ -54,11 +56,12 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (Self::Backup { settings, .. } | Self::Restore { settings, .. } | Self::Recover { settings, .. }) =
             &self;
-        let config = Config::load(settings.config.as_deref(), |name| std::env::var_os(name))?;
+        let config = Config::load(settings.config.as_deref(), std::env::vars_os())?;
         match self {
             Self::Backup { file, .. } => {
                 let bar = spinner("{spinner} {bytes} copied")?;
-                let contents = operator::back_up(&config, &file, |bytes| bar.inc(bytes as u64)).await?;
+                let (file, contents) =
+                    operator::back_up(&config, &file, |bytes| bar.inc(bytes as u64)).await?;
                 bar.finish_and_clear();
                 let key = if config.key_file.is_some() {
                     "Restoring it takes the master key"
@@ -67,7 +70,7 @@ impl Command {
                 };
                 match context.json {
                     true => output::json(
-                        &json!({"tenants": contents.tenants, "damaged": contents.damaged}).to_string(),
+                        &json!({"file": file.to_string_lossy(), "tenants": contents.tenants, "damaged": contents.damaged}).to_string(),
                     )?,
                     false => say(format_args!(
                         "Tenants backed up to {}: {}. {key}.",
@@ -100,13 +103,14 @@ impl Command {
                         [
                             tenant.to_string(),
                             principal.name.to_string(),
+                            list(&principal.roles),
                             it.id.to_string(),
                             it.label.as_deref().unwrap_or("").into(),
                         ]
                     }));
                 }
                 if context.json {
-                    let row = |[tenant, principal, id, _]: [String; 4]| json!({"tenant": tenant, "principal": principal, "id": id});
+                    let row = |[tenant, principal, _, id, _]: [String; 5]| json!({"tenant": tenant, "principal": principal, "id": id});
                     return output::json(
                         &json!({"credentials": rows.into_iter().map(row).collect::<Vec<_>>()}).to_string(),
                     );
@@ -116,9 +120,9 @@ impl Command {
                     contents.tenants
                 ))?;
                 say(
-                    "These credentials work again. Revoke any that were revoked since (a peer's by `peers delete`):",
+                    "These credentials work again, with these roles. Take away anew whatever was taken away since:",
                 )?;
-                Table::new(["TENANT", "PRINCIPAL", "CREDENTIAL", "LABEL"], rows).print("credentials")
+                Table::new(["TENANT", "PRINCIPAL", "ROLES", "CREDENTIAL", "LABEL"], rows).print("credentials")
             }
             Self::Recover { tenant, owner, .. } => {
                 let recovered = operator::recover(&config, tenant, owner).await?;

@@ -54,7 +54,10 @@ impl Command {
         match self {
             Self::List => {
                 context
-                    .print_all::<TenantList, _>(["NAME", "SHARD", "PENDING", "REQUESTS", "BYTES"], row)
+                    .print_all::<TenantList, _>(
+                        ["NAME", "SHARD", "PENDING", "REQUESTS", "BYTES", "ERROR"],
+                        row,
+                    )
                     .await
             }
             Self::Show { name } => context.print(&context.reader()?.tenant(&name).await?, show),
@@ -103,7 +106,7 @@ fn place(tenant: &TenantInfo) -> String {
     tenant.moving_to.map_or(tenant.shard.to_string(), |to| format!("{}, moving to {to}", tenant.shard))
 }
 
-fn row(tenant: &TenantInfo) -> [String; 5] {
+fn row(tenant: &TenantInfo) -> [String; 6] {
     let usage = tenant.usage.as_ref();
     [
         tenant.name.to_string(),
@@ -111,6 +114,7 @@ fn row(tenant: &TenantInfo) -> [String; 5] {
         list(usage.map(|usage| usage.pending)),
         list(usage.map(|usage| usage.requests)),
         list(usage.map(|usage| usage.stored_bytes)),
+        list(&tenant.error),
     ]
 }
 
@@ -118,6 +122,8 @@ fn show(tenant: &TenantInfo) -> Result<()> {
     let (quotas, usage) = (&tenant.quotas, tenant.usage.as_ref());
     Fields::default()
         .with("Tenant", &tenant.name)
+        .with("Id", tenant.id)
+        .maybe("Error", tenant.error.as_ref())
         .with("Shard", place(tenant))
         .with("Retains", tenant.retain.map_or("for ever".into(), span))
         .maybe("Pending", usage.map(|usage| usage.pending))

@@ -3,7 +3,7 @@
 //! Only the account that saved a profile can read it, and a crash leaves the old one or the new.
 
 use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write as _};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
@@ -11,10 +11,10 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use countersign_core::identity::signature::SigningSecret;
 use countersign_core::{Name, Secret};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use super::Client;
 use super::key::StoredKey;
+use crate::files;
 
 /// Where a node listens unless it is told otherwise.
 const DEFAULT_URL: &str = "http://127.0.0.1:9077";
@@ -116,7 +116,10 @@ impl Profile {
     /// Fails if [`Profile::save`] would, for a caller that is about to spend something.
     pub fn check_can_save() -> Result<()> {
         let folder = Self::folder()?;
-        draft_in(&folder).map(drop).with_context(|| format!("cannot save a profile in {}", folder.display()))
+        make_private(&folder)
+            .and_then(|()| tempfile::tempfile_in(&folder))
+            .map(drop)
+            .with_context(|| format!("cannot save a profile in {}", folder.display()))
     }
 
     fn read(path: &Path) -> Result<Option<Self>> {
@@ -124,31 +127,22 @@ impl Profile {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => read.with_context(|| format!("cannot read the profile {}", path.display()))?,
         };
-        // The parser's own report quotes the line, which may hold a secret.
-        toml::from_str(&text).map(Some).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            anyhow!("{}, line {line}: {}; correct it, or log in again", path.display(), error.message())
-        })
+        crate::settings_file::read(&text)
+            .map(Some)
+            .map_err(|error| anyhow!("{}, {error}; correct it, or log in again", path.display()))
     }
 
     fn write(&self, path: &Path) -> Result<()> {
         let write = || -> Result<()> {
-            let folder = path.parent().context("it is in no folder")?;
-            let mut file = draft_in(folder)?;
-            file.write_all(toml::to_string(self)?.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(fs::File::open(folder)?.sync_all()?)
+            make_private(path.parent().context("it is in no folder")?)?;
+            files::save(path, toml::to_string(self)?.as_bytes())
         };
         write().with_context(|| format!("cannot save the profile {}", path.display()))
     }
 }
 
-/// A temporary file, which has mode 0600.
-fn draft_in(folder: &Path) -> std::io::Result<NamedTempFile> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    NamedTempFile::new_in(folder)
+fn make_private(folder: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// An empty variable counts as unset, and the line end that a secrets file leaves is dropped.
@@ -184,9 +178,11 @@ mod tests {
         fs::write(&path, "\u{feff}url = \"u\"\r\napi_key = \"hidden\"\r\n").unwrap();
         assert_eq!(Profile::read(&path).unwrap().unwrap().url, "u");
 
-        fs::write(&path, "url = \"u\"\napi_key = \"hidden\n").unwrap();
-        let message = Profile::read(&path).unwrap_err().to_string();
-        assert!(message.contains("line 2") && !message.contains("hidden"), "{message}");
+        for line in ["api_key = \"hidden", "key = \"hidden\""] {
+            fs::write(&path, format!("url = \"u\"\n{line}\n")).unwrap();
+            let message = Profile::read(&path).unwrap_err().to_string();
+            assert!(message.contains("line 2") && !message.contains("hidden"), "{message}");
+        }
     }
 
     #[test]

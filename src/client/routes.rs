@@ -1,11 +1,11 @@
-//! One method for each route.
+//! One method for each route that the program's own commands use.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use countersign_core::approval::wire::{
-    Approval, ApprovalList, BatchBody, BatchReply, CancelBody, ConsumeBody, Consumed, DecideBody, Decided,
-    ListQuery, OutcomeBody, PendingList, PendingQuery, SubmitBody, WAIT_LIMIT, WaitQuery,
+    Approval, ApprovalList, CancelBody, ConsumeBody, Consumed, DecideBody, Decided, ListQuery, OutcomeBody,
+    PendingList, PendingQuery, SubmitBody, WAIT_LIMIT, WaitQuery,
 };
 use countersign_core::audit::wire::{AuditList, AuditQuery, Summary, SummaryQuery};
 use countersign_core::cluster::NodeId;
@@ -101,11 +101,6 @@ impl Client {
         self.fetch(Call::post(format!("/approvals/{id}")).json(body)?.signed_for(id)).await
     }
 
-    /// An entry refused as `signature_replay` may have been counted by a try whose reply was lost.
-    pub async fn batch(&self, body: &BatchBody) -> Result<Reply<BatchReply>> {
-        self.fetch(Call::post("/approvals/batch").json(body)?).await
-    }
-
     pub async fn consume(&self, id: Id, body: &ConsumeBody) -> Result<Reply<Consumed>> {
         self.fetch(Call::post(format!("/approvals/{id}/consume")).json(body)?.repeatable()).await
     }
@@ -116,10 +111,6 @@ impl Client {
 
     pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Reply<Approval>> {
         self.fetch(Call::post(format!("/approvals/{id}/cancel")).json(&CancelBody { reason })?).await
-    }
-
-    pub async fn end_session(&self, session: &Label) -> Result<Reply> {
-        self.send(Call::delete(format!("/sessions/{}", segment(session)?)).repeatable()).await
     }
 }
 

@@ -11,9 +11,9 @@ use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::name::quote;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
-use tempfile::NamedTempFile;
 
 use super::Host;
+use crate::files;
 
 /// Far above any settings that a person keeps.
 const SIZE_LIMIT: u64 = 4 << 20;
@@ -54,9 +54,8 @@ fn read(path: &Path) -> Result<Option<String>> {
 fn write(path: &Path, text: &str, exists: bool) -> Result<()> {
     // Through any links, so that they stay links.
     let path = if exists { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-    let folder = path.parent().context("it is in no folder")?;
-    fs::create_dir_all(folder)?;
-    let mut draft = NamedTempFile::new_in(folder).context("cannot write in its folder")?;
+    fs::create_dir_all(path.parent().context("it is in no folder")?)?;
+    let mut draft = files::draft_of(&path)?;
     if exists {
         let old = fs::metadata(&path)?;
         ensure!(!old.permissions().readonly(), "it is read-only: make it writable");
@@ -65,9 +64,7 @@ fn write(path: &Path, text: &str, exists: bool) -> Result<()> {
         draft.as_file().set_permissions(old.permissions())?;
     }
     draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
+    files::publish(draft, &path)
 }
 
 fn edit(host: Host, text: &str, command: &str, seconds: u64) -> Result<(String, Option<&'static str>)> {

@@ -7,7 +7,6 @@ pub mod archive;
 mod backup;
 mod restore;
 
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -54,15 +53,11 @@ impl Order {
 
     /// Sends it to the running node that has `config`.
     async fn send(&self, config: &Config, vault: &Vault) -> Result<reqwest::Response> {
-        let mut address = config.listen;
         ensure!(
-            address.port() != 0,
+            config.listen.port() != 0,
             "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
         );
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        let url = format!("{}://{address}{PATH}", if config.tls.is_some() { "https" } else { "http" });
+        let address = config.local_url(config.listen);
         // Its certificate is for its public name, and the master key proves more.
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -71,7 +66,7 @@ impl Order {
             .build()?;
         let order = vault.opaque("order", TenantId::DEFAULT, &(System.now(), self));
         let reply = client
-            .post(&url)
+            .post(format!("{address}{PATH}"))
             .body(order)
             .send()
             .await

@@ -14,7 +14,7 @@ use countersign_core::{Code, Name, Vault};
 
 use super::archive::{Archive, Contents};
 use crate::server::config::Config;
-use crate::server::data_dir::{self, Unstamped};
+use crate::server::data_dir::Unstamped;
 
 /// Gives what the backup held, and each tenant's principals. `progress` is told of each part.
 pub async fn restore(
@@ -29,15 +29,16 @@ pub async fn restore(
         Some(key) => Vault::new(key).with_context(of_backup)?,
         None if config.key_path().exists() => config.read_key()?,
         None => bail!(
-            "{} does not hold its master key: set key_file to the one that it was made with",
-            of_backup()
+            "{} does not hold its master key, and there is no {}: put the key there, or name it as key_file",
+            of_backup(),
+            config.key_path().display()
         ),
     });
     let contents = Contents::of(path, &vault).with_context(of_backup)?;
 
     let folder = Unstamped::claim(config)?;
     new_key
-        .map_or(Ok(()), |key| data_dir::save(&config.key_path(), &key))
+        .map_or(Ok(()), |key| crate::files::save(&config.key_path(), &key))
         .with_context(|| format!("the master key {}", config.key_path().display()))?;
     let topology = Topology { nodes: Default::default(), shards: contents.shards, ..config.topology.clone() };
     let silent = Settings { delivers: false, ..Settings::new(String::new()) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs as _};
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -68,12 +68,34 @@ struct Written {
     stream_capacity: Option<NonZeroUsize>,
     api_key: Option<String>,
     behind_proxy: Option<bool>,
-    allow_networks: Vec<IpNet>,
+    allow_networks: Vec<Network>,
     log_format: Option<LogFormat>,
     hooks: Hooks,
     tls: Option<Tls>,
     quic: Option<Quic>,
     cluster: Cluster,
+}
+
+/// A network, or one address.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Network(IpNet);
+
+impl FromStr for Network {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| "write a network like 10.0.0.0/8, or one address")
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -108,15 +130,7 @@ impl Written {
         ensure!(std::fs::metadata(path)?.len() <= FILE_LIMIT, "it is larger than {FILE_LIMIT} bytes");
         let text = String::from_utf8(std::fs::read(path)?)
             .map_err(|_| anyhow!("it is not UTF-8: save it as that"))?;
-        // The parser's own report quotes the line, or a value of the wrong type, which may be a secret.
-        let mut written: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let (line, cause) = (before.matches('\n').count() + 1, error.message());
-            match cause.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
-                Some((_, wanted)) => anyhow!("line {line}: the value has the wrong type, expected {wanted}"),
-                None => anyhow!("line {line}: {cause}"),
-            }
-        })?;
+        let mut written: Self = crate::settings_file::read(&text)?;
         let tls = written.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         for relative in tls.chain(&mut written.data_dir).chain(&mut written.key_file) {
             ensure!(
@@ -129,13 +143,17 @@ impl Written {
         Ok(written)
     }
 
-    fn override_by(&mut self, variable: impl Fn(&str) -> Option<OsString>) -> Result<()> {
+    fn override_by(&mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<()> {
         fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T> {
             text.parse().map_err(|error| anyhow!("{VARIABLE_PREFIX}{name}: {error}"))
         }
+        let ours = |(name, value): (OsString, _)| {
+            Some((name.to_str()?.strip_prefix(VARIABLE_PREFIX)?.into(), value))
+        };
+        let mut unread: BTreeMap<String, OsString> = variables.into_iter().filter_map(ours).collect();
         // An empty variable counts as unset, and the line end that a secrets file leaves is dropped.
-        let text = |name: &str| -> Result<Option<String>> {
-            let value = variable(&format!("{VARIABLE_PREFIX}{name}")).unwrap_or_default();
+        let mut text = |name: &str| -> Result<Option<String>> {
+            let value = unread.remove(name).unwrap_or_default();
             let value =
                 value.to_str().with_context(|| format!("{VARIABLE_PREFIX}{name} is not UTF-8"))?.trim();
             Ok((!value.is_empty()).then(|| value.to_owned()))
@@ -166,7 +184,10 @@ impl Written {
                 .map(|network| parse("ALLOW_NETWORKS", network.trim()))
                 .collect::<Result<_>>()?;
         }
-        Ok(())
+        match unread.keys().next() {
+            Some(name) => bail!("{VARIABLE_PREFIX}{} is no setting: check its spelling", name.escape_debug()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -220,12 +241,23 @@ fn public_url(text: &str) -> Result<String> {
 }
 
 impl Config {
-    /// Reads the file at `path`, if one is given, and then each variable that `variable` finds.
-    pub fn load(path: Option<&Path>, variable: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+    /// Where this machine reaches a node with this config that listens on `address`.
+    pub fn local_url(&self, mut address: SocketAddr) -> String {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" })
+    }
+
+    /// Reads the file at `path`, if one is given, and then the environment's `variables`.
+    pub fn load(
+        path: Option<&Path>,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
         let read =
             |path: &Path| Written::read(path).with_context(|| format!("the config {}", path.display()));
         let mut written = path.map(read).transpose()?.unwrap_or_default();
-        written.override_by(variable)?;
+        written.override_by(variables)?;
 
         let listen = socket("listen", written.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
         if !listen.ip().to_canonical().is_loopback()
@@ -264,7 +296,7 @@ impl Config {
             api_key: written.api_key.map(Secret::from),
             hmac_secret: hmac_secret.map(Secret::from),
             tls: written.tls,
-            allow_networks: written.allow_networks,
+            allow_networks: written.allow_networks.into_iter().map(|network| network.0).collect(),
             log_format: written.log_format.unwrap_or(LogFormat::Text),
             quic: written.quic.map(|quic| socket("[quic] listen", &quic.listen)).transpose()?,
             topology,

@@ -4,8 +4,8 @@
 //! in use or opened with another key is refused before anything in it is touched.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{ErrorKind, Write as _};
-use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::Config;
+use crate::files::save;
 
 const STAMP: &str = "countersign.json";
 const KEY: &str = "master.key";
@@ -135,6 +136,11 @@ impl Unstamped {
     pub fn claim(config: &Config) -> Result<Self> {
         let claim = || {
             let lock = lock(&config.data_dir)?;
+            let owner = lock.metadata()?.uid();
+            ensure!(
+                owner == rustix::process::geteuid().as_raw(),
+                "it belongs to user {owner}, who could not read what this user restores: run this as that user"
+            );
             ensure!(!config.data_dir.join(STAMP).exists(), "it holds a node's data: use an empty one");
             check_unused(config).map(|()| Self { _lock: lock })
         };
@@ -150,15 +156,4 @@ fn stamp(config: &Config) -> Result<Stamp> {
     let stamp = Stamp { format: FORMAT, key_check: key_check(&config.read_key()?) };
     save(&config.data_dir.join(STAMP), &serde_json::to_vec(&stamp)?)?;
     Ok(stamp)
-}
-
-/// Writes a private file, so that a crash leaves all of it or none.
-pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let path = &std::path::absolute(path)?;
-    let folder = path.parent().context("it is in no folder")?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(File::open(folder)?.sync_all()?)
 }

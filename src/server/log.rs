@@ -3,7 +3,7 @@
 use std::io::IsTerminal as _;
 
 use anyhow::{Context as _, Result};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::config::LogFormat;
@@ -12,9 +12,12 @@ use super::config::LogFormat;
 const DEFAULT_FILTER: &str = "countersign=info";
 
 pub fn start(format: LogFormat) -> Result<()> {
-    let filter = std::env::var("COUNTERSIGN_LOG").unwrap_or_else(|_| DEFAULT_FILTER.into());
-    let filter: Targets =
-        filter.parse().context("COUNTERSIGN_LOG: write it like countersign=debug,openraft=info")?;
+    let filter = std::env::var("COUNTERSIGN_LOG").ok().filter(|filter| !filter.is_empty());
+    let filter = filter.as_deref().unwrap_or(DEFAULT_FILTER);
+    // A mistyped level would be taken for the name of a module, and silence all the others.
+    let plain = filter.split(',').all(|part| part.contains('=') || part.parse::<LevelFilter>().is_ok());
+    let filter: Option<Targets> = filter.parse().ok().filter(|_| plain);
+    let filter = filter.context("COUNTERSIGN_LOG: write it like countersign=debug,openraft=info")?;
     // A log that cannot be written, as on a full disk, must not take the node with it.
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

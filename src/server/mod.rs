@@ -8,7 +8,6 @@ mod listen;
 mod log;
 mod welcome;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +26,7 @@ use self::listen::Listener;
 
 /// How long calls that are under way are given to finish when the node stops.
 const GRACE: Duration = Duration::from_secs(10);
+const GUESSABLE_BYTES: usize = 16;
 
 /// A node that listens, and serves once it has [formed](Server::form).
 pub struct Server {
@@ -60,7 +60,7 @@ impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let data_dir = DataDir::open(&config)?;
         let listener = Listener::bind(&config).await?;
-        let url = listener.local_url()?;
+        let url = config.local_url(listener.address()?);
         let links = Settings::new(config.public_url.clone().unwrap_or_else(|| url.clone()));
         let settings = Settings { stream_capacity: config.stream_capacity, ..links };
         let node = start_node(&config, data_dir.vault.clone(), settings).await?;
@@ -89,9 +89,14 @@ impl Server {
 }
 
 /// Runs a node until it is told to stop.
-pub async fn serve(config: Option<&Path>) -> Result<()> {
-    let config = Config::load(config, |name| std::env::var_os(name))?;
+pub async fn serve(config: Config) -> Result<()> {
     log::start(config.log_format)?;
+    if config.api_key.iter().chain(&config.hmac_secret).any(|secret| secret.expose().len() < GUESSABLE_BYTES)
+    {
+        tracing::warn!(
+            "api_key or hmac_secret is short enough to guess: make each with `openssl rand -hex 32`"
+        );
+    }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Unless it is caught, a write past the limit on file size ends the process, where it should only fail.
     let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;

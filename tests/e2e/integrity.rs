@@ -218,12 +218,21 @@ async fn a_damaged_tenant_is_never_copied_and_its_deletion_leaves_the_store_soun
     let mut node = Node::start_with("cluster.shards = 2").await;
     let owner = node.admin().tenant("acme", json!({"shard": 0})).await;
     let request = owner.submit(json!({"action": "refund"})).await;
+    let back_up = |node: &Node| {
+        let output = node.command().args(["backup", "backup", "--config", "config.toml"]).output().unwrap();
+        (output, std::fs::read(node.path("backup")).unwrap())
+    };
+    let (_, good) = back_up(&node);
     node.stop().await;
     let key = table::OPEN.key(Token::ApiKey.tenant(&owner.api_key), &id(&request));
     edit_store(&node, |rows| rows.get_mut(key.as_slice()).unwrap()[0] ^= 1);
     node.resume().await;
 
-    let backup = node.command().args(["backup", "backup", "--config", "config.toml"]).output().unwrap();
+    let (backup, kept) = back_up(&node);
+    assert!(kept == good && node.path("backup.partial").exists(), "the last good backup was replaced");
+    let listed = node.admin().get("/tenants/acme").await.expect(200);
+    assert_eq!(listed["id"], Token::ApiKey.tenant(&owner.api_key).to_string());
+    assert!(listed["error"].as_str().unwrap().contains("behind the node's back"), "{listed}");
     assert!(
         !backup.status.success() && String::from_utf8_lossy(&backup.stderr).contains("not in it: acme"),
         "{backup:?}"

@@ -178,6 +178,14 @@ async fn a_bad_backup_or_a_used_folder_is_refused_and_nothing_is_lost() {
         let said = operate(&empty, &["restore", "backup"]).await.unwrap_err();
         assert!(said.contains(cause) && !empty.path("data").exists(), "{said}");
     }
+
+    // Root can give a folder away, and for anyone else one of root's will do.
+    fs::write(empty.path("backup"), whole).unwrap();
+    fs::create_dir(empty.path("data")).unwrap();
+    if std::os::unix::fs::chown(empty.path("data"), Some(65534), None).is_err() {
+        fs::write(empty.path("config.toml"), "data_dir = '/usr'").unwrap();
+    }
+    assert!(operate(&empty, &["restore", "backup"]).await.unwrap_err().contains("run this as that user"));
 }
 
 #[tokio::test]

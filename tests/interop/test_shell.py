@@ -67,7 +67,9 @@ def test_an_ed25519_vote_by_openssl_is_accepted(node):
 def test_a_node_serves_tls_and_nothing_else(start_node, tmp_path, key):
     subject = "-subj /CN=node -addext subjectAltName=IP:127.0.0.1"
     shell(f"openssl req -x509 -newkey {key} -nodes -keyout key.pem -out cert.pem {subject}", tmp_path)
-    node = start_node(f'[tls]\ncert = "{tmp_path}/cert.pem"\nkey = "{tmp_path}/key.pem"')
+    for saved in [tmp_path / "cert.pem", tmp_path / "key.pem"]:
+        saved.with_suffix(".txt").write_text(saved.read_text(), encoding="utf-8-sig", newline="\r\n")
+    node = start_node(f'[tls]\ncert = "{tmp_path}/cert.txt"\nkey = "{tmp_path}/key.txt"')
     assert node.url.startswith("https://")
     with pytest.raises(httpx.TransportError):
         httpx.get(node.url.replace("https", "http") + "/healthz", trust_env=False)

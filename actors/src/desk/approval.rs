@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::approval::wire::{
-    Approval, ApprovalList, ConsumeBody, Consumed, Decided, Integrity, ListQuery, OutcomeBody, PendingList,
-    PendingQuery, SubmitBody,
+    Approval, ApprovalList, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, Integrity, ListQuery,
+    OutcomeBody, PendingList, PendingQuery, SubmitBody,
 };
 use countersign_core::approval::{
     self, Ballot, Consume, Decide, Decision, Report, Request, Showing, Status, Submit, receipt,
@@ -46,7 +46,12 @@ impl Desk {
         Ok(Approval { receipt, ..self.whole(state, request, self.caller.clone()).await? })
     }
 
-    async fn whole(&self, state: Arc<Snapshot>, request: Request, reader: Arc<Caller>) -> Result<Approval> {
+    fn whole(
+        &self,
+        state: Arc<Snapshot>,
+        request: Request,
+        reader: Arc<Caller>,
+    ) -> impl Future<Output = Result<Approval>> {
         let (tenancy, tenant) = (self.tenancy().clone(), self.tenant.clone());
         let bytes = request.size as usize;
         let job = move || {
@@ -54,7 +59,7 @@ impl Desk {
                 showing.whole(request)
             })
         };
-        self.work(bytes, job).await
+        self.work(bytes, job)
     }
 
     /// Gives the request, and whether it is new.
@@ -153,6 +158,22 @@ impl Desk {
             Reply::Decided(decided) => Ok((decided, ballot.decision)),
             other => other.unexpected(),
         }
+    }
+
+    pub async fn decide_all(&self, batch: BatchBody) -> Result<BatchReply> {
+        let (calls, mut reply) = (batch.into_calls()?, BatchReply::default());
+        self.integrity()?;
+        for call in calls {
+            let id = call.target.clone();
+            // Once the shard is out of reach, each further entry would only wait as long again.
+            let decided = match reply.summary.unknown {
+                0 => self.decide(call).await,
+                _ => Code::Overloaded
+                    .refuse("this was not tried, as the entry before it got no answer: send it again"),
+            };
+            reply.add(id, decided);
+        }
+        Ok(reply)
     }
 
     pub async fn consume(&self, id: Id, body: Bytes) -> Result<Consumed> {

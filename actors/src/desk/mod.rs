@@ -11,11 +11,12 @@ mod signed;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use countersign_core::identity::{Caller, Tenant, TenantKey};
+use countersign_core::identity::{Caller, Role, Signer, Tenant, TenantKey};
 use countersign_core::machine::{Answer, Called, Command, Op};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
 use countersign_core::{Code, Id, Result, TenantId, json};
+use futures_util::future::Either;
 use serde::de::DeserializeOwned;
 
 pub use admin::Changed;
@@ -74,6 +75,15 @@ impl Desk {
         Pass::take(&self.tenancy().budget, &self.station().budget, body).await
     }
 
+    /// As [`Desk::admit`], for a write whose small body has been read. Approvers who sign have room
+    /// of their own for those, which no agent and no reader can take.
+    pub async fn admit_small_write(&self, body: usize) -> Result<Pass> {
+        let (Caller { credential, principal }, tenancy) = (&*self.caller, self.tenancy());
+        let decides = principal.has(Role::Approver) && credential.signer != Signer::None;
+        Pass::take(if decides { &tenancy.reserve } else { &tenancy.budget }, &self.station().budget, body)
+            .await
+    }
+
     /// Has the call's room stay taken while its work waits in a queue, even if its caller hangs up.
     pub fn hold(&mut self, pass: Pass) -> Arc<Pass> {
         let pass = Arc::new(pass);
@@ -119,12 +129,17 @@ impl Desk {
     }
 
     /// Does work that grows with `bytes`, where that holds up no other tenant.
-    pub async fn work<T: Send + 'static>(
+    ///
+    /// It is no `async fn`, whose future would hold several copies of `job` in every call.
+    pub fn work<T: Send + 'static>(
         &self,
         bytes: usize,
         job: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if bytes <= SMALL { job() } else { self.tenancy().at_length(Long::Job, |_| job()).await }
+    ) -> impl Future<Output = Result<T>> {
+        match bytes <= SMALL {
+            true => Either::Left(std::future::ready(job())),
+            false => Either::Right(Box::pin(self.tenancy().at_length(Long::Job, |_| job()))),
+        }
     }
 
     /// Reads a body as strict JSON.

@@ -1,19 +1,24 @@
-//! The way of a signed call: the verifier, the nonce cache, and then the journal.
+//! The way of a signed call: its check, the nonce cache, and then the journal.
 
 use countersign_core::approval::{self, Request};
 use countersign_core::identity::{SignedCall, Verified, nonce};
 use countersign_core::machine::{Answer, Op, Signed};
 use countersign_core::{Code, Id, Refusal, Result};
 
-use super::Desk;
+use super::{Desk, SMALL};
 
 impl Desk {
     /// Checks a call's signature. A replay of a vote on `request` is let through for as long as
     /// that still logs replays.
     pub(super) async fn verify(&self, call: SignedCall, request: Option<Id>) -> Result<Verified> {
         let (ground, tenant) = (&self.tenancy().ground, self.tenant_id());
-        let verified =
-            ground.station.verifiers.verify(call, self.caller.clone(), tenant, self.pass.upgrade()).await;
+        let (station, credential) = (&ground.station, &self.caller.credential);
+        // An HMAC of a small body takes less time than waking a verifier does.
+        let verified = if credential.signer.public_key().is_none() && call.body.len() <= SMALL {
+            call.verify(credential, &station.vault, tenant, station.host.now())
+        } else {
+            station.verifiers.verify(call, self.caller.clone(), tenant, self.pass.upgrade()).await
+        };
         let verified = verified.inspect_err(|refusal| self.log_rejection(refusal))?;
         if ground.nonces.is_spent(tenant, verified.nonce()).await? {
             let logs =

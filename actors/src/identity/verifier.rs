@@ -1,4 +1,4 @@
-//! The verifiers: a pool that checks signatures, off the HTTP and writer threads. They have no state.
+//! The verifiers: a pool that checks costly signatures, off the HTTP and writer threads. They have no state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

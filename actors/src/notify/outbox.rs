@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_core::federation::{find_peer, next_notes};
@@ -31,7 +32,7 @@ enum Channel {
 
 /// A tenant's outboxes. Each is sent word whenever there may be more in its queue.
 #[derive(Default)]
-pub(crate) struct Outboxes(BTreeMap<Channel, (Handle<()>, Arc<tokio::sync::Semaphore>)>);
+pub(crate) struct Outboxes(BTreeMap<Channel, (Handle<()>, Arc<AtomicBool>)>);
 
 impl Outboxes {
     pub fn tend(&mut self, tenancy: &Arc<Tenancy>) {
@@ -41,15 +42,14 @@ impl Outboxes {
         let channels: Vec<_> = webhooks.chain(tenant.peers.into_iter().map(Channel::Peer)).collect();
         self.0.retain(|channel, (outbox, _)| channels.contains(channel) && !outbox.is_abandoned());
         for channel in channels {
-            let (outbox, room) = self.0.entry(channel.clone()).or_insert_with(|| {
+            let (outbox, told) = self.0.entry(channel.clone()).or_insert_with(|| {
                 let (Channel::Webhook(name, _) | Channel::Peer(name)) = &channel;
-                let (name, room) =
-                    (format!("outbox {} {name}", tenancy.id), Arc::new(tokio::sync::Semaphore::new(1)));
-                let outbox = Outbox { tenancy: tenancy.clone(), channel, room: room.clone() };
-                (tenancy.ground.station.supervisor.supervise(name, Scope::Tenant, outbox), room)
+                let (name, told) = (format!("outbox {} {name}", tenancy.id), Arc::<AtomicBool>::default());
+                let outbox = Outbox { tenancy: tenancy.clone(), channel, told: told.clone() };
+                (tenancy.ground.station.supervisor.supervise(name, Scope::Tenant, outbox), told)
             });
             // One word is enough, however long the outbox is kept waiting by its receiver.
-            if room.forget_permits(1) == 1 {
+            if !told.swap(true, Ordering::SeqCst) {
                 outbox.tell(());
             }
         }
@@ -60,8 +60,8 @@ impl Outboxes {
 struct Outbox {
     tenancy: Arc<Tenancy>,
     channel: Channel,
-    /// Has a permit while the mailbox is empty.
-    room: Arc<tokio::sync::Semaphore>,
+    /// Whether word waits in its mailbox.
+    told: Arc<AtomicBool>,
 }
 
 /// When a peer may next be tried, and how long the wait was.
@@ -78,7 +78,7 @@ impl Actor for Outbox {
     }
 
     async fn handle(&self, _: ActorRef<()>, (): (), backoff: &mut Backoff) -> Outcome {
-        self.room.add_permits(1 - self.room.available_permits().min(1));
+        self.told.store(false, Ordering::SeqCst);
         while self.tenancy.ground.journal.leads() && backoff.is_none_or(|(until, _)| until <= Instant::now())
         {
             let sent = match &self.channel {
@@ -114,12 +114,7 @@ impl Outbox {
     async fn post(&self, name: &Name, channel: Serial) -> Result<bool> {
         let station = &self.tenancy.ground.station;
         let due = |view: View<'_>| {
-            let now = station.host.now();
-            let first = next_queued(view, channel, 1)?.pop();
-            // A last attempt in the future is one under a clock that has since been put right.
-            Ok(first.filter(|(_, it)| {
-                it.last_attempt_at.is_none_or(|at| at.plus(it.backoff()) <= now || at > now.plus(60))
-            }))
+            Ok(next_queued(view, channel, 1)?.pop().filter(|(_, first)| first.is_due(station.host.now())))
         };
         let Some((id, delivery)) = self.next(due).await? else { return Ok(false) };
         let (vault, url, now) = (&station.vault, &station.settings.public_url, station.host.now());

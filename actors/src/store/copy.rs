@@ -55,7 +55,8 @@ impl Incoming {
 
     pub fn with(self, rows: &[Row]) -> Result<Self> {
         self.commit(|Self { store, sums }, writing| {
-            store.file.write((writing, INCOMING), sums, rows.iter().map(|(key, value)| (key, Some(value))))
+            let changes = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
+            store.file.write((writing, INCOMING), sums, changes)
         })
     }
 

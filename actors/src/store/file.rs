@@ -18,6 +18,7 @@ use redb::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::overlay::Change;
 use super::{Store, Sums};
 use crate::Disk;
 
@@ -148,26 +149,26 @@ impl File {
     }
 
     /// Writes `changes` to `into`, and keeps `sums` in step.
-    pub fn write<'a>(
+    pub fn write(
         &self,
         (writing, into): (&WriteTransaction, Rows),
         sums: &mut Sums,
-        changes: impl Iterator<Item = (&'a Key, Option<&'a Bytes>)>,
+        changes: impl Iterator<Item = Change>,
     ) -> Result<()> {
         let (mut rows, mut record) = (writing.open_table(into).map_err(disk_fault)?, Vec::new());
         for (key, value) in changes {
             let (added, old) = match value {
                 Some(value) => {
                     record.clear();
-                    record.extend_from_slice(value);
-                    (self.vault.seal(key, &mut record), rows.insert(key.as_slice(), record.as_slice()))
+                    record.extend_from_slice(&value);
+                    (self.vault.seal(&key, &mut record), rows.insert(key.as_slice(), record.as_slice()))
                 }
                 None => (0, rows.remove(key.as_slice())),
             };
             // A row that was tampered with has no weight, so the sum goes on showing it.
             let removed =
-                old.map_err(disk_fault)?.and_then(|old| Some(self.vault.unseal(key, old.value())?.1));
-            weigh(sums, key, added.wrapping_sub(removed.unwrap_or(0)));
+                old.map_err(disk_fault)?.and_then(|old| Some(self.vault.unseal(&key, old.value())?.1));
+            weigh(sums, &key, added.wrapping_sub(removed.unwrap_or(0)));
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Health {
 
     pub(super) fn fail(&self, tenant: TenantId, cause: Refusal) -> Refusal {
         let refusal = Code::IntegrityFailed.because(format!(
-            "this tenant's records were changed behind the node's back ({cause}): its operator must restore them"
+            "this tenant's records were changed behind the node's back ({cause}): its operator must see the runbook"
         ));
         if self.failed.send_if_modified(|failed| failed.insert(tenant, refusal.clone()).is_none()) {
             tracing::error!(%tenant, "integrity failure: {cause}");

@@ -7,6 +7,7 @@
 mod copy;
 mod file;
 mod health;
+mod overlay;
 mod snapshot;
 mod writer;
 
@@ -35,6 +36,8 @@ pub struct Store {
     pub(crate) health: Arc<Health>,
     /// Held while the file is being written.
     flushing: Arc<tokio::sync::Mutex<()>>,
+    /// Whether the overlay is full, and waits for the flush of the one before it.
+    pub(crate) behind: watch::Sender<bool>,
     /// The mark of the last flush, or why the file can no longer be trusted.
     flushes: watch::Sender<Result<Bytes>>,
     touched: Mutex<BTreeSet<TenantId>>,
@@ -58,6 +61,7 @@ impl Store {
             file,
             health,
             flushing: Arc::default(),
+            behind: watch::Sender::new(false),
             touched: Mutex::default(),
             published: Notify::new(),
         }))
@@ -92,6 +96,10 @@ impl Store {
         let _quiet = self.flushing.clone().lock_owned().await;
         self.fail(Code::Storage.because("the store is closed"));
         station.host.offload(move || self.file.close()).await.ok();
+    }
+
+    fn set_behind(&self, now: bool) {
+        self.behind.send_if_modified(|behind| std::mem::replace(behind, now) != now);
     }
 
     fn check(&self) -> Result<()> {

@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::state::{Key, KeyRange, Order, Row, Source, View, tenant_of};
+use countersign_core::state::{KeyRange, Order, Row, Source, View, tenant_of};
 use countersign_core::{Result, TenantId};
 
 use super::Flushed;
 use super::file::{Stored, broken_seal};
 use super::health::Health;
+use super::overlay::{Change, Overlay};
 
-/// Changes that are not in the file. `None` hides a row that is.
-pub(super) type Overlay = imbl::OrdMap<Key, Option<Bytes>>;
-
-type Layer<'a> = Box<dyn Iterator<Item = Result<(Key, Option<Bytes>)>> + 'a>;
+type Layer<'a> = Box<dyn Iterator<Item = Result<Change>> + 'a>;
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -34,8 +32,8 @@ pub struct Snapshot {
 impl Snapshot {
     pub(super) fn of(flushed: Arc<Flushed>, health: Arc<Health>) -> Self {
         Self {
-            active: Overlay::new(),
-            frozen: Overlay::new(),
+            active: Overlay::default(),
+            frozen: Overlay::default(),
             mark: flushed.mark().clone(),
             flushed,
             keys_only: false,
@@ -49,18 +47,10 @@ impl Snapshot {
 
     /// Every tenant that has, or had, rows in this shard.
     pub fn tenants(&self) -> BTreeSet<TenantId> {
-        let mut tenants: BTreeSet<_> = self.flushed.tenants().collect();
-        for overlay in [&self.active, &self.frozen] {
-            let mut from = Key::new();
-            while let Some(tenant) = overlay.range(from..).next().and_then(|(key, _)| tenant_of(key)) {
-                tenants.insert(tenant);
-                from = KeyRange::under(&tenant.0).end;
-            }
-        }
-        tenants
+        self.flushed.tenants().chain(self.active.tenants()).chain(self.frozen.tenants()).collect()
     }
 
-    fn checked(&self, (key, value): Stored) -> Result<(Key, Option<Bytes>)> {
+    fn checked(&self, (key, value): Stored) -> Result<Change> {
         match value {
             Some((value, _)) => Ok((key, Some(value))),
             None => Err(self.health.fail(tenant_of(&key).unwrap_or(TenantId::DEFAULT), broken_seal(&key))),
@@ -68,17 +58,10 @@ impl Snapshot {
     }
 }
 
-fn in_order<'a>(
-    rows: impl DoubleEndedIterator<Item = Result<(Key, Option<Bytes>)>> + 'a,
-    order: Order,
-) -> Layer<'a> {
-    if order == Order::Oldest { Box::new(rows) } else { Box::new(rows.rev()) }
-}
-
 impl Source for Snapshot {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         match self.active.get(key).or_else(|| self.frozen.get(key)) {
-            Some(value) => Ok(value.clone()),
+            Some(value) => Ok(value),
             None => self.flushed.get(key)?.map_or(Ok(None), |stored| Ok(self.checked(stored)?.1)),
         }
     }
@@ -87,19 +70,13 @@ impl Source for Snapshot {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let [active, frozen] = [&self.active, &self.frozen].map(|overlay| {
-            let rows = overlay.range(range.start.clone()..range.end.clone());
-            in_order(rows.map(|(key, value)| Ok((key.clone(), value.clone()))), order)
+        let stored = self.flushed.range(range)?.map(|stored| {
+            if self.keys_only { Ok((stored?.0, Some(Bytes::new()))) } else { self.checked(stored?) }
         });
-        let mut layers = [
-            active,
-            frozen,
-            in_order(
-                self.flushed.range(range)?.map(|stored| {
-                    if self.keys_only { Ok((stored?.0, Some(Bytes::new()))) } else { self.checked(stored?) }
-                }),
-                order,
-            ),
+        let mut layers: [Layer<'_>; 3] = [
+            Box::new(self.active.scan(range.clone(), order).map(Ok)),
+            Box::new(self.frozen.scan(range.clone(), order).map(Ok)),
+            if order == Order::Oldest { Box::new(stored) } else { Box::new(stored.rev()) },
         ];
         let mut heads =
             [layers[0].next().transpose()?, layers[1].next().transpose()?, layers[2].next().transpose()?];

@@ -1,6 +1,6 @@
 //! The store writer: the only one that changes a shard's state, on a thread of its own.
 //!
-//! It applies committed batches through `core` to a private copy of the overlay, and publishes that
+//! It applies committed batches through `core` to a new version of the overlay, and publishes that
 //! in the same breath as it answers. So one that is lost midway has changed nothing.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::machine::{self, Answer, Command, Op, Step};
-use countersign_core::state::{table, tenant_of};
+use countersign_core::state::{KeyRange, Order, table};
 use countersign_core::transfer::Transfer;
-use countersign_core::{Code, Result, Timestamp};
+use countersign_core::{Code, Result, TenantId, Timestamp};
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
@@ -21,8 +21,6 @@ use super::{Incoming, Snapshot, Store, disk_fault};
 use crate::supervisor::{Handle, Outcome, Reply, Scope};
 use crate::{Batch, Host, Station};
 
-/// What a row, or a command, counts for toward a flush beside its own bytes.
-const OVERHEAD: usize = 128;
 /// A shard that has been quiet this long is flushed, so that its journal can be emptied.
 const QUIET: Duration = Duration::from_secs(2);
 /// A shard that is never quiet is flushed at least this often.
@@ -96,9 +94,8 @@ struct Writing {
     flush_bytes: usize,
 }
 
-/// What has been applied since the last flush began.
+/// When the last flush began, and when a batch was last applied.
 struct Unflushed {
-    bytes: usize,
     since: Instant,
     latest: Instant,
 }
@@ -109,14 +106,7 @@ impl Actor for Writing {
     type Arguments = ();
 
     async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> Outcome<Unflushed> {
-        let bytes = self
-            .store
-            .read()
-            .active
-            .values()
-            .map(|value| OVERHEAD + value.as_ref().map_or(0, Bytes::len))
-            .sum();
-        Ok(Unflushed { bytes, since: Instant::now(), latest: Instant::now() })
+        Ok(Unflushed { since: Instant::now(), latest: Instant::now() })
     }
 
     async fn handle(&self, _: ActorRef<Job>, job: Job, unflushed: &mut Unflushed) -> Outcome {
@@ -124,11 +114,11 @@ impl Actor for Writing {
         match job {
             Job::Apply { batches, mark, replicated, reply } => {
                 // The disk is not keeping up, and the overlay must stay bounded.
-                if unflushed.bytes >= 2 * self.flush_bytes {
+                if self.fill() >= 2 * self.flush_bytes {
                     self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
                 }
                 unflushed.latest = Instant::now();
-                reply.send(self.apply(&batches, mark, replicated, &mut unflushed.bytes)).ok();
+                reply.send(self.apply(&batches, mark, replicated)).ok();
             }
             Job::Flush(reply) => {
                 self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
@@ -136,32 +126,31 @@ impl Actor for Writing {
             }
             Job::Install(copy, mark, reply) => {
                 let _quiet = self.store.flushing.lock().await;
-                unflushed.bytes = 0;
                 reply.send(self.store.check().and_then(|()| copy.install(mark))).ok();
             }
             Job::Tick => {
                 due = unflushed.latest.elapsed() >= QUIET || unflushed.since.elapsed() >= FLUSH_INTERVAL
             }
         }
-        if (due || unflushed.bytes >= self.flush_bytes)
+        if (due || self.fill() >= self.flush_bytes)
             && let Ok(turn) = self.store.flushing.clone().try_lock_owned()
         {
             self.flush(turn, unflushed);
         }
+        self.store.set_behind(self.fill() >= self.flush_bytes);
         Ok(())
     }
 }
 
 impl Writing {
-    fn apply(
-        &self,
-        batches: &[Arc<Batch>],
-        mark: Bytes,
-        replicated: bool,
-        bytes: &mut usize,
-    ) -> Result<Vec<Vec<Answer>>> {
+    fn fill(&self) -> usize {
+        self.store.read().active.weight()
+    }
+
+    fn apply(&self, batches: &[Arc<Batch>], mark: Bytes, replicated: bool) -> Result<Vec<Vec<Answer>>> {
         self.store.check()?;
         let (mut state, mut touched) = (Snapshot::clone(&self.store.read()), Vec::new());
+        state.active = state.active.begin();
         let mut answers = Vec::with_capacity(batches.len());
         for batch in batches {
             let apply = |command: &Arc<Command>| {
@@ -169,11 +158,7 @@ impl Writing {
                 if !writes.is_empty() && touched.last() != Some(&command.tenant) {
                     touched.push(command.tenant);
                 }
-                *bytes += OVERHEAD;
-                for (key, value) in writes {
-                    *bytes += OVERHEAD + value.as_ref().map_or(0, Bytes::len);
-                    state.active.insert(key, value);
-                }
+                state.active.write(writes);
                 Ok(answer)
             };
             answers.push(batch.commands.iter().map(apply).collect::<Result<_>>()?);
@@ -215,9 +200,9 @@ impl Writing {
 
     /// Freezes the overlay, and has it written while the next one fills.
     fn flush(&self, turn: OwnedMutexGuard<()>, unflushed: &mut Unflushed) {
-        (unflushed.bytes, unflushed.since) = (0, Instant::now());
+        unflushed.since = Instant::now();
         let (store, state) = (self.store.clone(), self.store.read());
-        if store.check().is_err() || (state.active.is_empty() && state.mark == state.flushed.mark()) {
+        if store.check().is_err() || (state.active.weight() == 0 && state.mark == state.flushed.mark()) {
             return;
         }
         store.update(|current| current.frozen = std::mem::take(&mut current.active));
@@ -227,24 +212,17 @@ impl Writing {
                 store.fail(fault);
             }
             drop(turn);
+            store.set_behind(false);
         }));
     }
 }
 
 fn write(store: &Store, state: &Snapshot) -> Result<()> {
     let (writing, mut sums) = (store.file.begin()?, state.flushed.sums().clone());
-    store.file.write(
-        (&writing, ROWS),
-        &mut sums,
-        state.active.iter().map(|(key, value)| (key, value.as_ref())),
-    )?;
+    store.file.write((&writing, ROWS), &mut sums, state.active.scan(KeyRange::under(&[]), Order::Oldest))?;
+    let placed = |tenant: &TenantId| state.active.get(&table::PLACEMENT.key(*tenant, &())).is_some();
     let mut gone = Vec::new();
-    for tenant in state
-        .active
-        .keys()
-        .filter(|key| table::PLACEMENT.parts(key).is_some())
-        .filter_map(|key| tenant_of(key))
-    {
+    for tenant in state.active.tenants().into_iter().filter(placed) {
         gone.extend(sum_if_gone(&store.file, &writing, &mut sums, tenant)?.then_some(tenant));
     }
     store.file.commit(writing, &Head { mark: state.mark.clone(), sums })?;

@@ -30,6 +30,8 @@ const HEADER: u64 = u64::MAX;
 const CACHE_BYTES: usize = 2 << 20;
 const RECENT_BYTES: usize = 1 << 20;
 const SEND_BYTES: usize = 1 << 20;
+/// This many entries are kept however large they are, since they are yet to be applied or sent.
+const RECENT_ENTRIES: usize = 8;
 
 /// Who a replica is. It is drawn when its files are made, and dies with them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -264,6 +266,7 @@ impl File {
 
         let Tail { recent, recent_bytes, .. } = &mut *self.tail.lock();
         while *recent_bytes > RECENT_BYTES
+            && recent.len() > RECENT_ENTRIES
             && let Some((_, size)) = recent.pop_front_if(|(entry, _)| Some(entry.log_id) <= header.last)
         {
             *recent_bytes -= size;

@@ -90,7 +90,7 @@ impl Consume {
         let result = match lifecycle::reconsider(txn, request)? {
             None if request.status == Status::Denied => not_approved(request),
             None => {
-                let message = "today's rule is no longer met, as it or a voter changed: wait for it to be approved again";
+                let message = "the rule got stricter, or a vote or grant no longer counts: wait for it to be approved again";
                 request.conflict(Code::QuorumLost, message)
             }
             Some((authority, tally)) => {

@@ -4,6 +4,7 @@
 //! asks `authority` what stands behind a request now, and moves it only through `lifecycle`.
 
 mod authority;
+mod batch;
 mod call;
 pub(crate) mod census;
 pub(crate) mod close;

@@ -32,6 +32,17 @@ pub struct Peer {
     pub refused: Option<String>,
 }
 
+impl PeerSpec {
+    /// Refuses the tenant's `own` key. That is concealed from the state machine, so it is checked ahead.
+    pub fn check_foreign(&self, own: PublicKey) -> Result<()> {
+        if self.public_key == own {
+            return Code::Invalid
+                .refuse("public_key: this is our own tenant's; give the one from the peer's GET /identity");
+        }
+        Ok(())
+    }
+}
+
 pub(crate) fn all(view: View<'_>) -> Result<Vec<Peer>> {
     Ok(view.rows(table::PEERS).up_to(PEER_LIMIT)?.into_iter().map(|(_, peer)| peer).collect())
 }

@@ -60,7 +60,7 @@ pub(crate) fn spend(txn: &mut Txn<'_>, signed: &Verified) -> Result<()> {
     }
     if txn.ledger.pruned.holds(nonce.0) {
         return Code::StaleSignature.refuse(format!(
-            "stale signature: this node no longer remembers the signatures of that second; its clock is {} ({})",
+            "stale signature: it is from before a restore, or a second that this node has pruned; its clock is {} ({})",
             txn.now.seconds(),
             txn.now
         ));

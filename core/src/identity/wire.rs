@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CredentialState, Ledger, Listing, ListingState, PublicKey, Quotas, Role, Settings};
 use crate::approval::Status;
-use crate::{Id, Label, Name, Pattern, Secret, Timestamp, words};
+use crate::{Id, Label, Name, Pattern, Secret, TenantId, Timestamp, words};
 
 /// `GET /me`
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,6 +173,8 @@ impl TenantSpec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TenantInfo {
     pub name: Name,
+    /// What its API keys embed, and some lines of the log call it.
+    pub id: TenantId,
     pub shard: u32,
     /// The shard that it is on its way to.
     pub moving_to: Option<u32>,
@@ -180,6 +182,8 @@ pub struct TenantInfo {
     pub retain: Option<u64>,
     /// `None` while its shard cannot say.
     pub usage: Option<Usage>,
+    /// Why it cannot, such as an integrity failure.
+    pub error: Option<String>,
     /// The credential of its principal `admin`, until that is first used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<IssuedCredential>,
@@ -200,7 +204,17 @@ impl TenantInfo {
             audit_entries: ledger.audit.size(),
         });
         let Settings { quotas, retain } = listing.settings;
-        Self { name: listing.name, shard, moving_to, quotas, retain, usage, owner: None }
+        Self {
+            name: listing.name,
+            id: listing.id,
+            shard,
+            moving_to,
+            quotas,
+            retain,
+            usage,
+            error: None,
+            owner: None,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::audit::{self, AuditEvent, Entry};
 use crate::identity::{Principal, Role, Serial};
 use crate::state::{Txn, View, table};
 use crate::sweep;
-use crate::time::{DAY, HOUR};
+use crate::time::{DAY, HOUR, MINUTE};
 use crate::{Code, Digest, Label, Name, Refusal, Result, TenantId, Timestamp, Vault, words};
 
 /// The events that webhooks can take.
@@ -95,6 +95,11 @@ impl Delivery {
     /// How long to wait after the last attempt, in seconds.
     pub fn backoff(&self) -> u64 {
         self.failing.map_or(0, |(_, failures)| (1 << (failures - 1).min(32)).min(BACKOFF_LIMIT))
+    }
+
+    /// A last attempt in the future is one under a clock that has since been put right.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.last_attempt_at.is_none_or(|at| at.plus(self.backoff()) <= now || at > now.plus(MINUTE))
     }
 }
 

@@ -14,6 +14,7 @@ use super::judge::{DEFAULT_RULE, Patterns, Rule};
 use super::{ActionClass, Effect, Policy, Remember, RiskTier, Terms};
 use crate::identity::Role;
 use crate::name::{quote, shorten};
+use crate::plain::plainly;
 use crate::time::{DAY, HOUR, parse_duration};
 use crate::{Code, Label, Name, Pattern, Refusal, Result};
 
@@ -121,7 +122,9 @@ pub(super) fn read(text: &str) -> Result<Policy> {
         // The parser names no key, and quoting brings out what is invisible, like a no-break space.
         let span = error.span().unwrap_or_default();
         let line = text.lines().nth(line_of(&span)).unwrap_or_default().trim_ascii();
-        Fault(span, format!("{} (in {})", error.message(), quote(line)))
+        let cause =
+            if line == "[rule]" { "start each rule with [[rule]]".into() } else { plainly(error.message()) };
+        Fault(span, format!("{cause} (in {})", quote(line)))
     });
     document.and_then(compile).map_err(refusal)
 }
@@ -183,6 +186,13 @@ impl Table {
                 need(!all.is_empty(), all, "an empty list matches nothing: leave it out to match everything")
             })
         };
+        // Such a rule reads as if it took those approvals, and would release without any.
+        let quorum =
+            self.approvals.as_ref().map(Spanned::span).or(self.including.as_ref().map(Spanned::span));
+        if let Some(span) = quorum.filter(|_| self.effect == Some(Effect::Allow)) {
+            let cause = r#"a rule that allows asks no one: write effect = "ask", or leave this out"#;
+            return Err(Fault(span, cause.into()));
+        }
         let agent = patterns("agent", self.agent.take())?;
         Ok(Rule {
             action: patterns("action", self.action.take())?,

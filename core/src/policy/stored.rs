@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Terms, grant};
+use super::{Policy, Terms, grant};
+use crate::identity::{Principal, Role};
 use crate::state::{Txn, View, table};
 use crate::{Digest, Label, Result};
 
@@ -30,10 +31,22 @@ pub(crate) struct RuleOutline {
     pub terms: Terms,
 }
 
+impl Policy {
+    /// Reading the policy and trying calls against it take the same role.
+    pub fn need_reader(reader: &Principal) -> Result<()> {
+        reader.need(Role::Viewer)
+    }
+
+    /// The text in force, and its version.
+    pub fn show(view: View<'_>, reader: &Principal) -> Result<(String, u64)> {
+        Self::need_reader(reader)?;
+        let text = view.get(table::POLICY, &())?.map(|stored| stored.text);
+        Ok((text.unwrap_or_default(), view.tenant()?.policy_version))
+    }
+}
+
 pub(crate) fn outline(view: View<'_>) -> Result<Outline> {
-    Ok(view
-        .get(table::POLICY, &())?
-        .map_or_else(|| super::Policy::default().outline(), |policy| policy.outline))
+    Ok(view.get(table::POLICY, &())?.map_or_else(|| Policy::default().outline(), |policy| policy.outline))
 }
 
 /// Puts a policy in force, and gives its version.

@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use crate::identity::Serial;
 use crate::{Id, Label, Name, TenantId, Timestamp};
 
-pub type Key = SmallVec<[u8; 48]>;
+/// The keys that every request has fit without an allocation.
+pub type Key = SmallVec<[u8; 56]>;
 
 /// The keys from `start` up to, but not including, `end`.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

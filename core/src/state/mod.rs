@@ -39,7 +39,16 @@ pub trait Source {
 
 /// The binary form of everything that is stored, or sent between nodes.
 pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::with_capacity(256)).expect("stored types have sized fields only")
+    encode_into(value, Vec::with_capacity(256))
+}
+
+fn encode_into(value: &impl serde::Serialize, bytes: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, bytes).expect("stored types have sized fields only")
+}
+
+pub fn encoded_size(value: &impl serde::Serialize) -> usize {
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default())
+        .expect("stored types have sized fields only")
 }
 
 pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::table::{self, Table};
-use super::{Key, KeyPart, KeyRange, Memory, Order, Row, Source, View, encode};
+use super::{Key, KeyPart, KeyRange, Memory, Order, Row, Source, View, encode_into, encoded_size};
 use crate::identity::{Ledger, Serial, Tenant};
 use crate::{Id, Result, TenantId, Timestamp};
 
@@ -26,6 +26,11 @@ pub struct Txn<'a> {
     tenant: Tenant,
     tenant_changed: bool,
     pub ledger: Ledger,
+}
+
+/// A row stays in memory until it is flushed, so it gets exactly the room that it needs.
+fn row(value: &impl Serialize) -> Bytes {
+    encode_into(value, Vec::with_capacity(encoded_size(value))).into()
 }
 
 impl<'a> Txn<'a> {
@@ -53,9 +58,9 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn finish(mut self) -> Writes {
         if self.tenant_changed {
-            self.put_raw(table::TENANT.key(self.tenant_id, &()), Some(encode(&self.tenant).into()));
+            self.put_raw(table::TENANT.key(self.tenant_id, &()), Some(row(&self.tenant)));
         }
-        self.put_raw(table::LEDGER.key(self.tenant_id, &()), Some(encode(&self.ledger).into()));
+        self.put_raw(table::LEDGER.key(self.tenant_id, &()), Some(row(&self.ledger)));
         self.writes
     }
 
@@ -74,7 +79,7 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn put<K: KeyPart, V: Serialize>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.put_raw(table.key(self.tenant_id, key), Some(encode(value).into_boxed_slice().into()));
+        self.put_raw(table.key(self.tenant_id, key), Some(row(value)));
     }
 
     pub(crate) fn remove<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K) {

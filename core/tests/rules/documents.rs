@@ -88,6 +88,10 @@ fn a_bad_file_is_refused_with_its_line_and_cause() {
         ("[[rule]]\nname = 'default'", "line 2: name: \"default\" is repeated or reserved"),
         ("[default]\n\naction = 'a'", "line 3: [default] takes"),
         ("[default]\nincluding = ['a', 'b']\napprovals = 1", "line 3: approvals: use at least 2"),
+        ("[default]\neffect = 'allow'\napprovals = 2", "line 3: a rule that allows asks no one"),
+        ("[default]\nincluding = 'cfo'\neffect = 'allow'", "line 2: a rule that allows asks no one"),
+        ("\n[rule]\nname = 'a'", "line 2: start each rule with [[rule]]"),
+        ("[default]\napprovals = '2'", "line 2: invalid type: string \"2\", expected a whole number"),
         ("[admin]\neffect = 'allow'", "line 2: unknown field `effect`"),
         ("[admin]\nvoters = 'peer:acme'", "line 2: peers never vote"),
     ] {

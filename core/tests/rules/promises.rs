@@ -45,7 +45,13 @@ fn rule() -> impl Strategy<Value = Rule> {
     let roles = prop_oneof![3 => Just(&["approver", "owner"][..]), 1 => Just(&["auditor", "owner"][..])];
     let including = prop::option::weighted(0.2, select(PEOPLE));
     (effect, select(&[1, 1, 2, 2, 3][..]), roles, including, prop::bool::weighted(0.2)).prop_map(
-        |(effect, approvals, roles, including, wide)| Rule { effect, approvals, roles, including, wide },
+        |(effect, approvals, roles, including, wide)| Rule {
+            effect,
+            approvals,
+            roles,
+            including: including.filter(|_| effect != "allow"),
+            wide,
+        },
     )
 }
 
@@ -189,9 +195,12 @@ impl Run {
             Step::Policy(rule) => {
                 let Rule { effect, approvals, roles, including, wide } = rule;
                 let action = if wide { "dep*" } else { "deploy" };
+                let quorum = match effect {
+                    "allow" => String::new(),
+                    _ => format!(r"\napprovals={approvals}\nincluding={:?}", including.as_slice()),
+                };
                 self.tell(&format!(
-                    r#"policy '[[rule]]\nname="r"\naction="{action}"\namount="arguments"\neffect="{effect}"\napprovals={approvals}\nroles={roles:?}\nincluding={:?}\nttl="{TTL}s"\nuse_within="{USE_WITHIN}s"'"#,
-                    including.as_slice()
+                    r#"policy '[[rule]]\nname="r"\naction="{action}"\namount="arguments"\neffect="{effect}"\nroles={roles:?}{quorum}\nttl="{TTL}s"\nuse_within="{USE_WITHIN}s"'"#
                 ))?;
                 if wide != self.oracle.rule.wide || effect != "ask" {
                     self.oracle.grants.values_mut().for_each(|grant| grant.over |= !grant.denies);

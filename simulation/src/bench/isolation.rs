@@ -59,7 +59,8 @@ async fn quiet_calls(node: &Node, party: &Party, end: Instant) -> Result<Vec<Dur
 }
 
 pub async fn flood(report: &mut Report, time: Duration) -> Result<()> {
-    for (name, size, connections) in [("1 MiB", (1 << 20) - 100, CONNECTIONS), ("small", 16, 1024)] {
+    let floods = [("1 MiB", (1 << 20) - 100, CONNECTIONS), ("100 KiB", 100 << 10, 256), ("small", 16, 1024)];
+    for (name, size, connections) in floods {
         let node = Node::start().await?;
         let (noisy, quiet) = (node.party("noisy").await?, node.party("quiet").await?);
         node.set_policy(&noisy, ALLOW_ALL).await?;

@@ -86,7 +86,10 @@ fn hmac(issued: IssuedCredential) -> Result<Credential> {
 
 impl Node {
     pub fn operator() -> Credential {
-        Credential { api_key: "bench-key".into(), secret: SigningSecret::Hmac("bench-secret".into()) }
+        Credential {
+            api_key: "the-bench-api-key".into(),
+            secret: SigningSecret::Hmac("the-bench-hmac-secret".into()),
+        }
     }
 
     /// Starts a node with `more` in its config, and does not wait for it.
@@ -94,8 +97,8 @@ impl Node {
         let mut node = Self { process: None, address, folder: scratch()? };
         std::fs::write(node.folder.path().join("key"), "0123456789abcdef".repeat(4))?;
         let config = format!(
-            "listen = '{address}'\ndata_dir = 'data'\nkey_file = 'key'\napi_key = 'bench-key'\n\
-             hooks.subscription.hmac_secret = 'bench-secret'\nallow_networks = ['127.0.0.0/8']\n{more}"
+            "listen = '{address}'\ndata_dir = 'data'\nkey_file = 'key'\napi_key = 'the-bench-api-key'\n\
+             hooks.subscription.hmac_secret = 'the-bench-hmac-secret'\nallow_networks = ['127.0.0.0/8']\n{more}"
         );
         std::fs::write(node.folder.path().join("config.toml"), config)?;
         node.resume().map(|()| node)

@@ -110,6 +110,7 @@ pub(super) fn holds_only_its_own(tenant: &TenantHistory, entries: &[Entry]) -> C
 }
 
 pub(super) fn within_caps(tenant: &TenantHistory, entries: &[Entry]) -> Checked {
+    ensure(!tenant.grants.is_empty(), || "its grant is gone".into())?;
     for grant in &tenant.grants {
         let authority = format!("grant:{}", grant.id);
         let covers = |id| {
@@ -118,11 +119,11 @@ pub(super) fn within_caps(tenant: &TenantHistory, entries: &[Entry]) -> Checked 
         let amounts: Vec<u64> =
             tenant.stories.iter().filter(|it| covers(it.id)).map(|it| it.amount).collect();
         let (calls, total) = (amounts.len() as u64, amounts.iter().sum());
-        let within = Some(calls) <= grant.max_calls
-            && Some(total) <= grant.max_total
-            && amounts.iter().max().copied() <= grant.max_amount;
+        let caps = tenant.caps;
+        let within =
+            calls <= caps.calls && total <= caps.total && amounts.iter().all(|&it| it <= caps.amount);
         ensure(within && (calls, total) == (grant.used_calls, grant.used_total), || {
-            format!("the log has calls worth {amounts:?} under {grant:?}")
+            format!("the log has calls worth {amounts:?} under {caps:?}: {grant:?}")
         })?;
     }
     Ok(())

@@ -12,7 +12,7 @@ const UTILISATION: f64 = 0.7;
 #[derive(clap::Args)]
 pub struct Costs {
     /// Writes a second that one node sustains alone, as the benchmark measures it
-    #[arg(long, default_value_t = 13_000.0)]
+    #[arg(long, default_value_t = 10_000.0)]
     node_writes: f64,
     /// Decisions a second to plan for
     #[arg(long, default_value_t = 1_000_000.0)]

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use countersign_core::cluster::NodeId;
 use countersign_core::identity::signature::{SIGNATURE_HEADER, SigningSecret, TIMESTAMP_HEADER};
+use countersign_core::name::shorten;
 use countersign_core::{Code, Timestamp};
 use futures_util::StreamExt as _;
 use futures_util::future::LocalBoxFuture;
@@ -25,6 +26,8 @@ pub const HMAC_SECRET: &str = "the-operator-hmac-secret";
 
 /// How long a caller waits: a little longer than a node that is cut off takes to say so.
 const PATIENCE: Duration = Duration::from_secs(6);
+/// How much of a body goes in the transcript.
+const LINE_LIMIT: usize = 4096;
 
 #[derive(Clone)]
 pub struct Request {
@@ -99,11 +102,14 @@ impl Answer {
         serde_json::from_value(self.json["code"].clone()).ok()
     }
 
-    /// Whether it leaves open what became of the call. A node whose clock is wrong counts as down.
+    /// Whether it says that nothing was done, and that a later call may fare better.
+    pub fn is_put_off(&self) -> bool {
+        matches!(self.code(), Some(Code::Overloaded | Code::StaleSignature | Code::FutureSignature))
+    }
+
+    /// Whether the call has to be made again to learn what comes of it.
     pub fn is_doubtful(&self) -> bool {
-        use Code::*;
-        self.status == 0
-            || matches!(self.code(), Some(Unavailable | Overloaded | StaleSignature | FutureSignature))
+        self.status == 0 || self.code() == Some(Code::Unavailable) || self.is_put_off()
     }
 }
 
@@ -167,7 +173,10 @@ impl Client {
 
     pub async fn call_at(&self, node: NodeId, request: Request) -> Answer {
         let (called, asked) = (self.moment(), format!("node{node} {} {}", request.method, request.path));
-        self.front.note(format_args!("call {called}: {asked} {}", request.body.escape_debug()));
+        self.front.note(format_args!(
+            "call {called}: {asked} {}",
+            shorten(&request.body, LINE_LIMIT).escape_debug()
+        ));
         let (status, text) = match self.open(node, request).await {
             Some(Response { status, body }) => match timeout(PATIENCE, body.collect::<Vec<_>>()).await {
                 Ok(chunks) => (status, String::from_utf8_lossy(&chunks.concat()).into_owned()),
@@ -175,7 +184,10 @@ impl Client {
             },
             None => (0, String::new()),
         };
-        self.front.note(format_args!("answer to {called}: {status} {}", text.replace('\n', " ")));
+        self.front.note(format_args!(
+            "answer to {called}: {status} {}",
+            shorten(&text, LINE_LIMIT).replace('\n', " ")
+        ));
         let json = serde_json::from_str(&text).unwrap_or_default();
         Answer { called, answered: self.moment(), status, text, json }
     }

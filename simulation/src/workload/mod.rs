@@ -163,8 +163,19 @@ impl Workload {
         }
         let GrantList { grants, .. } = serde_json::from_str(&client.read(owner, "/grants").await?.text)?;
         let key = serde_json::from_value(client.read(owner, "/identity").await?.json["public_key"].clone())?;
-        let (name, markers) = (tenant.name.clone(), (start.request, last));
-        Ok(TenantHistory { name, key, stories, changes, markers, subscribers, checkpoints, log, grants })
+        let (name, markers, caps) = (tenant.name.clone(), (start.request, last), tenant.caps);
+        Ok(TenantHistory {
+            name,
+            key,
+            stories,
+            changes,
+            markers,
+            subscribers,
+            checkpoints,
+            log,
+            grants,
+            caps,
+        })
     }
 
     /// Waits until the cluster is as its plan says, and every node is ready.

@@ -21,6 +21,7 @@ pub(super) struct Telling<'a> {
     client: &'a Client,
     tenant: &'a Tenant,
     request: Approval,
+    arguments: Value,
     story: RefCell<Story>,
     /// How many signatures its voters have made. The peer's is number 0.
     signatures: Cell<u32>,
@@ -32,9 +33,11 @@ impl<'a> Telling<'a> {
         let (action, amount) =
             (format!("{rule:?}.{}.{number}", tenant.name).to_lowercase(), rand::random_range(1..100));
         let ttl = rand::random_bool(0.15).then(|| rand::random_range(1..4));
+        // A few are of the sizes that a shard's queue holds back.
+        let padding = "x".repeat(if rand::random_bool(0.06) { pick(&[5 << 10, 130 << 10]) } else { 0 });
+        let arguments = json!({"amount": amount, "padding": padding});
         let submit = |attempt: Option<&str>| {
-            let body =
-                json!({"action": action, "arguments": {"amount": amount}, "ttl": ttl, "attempt": attempt});
+            let body = json!({"action": action, "arguments": arguments, "ttl": ttl, "attempt": attempt});
             let mut request = tenant.agent.request(Method::POST, "/approvals", body);
             request.headers.push(("idempotency-key", action.clone()));
             request
@@ -55,7 +58,7 @@ impl<'a> Telling<'a> {
         let possible = ttl.map(|_| Act::Expire).into_iter().chain((rule == Rule::Wire).then_some(peer));
         let events = [submitted].into_iter().chain(possible.map(|act| Event::possible(0, act))).collect();
         let story = RefCell::new(Story { id: request.id, action, amount, events, receipts: [].into() });
-        let telling = Self { client, tenant, request, story, signatures: Cell::new(0) };
+        let telling = Self { client, tenant, request, arguments, story, signatures: Cell::new(0) };
         if let Some(answer) = at_once {
             telling.note(Act::Consume { attempt: 0, altered: false }, &answer);
         }
@@ -127,7 +130,8 @@ impl<'a> Telling<'a> {
 
     async fn consume(&self) {
         let (attempt, altered) = (rand::random_range(0..3), rand::random_bool(0.1));
-        let arguments = json!({"amount": self.story.borrow().amount + u64::from(altered)});
+        let mut arguments = self.arguments.clone();
+        arguments["amount"] = (self.story.borrow().amount + u64::from(altered)).into();
         let body = json!({"attempt": format!("attempt{attempt}"), "action": self.request.action, "arguments": arguments});
         let request = self.tenant.agent.request(Method::POST, &self.path("/consume"), body);
         self.act(Act::Consume { attempt, altered }, request).await;
@@ -170,7 +174,10 @@ impl<'a> Telling<'a> {
             Outcome::Unknown
         });
         let mut story = self.story.borrow_mut();
-        story.events.push(Event { called: answer.called, answered: answer.answered, act, outcome });
+        // One that was put off is left out, so that any effect that it had cannot be explained.
+        if !answer.is_put_off() {
+            story.events.push(Event { called: answer.called, answered: answer.answered, act, outcome });
+        }
         story.receipts.extend(answer.json["receipt"].as_str().map(String::from));
         outcome
     }

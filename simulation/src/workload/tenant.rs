@@ -11,7 +11,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::{Client, Key};
-use crate::history::{Act, Event, Outcome, Voters};
+use crate::history::{Act, Caps, Event, Outcome, Voters};
 
 /// The partner approves wires up to this amount, and denies the rest.
 pub(super) const WIRE_LIMIT: u64 = 80;
@@ -34,6 +34,7 @@ pub struct Tenant {
     pub agent: Key,
     /// The first approver has two keys.
     pub voters: Vec<(Voters, Key)>,
+    pub(super) caps: Caps,
 }
 
 impl Tenant {
@@ -43,7 +44,7 @@ impl Tenant {
             client.change(&Key::operator(None), Method::PUT, &format!("/tenants/{name}"), spec).await?;
         let owner = Key::issued(made.json.get("owner").context("answers: a new tenant has no owner")?);
         let agent = enrol(client, &owner, "bot", "agent").await?;
-        Ok(Self { name, owner, agent, voters: Vec::new() })
+        Ok(Self { name, owner, agent, voters: Vec::new(), caps: Caps::default() })
     }
 
     /// Gives it the approvers, the policy and the grant that stories need.
@@ -73,9 +74,10 @@ impl Tenant {
         self.voters.push((1, second));
 
         client.change(owner, Method::PUT, "/policy", policy(2)).await?;
+        self.caps = Caps { calls: rand::random_range(1..4), amount: 90, total: rand::random_range(60..200) };
         let grant = json!({
             "rule": "refund", "principal": "bot", "expires_at": client.front.now().plus(30 * DAY),
-            "max_calls": rand::random_range(1..4), "max_amount": 90, "max_total": rand::random_range(60..200),
+            "max_calls": self.caps.calls, "max_amount": self.caps.amount, "max_total": self.caps.total,
         });
         client.change(owner, Method::POST, "/grants", grant).await?;
         Ok(self)

@@ -1,5 +1,6 @@
 //! The seeds that every change must pass, proof that the checks can fail, and real processes.
 
+mod forged;
 #[cfg(debug_assertions)]
 mod planted;
 mod processes;

@@ -3,10 +3,11 @@
 
 use crate::simulate;
 
-/// `by` are the checks that could rightly object.
+/// `by` are the checks that are meant to catch it. Others may object in earlier seeds.
 fn caught(bug: &str, faults: &str, by: &[&str]) {
-    let (clean, output) = simulate(&format!("sweep 1 60 --fail-fast --plant={bug} --faults={faults}"));
-    assert!(!clean && by.iter().any(|check| output.contains(&format!("\n  {check}: "))), "{output}");
+    let mut runs = (1..=60).map(|seed| simulate(&format!("seed {seed} --plant={bug} --faults={faults}")));
+    let objects = |output: &str| by.iter().any(|check| output.contains(&format!("\n  {check}: ")));
+    let (_, output) = runs.find(|(clean, output)| !clean && objects(output)).expect("no seed catches it");
 
     let replay = output.lines().find_map(|line| line.strip_prefix("replay: ")?.split_once(" -- ")).unwrap().1;
     let (clean, replayed) = simulate(replay);
@@ -18,7 +19,11 @@ fn caught(bug: &str, faults: &str, by: &[&str]) {
 
 #[test]
 fn replying_before_the_sync_is_caught() {
-    caught("reply-before-sync", "slow-disk,outage", &["nothing lost", "linearizable", "answers"]);
+    caught(
+        "reply-before-sync",
+        "slow-disk,outage",
+        &["nothing lost", "replicas agree", "linearizable", "answers"],
+    );
 }
 
 #[test]

@@ -9,10 +9,11 @@ use hyper::Method;
 use tokio::time::{sleep, timeout};
 
 fn world(nodes: u64, shards: usize) -> Arc<World> {
-    World::new(
-        Layout { nodes, shards, partner: false, stream_capacity: 16, flush_bytes: 4 << 10, tick: 4 },
-        false,
-    )
+    World::new(layout(nodes, shards), false)
+}
+
+fn layout(nodes: u64, shards: usize) -> Layout {
+    Layout { nodes, shards, partner: false, stream_capacity: 16, flush_bytes: 4 << 10, tick: 4 }
 }
 
 /// In simulated time, as are all waits here.
@@ -89,6 +90,26 @@ fn a_leader_that_is_removed_without_hearing_of_it_hands_its_shard_over() {
         client.change(&operator, Method::DELETE, "/cluster/nodes/4", "").await.unwrap();
         sleep(Duration::from_secs(2)).await;
         turmoil::repair("node1", "node4");
+        soon("it has left the shard", async || second().await["members"] == serde_json::json!([1, 2, 3]))
+            .await;
+    };
+    world.run(script).unwrap();
+}
+
+#[test]
+fn a_removed_leader_hands_its_shard_over_though_it_has_lost_the_plan() {
+    // Nothing is flushed this early, so a replica that opens again has applied nothing.
+    let world = World::new(Layout { flush_bytes: 1 << 20, ..layout(4, 2) }, false);
+    let (client, script) = (Client::new(world.clone(), 3), world.clone());
+    let script = async move {
+        let operator = Key::operator(None);
+        let second = async || client.read(&operator, "/cluster").await.unwrap().json["shards"][1].clone();
+        soon("node 4 leads the second shard", async || second().await["leader"] == 4).await;
+        // Only shard 0 is written to, so only that replica closes.
+        script.machine(4).trouble = Trouble::Full;
+        client.change(&operator, Method::DELETE, "/cluster/nodes/4", "").await.unwrap();
+        sleep(Duration::from_millis(600)).await;
+        script.machine(4).trouble = Trouble::None;
         soon("it has left the shard", async || second().await["members"] == serde_json::json!([1, 2, 3]))
             .await;
     };

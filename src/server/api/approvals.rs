@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use countersign_actors::Desk;
-use countersign_core::approval::wire::{
-    Approval, BATCH_LIMIT, BatchBody, BatchEntry, BatchReply, BatchResult, CancelBody, WAIT_LIMIT, WaitQuery,
-};
-use countersign_core::approval::{Decision, Request};
-use countersign_core::identity::SignedCall;
-use countersign_core::{Code, Id, Refusal, Result};
+use countersign_core::approval::Request;
+use countersign_core::approval::wire::{Approval, CancelBody, WAIT_LIMIT, WaitQuery};
+use countersign_core::{Code, Id, Result};
 use serde::Serialize;
 
 use super::keyed::AGENT_HEADER;
-use super::reply::public;
 use super::{Keyed, Reply};
 
 fn id_of(call: &Keyed) -> Result<Id> {
@@ -20,13 +16,13 @@ fn id_of(call: &Keyed) -> Result<Id> {
 }
 
 /// Encodes a reply that holds `request`'s arguments, where large ones hold up no other tenant.
-async fn holding<T: Serialize + Send + 'static>(
+fn holding<T: Serialize + Send + 'static>(
     desk: &Desk,
     reply: T,
     request: fn(&T) -> &Approval,
-) -> Result<Reply> {
+) -> impl Future<Output = Result<Reply>> {
     let bytes = request(&reply).arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
-    desk.work(bytes, move || Ok(Reply::json(&reply))).await
+    desk.work(bytes, move || Ok(Reply::json(&reply)))
 }
 
 pub async fn submit(call: Keyed) -> Result<Reply> {
@@ -61,39 +57,7 @@ pub async fn decide(call: Keyed) -> Result<Reply> {
 }
 
 pub async fn batch(call: Keyed) -> Result<Reply> {
-    let BatchBody { decisions } = call.json().await?;
-    if decisions.len() > BATCH_LIMIT {
-        return Code::Invalid.refuse(format!("decisions: send at most {BATCH_LIMIT} at once"));
-    }
-    call.desk.integrity()?;
-    let mut reply = BatchReply::default();
-    for BatchEntry { id, timestamp, signature, body } in decisions {
-        let timestamp = timestamp.map(|seconds| seconds.to_string());
-        let entry =
-            SignedCall { timestamp, signature, method: "POST".into(), target: id.clone(), body: body.into() };
-        // Once the shard is out of reach, each further entry would only wait as long again.
-        let decided = match reply.summary.unknown {
-            0 => call.desk.decide(entry).await,
-            _ => Code::Overloaded
-                .refuse("this was not tried, as the entry before it got no answer: send it again"),
-        };
-        reply.summary.total += 1;
-        *match &decided {
-            Ok((_, Decision::Approve)) => &mut reply.summary.approved,
-            Ok((_, Decision::Deny)) => &mut reply.summary.denied,
-            Err(fault) if public(fault.code) == Code::Unavailable => &mut reply.summary.unknown,
-            Err(_) => &mut reply.summary.rejected,
-        } += 1;
-        reply.results.push(match decided {
-            Ok((decided, _)) => {
-                BatchResult { id, ok: true, code: None, error: None, status: Some(decided.status) }
-            }
-            Err(Refusal { message, code, status }) => {
-                BatchResult { id, ok: false, code: Some(public(code)), error: Some(message), status }
-            }
-        });
-    }
-    Ok(Reply::json(&reply))
+    Ok(Reply::json(&call.desk.decide_all(call.json().await?).await?))
 }
 
 pub async fn consume(call: Keyed) -> Result<Reply> {

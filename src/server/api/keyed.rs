@@ -1,6 +1,6 @@
-//! A call with an API key: authenticated, admitted and read, in that order.
+//! A call with an API key, from its head to its handler.
 //!
-//! So a stranger's body is never read, and a tenant's is read only within that tenant's budget.
+//! A stranger's body is never read, and a tenant's large one only within that tenant's budget.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -19,6 +19,10 @@ use super::routes::{Answer, Route};
 use super::{Api, Call, Head, Reply, relay};
 
 pub(super) const AGENT_HEADER: &str = "x-agent-id";
+
+/// A connection buffers a body this small anyway, so it is read before the call is admitted. One that
+/// is slow then takes no room, and a refusal leaves the connection fit for the next call.
+const BUFFERED_BODY: usize = 4 << 10;
 
 pub(super) struct Keyed {
     pub api: Arc<Api>,
@@ -48,6 +52,19 @@ fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
     Ok((Token::ApiKey.tenant(key), station.vault.id_of(key)))
 }
 
+/// Reads a call's body, and makes room for the call.
+async fn admit(desk: &Desk, call: &mut Call) -> Result<(Bytes, Pass)> {
+    let size = call.head.body_size(BODY_LIMIT)?;
+    if size <= BUFFERED_BODY {
+        let (body, reads) = (call.read_body(size).await?, call.head.method.is_safe());
+        return Ok((body, if reads { desk.admit(size).await } else { desk.admit_small_write(size).await }?));
+    }
+    let mut pass = desk.admit(size).await?;
+    let body = call.read_body(BODY_LIMIT).await?;
+    pass.shrink_to(body.len());
+    Ok((body, pass))
+}
+
 impl Keyed {
     pub async fn answer(
         api: Arc<Api>,
@@ -69,9 +86,7 @@ impl Keyed {
             );
         }
         route.check_query(&call.head)?;
-        let mut pass = desk.admit(call.head.body_size(BODY_LIMIT)?).await?;
-        let body = call.read_body(BODY_LIMIT).await?;
-        pass.shrink_to(body.len());
+        let (body, pass) = admit(&desk, &mut call).await?;
         let pass = desk.hold(pass);
         handle(Self { api, desk, head: call.head, params: call.params, body, anonymous, pass }).await
     }

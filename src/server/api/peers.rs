@@ -4,7 +4,7 @@ use countersign_core::admin::Change;
 use countersign_core::federation::find_peer;
 use countersign_core::federation::wire::{PeerInfo, PeerSpec};
 use countersign_core::json::read_body;
-use countersign_core::{Code, Name, Result};
+use countersign_core::{Name, Result};
 
 use super::{Keyed, Reply};
 
@@ -16,10 +16,7 @@ pub async fn put(call: Keyed) -> Result<Reply> {
     let (name, own) = (call.param::<Name>(0), call.desk.key()?.public());
     let changed = call.change(move |body, _, _| {
         let (name, spec) = (name?, read_body::<PeerSpec>(body)?);
-        if spec.public_key == own {
-            return Code::Invalid
-                .refuse("public_key: this is our own tenant's; give the one from the peer's GET /identity");
-        }
+        spec.check_foreign(own)?;
         Ok((Change::PutPeer { name: name.clone(), spec: spec.clone() }, (name, spec)))
     });
     let changed = changed.await?;

@@ -8,17 +8,14 @@ use countersign_core::json::read_body;
 use countersign_core::policy::grant;
 use countersign_core::policy::wire::{PolicyVersion, TestBody, TestReply};
 use countersign_core::policy::{NewGrant, Policy};
-use countersign_core::state::table;
 use countersign_core::{Code, Result};
 use hyper::header;
 
 use super::{Keyed, Reply};
 
 pub async fn show(call: Keyed) -> Result<Reply> {
-    call.principal().need(Role::Viewer)?;
-    let (stored, tenant) = call.desk.read(|view| Ok((view.get(table::POLICY, &())?, view.tenant()?)))?;
-    let reply = Reply::text(stored.map(|stored| stored.text).unwrap_or_default());
-    Ok(reply.with_made(header::ETAG, format!("\"{}\"", tenant.policy_version)))
+    let (text, version) = call.desk.read(|view| Policy::show(view, call.principal()))?;
+    Ok(Reply::text(text).with_made(header::ETAG, format!("\"{version}\"")))
 }
 
 pub async fn put(call: Keyed) -> Result<Reply> {
@@ -37,7 +34,7 @@ pub async fn put(call: Keyed) -> Result<Reply> {
 }
 
 pub async fn test(call: Keyed) -> Result<Reply> {
-    call.principal().need(Role::Viewer)?;
+    Policy::need_reader(call.principal())?;
     let (body, in_force) = (call.json::<TestBody>().await?, call.desk.policy().await?);
     let judged = call.desk.compute(move |_, caller| {
         let policy = body

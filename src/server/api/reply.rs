@@ -1,15 +1,19 @@
 //! Replies, and the one place where a refusal gets its status.
 
+use std::task::Poll;
+use std::time::Duration;
+
 use bytes::Bytes;
 use countersign_actors::Changed;
 use countersign_core::admin::Enacted;
 use countersign_core::approval::Status;
 use countersign_core::approval::wire::Approval;
 use countersign_core::{Code, Refusal, Result};
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, Stream, poll_fn};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use serde::Serialize;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub struct Reply {
     pub status: StatusCode,
@@ -40,6 +44,20 @@ impl Reply {
         let mut body = Vec::with_capacity(2048);
         serde_json::to_writer(&mut body, value).expect("wire types are plain JSON");
         Self::new("application/json", Body::Whole(body.into()))
+    }
+
+    /// Server-sent events, which no proxy may hold back, with a comment every `keepalive`.
+    pub(super) fn events(frames: impl Stream<Item = Bytes> + Send + 'static, keepalive: Duration) -> Self {
+        let mut ticks = interval_at(Instant::now() + keepalive, keepalive);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut frames = Box::pin(frames);
+        let kept_alive = poll_fn(move |context| match ticks.poll_tick(context) {
+            Poll::Ready(_) => Poll::Ready(Some(Bytes::from_static(b":keepalive\n\n"))),
+            Poll::Pending => frames.as_mut().poll_next(context),
+        });
+        Self::new("text/event-stream", Body::Stream(Box::pin(kept_alive)))
+            .with(header::CACHE_CONTROL, "no-cache")
+            .with(HeaderName::from_static("x-accel-buffering"), "no")
     }
 
     pub(super) fn with_status(self, status: StatusCode) -> Self {
@@ -92,11 +110,6 @@ impl Reply {
     }
 }
 
-/// The code that clients see: what went wrong inside the node is all one to them.
-pub(super) fn public(code: Code) -> Code {
-    if matches!(code, Code::Storage | Code::Outdated | Code::Misplaced) { Code::Unavailable } else { code }
-}
-
 fn status_of(code: Code) -> StatusCode {
     use Code::*;
     match code {
@@ -125,7 +138,7 @@ impl From<Refusal> for Reply {
             status: Option<Status>,
         }
         let reply =
-            Self::json(&Error { error: message, code: public(code), status }).with_status(status_of(code));
+            Self::json(&Error { error: message, code: code.public(), status }).with_status(status_of(code));
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 reply.with(header::RETRY_AFTER, "1")

@@ -114,11 +114,11 @@ pub static ROUTES: &[Route] = routes! {
 
 impl Route {
     fn matches(&self, path: &str) -> bool {
-        let mut given = path.split('/');
-        let fits = |part: &str| {
-            given.next().is_some_and(|given| given == part || (part.starts_with('{') && !given.is_empty()))
+        let mut given = path.as_bytes().split(|&byte| byte == b'/');
+        let fits = |part: &[u8]| {
+            given.next().is_some_and(|given| given == part || (part.starts_with(b"{") && !given.is_empty()))
         };
-        self.path.split('/').all(fits) && given.next().is_none()
+        self.path.as_bytes().split(|&byte| byte == b'/').all(fits) && given.next().is_none()
     }
 
     fn params(&self, path: &str) -> Result<Vec<String>> {

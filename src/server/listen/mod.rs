@@ -2,7 +2,8 @@
 
 mod patience;
 
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
@@ -44,10 +45,15 @@ pub struct Listener {
 }
 
 fn acceptor(Tls { cert, key }: &Tls) -> Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
-    let chain: Vec<_> = chain.with_context(|| format!("cert: {} cannot be read as PEM", cert.display()))?;
+    let read = |name: &str, path: &Path| {
+        let text = std::fs::read_to_string(path);
+        let text = text.with_context(|| format!("{name}: {} cannot be read as PEM", path.display()))?;
+        anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    let chain = CertificateDer::pem_slice_iter(read("cert", cert)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let chain = chain.with_context(|| format!("cert: {} cannot be read as PEM", cert.display()))?;
     ensure!(!chain.is_empty(), "cert: {} holds no PEM certificate", cert.display());
-    let key = PrivateKeyDer::from_pem_file(key)
+    let key = PrivateKeyDer::from_pem_slice(read("key", key)?.as_bytes())
         .with_context(|| format!("key: {} cannot be read as a PEM private key", key.display()))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
@@ -125,12 +131,8 @@ impl Listener {
         })
     }
 
-    pub fn local_url(&self) -> Result<String> {
-        let mut address = self.socket.local_addr()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        Ok(format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" }))
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.socket.local_addr()?)
     }
 
     /// Serves until `stopping`, and then until the calls that are under way have been answered.

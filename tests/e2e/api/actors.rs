@@ -59,8 +59,7 @@ async fn cycle(bot: &Caller, approver: &Caller) -> String {
 async fn killing_each_actor_in_turn_under_load_loses_nothing_and_changes_no_answer() {
     let home = Node::new();
     home.configure(&(credential_config() + "allow_networks = [\"127.0.0.0/8\"]"));
-    let server =
-        Server::start(Config::load(Some(&home.path("config.toml")), |_| None).unwrap()).await.unwrap();
+    let server = Server::start(Config::load(Some(&home.path("config.toml")), []).unwrap()).await.unwrap();
     server.form().await.unwrap();
     let Cast { admin, bot, approver, node: _home } = Cast::at(home).await;
     let (url, received) = receiver().await;

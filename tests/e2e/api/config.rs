@@ -21,14 +21,14 @@ async fn a_bad_config_is_refused_with_its_cause_and_without_its_secrets() {
         ("\n\nlisen = \"x\"", "line 5: unknown field `lisen`"),
         ("[hooks.subscription]\r\nhmac_secert = \"hunter2\"\r\n", "line 4: unknown field `hmac_secert`"),
         ("api_key = \"hunter2", "line 3"),
-        ("api_key = hunter2", "line 3"),
+        ("api_key = hunter2", "line 3: text goes in quotes (at api_key)"),
         ("api_key = 20252025", "line 3"),
         ("hooks.subscription = \"hunter2\"", "line 3"),
         ("api_key = \"hunter2 \"", "api_key"),
         ("api_key = \"k\"\nhooks.subscription.hmac_secret = \"\"", "hmac_secret"),
-        ("stream_capacity = 0", "line 3"),
+        ("stream_capacity = 0", "expected a whole number from 1 up (at stream_capacity)"),
         ("public_url = \"example.com\"", "public_url"),
-        ("allow_networks = [\"lan\"]", "line 3"),
+        ("allow_networks = [\"10.0.0.1\", \"lan\"]", "line 3: write a network like"),
         ("key_file = \"~/key\"", "~"),
         ("key_file = \"absent.key\"", "absent.key"),
         ("[tls]\ncert = \"c.pem\"", "key"),
@@ -151,4 +151,22 @@ async fn with_no_key_each_start_prints_a_new_invite_until_one_is_redeemed() {
     restart_with(&mut node, "").await;
     assert_eq!(code(&node), None);
     assert!(!node.log().contains(&second));
+}
+
+#[tokio::test]
+async fn a_mistyped_variable_stops_the_start_and_a_late_failure_is_logged_as_json() {
+    let node = Node::new();
+    let refusal = async |name: &str, value: &str| {
+        let mut serve = node.command();
+        serve.args(["serve", "--config", "config.toml"]).env(name, value);
+        let output = tokio::process::Command::from(serve).kill_on_drop(true).output().await.unwrap();
+        assert!(!output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_says(&refusal("COUNTERSIGN_SERVE_LISTN", "x").await, "COUNTERSIGN_SERVE_LISTN is no setting");
+    assert_says(&refusal("COUNTERSIGN_LOG", "debgu").await, "COUNTERSIGN_LOG: write it like");
+    node.configure("key_file = 'absent.key'");
+    let line: serde_json::Value =
+        serde_json::from_str(&refusal("COUNTERSIGN_SERVE_LOG_FORMAT", "json").await).unwrap();
+    assert_says(line["message"].as_str().unwrap(), "absent.key");
 }

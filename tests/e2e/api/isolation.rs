@@ -73,16 +73,26 @@ async fn another_tenants_things_do_not_exist_even_for_the_nodes_owner() {
 }
 
 #[tokio::test]
-async fn a_tenant_that_fills_its_room_is_refused_and_holds_up_no_other() {
+async fn a_tenant_that_fills_its_room_is_refused_and_holds_up_neither_others_nor_its_approvers() {
     let node = Node::start().await;
-    let noisy = node.admin().tenant("noisy", json!({})).await;
+    let owner = node.admin().tenant("noisy", json!({})).await;
+    let noisy = owner.principal("bot", &["agent"]).await;
+    let request = noisy.submit(deploy()).await;
     // With a call's own weight, eight of these are all the room that a tenant has.
-    let length = format!("content-length: {}\r\n", (1 << 20) - (8 << 10));
+    let length = format!("content-length: {}\r\n", (1 << 20) - (64 << 10));
     let stalled = join_all((0..8).map(|_| Socket::begin(&noisy, "POST /approvals", &length))).await;
     let refused =
         eventually("it is full", async || Some(noisy.get("/me").await).filter(|it| it.status != 200)).await;
     assert_refused(refused, 429, "overloaded", "this tenant");
     node.admin().submit(deploy()).await;
+    // A refusal leaves the connection open, and the agent cannot keep its approvers from stopping it.
+    let mut socket = Socket::begin(&noisy, "POST /approvals", "content-length: 2\r\n").await;
+    socket.send("{}").await;
+    socket.answer().await.refused(429, "overloaded");
+    socket.send("GET /healthz HTTP/1.1\r\nhost: node\r\n\r\n").await;
+    assert_eq!(socket.answer().await.status, 200);
+    owner.deny(&request, "it floods").await.expect(200);
+    owner.put("/principals/bot", json!({"roles": ["viewer"]})).await.expect(200);
     drop(stalled);
     eventually("it has room again", async || (noisy.get("/me").await.status == 200).then_some(())).await;
 }

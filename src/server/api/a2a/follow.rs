@@ -8,14 +8,13 @@ use countersign_core::approval::Status;
 use countersign_core::approval::wire::{Approval, ConsumeBody, WAIT_LIMIT};
 use countersign_core::{Code, Id, Label, Result};
 use futures_util::StreamExt as _;
-use futures_util::stream::{iter, unfold};
-use hyper::header::{self, HeaderName};
+use futures_util::stream::iter;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::rpc::CallId;
 use super::task::Task;
-use crate::server::api::{Body, Reply};
+use crate::server::api::Reply;
 
 const WAIT: Duration = Duration::from_secs(WAIT_LIMIT);
 /// Below the five seconds of silence that the official Python client puts up with by default.
@@ -81,13 +80,6 @@ impl Follower {
                 Err(refusal) => id.frame(Err(refusal.into())),
             }
         });
-        let frames = iter([first]).chain(rest).map(Bytes::from).boxed();
-        let kept_alive = unfold(frames, |mut frames| async move {
-            let next = timeout(KEEPALIVE, frames.next()).await;
-            Some((next.unwrap_or(Some(Bytes::from_static(b":keepalive\n\n")))?, frames))
-        });
-        Reply::new("text/event-stream", Body::Stream(kept_alive.boxed()))
-            .with(header::CACHE_CONTROL, "no-store")
-            .with(HeaderName::from_static("x-accel-buffering"), "no")
+        Reply::events(iter([first]).chain(rest).map(Bytes::from), KEEPALIVE)
     }
 }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::server::api::reply::public;
 use crate::server::api::{Body, Reply};
 
 #[derive(Deserialize)]
@@ -151,7 +150,7 @@ impl Failure {
             "@type": "type.googleapis.com/google.rpc.ErrorInfo",
             "domain": "a2a-protocol.org",
             "reason": reason,
-            "metadata": {"code": public(self.refusal.code)},
+            "metadata": {"code": self.refusal.code.public()},
         });
         Outcome::Error(json!({"code": code, "message": self.refusal.message, "data": [detail]}))
     }

@@ -12,7 +12,6 @@ use countersign_core::{Code, Result, approval, audit, identity, notify, policy, 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::reply::public;
 use super::{Api, Body, Call, Reply};
 
 /// Names, each with a type in short.
@@ -204,7 +203,7 @@ fn response(status: &str, short: &str) -> Value {
 /// A response for each status that a refusal can have, with the codes that lead to it.
 fn errors() -> Value {
     let mut codes = BTreeMap::<_, Vec<_>>::new();
-    for &code in Code::ALL.iter().filter(|&&code| public(code) == code) {
+    for &code in Code::ALL.iter().filter(|&&code| code.public() == code) {
         codes.entry(Reply::from(code.because("")).status).or_default().push(code);
     }
     Value::from_iter(codes.into_iter().map(|(status, codes)| {
