@@ -16,7 +16,9 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T> {
             setting,
         ) {
             (Some((_, wanted)), _) => format!("the value has the wrong type, expected {wanted}"),
-            (None, Some((_, value))) if is_bare_text(value) => "text goes in quotes".into(),
+            (None, Some((_, value))) if is_bare_text(value) => {
+                "write text in quotes, a number in plain digits, or true or false".into()
+            }
             _ => cause,
         };
         let key = setting.map_or(String::new(), |(key, _)| format!(" (at {key})"));

@@ -2,6 +2,7 @@
 //!
 //! A call is weighed by its bytes against its tenant's budget, and then the node's. A tenant's
 //! budget is a small part of the node's, so one tenant's flood only ever queues behind itself.
+//! Large replies have budgets of their own, so that those which nobody reads hold up only their kind.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,9 +21,12 @@ const NODE_BYTES: usize = 128 << 20;
 const TENANT_CALL: usize = 64 << 10;
 const NODE_CALL: usize = 8 << 10;
 
+const TENANT_REPLY_BYTES: usize = 32 << 20;
+const NODE_REPLY_BYTES: usize = 256 << 20;
+
 /// How many calls may wait for room, and for how long. The rest are refused at once.
 const WAITING_LIMIT: u64 = 1024;
-const WAIT_LIMIT: Duration = Duration::from_secs(1);
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 /// A count of things in use, each of which gives its place back when it is dropped.
 #[derive(Default)]
@@ -59,22 +63,14 @@ impl Budget {
         Self { bytes: Arc::new(Semaphore::new(bytes)), call, waiting: Seats::default(), whose }
     }
 
-    pub fn of_tenant() -> Self {
-        Self::new(TENANT_BYTES, TENANT_CALL, "tenant")
-    }
-
-    pub fn of_node() -> Self {
-        Self::new(NODE_BYTES, NODE_CALL, "node")
-    }
-
-    async fn take(&self, body: usize) -> Result<OwnedSemaphorePermit> {
+    async fn take(&self, body: usize, wait: Duration) -> Result<OwnedSemaphorePermit> {
         let weight = (self.call + body) as u32;
         if let Ok(room) = self.bytes.clone().try_acquire_many_owned(weight) {
             return Ok(room);
         }
         if let Some(_waiting) = self.waiting.take(WAITING_LIMIT)
             && let Ok(Ok(room)) =
-                tokio::time::timeout(WAIT_LIMIT, self.bytes.clone().acquire_many_owned(weight)).await
+                tokio::time::timeout(wait, self.bytes.clone().acquire_many_owned(weight)).await
         {
             return Ok(room);
         }
@@ -83,16 +79,36 @@ impl Budget {
     }
 }
 
-/// Room for one call, until this is dropped.
+pub(crate) struct Budgets {
+    pub calls: Budget,
+    pub replies: Budget,
+}
+
+impl Budgets {
+    pub fn of_tenant() -> Self {
+        Self {
+            calls: Budget::new(TENANT_BYTES, TENANT_CALL, "tenant"),
+            replies: Budget::new(TENANT_REPLY_BYTES, 0, "tenant"),
+        }
+    }
+
+    pub fn of_node() -> Self {
+        Self {
+            calls: Budget::new(NODE_BYTES, NODE_CALL, "node"),
+            replies: Budget::new(NODE_REPLY_BYTES, 0, "node"),
+        }
+    }
+}
+
+/// Room for one call or reply, until this is dropped.
 pub struct Pass {
     room: [OwnedSemaphorePermit; 2],
     body: usize,
 }
 
 impl Pass {
-    pub(crate) async fn take(tenant: &Budget, node: &Budget, body: usize) -> Result<Self> {
-        let body = body.min(BODY_LIMIT);
-        Ok(Self { room: [tenant.take(body).await?, node.take(body).await?], body })
+    pub(crate) async fn take([tenant, node]: [&Budget; 2], body: usize, wait: Duration) -> Result<Self> {
+        Ok(Self { room: [tenant.take(body, wait).await?, node.take(body, wait).await?], body })
     }
 
     /// Gives back what a body that has now been read did not need. One of unknown length is
@@ -110,10 +126,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_call_holds_only_the_room_that_its_body_took() {
-        let (tenant, node) = (Budget::of_tenant(), Budget::of_node());
+        let (tenant, node) = (Budgets::of_tenant().calls, Budgets::of_node().calls);
         let held =
             || [TENANT_BYTES - tenant.bytes.available_permits(), NODE_BYTES - node.bytes.available_permits()];
-        let mut pass = Pass::take(&tenant, &node, BODY_LIMIT).await.unwrap();
+        let mut pass = Pass::take([&tenant, &node], BODY_LIMIT, WAIT_LIMIT).await.unwrap();
         pass.shrink_to(20);
         assert_eq!(held(), [TENANT_CALL + 20, NODE_CALL + 20]);
         drop(pass);

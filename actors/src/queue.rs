@@ -23,8 +23,13 @@ use crate::{Journal, PATIENCE, Pass};
 const BATCH_BYTES: usize = 128 << 10;
 /// A tenant's turn ends once it has had this many.
 const TURN_BYTES: usize = 4 << 10;
+/// How many bytes of bulky commands a tenant may still write while the store is behind with a flush.
+const SPARE_BYTES: usize = 256 << 10;
 /// One batch can be synced while the one before it is applied.
 const IN_FLIGHT: usize = 2;
+/// A batch has only as long as its oldest command, so one with less time left than this is refused
+/// rather than fail other tenants' with it.
+const TIME_TO_COMMIT: Duration = Duration::from_secs(1);
 /// How often commands that wait for a flush are looked at, to refuse those that have waited too long.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -32,7 +37,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(250);
 enum Size {
     /// It fits in a turn.
     Small,
-    /// It waits while the store is behind with its flushes, or it would soon stop the writer for all.
+    /// Many of these wait while the store is behind, or they would soon stop the writer for all.
     Bulky,
     /// It fills a batch. So it also goes alone, and only once the last of its kind is done.
     Large,
@@ -60,6 +65,8 @@ struct Proposal {
 struct Waiting {
     lines: BTreeMap<(TenantId, Size), VecDeque<Proposal>>,
     turns: VecDeque<(TenantId, Size)>,
+    /// While the store is behind, the bytes of bulky commands that each tenant has written since.
+    spent: Option<BTreeMap<TenantId, usize>>,
     closed: Option<Refusal>,
 }
 
@@ -72,7 +79,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Pass>>) {
         let size = encoded_size(&command);
-        let Waiting { lines, turns, closed } = &mut *self.waiting.lock();
+        let Waiting { lines, turns, closed, .. } = &mut *self.waiting.lock();
         if let Some(cause) = closed {
             return drop(reply.send(Err(cause.clone())));
         }
@@ -100,23 +107,27 @@ impl Queue {
 
     /// A batch of commands no larger than `largest`. Lines that are passed over keep their place.
     fn next_batch(&self, largest: Size) -> Vec<Proposal> {
-        let Waiting { lines, turns, .. } = &mut *self.waiting.lock();
+        let Waiting { lines, turns, spent, .. } = &mut *self.waiting.lock();
         let (mut batch, mut passed, mut bytes, now) = (Vec::new(), Vec::new(), 0, Instant::now());
         while bytes < BATCH_BYTES
-            && let Some(line @ (_, size)) = turns.pop_front()
+            && let Some(line @ (tenant, size)) = turns.pop_front()
         {
             let (queue, turn_ends) = (lines.entry(line).or_default(), bytes + TURN_BYTES);
-            while let Some(late) = queue.pop_front_if(|proposal| proposal.deadline <= now) {
+            while let Some(late) = queue.pop_front_if(|proposal| proposal.deadline < now + TIME_TO_COMMIT) {
                 let refusal =
                     Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again");
                 late.reply.send(refusal).ok();
             }
-            let goes = size <= largest && (size != Size::Large || batch.is_empty());
+            let unlimited = &mut 0;
+            let spent = spent.as_mut().filter(|_| size > Size::Small);
+            let spent = spent.map_or(unlimited, |spent| spent.entry(tenant).or_default());
+            let goes = size <= largest && *spent < SPARE_BYTES && (size != Size::Large || batch.is_empty());
             while goes
                 && bytes < turn_ends
                 && let Some(proposal) = queue.pop_front()
             {
                 bytes += proposal.size;
+                *spent += proposal.size;
                 batch.push(proposal);
             }
             match (queue.is_empty(), goes) {
@@ -135,13 +146,15 @@ impl Queue {
         loop {
             // Calls that are ready to run go first, so that they share a batch.
             tokio::task::yield_now().await;
-            let holds_back = *behind.borrow_and_update();
+            let (holds_back, is_news) = {
+                let behind = behind.borrow_and_update();
+                (*behind, behind.has_changed())
+            };
+            if is_news {
+                self.waiting.lock().spent = holds_back.then(BTreeMap::new);
+            }
             while flying.len() < IN_FLIGHT
-                && let batch = self.next_batch(match (holds_back, large.is_empty()) {
-                    (true, _) => Size::Small,
-                    (false, false) => Size::Bulky,
-                    (false, true) => Size::Large,
-                })
+                && let batch = self.next_batch(if large.is_empty() { Size::Large } else { Size::Bulky })
                 && let Some(deadline) = batch.iter().map(|proposal| proposal.deadline).min()
             {
                 let kind = if Size::of(batch[0].size) == Size::Large { &large } else { &flying };
@@ -201,14 +214,21 @@ mod tests {
     }
 
     #[test]
-    fn a_bulky_command_waits_for_the_store_but_not_past_its_deadline() {
+    fn a_store_that_is_behind_holds_back_only_the_bulky_commands_of_those_who_write_many() {
         let queue = Queue::default();
-        let [mut first, _, _] = [100, 50, 1].map(|size| push(&queue, NOISY, size << 10));
-        assert_eq!(next(&queue, Size::Small), [(NOISY, 1)]);
-        assert!(first.try_recv().is_err());
-        queue.waiting.lock().lines.values_mut().for_each(|line| line[0].deadline = Instant::now());
-        assert_eq!(next(&queue, Size::Small), []);
-        assert_eq!(first.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
-        assert_eq!(next(&queue, Size::Bulky), [(NOISY, 50)]);
+        queue.waiting.lock().spent = Some(BTreeMap::new());
+        let [_, mut late, _, _] = [300, 100, 50, 1].map(|size| push(&queue, NOISY, size << 10));
+        assert_eq!(next(&queue, Size::Large), [(NOISY, 300)]);
+        push(&queue, QUIET, 5 << 10);
+        assert_eq!(next(&queue, Size::Large), [(NOISY, 1), (QUIET, 5)]);
+        assert!(late.try_recv().is_err());
+
+        // One that is held back is refused before it would fail its batch.
+        let nearly_over = Instant::now() + TIME_TO_COMMIT / 2;
+        queue.waiting.lock().lines.values_mut().for_each(|line| line[0].deadline = nearly_over);
+        assert_eq!(next(&queue, Size::Large), []);
+        assert_eq!(late.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
+        queue.waiting.lock().spent = None;
+        assert_eq!(next(&queue, Size::Large), [(NOISY, 50)]);
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
 
-use crate::admission::Budget;
+use crate::admission::Budgets;
 use crate::clock::ClockGuard;
 use crate::identity::Verifiers;
 use crate::supervisor::Supervisor;
@@ -51,7 +51,7 @@ pub struct Station {
     pub(crate) envoy: Arc<dyn Envoy>,
     pub(crate) supervisor: Supervisor,
     pub(crate) verifiers: Verifiers,
-    pub(crate) budget: Budget,
+    pub(crate) budgets: Budgets,
     pub(crate) lags: AtomicU64,
     clock: Mutex<ClockGuard>,
 }
@@ -67,7 +67,7 @@ impl Station {
         let supervisor = Supervisor::start(host.clone()).await?;
         let verifiers = Verifiers::start(&supervisor, &host, &vault)?;
         let clock = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
-        let budget = Budget::of_node();
+        let budgets = Budgets::of_node();
         Ok(Arc::new(Self {
             host,
             disk,
@@ -77,7 +77,7 @@ impl Station {
             envoy,
             supervisor,
             verifiers,
-            budget,
+            budgets,
             lags: AtomicU64::new(0),
             clock,
         }))

@@ -12,7 +12,7 @@ use countersign_core::{Code, Result, TenantId};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::admission::{Budget, Seats};
+use crate::admission::{Budgets, Seats};
 use crate::approval::{Collect, Collector, Fan, FanOut};
 use crate::shard::Ground;
 use crate::supervisor::{Handle, Scope};
@@ -34,9 +34,9 @@ pub(crate) enum Long {
 pub(crate) struct Tenancy {
     pub id: TenantId,
     pub ground: Arc<Ground>,
-    pub budget: Budget,
-    /// For votes and revocations, which must get through however the other budget is filled.
-    pub reserve: Budget,
+    pub budgets: Budgets,
+    /// For those who may decide, who must get through however the others fill theirs.
+    pub reserve: Budgets,
     pub subscribers: Seats,
     pub waiters: Seats,
     pub webhook_tests: Seats,
@@ -141,8 +141,8 @@ impl Resident {
         let tenancy = Arc::new(Tenancy {
             id,
             ground,
-            budget: Budget::of_tenant(),
-            reserve: Budget::of_tenant(),
+            budgets: Budgets::of_tenant(),
+            reserve: Budgets::of_tenant(),
             subscribers: Seats::default(),
             waiters: Seats::default(),
             webhook_tests: Seats::default(),

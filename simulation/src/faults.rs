@@ -179,10 +179,7 @@ impl Storm<'_> {
                     world.record.lock().ambush = Some(Ambush { step: pick(&MOVE_STEPS), also });
                 }
                 let tenant = &self.tenants[rand::random_range(..self.tenants.len())];
-                let (operator, shards) = (Key::operator(None), world.layout.shards as u64);
-                let listed = self.client.call(operator.get(&format!("/tenants/{}", tenant.name))).await;
-                let to = listed.json["shard"].as_u64().unwrap_or(0) + rand::random_range(1..shards.max(2));
-                tenant.move_to(self.client, (to % shards) as u32).await;
+                tenant.move_away(self.client, world.layout.shards as u64).await;
                 lasts.await;
             }
         }

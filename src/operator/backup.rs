@@ -11,18 +11,13 @@ use super::archive::{Archive, Contents, Header};
 use crate::files;
 use crate::server::config::Config;
 
-fn check_replaceable(path: &Path) -> Result<()> {
+/// Copies the running node or cluster that has `config`, and says to which file. `progress` is told of
+/// each chunk's size.
+pub async fn back_up(config: &Config, path: &Path, progress: impl Fn(usize)) -> Result<(PathBuf, Contents)> {
     let replaceable = path
         .metadata()
         .map_or(true, |found| found.is_file() && (found.len() == 0 || Archive::open(path).is_ok()));
     ensure!(replaceable, "{} is there, and is no earlier backup: choose another name", path.display());
-    Ok(())
-}
-
-/// Copies the running node or cluster that has `config`, and says to which file. `progress` is told of
-/// each chunk's size.
-pub async fn back_up(config: &Config, path: &Path, progress: impl Fn(usize)) -> Result<(PathBuf, Contents)> {
-    check_replaceable(path)?;
     let vault = config.read_key()?;
     let master_key = config.key_file.is_none().then(|| std::fs::read(config.key_path())).transpose()?;
     let header = Header { id: Id(rand::random()), master_key };
@@ -35,10 +30,9 @@ pub async fn back_up(config: &Config, path: &Path, progress: impl Fn(usize)) -> 
         progress(chunk.len());
     }
     let contents = Contents::of(file.path(), &vault).context("the backup was not kept")?;
-    // The earlier backup may be the last good copy of a tenant that this one leaves out.
-    let path =
-        if contents.damaged.is_empty() { path.to_owned() } else { path.with_added_extension("partial") };
-    check_replaceable(&path)?;
+    // Any earlier backup may be the last good copy of a tenant that this one leaves out.
+    let partial = || path.with_added_extension(format!("partial-{}", &header.id.to_string()[..8]));
+    let path = if contents.damaged.is_empty() { path.to_owned() } else { partial() };
     files::publish(file, &path)?;
     Ok((path, contents))
 }

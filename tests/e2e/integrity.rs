@@ -229,7 +229,8 @@ async fn a_damaged_tenant_is_never_copied_and_its_deletion_leaves_the_store_soun
     node.resume().await;
 
     let (backup, kept) = back_up(&node);
-    assert!(kept == good && node.path("backup.partial").exists(), "the last good backup was replaced");
+    assert!(kept == good, "the last good backup was replaced");
+    assert!(String::from_utf8_lossy(&backup.stdout).contains("backup.partial-"), "{backup:?}");
     let listed = node.admin().get("/tenants/acme").await.expect(200);
     assert_eq!(listed["id"], Token::ApiKey.tenant(&owner.api_key).to_string());
     assert!(listed["error"].as_str().unwrap().contains("behind the node's back"), "{listed}");

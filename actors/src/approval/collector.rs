@@ -99,7 +99,7 @@ impl Collector {
         let found = self.0.read(|view| Ok((view.get(table::OPEN, &id)?, view.ledger()?.feed)));
         let (Some(feed), true) = (
             found.as_ref().map(|(_, feed)| *feed).ok(),
-            matches!(&found, Ok((Some(it), _)) if it.status == Status::Pending),
+            matches!(&found, Ok((Some(it), _)) if it.status == Status::Pending) && self.0.is_current(),
         ) else {
             return reply.send(()).unwrap_or_default();
         };

@@ -13,7 +13,6 @@ use futures_util::future::OptionFuture;
 
 use super::Desk;
 use crate::Station;
-use crate::tenant::Long;
 
 /// What a change did, or will do once its proposal is approved.
 pub struct Changed<T> {
@@ -33,11 +32,12 @@ impl Desk {
     ) -> Result<Changed<T>> {
         let (body, caller, station) = (call.body.clone(), self.caller.clone(), self.station().clone());
         let verified = self.verify(call, None).await?;
-        let (change, kept) =
-            match self.tenancy().at_length(Long::Job, move |_| read(&body, &caller, &station)).await {
-                Ok(read) => read,
-                Err(refusal) => return Err(self.refuse(verified, refusal).await),
-            };
+        // Even a short policy is costly to compile. A revocation has no body, and must wait for no turn.
+        let cost = if body.is_empty() { 0 } else { usize::MAX };
+        let (change, kept) = match self.work(cost, move || read(&body, &caller, &station)).await {
+            Ok(read) => read,
+            Err(refusal) => return Err(self.refuse(verified, refusal).await),
+        };
         // A webhook's URL and headers are secrets.
         let verified =
             if matches!(change, Change::PutWebhook { .. }) { verified.without_body() } else { verified };

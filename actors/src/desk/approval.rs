@@ -20,6 +20,7 @@ use tokio::time::Instant;
 
 use super::Desk;
 use crate::Subscription;
+use crate::admission::WAIT_LIMIT;
 use crate::approval::Collect;
 use crate::store::Snapshot;
 use crate::tenant::{Long, Tenancy};
@@ -43,6 +44,7 @@ impl Desk {
         let state = self.tenancy().ground.store.read();
         let request = approval::find(state.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
         let receipt = if released { receipt::sign(&request, self.key()?) } else { None };
+        self.expect_reply(request.size as usize, WAIT_LIMIT).await?;
         Ok(Approval { receipt, ..self.whole(state, request, self.caller.clone()).await? })
     }
 
@@ -99,10 +101,7 @@ impl Desk {
     /// The request `id`, as soon as it is not pending or `wait` is over.
     pub async fn show(&self, id: Id, wait: Duration) -> Result<Approval> {
         let (tenancy, deadline) = (self.tenancy(), Instant::now() + wait);
-        let _seat = tenancy
-            .waiters
-            .take(WAITER_LIMIT)
-            .ok_or_else(|| Code::Overloaded.because("too many calls are waiting: try again shortly"))?;
+        let mut seat = None;
         loop {
             self.catch_up().await?;
             let over = Instant::now() >= deadline || !tenancy.is_current();
@@ -112,13 +111,17 @@ impl Desk {
                     .and_then(|request| Ok((reader, request, view.tenant()?)))
             })?;
             if over || request.status != Status::Pending {
-                let drifted = request.policy_version != tenant.policy_version;
-                return Ok(Approval {
-                    drifted,
-                    ..self.whole(tenancy.ground.store.read(), request, Arc::new(reader)).await?
-                });
+                let (drifted, state) =
+                    (request.policy_version != tenant.policy_version, tenancy.ground.store.read());
+                self.expect_reply(request.size as usize, WAIT_LIMIT).await?;
+                return Ok(Approval { drifted, ..self.whole(state, request, Arc::new(reader)).await? });
             }
-            drop((reader, request, tenant));
+            // A call that waits takes no room from those that work.
+            drop((reader, request, tenant, self.vacate()));
+            seat = seat.or_else(|| tenancy.waiters.take(WAITER_LIMIT));
+            if seat.is_none() {
+                return Code::Overloaded.refuse("too many calls are waiting: try again shortly");
+            }
             tokio::time::timeout_at(deadline, self.resident.collector.ask(|reply| Collect::Wait(id, reply)))
                 .await
                 .unwrap_or(Ok(()))?;
@@ -207,37 +210,47 @@ impl Desk {
     }
 
     /// Lists by `list`, or gives what `empty` makes of the reasons why the tenant cannot be trusted.
-    async fn listing<T: Send + 'static>(
+    /// A page is encoded in the same turn, so that no line of them can form.
+    async fn listing<T: 'static, U: Send + 'static>(
         &self,
         list: impl FnOnce(Showing<'_>) -> Result<T> + Send + 'static,
         empty: impl FnOnce(Integrity) -> T,
-    ) -> Result<T> {
+        encode: fn(&T) -> U,
+    ) -> Result<U> {
         let reader = self.caller.principal.clone();
         let listed = async {
             self.catch_up().await?;
-            self.tenancy()
-                .at_length(Long::Scan, move |tenancy| {
-                    tenancy.read(|view| show(tenancy, (view, &view.tenant()?), &reader, list))
-                })
-                .await
+            let job = move |tenancy: &Tenancy| {
+                let page = tenancy.read(|view| show(tenancy, (view, &view.tenant()?), &reader, list))?;
+                Ok(encode(&page))
+            };
+            self.tenancy().at_length(Long::Scan, job).await
         };
         match listed.await {
             Err(fault) if fault.code == Code::IntegrityFailed => {
-                Ok(empty(Integrity { ok: false, reasons: vec![fault.message] }))
+                Ok(encode(&empty(Integrity { ok: false, reasons: vec![fault.message] })))
             }
             listed => listed,
         }
     }
 
-    pub async fn list(&self, query: ListQuery) -> Result<ApprovalList> {
+    pub async fn list<U: Send + 'static>(
+        &self,
+        query: ListQuery,
+        encode: fn(&ApprovalList) -> U,
+    ) -> Result<U> {
         let filters = query.normalised()?;
-        self.listing(move |showing| showing.list(&query), |integrity| ApprovalList::empty(filters, integrity))
-            .await
+        let empty = |integrity| ApprovalList::empty(filters, integrity);
+        self.listing(move |showing| showing.list(&query), empty, encode).await
     }
 
-    pub async fn pending(&self, query: PendingQuery) -> Result<PendingList> {
+    pub async fn pending<U: Send + 'static>(
+        &self,
+        query: PendingQuery,
+        encode: fn(&PendingList) -> U,
+    ) -> Result<U> {
         let empty = |integrity| PendingList { count: 0, next: None, pending: Vec::new(), integrity };
-        self.listing(move |showing| showing.pending(&query), empty).await
+        self.listing(move |showing| showing.pending(&query), empty, encode).await
     }
 
     pub fn subscribe(&self, last_event_id: Option<&str>) -> Result<Subscription> {

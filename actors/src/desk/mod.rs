@@ -6,24 +6,27 @@
 mod admin;
 mod approval;
 mod federation;
+mod room;
 mod signed;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::identity::{Caller, Role, Signer, Tenant, TenantKey};
+use countersign_core::identity::{Caller, Tenant, TenantKey};
 use countersign_core::machine::{Answer, Called, Command, Op};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
 use countersign_core::{Code, Id, Result, TenantId, json};
 use futures_util::future::Either;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 pub use admin::Changed;
 
+use self::room::Room;
+use crate::Station;
 use crate::approval::Collect;
 use crate::tenant::{Long, Resident, Tenancy};
-use crate::{Pass, Station};
 
 /// Work on more bytes than this is done off the threads that serve calls.
 const SMALL: usize = 16 << 10;
@@ -34,7 +37,7 @@ pub struct Desk {
     pub caller: Arc<Caller>,
     /// As it stood when the desk was opened.
     pub tenant: Arc<Tenant>,
-    pass: Weak<Pass>,
+    room: Mutex<Room>,
     epoch: u64,
     resident: Arc<Resident>,
 }
@@ -46,8 +49,13 @@ impl Desk {
         tenant: Tenant,
         epoch: u64,
     ) -> Result<Self> {
-        let desk =
-            Self { caller: Arc::new(caller), tenant: Arc::new(tenant), pass: Weak::new(), epoch, resident };
+        let desk = Self {
+            caller: Arc::new(caller),
+            tenant: Arc::new(tenant),
+            room: Mutex::default(),
+            epoch,
+            resident,
+        };
         if desk.caller.credential.unused {
             Box::pin(desk.call(Called::FirstUse)).await?;
         }
@@ -68,27 +76,6 @@ impl Desk {
 
     pub fn key(&self) -> Result<&Arc<TenantKey>> {
         self.tenancy().key()
-    }
-
-    /// Makes room for a call whose body has this many bytes, or refuses it.
-    pub async fn admit(&self, body: usize) -> Result<Pass> {
-        Pass::take(&self.tenancy().budget, &self.station().budget, body).await
-    }
-
-    /// As [`Desk::admit`], for a write whose small body has been read. Approvers who sign have room
-    /// of their own for those, which no agent and no reader can take.
-    pub async fn admit_small_write(&self, body: usize) -> Result<Pass> {
-        let (Caller { credential, principal }, tenancy) = (&*self.caller, self.tenancy());
-        let decides = principal.has(Role::Approver) && credential.signer != Signer::None;
-        Pass::take(if decides { &tenancy.reserve } else { &tenancy.budget }, &self.station().budget, body)
-            .await
-    }
-
-    /// Has the call's room stay taken while its work waits in a queue, even if its caller hangs up.
-    pub fn hold(&mut self, pass: Pass) -> Arc<Pass> {
-        let pass = Arc::new(pass);
-        self.pass = Arc::downgrade(&pass);
-        pass
     }
 
     /// Refuses a tenant whose records have failed their seals.
@@ -174,10 +161,7 @@ impl Desk {
     async fn commit(&self, id: Id, op: Op) -> Answer {
         self.integrity()?;
         let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, op });
-        self.resident
-            .collector
-            .ask(|reply| Collect::Propose(command.clone(), reply, self.pass.upgrade()))
-            .await?
+        self.resident.collector.ask(|reply| Collect::Propose(command.clone(), reply, self.pass())).await?
     }
 
     fn called(&self, called: Called) -> Op {

@@ -17,7 +17,7 @@ impl Desk {
         let verified = if credential.signer.public_key().is_none() && call.body.len() <= SMALL {
             call.verify(credential, &station.vault, tenant, station.host.now())
         } else {
-            station.verifiers.verify(call, self.caller.clone(), tenant, self.pass.upgrade()).await
+            station.verifiers.verify(call, self.caller.clone(), tenant, self.pass()).await
         };
         let verified = verified.inspect_err(|refusal| self.log_rejection(refusal))?;
         if ground.nonces.is_spent(tenant, verified.nonce()).await? {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::token::{Token, mint_secret};
 use super::wire::{CredentialInfo, CredentialSpec, IssuedCredential, Signing};
-use super::{Principal, PublicKey, Serial, Who};
+use super::{Principal, PublicKey, Role, Serial, Who};
 use crate::audit::{self, AuditEvent, Entry};
 use crate::state::{Txn, View, table};
 use crate::vault::Concealed;
@@ -187,6 +187,13 @@ impl Caller {
     pub fn unknown() -> Refusal {
         Code::Unauthenticated
             .because("the API key is missing, unknown or revoked: send a valid one as X-API-Key")
+    }
+
+    /// Whether it is one of the tenant's own approvers, with a credential that can sign.
+    pub fn may_decide(&self) -> bool {
+        self.principal.has(Role::Approver)
+            && !self.principal.name.is_peer()
+            && self.credential.signer != Signer::None
     }
 
     /// Looks up the caller that a command names, as it stands when the command is applied. A

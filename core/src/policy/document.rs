@@ -111,7 +111,15 @@ fn need<T>(holds: bool, value: T, otherwise: impl Into<String>) -> Result<T> {
     if holds { Ok(value) } else { Code::Invalid.refuse(otherwise) }
 }
 
-pub(super) fn read(text: &str) -> Result<Policy> {
+/// Whether a text is yet to be taken, or once was. One that was taken must always read the same, so a
+/// mistake that is not fatal to reading is looked for only in new ones.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Age {
+    New,
+    Taken,
+}
+
+pub(super) fn read(text: &str, age: Age) -> Result<Policy> {
     // TOML would keep the CRLFs inside a string of several lines.
     let text = &text.replace("\r\n", "\n");
     let line_of = |span: &Range<usize>| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
@@ -126,7 +134,21 @@ pub(super) fn read(text: &str) -> Result<Policy> {
             if line == "[rule]" { "start each rule with [[rule]]".into() } else { plainly(error.message()) };
         Fault(span, format!("{cause} (in {})", quote(line)))
     });
+    let document = if age == Age::New { document.and_then(without_mistakes) } else { document };
     document.and_then(compile).map_err(refusal)
+}
+
+fn without_mistakes(document: Document) -> Result<Document, Fault> {
+    for table in document.rule.iter().chain(&document.default).map(Spanned::get_ref) {
+        // Such a rule reads as if it took those approvals, and would release without any.
+        let quorum =
+            table.approvals.as_ref().map(Spanned::span).or(table.including.as_ref().map(Spanned::span));
+        if let Some(span) = quorum.filter(|_| table.effect == Some(Effect::Allow)) {
+            let cause = r#"a rule that allows asks no one: write effect = "ask", or leave this out"#;
+            return Err(Fault(span, cause.into()));
+        }
+    }
+    Ok(document)
 }
 
 fn compile(document: Document) -> Result<Policy, Fault> {
@@ -186,13 +208,6 @@ impl Table {
                 need(!all.is_empty(), all, "an empty list matches nothing: leave it out to match everything")
             })
         };
-        // Such a rule reads as if it took those approvals, and would release without any.
-        let quorum =
-            self.approvals.as_ref().map(Spanned::span).or(self.including.as_ref().map(Spanned::span));
-        if let Some(span) = quorum.filter(|_| self.effect == Some(Effect::Allow)) {
-            let cause = r#"a rule that allows asks no one: write effect = "ask", or leave this out"#;
-            return Err(Fault(span, cause.into()));
-        }
         let agent = patterns("agent", self.agent.take())?;
         Ok(Rule {
             action: patterns("action", self.action.take())?,

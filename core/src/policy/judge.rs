@@ -85,13 +85,18 @@ impl Default for Policy {
 impl Policy {
     /// Reads a TOML document whole, or refuses it with the line and cause.
     pub fn compile(text: &str) -> Result<Self> {
-        document::read(text)
+        document::read(text, document::Age::New)
+    }
+
+    /// Reads a document that a node has taken, perhaps under an earlier release.
+    pub fn recall(text: &str) -> Result<Self> {
+        document::read(text, document::Age::Taken)
     }
 
     /// The policy that a tenant has in force.
     pub fn load(view: View<'_>) -> Result<Self> {
         let Some(stored) = view.get(table::POLICY, &())? else { return Ok(Self::default()) };
-        Ok(Self { version: view.tenant()?.policy_version, ..Self::compile(&stored.text)? })
+        Ok(Self { version: view.tenant()?.policy_version, ..Self::recall(&stored.text)? })
     }
 
     pub fn version(&self) -> u64 {

@@ -161,3 +161,10 @@ fn a_call_is_costly_by_the_conditions_that_it_can_meet() {
     assert!(looping.is_costly_for("ab") && !looping.is_costly_for("b"));
     assert!(Policy::compile("[default]\namount = 'size(arguments.map(x, x))'").unwrap().is_costly_for("b"));
 }
+
+#[test]
+fn a_mistake_that_is_refused_in_a_new_policy_does_not_stop_a_stored_one() {
+    let text = "[[rule]]\nname = 'a'\neffect = 'allow'\napprovals = 2";
+    assert!(Policy::compile(text).is_err());
+    assert_eq!(Policy::recall(text).unwrap().rule_count(), 1);
+}

@@ -13,13 +13,16 @@ use super::node::Node;
 use super::report::{Report, percentile};
 use super::throughput::ALLOW_ALL;
 
+/// A second, while frames are timed.
+const CYCLES: f64 = 1000.0;
+
 /// From sending a decision to reading its frame.
 pub async fn frame(report: &mut Report, time: Duration) -> Result<()> {
     let node = Node::start().await?;
     let party = node.party("acme").await?;
     let mut stream = Connection::subscribe(node.address, &party.approver).await?;
     let (pace, end, sent, mut delays) =
-        (Pace::new(1000.0), Instant::now() + time, RefCell::new(HashMap::new()), Vec::new());
+        (Pace::new(CYCLES), Instant::now() + time, RefCell::new(HashMap::new()), Vec::new());
     let cycle = async |connection: &mut Connection| {
         pace.wait().await;
         let asked = party.submit(connection).await?;
@@ -40,6 +43,7 @@ pub async fn frame(report: &mut Report, time: Duration) -> Result<()> {
     };
     let addresses = [node.address];
     tokio::try_join!(repeat(&addresses, CONNECTIONS, || Instant::now() < end, cycle), watch)?;
+    ensure!(delays.len() as f64 >= 0.95 * CYCLES * time.as_secs_f64(), "the node fell short of the rate");
     report.at_most("Decide → frame at 1,000 cycles/s, p99", percentile(&mut delays, 99), 5.0, "ms");
     Ok(())
 }
@@ -48,8 +52,8 @@ pub async fn frame(report: &mut Report, time: Duration) -> Result<()> {
 async fn quiet_calls(node: &Node, party: &Party, end: Instant) -> Result<Vec<Duration>> {
     let (pace, times) = (Pace::new(50.0), RefCell::new(Vec::new()));
     let cycle = async |connection: &mut Connection| {
-        pace.wait().await;
-        let mut since = Instant::now();
+        // From when it was due, so that a stall counts against every cycle that it delayed.
+        let mut since = pace.wait().await;
         let mut lap = || times.borrow_mut().push(std::mem::replace(&mut since, Instant::now()).elapsed());
         let asked = party.submit(connection).await.inspect(|_| lap())?;
         party.approve(connection, &asked).await.map(|()| lap())?;
@@ -87,6 +91,7 @@ pub async fn flood(report: &mut Report, time: Duration) -> Result<()> {
         });
         let mut times = quiet_calls(&node, &quiet, end).await?;
         let rate = flooding.join().ok().context("the flood panicked")?? as f64 / time.as_secs_f64();
+        ensure!(rate > 0.0, "none of the flood was taken");
         let measure = format!(
             "A quiet tenant's p99 beside a flood of {name} bodies ({connections} connections, {rate:.0}/s taken)"
         );

@@ -144,7 +144,7 @@ impl Cluster {
         (1..=self.world.layout.nodes).map(load).collect()
     }
 
-    /// Moves the hottest tenant. Gives the longest time in which none of its calls was served.
+    /// Moves the hottest tenant. Gives the longest time in which none of its reads was served.
     async fn pause_of_move(self: &Rc<Self>, to: usize) -> Result<u64> {
         let (last, longest) = (Rc::new(Cell::new(self.world.elapsed())), Rc::new(Cell::new(0)));
         let probe = |_| {
@@ -170,7 +170,7 @@ impl Cluster {
             moved = moved => moved?,
             probed = at_rate(500, 500 * 60, probe) => ensure!(probed.is_err(), "the move took over a minute"),
         }
-        Ok(longest.get())
+        Ok(longest.get().max(self.world.elapsed() - last.get()))
     }
 }
 

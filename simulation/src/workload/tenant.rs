@@ -119,10 +119,17 @@ default = {{ effect = "deny" }}"#
         Ok(Event { called: answer.called, answered: answer.answered, act, outcome: Outcome::Done })
     }
 
-    pub async fn move_to(&self, client: &Client, shard: u32) {
+    /// Asks for a move to another of `shards`. Says whether that was taken.
+    pub async fn move_away(&self, client: &Client, shards: u64) -> bool {
+        let listed = client.call(Key::operator(None).get(&format!("/tenants/{}", self.name))).await;
+        let to = listed.json["shard"].as_u64().unwrap_or(0) + rand::random_range(1..shards.max(2));
+        self.move_to(client, (to % shards) as u32).await
+    }
+
+    pub async fn move_to(&self, client: &Client, shard: u32) -> bool {
         let (operator, path) = (Key::operator(None), format!("/tenants/{}", self.name));
         let request = operator.request(Method::PUT, &path, json!({"shard": shard}));
-        client.call(client.sign(&operator, &request.path.clone(), request)).await;
+        client.call(client.sign(&operator, &request.path.clone(), request)).await.status == 202
     }
 }
 

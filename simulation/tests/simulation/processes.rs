@@ -116,16 +116,18 @@ impl Drop for Process {
 }
 
 async fn torment(processes: &mut [Process], client: &Client, tenants: &[Tenant]) {
+    let mut moves = 0;
     for turn in 0..6 {
         pause(300..1200).await;
-        tenants[turn % tenants.len()].move_to(client, rand::random_range(0..2)).await;
+        moves += u32::from(tenants[turn % tenants.len()].move_away(client, 2).await);
         pause(0..100).await;
         let one = rand::random_range(..processes.len());
         // The last turn kills them all.
         let victims = if turn == 5 { &mut *processes } else { &mut processes[one..=one] };
         let freezes = turn % 2 == 0;
         victims.iter_mut().for_each(|it| if freezes { it.signal(Signal::STOP) } else { it.kill() });
-        pause(200..2500).await;
+        // One freeze outlasts a call's patience, and a node's trust in its majority.
+        pause(if turn == 2 { 5000..5500 } else { 200..2500 }).await;
         for victim in victims {
             match freezes {
                 true => victim.signal(Signal::CONT),
@@ -133,6 +135,7 @@ async fn torment(processes: &mut [Process], client: &Client, tenants: &[Tenant])
             }
         }
     }
+    assert!(moves > 0, "no move was taken");
 }
 
 #[tokio::test]
@@ -145,7 +148,7 @@ async fn the_promises_hold_when_real_nodes_are_killed_and_frozen() {
         let workload = Workload {
             tenants: 2,
             stories: 30,
-            span: 14_000,
+            span: 17_000,
             partner: None,
             patience: Duration::from_secs(180),
         };

@@ -37,19 +37,16 @@ pub async fn show(call: Keyed) -> Result<Reply> {
         return Code::Invalid
             .refuse(format!("wait: use at most {WAIT_LIMIT} seconds, and ask again after that"));
     }
-    // A call that waits takes no room from those that work.
-    let _room = Some((call.pass, call.body)).filter(|_| wait == 0);
+    drop(call.body);
     holding(&call.desk, call.desk.show(id, Duration::from_secs(wait)).await?, |it| it).await
 }
 
 pub async fn list(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.list(call.head.query()?).await?))
+    call.desk.list(call.head.query()?, Reply::json).await
 }
 
 pub async fn pending(call: Keyed) -> Result<Reply> {
-    let list = call.desk.pending(call.head.query()?).await?;
-    let bytes = list.pending.iter().map(|row| 256 + row.payload.as_str().len()).sum();
-    call.desk.work(bytes, move || Ok(Reply::json(&list))).await
+    call.desk.pending(call.head.query()?, Reply::json).await
 }
 
 pub async fn decide(call: Keyed) -> Result<Reply> {

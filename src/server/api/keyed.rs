@@ -26,13 +26,12 @@ const BUFFERED_BODY: usize = 4 << 10;
 
 pub(super) struct Keyed {
     pub api: Arc<Api>,
-    pub desk: Desk,
+    pub desk: Arc<Desk>,
     pub head: Head,
     pub params: Vec<String>,
     pub body: Bytes,
     /// Whether its `X-Agent-Id` says that it is nobody in particular.
     pub anonymous: bool,
-    pub pass: Arc<Pass>,
 }
 
 /// The tenant and the id of the credential that a call claims.
@@ -56,8 +55,7 @@ fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
 async fn admit(desk: &Desk, call: &mut Call) -> Result<(Bytes, Pass)> {
     let size = call.head.body_size(BODY_LIMIT)?;
     if size <= BUFFERED_BODY {
-        let (body, reads) = (call.read_body(size).await?, call.head.method.is_safe());
-        return Ok((body, if reads { desk.admit(size).await } else { desk.admit_small_write(size).await }?));
+        return Ok((call.read_body(size).await?, desk.admit(size).await?));
     }
     let mut pass = desk.admit(size).await?;
     let body = call.read_body(BODY_LIMIT).await?;
@@ -73,9 +71,9 @@ impl Keyed {
         handle: fn(Self) -> Answer,
     ) -> Result<Reply> {
         let (tenant, credential) = claimed(&call.head, &api.node.station)?;
-        let mut desk =
+        let desk =
             match api.node.reach(tenant, async |shard| shard.desk(tenant, |_| Ok(credential)).await).await? {
-                Reached::Here(desk) => desk,
+                Reached::Here(desk) => Arc::new(desk),
                 Reached::Elsewhere(shard) => return Box::pin(relay::pass_on(&api, shard, call)).await,
                 Reached::Nowhere => return Err(Caller::unknown()),
             };
@@ -87,8 +85,11 @@ impl Keyed {
         }
         route.check_query(&call.head)?;
         let (body, pass) = admit(&desk, &mut call).await?;
-        let pass = desk.hold(pass);
-        handle(Self { api, desk, head: call.head, params: call.params, body, anonymous, pass }).await
+        desk.hold(pass);
+        let call = Self { api, desk: desk.clone(), head: call.head, params: call.params, body, anonymous };
+        let reply = handle(call).await?;
+        let room = desk.leave(reply.size()).await?;
+        Ok(reply.keeping(room))
     }
 
     pub fn principal(&self) -> &Principal {

@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_actors::Changed;
+use countersign_actors::{Changed, Pass};
 use countersign_core::admin::Enacted;
 use countersign_core::approval::Status;
 use countersign_core::approval::wire::Approval;
@@ -77,6 +77,29 @@ impl Reply {
     pub(super) fn with_made(mut self, name: HeaderName, value: String) -> Self {
         self.headers.extend(value.try_into().ok().map(|value| (name, value)));
         self
+    }
+
+    /// The bytes that it holds. A stream holds none yet.
+    pub(super) fn size(&self) -> usize {
+        if let Body::Whole(bytes) = &self.body { bytes.len() } else { 0 }
+    }
+
+    /// Keeps `room` taken until the last of the body has left the node.
+    pub(super) fn keeping(self, room: Option<Pass>) -> Self {
+        struct Kept {
+            bytes: Bytes,
+            _room: Pass,
+        }
+        impl AsRef<[u8]> for Kept {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        let body = match (self.body, room) {
+            (Body::Whole(bytes), Some(_room)) => Body::Whole(Bytes::from_owner(Kept { bytes, _room })),
+            (body, _) => body,
+        };
+        Self { body, ..self }
     }
 
     /// With what keeps a reply out of caches, and a browser from taking its text for a page.

@@ -21,7 +21,7 @@ async fn a_bad_config_is_refused_with_its_cause_and_without_its_secrets() {
         ("\n\nlisen = \"x\"", "line 5: unknown field `lisen`"),
         ("[hooks.subscription]\r\nhmac_secert = \"hunter2\"\r\n", "line 4: unknown field `hmac_secert`"),
         ("api_key = \"hunter2", "line 3"),
-        ("api_key = hunter2", "line 3: text goes in quotes (at api_key)"),
+        ("api_key = hunter2", "line 3: write text in quotes"),
         ("api_key = 20252025", "line 3"),
         ("hooks.subscription = \"hunter2\"", "line 3"),
         ("api_key = \"hunter2 \"", "api_key"),

@@ -91,8 +91,34 @@ async fn a_tenant_that_fills_its_room_is_refused_and_holds_up_neither_others_nor
     socket.answer().await.refused(429, "overloaded");
     socket.send("GET /healthz HTTP/1.1\r\nhost: node\r\n\r\n").await;
     assert_eq!(socket.answer().await.status, 200);
+    assert_eq!(owner.show(&request).await["can_deny"], true);
+    owner.get("/approvals?status=pending").await.expect(200);
     owner.deny(&request, "it floods").await.expect(200);
     owner.put("/principals/bot", json!({"roles": ["viewer"]})).await.expect(200);
     drop(stalled);
     eventually("it has room again", async || (noisy.get("/me").await.status == 200).then_some(())).await;
+}
+
+#[tokio::test]
+async fn large_replies_that_nobody_reads_are_bounded_and_hold_up_only_their_kind() {
+    let node = Node::start().await;
+    let owner = node.admin().tenant("noisy", json!({})).await;
+    let noisy = owner.principal("bot", &["agent"]).await;
+    let large = json!({"action": "upload", "arguments": "x".repeat(1_000_000)});
+    let (request, other) = (noisy.submit(large.clone()).await, node.admin().submit(large).await);
+    let (path, key) = (path_of(&request, "?wait=60"), &noisy.api_key);
+    // The system takes some megabytes for each socket, so each asks for more than that.
+    let again = format!("\r\nGET /api/v1{path} HTTP/1.1\r\nhost: node\r\nx-api-key: {key}\r\n").repeat(8);
+    let call = format!("GET {path}");
+    let unread = join_all((0..80).map(|_| Socket::begin(&noisy, &call, &again))).await;
+    owner.deny(&request, "too large").await.expect(200);
+
+    let show = async || noisy.get(&path_of(&request, "")).await;
+    let refused = eventually("it is full", async || Some(show().await).filter(|it| it.status != 200)).await;
+    assert_refused(refused, 503, "unavailable", "large replies");
+    noisy.submit(deploy()).await;
+    assert_eq!(owner.show(&request).await["arguments"], request["arguments"]);
+    assert_eq!(node.admin().show(&other).await, other);
+    drop(unread);
+    eventually("it has room again", async || (show().await.status == 200).then_some(())).await;
 }

@@ -103,7 +103,7 @@ impl History {
             PolicySet => {
                 let warrant = self.admin_warrant(entry, carried, "policy.set");
                 let Changed::<String> { after: text, .. } = change_in(entry)?;
-                self.policy = Policy::compile(&text)
+                self.policy = Policy::recall(&text)
                     .map_err(|refusal| format!("its policy cannot be read: {}", quote(&refusal.message)))?;
                 warrant?.is_for("PUT", "/api/v1/policy", |body| body == text)
             }

@@ -1,5 +1,6 @@
 //! Following a task until it is no longer pending. Nothing of the call is held while it waits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use countersign_core::approval::wire::{Approval, ConsumeBody, WAIT_LIMIT};
 use countersign_core::{Code, Id, Label, Result};
 use futures_util::StreamExt as _;
 use futures_util::stream::iter;
+use hyper::header::CACHE_CONTROL;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -21,7 +23,7 @@ const WAIT: Duration = Duration::from_secs(WAIT_LIMIT);
 const KEEPALIVE: Duration = Duration::from_secs(3);
 
 pub struct Follower {
-    pub desk: Desk,
+    pub desk: Arc<Desk>,
     pub id: Id,
     /// What to consume the request as, once it is approved. Only its requester's message gives one.
     pub attempt: Option<Label>,
@@ -29,7 +31,7 @@ pub struct Follower {
 
 impl Follower {
     /// One that never consumes.
-    pub fn reading(id: Id, desk: Desk) -> Self {
+    pub fn reading(id: Id, desk: Arc<Desk>) -> Self {
         Self { desk, id, attempt: None }
     }
 
@@ -52,8 +54,10 @@ impl Follower {
         };
         // The submit has shown that the request's call is the message's.
         let Approval { action, arguments, namespace, mode, .. } = request;
+        let size = arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
         let body = ConsumeBody { attempt, action, arguments, namespace: Some(namespace), mode: Some(mode) };
-        let body = serde_json::to_vec(&body).expect("wire types are plain JSON");
+        let encode = move || Ok(serde_json::to_vec(&body).expect("wire types are plain JSON"));
+        let body = self.desk.work(size, encode).await?;
         match self.desk.consume(self.id, body.into()).await {
             Ok(consumed) => Ok(Task::released(&self.desk, consumed)),
             Err(it) if matches!(it.code, Code::QuorumLost | Code::NotApproved | Code::SimulateOnly) => {
@@ -80,6 +84,7 @@ impl Follower {
                 Err(refusal) => id.frame(Err(refusal.into())),
             }
         });
-        Reply::events(iter([first]).chain(rest).map(Bytes::from), KEEPALIVE)
+        // It may carry a receipt.
+        Reply::events(iter([first]).chain(rest).map(Bytes::from), KEEPALIVE).with(CACHE_CONTROL, "no-store")
     }
 }

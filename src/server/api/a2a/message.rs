@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use std::sync::Arc;
+
 use countersign_actors::Desk;
 use countersign_core::approval::Request;
 use countersign_core::approval::wire::SubmitBody;
@@ -62,7 +64,11 @@ struct Part {
 
 impl Message {
     /// Does what it asks, as far as that takes no waiting.
-    pub async fn deliver(self, desk: Desk, agent_id: Option<Label>) -> Result<(Follower, Task), Failure> {
+    pub async fn deliver(
+        self,
+        desk: Arc<Desk>,
+        agent_id: Option<Label>,
+    ) -> Result<(Follower, Task), Failure> {
         // Any other part would be dropped, while its sender took it for something that people saw.
         let part = <[Part; 1]>::try_from(self.parts).ok().filter(|[part]| !part.data.is_absent());
         let Some([Part { data }]) = part else {

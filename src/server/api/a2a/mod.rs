@@ -40,7 +40,7 @@ pub(super) async fn call(call: Keyed) -> countersign_core::Result<Reply> {
 }
 
 async fn answer(call: Keyed, Envelope { id, method, params, .. }: Envelope) -> Result<Reply, Failure> {
-    let Keyed { desk, head, body, pass, .. } = call;
+    let Keyed { desk, head, body, .. } = call;
     drop(body);
     check_version(&head)?;
     match method.as_str() {
@@ -49,8 +49,6 @@ async fn answer(call: Keyed, Envelope { id, method, params, .. }: Envelope) -> R
             check_tenant(&desk, tenant)?;
             let waits = configuration.unwrap_or_default().waits()?;
             let (follower, task) = message.deliver(desk, head.parse_header(AGENT_HEADER)?).await?;
-            // A call that waits takes no room from those that work.
-            drop(pass);
             Ok(match method.as_str() {
                 "SendMessage" if waits => id.reply(json!({"task": follower.settled(task).await?.whole()})),
                 "SendMessage" => id.reply(json!({"task": task.whole()})),
