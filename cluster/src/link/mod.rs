@@ -76,7 +76,10 @@ pub(crate) fn lost(error: ConnectionError) -> Refusal {
         ConnectionError::ApplicationClosed(close) => {
             down(format!("it says: {}", String::from_utf8_lossy(&close.reason)))
         }
-        ConnectionError::TimedOut => down("it does not answer"),
+        // It is closed here when another call on it has got no answer.
+        ConnectionError::TimedOut | ConnectionError::LocallyClosed | ConnectionError::Reset => {
+            down("it does not answer")
+        }
         ConnectionError::ConnectionClosed(_) => {
             down("it ended the handshake: it has no such tenant, or runs another version")
         }

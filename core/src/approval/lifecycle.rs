@@ -182,8 +182,8 @@ pub(crate) fn approve(
     request.authority = Some(authority);
     request.effective_mode = tally.mode;
     request.expires_at = txn.now.plus(request.verdict.terms.use_within);
-    // No consume will count a mirror's votes again, so it ends with the first of them.
-    if let (Some(_), Some(lapse)) = (request.origin(), tally.first_lapse) {
+    // No consume will count again the votes of a grant that covers a mirror, so it ends with the first.
+    if let (Some(_), Authority::Grant(_), Some(lapse)) = (request.origin(), authority, tally.first_lapse) {
         request.expires_at = request.expires_at.min(lapse);
     }
     let entry = authority_entry(AuditEvent::QuorumMet, request, authority, tally);
@@ -240,6 +240,19 @@ pub(crate) fn lose_quorum(txn: &mut Txn<'_>, request: &mut Request) -> Result<()
     )
 }
 
+/// Marks the votes of an open request that still count. An approval stays as it was given until a
+/// consume judges it again, but a mirror is never consumed here.
+pub(crate) fn refresh_votes(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    let approved_mode = request.effective_mode;
+    let met = quorum::recount(txn.view(), request, txn.now)?.met;
+    if !met && request.authority == Some(Authority::Votes) && request.origin().is_some() {
+        lose_quorum(txn, request)?;
+    } else if request.status == Status::Approved {
+        request.effective_mode = approved_mode;
+    }
+    Ok(())
+}
+
 /// Records the deadlines that have passed. Every command does this before it looks at a request,
 /// so a deadline holds from its instant, whether or not the sweeper has run.
 pub(crate) fn catch_up(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
@@ -253,7 +266,7 @@ pub(crate) fn catch_up(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
         };
         end(txn, request, Status::Expired, SWEEPER, Some(reason.into()), Cause::OTHER)?;
     } else {
-        quorum::recount(txn.view(), request, txn.now)?;
+        refresh_votes(txn, request)?;
     }
     save(txn, request);
     Ok(())
@@ -262,7 +275,6 @@ pub(crate) fn catch_up(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
 pub(crate) fn save(txn: &mut Txn<'_>, request: &mut Request) {
     let (id, open, was_open) = (request.id, request.status.is_open(), request.due.is_some());
     let lapses = request.votes.iter().filter(|vote| !vote.lapsed).filter_map(|vote| vote.lapses_at);
-    let lapses = lapses.filter(|_| request.status == Status::Pending);
     let due = open.then(|| lapses.fold(request.expires_at, Ord::min));
     if due != request.due {
         request.due.inspect(|&at| sweep::unschedule(txn, at, Due::Request, id));

@@ -73,6 +73,9 @@ impl ReviewStep {
                 authority::update_verdict(txn, &mut request, verdict.as_ref())?;
                 lifecycle::reconsider(txn, &mut request)?;
                 lifecycle::save(txn, &mut request);
+            } else if request.status == Status::Approved && !request.votes.is_empty() {
+                lifecycle::refresh_votes(txn, &mut request)?;
+                lifecycle::save(txn, &mut request);
             }
         }
         if txn.ledger.review == Some(self.review) {

@@ -113,3 +113,18 @@ async fn a_vote_that_has_lapsed_can_be_cast_again() {
     assert_has(&admin.approve(&request).await.expect(200), json!({"status": "pending", "votes": 1}));
     assert_eq!(approver.approve(&request).await.expect(200)["status"], "approved");
 }
+
+#[tokio::test]
+async fn an_approved_request_shows_which_of_its_votes_still_count() {
+    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
+    let (lapsing, demoted) = (bot.submit(deploy()).await, bot.submit(deploy()).await);
+    admin.decide(&lapsing, json!({"decision": "approve", "valid_for": 1})).await.expect(200);
+    approver.approve(&demoted).await.expect(200);
+    let name = approver.get("/me").await.expect(200)["principal"].clone();
+    admin.put(&format!("/principals/{}", text(&name)), json!({"roles": ["viewer"]})).await.expect(200);
+    for request in [lapsing, demoted] {
+        let void = async || Some(bot.show(&request).await).filter(|it| it["votes"][0]["counts"] == false);
+        assert_eq!(eventually("its vote is void", void).await["quorum"]["received"], 0);
+        bot.consume(&request, "late").await.refused(409, "quorum_lost");
+    }
+}

@@ -129,6 +129,22 @@ async fn a_peer_that_cancels_takes_its_vote_back_and_a_simulation_stays_one() {
     assert_eq!(reaches(&bot, &request, "/status", "pending").await["quorum"]["received"], 1);
 }
 
+#[tokio::test]
+async fn a_vote_that_lapses_at_a_peer_is_withdrawn_and_can_be_cast_again() {
+    let (Parties { bot, approver, customer, signers, .. }, _home, _away) = Parties::apart().await;
+    let request = bot.submit(call()).await;
+    let mirror = mirror_of(&customer, &request).await;
+    signers[0].approve(&mirror).await.expect(200);
+    let brief = json!({"decision": "approve", "digest": mirror["digest"], "valid_for": 1});
+    assert_eq!(signers[1].decide(&mirror, brief).await.expect(200)["status"], "approved");
+    reaches(&bot, &request, "/votes/0/counts", false).await;
+    approver.approve(&request).await.expect(200);
+    bot.consume(&request, "early").await.refused(409, "not_approved");
+
+    assert_eq!(signers[1].approve(&mirror).await.expect(200)["status"], "approved");
+    reaches(&bot, &request, "/status", "approved").await;
+}
+
 /// Whether any file of a stopped node's store has `text` in it.
 fn holds(node: &Node, text: &str) -> bool {
     let files =
