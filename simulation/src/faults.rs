@@ -13,7 +13,7 @@ use rand::seq::SliceRandom as _;
 use serde_json::json;
 
 use crate::workload::{Client, Key, Tenant, pause, pick};
-use crate::world::{Ambush, MOVE_STEPS, PARTNER, Trouble, World, address_of, name_of};
+use crate::world::{Ambush, Layout, MOVE_STEPS, PARTNER, Trouble, World, address_of, name_of};
 
 /// Longer than any deadline of a request, in milliseconds.
 const LEAP: i64 = 3 * 3_600_000;
@@ -74,6 +74,19 @@ impl Fault {
             Self::LostDisk | Self::Leap | Self::AddNode | Self::RemoveNode | Self::Move | Self::MoveCrash
         )
     }
+
+    /// Enlarges a layout in which it would have nothing to strike.
+    pub fn make_room(self, layout: &mut Layout) {
+        use Fault::*;
+        match self {
+            PeerPartition => layout.partner = true,
+            Move | MoveCrash => layout.shards = layout.shards.max(2),
+            Partition | OneWay | Delay | Loss | Duplication | LostDisk | AddNode | RemoveNode => {
+                layout.nodes = layout.nodes.max(3)
+            }
+            _ => {}
+        }
+    }
 }
 
 pub struct Storm<'a> {
@@ -102,7 +115,7 @@ impl Storm<'_> {
     }
 
     fn cluster(&self) -> Vec<NodeId> {
-        self.world.machines().filter(|&id| id != PARTNER).collect()
+        self.world.machines().filter(|&id| id != PARTNER && !self.world.machine(id).stands_by()).collect()
     }
 
     async fn strike(&self, fault: Fault) -> Result<()> {
@@ -192,7 +205,7 @@ impl Storm<'_> {
         rest.shuffle(&mut rand::rng());
         let few = match fault {
             Fault::PeerPartition => Vec::from_iter(self.world.layout.partner.then_some(PARTNER)),
-            _ => [node].into_iter().chain(rest.pop().filter(|_| rest.len() > 3)).collect(),
+            _ => [node].into_iter().chain(rest.pop().filter(|_| rest.len() > 2)).collect(),
         };
         // At times one node is left that reaches both sides.
         rest.retain(|id| !few.contains(id) && (fault == Fault::PeerPartition || rand::random_bool(0.85)));
@@ -205,8 +218,12 @@ impl Storm<'_> {
             .collect();
         if !links.is_empty() {
             self.world.note(format_args!("*** cut: {links:?}"));
-            self.world
-                .count(few[0], if fault == Fault::PeerPartition { "peer partition" } else { "partition" });
+            let kind = match fault {
+                Fault::PeerPartition => "peer partition",
+                Fault::OneWay => "one-way partition",
+                _ => "partition",
+            };
+            self.world.count(few[0], kind);
         }
         links
     }

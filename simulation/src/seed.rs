@@ -32,7 +32,7 @@ pub struct Verdict {
 /// Makes every choice with `rand`, which the caller must have seeded. With no `kinds` of fault
 /// given it takes a few, since a few that strike often find more than many that strike once.
 pub fn run(kinds: &[Fault], verbose: bool) -> Verdict {
-    let layout = Layout {
+    let mut layout = Layout {
         nodes: pick(&[1, 3, 3, 3, 3, 3, 4, 5]),
         shards: pick(&[1, 2, 2, 2, 2, 3]),
         partner: rand::random_bool(0.3),
@@ -40,8 +40,10 @@ pub fn run(kinds: &[Fault], verbose: bool) -> Verdict {
         flush_bytes: pick(&[4 << 10, 16 << 10, 128 << 10]),
         tick: 4,
     };
+    let asked: Vec<_> = Fault::value_variants().iter().copied().filter(|it| kinds.contains(it)).collect();
+    asked.iter().for_each(|fault| fault.make_room(&mut layout));
     let drawn: Vec<_> = (0..rand::random_range(2..8)).map(|_| pick(Fault::value_variants())).collect();
-    let kinds = if kinds.is_empty() { &drawn } else { kinds };
+    let kinds = if asked.is_empty() { &drawn } else { &asked };
     let faults: Vec<_> = (0..rand::random_range(5..12)).map(|_| pick(kinds)).collect();
 
     let world = World::new(layout.clone(), verbose);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Parser, ValueEnum as _};
 use countersign_simulation::faults::Fault;
 use countersign_simulation::scenario::plan::Costs;
@@ -25,7 +25,7 @@ struct Conditions {
     /// Only these faults
     #[arg(long, value_delimiter = ',')]
     faults: Vec<Fault>,
-    /// Plants a bug, to see that a check fails
+    /// Plants a bug, to see that a check fails. docs/simulation.md lists them
     #[cfg(debug_assertions)]
     #[arg(long)]
     plant: Option<countersign_core::planted::Bug>,
@@ -128,7 +128,7 @@ fn run_seed(seed: u64, verbose: bool, conditions: &Conditions) -> Result<bool> {
     let (layout, clean) = (&verdict.layout, verdict.violations.is_empty());
     let word = if clean { "is clean" } else { "FAILED" };
     println!(
-        "seed {seed} {word}: {} nodes, {} shards, history {}",
+        "seed {seed} {word}: nodes {}, shards {}, history {}",
         layout.nodes, layout.shards, verdict.digest
     );
     if clean {
@@ -145,6 +145,12 @@ fn print_counts(counts: &BTreeMap<String, u64>) {
 }
 
 fn sweep(seeds: std::ops::RangeInclusive<u64>, fail_fast: bool, conditions: &Conditions) -> Result<bool> {
+    ensure!(
+        !seeds.is_empty(),
+        "there is no seed from {} to {}: give the lower first",
+        seeds.start(),
+        seeds.end()
+    );
     let (mut counts, mut clean, mut failed) = (BTreeMap::<String, u64>::new(), 0, Vec::new());
     for seed in seeds {
         let mut child = Command::new(std::env::current_exe()?);

@@ -155,7 +155,9 @@ pub(super) fn check(story: &Story, changes: &[Event], leapt: Option<Moment>) -> 
     let line =
         |it: &Event| format!("\n    {:5}..{:<5} {:?}: {:?}", it.called, it.answered, it.act, it.outcome);
     let lines: String = events.iter().map(line).collect();
-    Err(format!("no order explains the answers about {} ({}):{lines}", story.action, story.id))
+    let key = "Each line spans a call and its answer, by their numbers in the history. Voters are bits: \
+               1, 2 and 4 for the approvers, 8 for the peer";
+    Err(format!("no order explains the answers about {} ({}). {key}:{lines}", story.action, story.id))
 }
 
 #[cfg(test)]

@@ -175,7 +175,7 @@ impl Client {
         let (called, asked) = (self.moment(), format!("node{node} {} {}", request.method, request.path));
         self.front.note(format_args!(
             "call {called}: {asked} {}",
-            shorten(&request.body, LINE_LIMIT).escape_debug()
+            shorten(&request.body, LINE_LIMIT).replace('\n', " ")
         ));
         let (status, text) = match self.open(node, request).await {
             Some(Response { status, body }) => match timeout(PATIENCE, body.collect::<Vec<_>>()).await {

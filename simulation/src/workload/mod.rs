@@ -66,7 +66,7 @@ impl Workload {
             stormy.set(false);
             calm.notify_one();
             self.settle(client, &stage).await?;
-            stage.replace("the requests to be answered, and the subscribers to catch up");
+            stage.replace("the last calls to be answered, the peer to vote, or a subscriber to catch up");
             settled.wait().await;
             anyhow::Ok(())
         };

@@ -77,7 +77,8 @@ pub(super) async fn follow(client: &Client, tenant: &Tenant, start: &Start, stal
             continue;
         };
         while let Ok(Some(frame)) = timeout(SILENCE, frames.next()).await {
-            client.front.note(format_args!("frame from node{node}: {}", json!(frame)));
+            let shown = frame.as_ref().map_or(json!("lagged"), |frame| json!(frame));
+            client.front.note(format_args!("frame from node{node}: {shown}"));
             let Some((id, data)) = frame else {
                 heard.push(std::mem::take(&mut run));
                 continue;

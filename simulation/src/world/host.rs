@@ -29,6 +29,9 @@ impl Host for Life {
 
     fn run(&self, job: Box<dyn FnOnce() + Send>) {
         let slow = self.machine().is_some_and(|machine| machine.slow_disk);
+        if slow {
+            self.world.tally("slow job of a disk");
+        }
         let takes = Duration::from_millis(rand::random_range(if slow { 20..300 } else { 1..2 }));
         tokio::spawn(async move {
             tokio::time::sleep(takes).await;

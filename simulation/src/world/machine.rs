@@ -80,9 +80,13 @@ impl Machine {
         Some(self.files.values().filter(|file| file.lock().tear()).count() > 0)
     }
 
+    pub fn stands_by(&self) -> bool {
+        self.boots_at == u64::MAX
+    }
+
     /// Has a machine boot that was standing by. Says whether it was.
     pub fn switch_on(&mut self) -> bool {
-        let stood_by = self.boots_at == u64::MAX;
+        let stood_by = self.stands_by();
         self.boots_at = if stood_by { 0 } else { self.boots_at };
         stood_by
     }

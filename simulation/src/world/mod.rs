@@ -142,6 +142,11 @@ impl World {
     /// Notes that something has happened on a machine, and counts it.
     pub fn count(&self, id: NodeId, what: &str) {
         self.note(format_args!("{}: *** {what}", name_of(id)));
+        self.tally(what);
+    }
+
+    /// Counts what happens too often to be noted.
+    fn tally(&self, what: &str) {
         *self.record.lock().counts.entry(what.into()).or_default() += 1;
     }
 

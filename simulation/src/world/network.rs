@@ -92,7 +92,14 @@ impl AsyncUdpSocket for Socket {
         machine.traffic.packets += 1;
         machine.traffic.bytes += transmit.contents.len() as u64;
         let Weather { loss, duplication, delay } = *self.life.world.weather.lock();
-        for _ in 0..u8::from(!rand::random_bool(loss)) + u8::from(rand::random_bool(duplication)) {
+        let copies = u8::from(!rand::random_bool(loss)) + u8::from(rand::random_bool(duplication));
+        match copies {
+            0 => self.life.world.tally("packet lost"),
+            2 => self.life.world.tally("packet duplicated"),
+            _ if delay > 0 => self.life.world.tally("packet delayed"),
+            _ => {}
+        }
+        for _ in 0..copies {
             let (packet, outgoing) =
                 ((transmit.contents.into(), transmit.destination), self.outgoing.clone());
             match rand::random_range(0..=delay) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Display, Write as _};
+use std::io::Write as _;
 use std::sync::Arc;
 
 use countersign_core::Digest;
@@ -54,8 +55,9 @@ impl Record {
     pub(super) fn note(&mut self, elapsed: u64, line: impl Display) {
         let line = format!("{:3}.{:03} {line}", elapsed / 1000, elapsed % 1000);
         self.digest = Digest::of(&[&self.digest.0, line.as_bytes()].concat());
-        if self.verbose {
-            println!("{line}");
+        // Its reader has gone. A panic would be taken for a node's.
+        if self.verbose && writeln!(std::io::stdout(), "{line}").is_err() {
+            std::process::exit(1);
         }
     }
 }

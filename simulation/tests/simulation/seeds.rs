@@ -36,3 +36,14 @@ fn a_seed_gives_the_same_history_twice_and_another_seed_another() {
     assert_eq!(first.lines().zip(again.lines()).find(|(first, again)| first != again), None);
     assert_ne!(first.lines().last(), history(3).lines().last());
 }
+
+#[test]
+fn a_fault_that_is_asked_for_has_something_to_strike() {
+    // Left to itself, this seed has one node and no peer.
+    sweep("7 7 --faults=peer-partition,loss", &["peer partition", "packet lost"]);
+}
+
+#[test]
+fn a_sweep_of_no_seeds_fails() {
+    assert!(!simulate("sweep 5 1").0);
+}
