@@ -140,19 +140,19 @@ impl Queue {
         batch
     }
 
+    fn hold_back(&self, now: bool) {
+        let spent = &mut self.waiting.lock().spent;
+        *spent = now.then(|| spent.take().unwrap_or_default());
+    }
+
     /// `behind` says whether writes have outrun the store's flushes.
     pub async fn feed(&self, journal: &dyn Journal, mut behind: watch::Receiver<bool>) -> ! {
         let (mut flying, mut large) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             // Calls that are ready to run go first, so that they share a batch.
             tokio::task::yield_now().await;
-            let (holds_back, is_news) = {
-                let behind = behind.borrow_and_update();
-                (*behind, behind.has_changed())
-            };
-            if is_news {
-                self.waiting.lock().spent = holds_back.then(BTreeMap::new);
-            }
+            let holds_back = *behind.borrow_and_update();
+            self.hold_back(holds_back);
             while flying.len() < IN_FLIGHT
                 && let batch = self.next_batch(if large.is_empty() { Size::Large } else { Size::Bulky })
                 && let Some(deadline) = batch.iter().map(|proposal| proposal.deadline).min()
@@ -180,9 +180,10 @@ async fn commit(journal: &dyn Journal, batch: Vec<Proposal>, deadline: Instant) 
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::Id;
-    use countersign_core::machine::Op;
+    use countersign_core::machine::{self, Op};
     use countersign_core::transfer::Transfer;
+    use countersign_core::{Id, Result};
+    use futures_util::future::BoxFuture;
     use tokio::sync::oneshot;
 
     use super::*;
@@ -216,7 +217,7 @@ mod tests {
     #[test]
     fn a_store_that_is_behind_holds_back_only_the_bulky_commands_of_those_who_write_many() {
         let queue = Queue::default();
-        queue.waiting.lock().spent = Some(BTreeMap::new());
+        queue.hold_back(true);
         let [_, mut late, _, _] = [300, 100, 50, 1].map(|size| push(&queue, NOISY, size << 10));
         assert_eq!(next(&queue, Size::Large), [(NOISY, 300)]);
         push(&queue, QUIET, 5 << 10);
@@ -228,7 +229,43 @@ mod tests {
         queue.waiting.lock().lines.values_mut().for_each(|line| line[0].deadline = nearly_over);
         assert_eq!(next(&queue, Size::Large), []);
         assert_eq!(late.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
-        queue.waiting.lock().spent = None;
+        queue.hold_back(false);
         assert_eq!(next(&queue, Size::Large), [(NOISY, 50)]);
+    }
+
+    struct Willing;
+
+    impl Journal for Willing {
+        fn commit(&self, commands: Vec<Arc<Command>>, _: Instant) -> BoxFuture<'_, Result<Vec<Answer>>> {
+            Box::pin(async move { Ok(vec![Ok(machine::Reply::More); commands.len()]) })
+        }
+
+        fn barrier(&self) -> BoxFuture<'_, Result<()>> {
+            Box::pin(async { Ok(()) })
+        }
+
+        fn leads(&self) -> bool {
+            true
+        }
+
+        fn is_connected(&self) -> bool {
+            true
+        }
+    }
+
+    #[tokio::test]
+    async fn what_was_held_back_goes_once_the_store_has_caught_up() {
+        let (queue, behind) = (Queue::default(), watch::Sender::new(true));
+        let [first, mut held] = [300, 100].map(|size| push(&queue, NOISY, size << 10));
+        let script = async {
+            first.await.unwrap().unwrap();
+            assert!(timeout(LOOK_AGAIN / 10, &mut held).await.is_err());
+            behind.send_replace(false);
+            held.await.unwrap().unwrap();
+        };
+        tokio::select! {
+            never = queue.feed(&Willing, behind.subscribe()) => never,
+            () = script => {}
+        }
     }
 }
