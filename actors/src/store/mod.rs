@@ -6,6 +6,7 @@
 
 mod copy;
 mod file;
+mod gaps;
 mod health;
 mod overlay;
 mod snapshot;

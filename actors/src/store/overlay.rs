@@ -14,6 +14,8 @@ use countersign_core::state::{Key, KeyRange, Order, Writes, tenant_of};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
+use super::gaps::Gaps;
+
 /// A scan reads few rows at first, and never more than this many while the writer waits.
 const PAGE_LIMIT: usize = 256;
 
@@ -40,6 +42,7 @@ struct Tables {
     /// The last version that was begun.
     begun: u64,
     weight: usize,
+    gaps: Gaps,
 }
 
 #[derive(Clone, Default)]
@@ -51,20 +54,24 @@ pub(super) struct Overlay {
 impl Overlay {
     /// The version after this one, to write to. What was written to one that was given up is dropped.
     pub fn begin(&self) -> Self {
-        let (Tables { rows, begun, .. }, version) = (&mut *self.tables.write(), self.version + 1);
+        let (Tables { rows, begun, gaps, .. }, version) = (&mut *self.tables.write(), self.version + 1);
         if std::mem::replace(begun, version) == version {
             let all = rows.values_mut().flat_map(BTreeMap::values_mut);
             all.for_each(|versions| versions.retain(|(set, _)| *set < version));
+            gaps.give_up(version);
         }
         Self { tables: self.tables.clone(), version }
     }
 
     /// Adds what one command changes.
     pub fn write(&mut self, writes: Writes) {
-        let Tables { rows, weight, .. } = &mut *self.tables.write();
+        let Tables { rows, weight, gaps, .. } = &mut *self.tables.write();
         *weight += OVERHEAD;
         for (key, value) in writes {
             *weight += OVERHEAD + value.as_ref().map_or(0, Bytes::len);
+            if value.is_some() {
+                gaps.fill(&key);
+            }
             let versions = rows.entry(table_of(&key)).or_default().entry(Reverse(key)).or_default();
             match versions.last_mut() {
                 Some((set, last)) if *set == self.version => *last = value,
@@ -84,6 +91,22 @@ impl Overlay {
     pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
         let tables = self.tables.read();
         self.seen(tables.rows.get(&table_of(key))?.get(&Reverse(Key::from_slice(key)))?).cloned()
+    }
+
+    /// Takes note that `gap` holds no row, here or beneath. Only the latest version can vouch for those to come.
+    pub fn note_gap(&self, gap: KeyRange) {
+        let mut tables = self.tables.write();
+        if tables.begun == self.version {
+            tables.gaps.add(gap, self.version);
+        }
+    }
+
+    /// `range`, less any gap that it starts in.
+    pub fn past_gaps(&self, range: &KeyRange) -> KeyRange {
+        KeyRange {
+            start: self.tables.read().gaps.past(&range.start, self.version).clone(),
+            end: range.end.clone(),
+        }
     }
 
     /// Roughly the bytes of all that has been written, in any version.

@@ -12,6 +12,9 @@ use super::file::{Stored, broken_seal};
 use super::health::Health;
 use super::overlay::{Change, Overlay};
 
+/// A scan that passes this many deleted rows before its first saves the next one from doing so.
+const WORTH_NOTING: usize = 32;
+
 type Layer<'a> = Box<dyn Iterator<Item = Result<Change>> + 'a>;
 
 #[derive(Clone)]
@@ -66,7 +69,8 @@ impl Source for Snapshot {
         }
     }
 
-    fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
+    fn scan(&self, asked: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
+        let range = &self.active.past_gaps(asked);
         if range.is_empty() {
             return Ok(Vec::new());
         }
@@ -80,7 +84,7 @@ impl Source for Snapshot {
         ];
         let mut heads =
             [layers[0].next().transpose()?, layers[1].next().transpose()?, layers[2].next().transpose()?];
-        let mut rows = Vec::new();
+        let (mut rows, mut deleted) = (Vec::<Row>::new(), 0);
         while rows.len() < limit {
             // Of equal keys the first is taken, which is the newest layer's.
             let first = heads
@@ -94,7 +98,100 @@ impl Source for Snapshot {
                 }
             }
             rows.extend(value.map(|value| (key, value)));
+            deleted += usize::from(rows.is_empty());
+        }
+        if order == Order::Oldest && deleted >= WORTH_NOTING {
+            let end = rows.first().map_or(&asked.end, |(key, _)| key);
+            self.active.note_gap(KeyRange { start: asked.start.clone(), end: end.clone() });
         }
         Ok(rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use countersign_core::Vault;
+    use countersign_core::state::{Key, Memory, Writes};
+    use rand::rngs::StdRng;
+    use rand::{RngExt as _, SeedableRng as _};
+
+    use super::super::file::{File, Head, ROWS};
+    use super::*;
+    use crate::Folder;
+
+    const STORED: u16 = 3000;
+
+    fn key(number: u16) -> Key {
+        [&[1; 9][..], &number.to_be_bytes()].concat().into()
+    }
+
+    fn from(number: u16) -> KeyRange {
+        KeyRange { start: key(number), end: key(u16::MAX) }
+    }
+
+    /// A state whose file has the first rows, and a copy of it.
+    fn stored() -> (Snapshot, Memory, impl Sized) {
+        let (folder, mut head, mut copy) = (tempfile::tempdir().unwrap(), Head::default(), Memory::default());
+        let file =
+            File::open(&Folder(folder.path().into()), Arc::new(Vault::new(&[7; 32]).unwrap()), 0).unwrap();
+        let rows: Writes = (0..STORED).map(|number| (key(number), Some(Bytes::new()))).collect();
+        let writing = file.begin().unwrap();
+        file.write((&writing, ROWS), &mut head.sums, rows.clone().into_iter()).unwrap();
+        file.commit(writing, &head).unwrap();
+        copy.write(rows);
+        let state = Snapshot::of(Arc::new(file.read().unwrap()), Arc::new(Health::new([].into_iter())));
+        (state, copy, (file, folder))
+    }
+
+    fn delete(rows: Vec<Row>) -> Writes {
+        rows.into_iter().map(|(key, _)| (key, None)).collect()
+    }
+
+    #[test]
+    fn taking_chunks_from_the_front_does_not_walk_the_earlier_ones_again() {
+        let (mut state, _, _file) = stored();
+        for first in (0..STORED).step_by(100) {
+            state.active = state.active.begin();
+            let chunk = state.scan(&from(0), Order::Oldest, 100).unwrap();
+            assert_eq!((&chunk[0].0, state.active.past_gaps(&from(0))), (&key(first), from(first)));
+            state.active.write(delete(chunk));
+        }
+    }
+
+    #[test]
+    fn gaps_hide_no_row_from_any_version() {
+        let (random, (state, copy, _file)) = (&mut StdRng::seed_from_u64(1), stored());
+        let (mut kept, mut skips) = (vec![(state, copy)], 0);
+        let mut check = |(state, copy): &(Snapshot, Memory), random: &mut StdRng| {
+            let range = from(if random.random() { 0 } else { random.random_range(0..STORED) });
+            let (order, limit) =
+                ([Order::Oldest, Order::Newest][random.random_range(0..4) / 3], random.random_range(0..80));
+            skips += usize::from(state.active.past_gaps(&range) != range);
+            let rows = state.scan(&range, order, limit).unwrap();
+            assert_eq!(rows, copy.scan(&range, order, limit).unwrap());
+            rows
+        };
+        for _ in 0..150 {
+            let mut next = kept.last().unwrap().clone();
+            if random.random_bool(0.02) && next.0.frozen.weight() == 0 {
+                next.0.frozen = std::mem::take(&mut next.0.active);
+                kept.push(next.clone());
+            }
+            next.0.active = next.0.active.begin();
+            for _ in 0..3 {
+                let mut writes = delete(check(&next, random));
+                writes.extend(
+                    random
+                        .random_bool(0.3)
+                        .then(|| (key(random.random_range(0..STORED)), Some(Bytes::new()))),
+                );
+                next.1.write(writes.clone());
+                next.0.active.write(writes);
+                check(&kept[random.random_range(0..kept.len())], random);
+                check(kept.last().unwrap(), random);
+            }
+            kept.extend(random.random_bool(0.8).then_some(next));
+        }
+        assert!(skips > 100, "only {skips} scans met a gap");
     }
 }
