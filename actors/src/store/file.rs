@@ -242,7 +242,10 @@ impl Flushed {
         Ok(stored)
     }
 
-    pub(super) fn range(&self, range: &KeyRange) -> Result<impl DoubleEndedIterator<Item = Result<Stored>>> {
+    pub(super) fn range(
+        &self,
+        range: &KeyRange,
+    ) -> Result<impl DoubleEndedIterator<Item = Result<Stored>> + use<'_>> {
         let rows = self.rows.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
         Ok(rows
             .map(|row| row.map(|(key, record)| self.unseal(key.value(), record.value())).map_err(disk_fault)))

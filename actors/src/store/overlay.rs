@@ -45,6 +45,18 @@ struct Tables {
     gaps: Gaps,
 }
 
+impl Tables {
+    fn range(
+        &self,
+        KeyRange { start, end }: &KeyRange,
+    ) -> impl DoubleEndedIterator<Item = (&Reverse<Key>, &Versions)> {
+        let keys = (Bound::Excluded(Reverse(end.clone())), Bound::Included(Reverse(start.clone())));
+        self.rows
+            .range(table_of(start)..=table_of(end))
+            .flat_map(move |(_, rows)| rows.range(keys.clone()).rev())
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Overlay {
     tables: Arc<RwLock<Tables>>,
@@ -93,20 +105,14 @@ impl Overlay {
         self.seen(tables.rows.get(&table_of(key))?.get(&Reverse(Key::from_slice(key)))?).cloned()
     }
 
-    /// Takes note that `gap` holds no row, here or beneath. Only the latest version can vouch for those to come.
-    pub fn note_gap(&self, gap: KeyRange) {
+    /// Takes note that `gap` holds no row, here or beneath, and gives as much around it as is known not to.
+    pub fn widen(&self, gap: KeyRange) -> KeyRange {
         let mut tables = self.tables.write();
-        if tables.begun == self.version {
-            tables.gaps.add(gap, self.version);
+        let put_later = |(set, value): &(u64, Option<Bytes>)| *set > self.version && value.is_some();
+        if tables.range(&gap).any(|(_, versions)| versions.iter().any(put_later)) {
+            return gap;
         }
-    }
-
-    /// `range`, less any gap that it starts in.
-    pub fn past_gaps(&self, range: &KeyRange) -> KeyRange {
-        KeyRange {
-            start: self.tables.read().gaps.past(&range.start, self.version).clone(),
-            end: range.end.clone(),
-        }
+        tables.gaps.join(gap, self.version)
     }
 
     /// Roughly the bytes of all that has been written, in any version.
@@ -125,10 +131,7 @@ impl Overlay {
         let page = move || {
             size = PAGE_LIMIT.min(4 * size);
             let page = (!ended && !range.is_empty()).then(|| self.page(&range, order, size))?;
-            match order {
-                Order::Oldest => range.start_after(&page.last()?.0),
-                Order::Newest => range.end_before(&page.last()?.0),
-            }
+            range.pass(&page.last()?.0, order);
             ended = page.len() < size;
             Some(page)
         };
@@ -136,17 +139,10 @@ impl Overlay {
     }
 
     /// Rows that only later versions have are given too, with `None`, so that they count toward `size`.
-    fn page(
-        &self,
-        KeyRange { start, end }: &KeyRange,
-        order: Order,
-        size: usize,
-    ) -> Vec<(Key, Option<Option<Bytes>>)> {
+    fn page(&self, range: &KeyRange, order: Order, size: usize) -> Vec<(Key, Option<Option<Bytes>>)> {
         let tables = self.tables.read();
-        let keys = (Bound::Excluded(Reverse(end.clone())), Bound::Included(Reverse(start.clone())));
-        let rows = tables.rows.range(table_of(start)..=table_of(end));
-        let rows = rows.flat_map(|(_, rows)| rows.range(keys.clone()).rev());
-        let changes = rows.map(|(key, versions)| (key.0.clone(), self.seen(versions).cloned()));
+        let changes =
+            tables.range(range).map(|(key, versions)| (key.0.clone(), self.seen(versions).cloned()));
         match order {
             Order::Oldest => changes.take(size).collect(),
             Order::Newest => changes.rev().take(size).collect(),

@@ -12,8 +12,8 @@ use super::file::{Stored, broken_seal};
 use super::health::Health;
 use super::overlay::{Change, Overlay};
 
-/// A scan that passes this many deleted rows before its first saves the next one from doing so.
-const WORTH_NOTING: usize = 32;
+/// After this many deleted rows on end, a scan notes them as a gap, and leaps the rest of one that is known.
+const STRIDE: usize = 32;
 
 type Layer<'a> = Box<dyn Iterator<Item = Result<Change>> + 'a>;
 
@@ -59,6 +59,77 @@ impl Snapshot {
             None => Err(self.health.fail(tenant_of(&key).unwrap_or(TenantId::DEFAULT), broken_seal(&key))),
         }
     }
+
+    /// What the newest layer says of each key in `range`, which is not empty.
+    fn changes(&self, range: KeyRange, order: Order) -> Result<impl FnMut() -> Result<Option<Change>>> {
+        let stored = self.flushed.range(&range)?.map(|stored| {
+            if self.keys_only { Ok((stored?.0, Some(Bytes::new()))) } else { self.checked(stored?) }
+        });
+        let mut layers: [Layer<'_>; 3] = [
+            Box::new(self.active.scan(range.clone(), order).map(Ok)),
+            Box::new(self.frozen.scan(range, order).map(Ok)),
+            if order == Order::Oldest { Box::new(stored) } else { Box::new(stored.rev()) },
+        ];
+        let mut heads =
+            [layers[0].next().transpose()?, layers[1].next().transpose()?, layers[2].next().transpose()?];
+        Ok(move || {
+            // Of equal keys the first is taken, which is the newest layer's.
+            let first = heads
+                .iter()
+                .flatten()
+                .reduce(|a, b| if a.0 == b.0 || (a.0 < b.0) == (order == Order::Oldest) { a } else { b });
+            let Some(change) = first.cloned() else { return Ok(None) };
+            for (head, layer) in heads.iter_mut().zip(&mut layers) {
+                if head.as_ref().is_some_and(|head| head.0 == change.0) {
+                    *head = layer.next().transpose()?;
+                }
+            }
+            Ok(Some(change))
+        })
+    }
+
+    /// The first `limit` rows in `left`, and how many deleted ones were in the way.
+    fn walk(&self, mut left: KeyRange, order: Order, limit: usize) -> Result<(Vec<Row>, usize)> {
+        let (mut rows, mut passed) = (Vec::<Row>::new(), 0);
+        'leap: while !left.is_empty() {
+            let (mut next, mut on_end) = (self.changes(left.clone(), order)?, 0);
+            while rows.len() < limit
+                && let Some((key, value)) = next()?
+            {
+                if let Some(value) = value {
+                    rows.push((key, value));
+                    on_end = 0;
+                    continue;
+                }
+                (passed, on_end) = (passed + 1, on_end + 1);
+                if on_end % STRIDE == 0 {
+                    rows.last().into_iter().for_each(|(last, _)| left.pass(last, order));
+                    if self.leap(&mut left, &key, order) {
+                        continue 'leap;
+                    }
+                }
+            }
+            break;
+        }
+        Ok((rows, passed))
+    }
+
+    /// Takes from `left` its keys through `deleted`, which hold no row. Says whether it could take more.
+    fn leap(&self, left: &mut KeyRange, deleted: &[u8], order: Order) -> bool {
+        let KeyRange { start, end } = left.clone();
+        left.pass(deleted, order);
+        let (edge, further) = match order {
+            Order::Oldest => {
+                let gap = self.active.widen(KeyRange { start, end: left.start.clone() });
+                (&mut left.start, gap.end)
+            }
+            Order::Newest => {
+                let gap = self.active.widen(KeyRange { start: left.end.clone(), end });
+                (&mut left.end, gap.start)
+            }
+        };
+        std::mem::replace(edge, further) != *edge
+    }
 }
 
 impl Source for Snapshot {
@@ -69,42 +140,8 @@ impl Source for Snapshot {
         }
     }
 
-    fn scan(&self, asked: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
-        let range = &self.active.past_gaps(asked);
-        if range.is_empty() {
-            return Ok(Vec::new());
-        }
-        let stored = self.flushed.range(range)?.map(|stored| {
-            if self.keys_only { Ok((stored?.0, Some(Bytes::new()))) } else { self.checked(stored?) }
-        });
-        let mut layers: [Layer<'_>; 3] = [
-            Box::new(self.active.scan(range.clone(), order).map(Ok)),
-            Box::new(self.frozen.scan(range.clone(), order).map(Ok)),
-            if order == Order::Oldest { Box::new(stored) } else { Box::new(stored.rev()) },
-        ];
-        let mut heads =
-            [layers[0].next().transpose()?, layers[1].next().transpose()?, layers[2].next().transpose()?];
-        let (mut rows, mut deleted) = (Vec::<Row>::new(), 0);
-        while rows.len() < limit {
-            // Of equal keys the first is taken, which is the newest layer's.
-            let first = heads
-                .iter()
-                .flatten()
-                .reduce(|a, b| if a.0 == b.0 || (a.0 < b.0) == (order == Order::Oldest) { a } else { b });
-            let Some((key, value)) = first.cloned() else { break };
-            for (head, layer) in heads.iter_mut().zip(&mut layers) {
-                if head.as_ref().is_some_and(|head| head.0 == key) {
-                    *head = layer.next().transpose()?;
-                }
-            }
-            rows.extend(value.map(|value| (key, value)));
-            deleted += usize::from(rows.is_empty());
-        }
-        if order == Order::Oldest && deleted >= WORTH_NOTING {
-            let end = rows.first().map_or(&asked.end, |(key, _)| key);
-            self.active.note_gap(KeyRange { start: asked.start.clone(), end: end.clone() });
-        }
-        Ok(rows)
+    fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
+        self.walk(range.clone(), order, limit).map(|(rows, _)| rows)
     }
 }
 
@@ -148,32 +185,38 @@ mod tests {
     }
 
     #[test]
-    fn taking_chunks_from_the_front_does_not_walk_the_earlier_ones_again() {
-        let (mut state, _, _file) = stored();
-        for first in (0..STORED).step_by(100) {
-            state.active = state.active.begin();
-            let chunk = state.scan(&from(0), Order::Oldest, 100).unwrap();
-            assert_eq!((&chunk[0].0, state.active.past_gaps(&from(0))), (&key(first), from(first)));
-            state.active.write(delete(chunk));
+    fn taking_chunks_does_not_walk_the_earlier_ones_again() {
+        for (order, staying) in
+            [(Order::Oldest, 0), (Order::Oldest, 3), (Order::Newest, 0), (Order::Newest, 3)]
+        {
+            let ((mut state, _, _file), mut taken) = (stored(), 0);
+            while taken + staying < STORED.into() {
+                let reader = state.clone();
+                state.active = state.active.begin();
+                let (mut chunk, passed) = reader.walk(from(0), order, 100).unwrap();
+                assert!(passed <= 100 + 2 * STRIDE, "{passed} were passed after {taken} had been taken");
+                taken += chunk.len() - staying;
+                state.active.write(delete(chunk.split_off(staying)));
+            }
         }
     }
 
     #[test]
     fn gaps_hide_no_row_from_any_version() {
         let (random, (state, copy, _file)) = (&mut StdRng::seed_from_u64(1), stored());
-        let (mut kept, mut skips) = (vec![(state, copy)], 0);
-        let mut check = |(state, copy): &(Snapshot, Memory), random: &mut StdRng| {
-            let range = from(if random.random() { 0 } else { random.random_range(0..STORED) });
+        let check = |(state, copy): &(Snapshot, Memory), random: &mut StdRng| {
+            let mut range = from(if random.random() { 0 } else { random.random_range(0..STORED) });
+            range.end_before(&key(random.random_range(0..3 * STORED)));
             let (order, limit) =
-                ([Order::Oldest, Order::Newest][random.random_range(0..4) / 3], random.random_range(0..80));
-            skips += usize::from(state.active.past_gaps(&range) != range);
+                ([Order::Oldest, Order::Newest][random.random_range(0..2)], random.random_range(0..80));
             let rows = state.scan(&range, order, limit).unwrap();
             assert_eq!(rows, copy.scan(&range, order, limit).unwrap());
             rows
         };
-        for _ in 0..150 {
+        let mut kept = vec![(state, copy)];
+        for round in 0..100 {
             let mut next = kept.last().unwrap().clone();
-            if random.random_bool(0.02) && next.0.frozen.weight() == 0 {
+            if round == 10 {
                 next.0.frozen = std::mem::take(&mut next.0.active);
                 kept.push(next.clone());
             }
@@ -192,6 +235,5 @@ mod tests {
             }
             kept.extend(random.random_bool(0.8).then_some(next));
         }
-        assert!(skips > 100, "only {skips} scans met a gap");
     }
 }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::Order;
 use crate::identity::Serial;
 use crate::{Id, Label, Name, TenantId, Timestamp};
 
@@ -40,6 +41,14 @@ impl KeyRange {
     /// Leaves out `key` and all above it.
     pub fn end_before(&mut self, key: &[u8]) {
         self.end = Key::from_slice(key).min(std::mem::take(&mut self.end));
+    }
+
+    /// Leaves out `key` and all that come before it in `order`.
+    pub fn pass(&mut self, key: &[u8], order: Order) {
+        match order {
+            Order::Oldest => self.start_after(key),
+            Order::Newest => self.end_before(key),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

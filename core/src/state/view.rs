@@ -105,11 +105,7 @@ impl<K: KeyPart, V: DeserializeOwned> Rows<'_, K, V> {
     }
 
     fn pass(&mut self, key: &[u8]) {
-        match (&mut self.range, self.order) {
-            (Some(range), Order::Oldest) => range.start_after(key),
-            (Some(range), Order::Newest) => range.end_before(key),
-            (None, _) => {}
-        }
+        self.range.iter_mut().for_each(|range| range.pass(key, self.order));
     }
 
     fn next_row(&mut self) -> Result<Option<(K, V)>> {
