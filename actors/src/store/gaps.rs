@@ -17,13 +17,19 @@ impl Gaps {
         let touching =
             self.0.range::<Key, _>(..=&gap.end).rev().take_while(|(_, (end, _))| *end >= gap.start);
         let touching: Vec<_> = touching.map(|(start, rest)| (start.clone(), rest.clone())).collect();
-        if touching.iter().all(|(_, (_, since))| *since <= version) {
-            for (start, (end, _)) in touching {
-                self.0.remove(&start);
-                gap = KeyRange { start: gap.start.min(start), end: gap.end.max(end) };
-            }
-            self.0.insert(gap.start.clone(), (gap.end.clone(), version));
+        if touching.iter().any(|(_, (_, since))| *since > version) {
+            return gap;
         }
+        // One that gains nothing keeps its version, and so stays of use to older readers.
+        let since = match touching.as_slice() {
+            [(start, (end, since))] if *start <= gap.start && gap.end <= *end => *since,
+            _ => version,
+        };
+        for (start, (end, _)) in touching {
+            self.0.remove(&start);
+            gap = KeyRange { start: gap.start.min(start), end: gap.end.max(end) };
+        }
+        self.0.insert(gap.start.clone(), (gap.end.clone(), since));
         gap
     }
 

@@ -108,8 +108,10 @@ impl Overlay {
     /// Takes note that `gap` holds no row, here or beneath, and gives as much around it as is known not to.
     pub fn widen(&self, gap: KeyRange) -> KeyRange {
         let mut tables = self.tables.write();
-        let put_later = |(set, value): &(u64, Option<Bytes>)| *set > self.version && value.is_some();
-        if tables.range(&gap).any(|(_, versions)| versions.iter().any(put_later)) {
+        let put_later = |versions: &Versions| {
+            versions.iter().rev().take_while(|(set, _)| *set > self.version).any(|(_, value)| value.is_some())
+        };
+        if tables.range(&gap).any(|(_, versions)| put_later(versions)) {
             return gap;
         }
         tables.gaps.join(gap, self.version)

@@ -202,6 +202,17 @@ mod tests {
     }
 
     #[test]
+    fn a_reader_still_leaps_a_gap_that_the_writer_has_used_since() {
+        let (mut reader, _, _file) = stored();
+        reader.active = reader.active.begin();
+        reader.active.write((0..STORED - 1).map(|number| (key(number), None)).collect());
+        let writer = Snapshot { active: reader.active.begin(), ..reader.clone() };
+        let passed =
+            [&reader, &writer, &reader].map(|state| state.walk(from(0), Order::Oldest, 1).unwrap().1);
+        assert!(passed[0] == usize::from(STORED - 1) && passed[2] < 2 * STRIDE, "{passed:?}");
+    }
+
+    #[test]
     fn gaps_hide_no_row_from_any_version() {
         let (random, (state, copy, _file)) = (&mut StdRng::seed_from_u64(1), stored());
         let check = |(state, copy): &(Snapshot, Memory), random: &mut StdRng| {
