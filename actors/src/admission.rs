@@ -101,12 +101,12 @@ impl Budgets {
 }
 
 /// Room for one call or reply, until this is dropped.
-pub struct Pass {
+pub struct Permit {
     room: [OwnedSemaphorePermit; 2],
     body: usize,
 }
 
-impl Pass {
+impl Permit {
     pub(crate) async fn take([tenant, node]: [&Budget; 2], body: usize, wait: Duration) -> Result<Self> {
         Ok(Self { room: [tenant.take(body, wait).await?, node.take(body, wait).await?], body })
     }
@@ -129,7 +129,7 @@ mod tests {
         let (tenant, node) = (Budgets::of_tenant().calls, Budgets::of_node().calls);
         let held =
             || [TENANT_BYTES - tenant.bytes.available_permits(), NODE_BYTES - node.bytes.available_permits()];
-        let mut pass = Pass::take([&tenant, &node], BODY_LIMIT, WAIT_LIMIT).await.unwrap();
+        let mut pass = Permit::take([&tenant, &node], BODY_LIMIT, WAIT_LIMIT).await.unwrap();
         pass.shrink_to(20);
         assert_eq!(held(), [TENANT_CALL + 20, NODE_CALL + 20]);
         drop(pass);

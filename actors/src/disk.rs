@@ -22,16 +22,16 @@ pub trait Disk: Send + Sync + 'static {
 }
 
 /// A real folder.
-pub struct Folder(pub PathBuf);
+pub struct LocalDisk(pub PathBuf);
 
-impl Folder {
+impl LocalDisk {
     /// Makes a change to the list of files durable.
     pub fn sync(&self) -> io::Result<()> {
         if cfg!(unix) { File::open(&self.0)?.sync_all() } else { Ok(()) }
     }
 }
 
-impl Disk for Folder {
+impl Disk for LocalDisk {
     fn open(&self, name: &str, builder: &Builder) -> Result<Database, DatabaseError> {
         let path = self.0.join(name);
         // Opening for writing marks a file, which must not happen to another program's.

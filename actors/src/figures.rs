@@ -5,17 +5,17 @@ use countersign_core::{Name, TenantId};
 
 use crate::Shard;
 
-pub struct TenantFigures {
+pub struct TenantMetrics {
     pub name: Name,
-    pub ledger: Ledger,
+    pub counters: Ledger,
     pub subscribers: u64,
     /// Whether its records fail their seals.
-    pub failed: bool,
+    pub integrity_failed: bool,
 }
 
 impl Shard {
     /// Of every tenant that it serves, as far as this node has applied. This blocks.
-    pub fn tenant_figures(&self) -> Vec<TenantFigures> {
+    pub fn tenant_metrics(&self) -> Vec<TenantMetrics> {
         let state = self.peek();
         let figures = |tenant: TenantId| {
             let (view, failed) = (state.view(tenant), self.ground.store.health.of(tenant).is_err());
@@ -27,7 +27,12 @@ impl Shard {
                 view.tenant().map(|tenant| tenant.name).or_else(|_| tenant.to_string().parse()).ok()?;
             let subscribers =
                 self.residents.read().get(&tenant).map_or(0, |resident| resident.tenancy.subscribers.taken());
-            Some(TenantFigures { name, ledger: view.ledger().unwrap_or_default(), subscribers, failed })
+            Some(TenantMetrics {
+                name,
+                counters: view.ledger().unwrap_or_default(),
+                subscribers,
+                integrity_failed: failed,
+            })
         };
         state.tenants().into_iter().filter_map(figures).collect()
     }

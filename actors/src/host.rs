@@ -12,13 +12,13 @@ pub trait Host: Send + Sync + 'static {
     fn now(&self) -> Timestamp;
 
     /// Fills `bytes` so that they can serve as a secret.
-    fn fill(&self, bytes: &mut [u8]);
+    fn fill_random(&self, bytes: &mut [u8]);
 
     /// Runs a job that blocks or takes long, where it holds up nothing else.
-    fn run(&self, job: Box<dyn FnOnce() + Send>);
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
 
     /// A thread of its own for some actors.
-    fn lane(&self, name: &str) -> std::io::Result<Lane>;
+    fn new_executor(&self, name: &str) -> std::io::Result<Executor>;
 
     /// Ends the node, because restarting one of its actors has not helped.
     fn abort(&self, cause: &str);
@@ -27,7 +27,7 @@ pub trait Host: Send + Sync + 'static {
 impl dyn Host {
     pub fn random<const N: usize>(&self) -> [u8; N] {
         let mut bytes = [0; N];
-        self.fill(&mut bytes);
+        self.fill_random(&mut bytes);
         bytes
     }
 
@@ -42,7 +42,7 @@ impl dyn Host {
         F: FnOnce() -> Result<T> + Send + 'static,
     {
         let (reply, result) = oneshot::channel();
-        self.run(Box::new(move || drop(reply.send(job()))));
+        self.spawn_blocking(Box::new(move || drop(reply.send(job()))));
         async {
             result
                 .await
@@ -52,12 +52,12 @@ impl dyn Host {
 }
 
 /// A runtime that actors can be started on. Its thread ends when this is dropped.
-pub struct Lane {
+pub struct Executor {
     pub(crate) runtime: runtime::Handle,
     _stop: Option<oneshot::Sender<()>>,
 }
 
-impl Lane {
+impl Executor {
     /// The caller's own runtime.
     pub fn current() -> Self {
         Self { runtime: runtime::Handle::current(), _stop: None }
@@ -65,26 +65,26 @@ impl Lane {
 }
 
 /// The real machine.
-pub struct System;
+pub struct SystemHost;
 
-impl Host for System {
+impl Host for SystemHost {
     fn now(&self) -> Timestamp {
         Timestamp::from_millis(std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64))
     }
 
-    fn fill(&self, bytes: &mut [u8]) {
+    fn fill_random(&self, bytes: &mut [u8]) {
         rand::rng().fill_bytes(bytes);
     }
 
-    fn run(&self, job: Box<dyn FnOnce() + Send>) {
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(job);
     }
 
-    fn lane(&self, name: &str) -> std::io::Result<Lane> {
+    fn new_executor(&self, name: &str) -> std::io::Result<Executor> {
         let own = runtime::Builder::new_current_thread().enable_time().thread_name(name).build()?;
         let (runtime, (stop, stopped)) = (own.handle().clone(), oneshot::channel::<()>());
         std::thread::Builder::new().name(name.into()).spawn(move || own.block_on(stopped))?;
-        Ok(Lane { runtime, _stop: Some(stop) })
+        Ok(Executor { runtime, _stop: Some(stop) })
     }
 
     fn abort(&self, cause: &str) {

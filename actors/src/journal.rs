@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 /// How long a call waits for its shard: long enough for an election, and short enough that a node
 /// that is cut off says so within five seconds.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One entry of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]

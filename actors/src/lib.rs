@@ -1,12 +1,12 @@
 //! One node's supervised actors, and the store beneath them.
 //!
 //! ```text
-//! Desk ─► verifier ─► nonce cache ─► collector ─► queue ─► journal ─► writer ─► fan-out, outboxes
+//! CallContext ─► verifier ─► nonce cache ─► collector ─► queue ─► journal ─► writer ─► fan-out, outboxes
 //! ```
 //!
 //! `core` is the only authority. What an actor remembers only makes things fast, so losing any
 //! actor at any moment can delay an answer but cannot change one. Every outside fact comes in
-//! through a seam: [`Host`], [`Disk`], [`Journal`], [`Courier`] and [`Envoy`].
+//! through a seam: [`Host`], [`Disk`], [`Journal`], [`WebhookSender`] and [`PeerTransport`].
 
 mod admission;
 mod approval;
@@ -27,13 +27,13 @@ pub mod store;
 mod supervisor;
 mod tenant;
 
-pub use admission::{BODY_LIMIT, Pass};
+pub use admission::{BODY_LIMIT, Permit};
 pub use approval::Subscription;
-pub use desk::{Changed, Desk};
-pub use disk::{Disk, Folder};
-pub use figures::TenantFigures;
-pub use host::{Host, Lane, System, resolve};
-pub use journal::{Batch, Journal, PATIENCE};
-pub use notify::{Courier, Envoy};
+pub use desk::{CallContext, ChangeOutcome};
+pub use disk::{Disk, LocalDisk};
+pub use figures::TenantMetrics;
+pub use host::{Executor, Host, SystemHost, resolve};
+pub use journal::{Batch, COMMIT_TIMEOUT, Journal};
+pub use notify::{PeerTransport, WebhookSender};
 pub use shard::Shard;
-pub use station::{STREAM_CAPACITY, Seams, Settings, Station};
+pub use station::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};

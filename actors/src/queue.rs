@@ -17,7 +17,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::supervisor::Reply;
-use crate::{Journal, PATIENCE, Pass};
+use crate::{COMMIT_TIMEOUT, Journal, Permit};
 
 /// A batch ends once it has this many bytes, which bounds how long one holds up the next.
 const BATCH_BYTES: usize = 128 << 10;
@@ -58,7 +58,7 @@ struct Proposal {
     size: usize,
     deadline: Instant,
     reply: Reply<Answer>,
-    _pass: Option<Arc<Pass>>,
+    _pass: Option<Arc<Permit>>,
 }
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Pass>>) {
+    pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Permit>>) {
         let size = encoded_size(&command);
         let Waiting { lines, turns, closed, .. } = &mut *self.waiting.lock();
         if let Some(cause) = closed {
@@ -88,7 +88,7 @@ impl Queue {
         if queue.is_empty() {
             turns.push_back(line);
         }
-        queue.push_back(Proposal { command, size, deadline: Instant::now() + PATIENCE, reply, _pass });
+        queue.push_back(Proposal { command, size, deadline: Instant::now() + COMMIT_TIMEOUT, reply, _pass });
         self.arrived.notify_one();
     }
 

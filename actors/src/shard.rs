@@ -16,11 +16,11 @@ use crate::identity::Nonces;
 use crate::queue::Queue;
 use crate::store::{Snapshot, Store, Writer};
 use crate::tenant::Resident;
-use crate::{Desk, Journal, PATIENCE, Station, dispatch};
+use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, dispatch};
 
 /// What a shard's tenants and their actors share.
 pub(crate) struct Ground {
-    pub station: Arc<Station>,
+    pub station: Arc<NodeContext>,
     pub store: Arc<Store>,
     pub journal: Arc<dyn Journal>,
     pub queue: Queue,
@@ -31,7 +31,7 @@ pub(crate) struct Ground {
 impl Ground {
     pub fn sweep(&self) -> Sweep {
         Sweep {
-            prune: self.leading_since.lock().is_some_and(|since| since.elapsed() > 3 * PATIENCE),
+            prune: self.leading_since.lock().is_some_and(|since| since.elapsed() > 3 * COMMIT_TIMEOUT),
             ..self.station.sweep()
         }
     }
@@ -53,7 +53,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(station: Arc<Station>, writer: Arc<Writer>, journal: Arc<dyn Journal>) -> Arc<Self> {
+    pub fn new(station: Arc<NodeContext>, writer: Arc<Writer>, journal: Arc<dyn Journal>) -> Arc<Self> {
         let (store, queue) = (writer.store.clone(), Queue::default());
         let nonces = Nonces::start(&station, store.clone());
         Arc::new(Self {
@@ -127,7 +127,11 @@ impl Shard {
 
     /// Reads a tenant's rows as they stand, even if some have failed their seals. It is for finding
     /// the way to other tenants, who must not suffer for a fault in `default`.
-    pub async fn inspect<T>(&self, tenant: TenantId, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+    pub async fn read_unchecked<T>(
+        &self,
+        tenant: TenantId,
+        read: impl FnOnce(View<'_>) -> Result<T>,
+    ) -> Result<T> {
         read(self.checked(tenant).await?.view(tenant))
     }
 
@@ -147,12 +151,16 @@ impl Shard {
     }
 
     /// Opens a desk for the credential that `find` names.
-    pub async fn desk(&self, tenant: TenantId, find: impl FnOnce(View<'_>) -> Result<Id>) -> Result<Desk> {
+    pub async fn authenticate(
+        &self,
+        tenant: TenantId,
+        find: impl FnOnce(View<'_>) -> Result<Id>,
+    ) -> Result<CallContext> {
         let state = self.checked(tenant).await?;
         let view = state.view(tenant);
         let epoch = Placement::serving(view)?;
         let caller = authenticate(view, find(view)?, self.ground.station.host.now())?;
-        Desk::open(self.resident(tenant), caller, view.tenant()?, epoch).await
+        CallContext::open(self.resident(tenant), caller, view.tenant()?, epoch).await
     }
 
     /// Redeems an invite, by the command `id`. Gives the names of its tenant and principal.

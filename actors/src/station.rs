@@ -13,15 +13,15 @@ use crate::admission::Budgets;
 use crate::clock::ClockGuard;
 use crate::identity::Verifiers;
 use crate::supervisor::Supervisor;
-use crate::{Courier, Disk, Envoy, Host};
+use crate::{Disk, Host, PeerTransport, WebhookSender};
 
 /// How many frames a subscriber may fall behind, unless the config says.
-pub const STREAM_CAPACITY: usize = 1024;
+pub const DEFAULT_STREAM_CAPACITY: usize = 1024;
 
-pub struct Seams {
+pub struct Environment {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
-    pub courier: Arc<dyn Courier>,
+    pub webhook_sender: Arc<dyn WebhookSender>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,22 +33,27 @@ pub struct Settings {
     /// How many bytes a shard writes between flushes. This bounds its memory, and its replay.
     pub flush_bytes: usize,
     /// Whether outboxes run. A node that is being restored speaks to nobody.
-    pub delivers: bool,
+    pub deliveries_enabled: bool,
 }
 
 impl Settings {
     pub fn new(public_url: String) -> Self {
-        Self { public_url, stream_capacity: STREAM_CAPACITY, flush_bytes: 32 << 20, delivers: true }
+        Self {
+            public_url,
+            stream_capacity: DEFAULT_STREAM_CAPACITY,
+            flush_bytes: 32 << 20,
+            deliveries_enabled: true,
+        }
     }
 }
 
-pub struct Station {
+pub struct NodeContext {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
     pub vault: Arc<Vault>,
     pub settings: Settings,
-    pub(crate) courier: Arc<dyn Courier>,
-    pub(crate) envoy: Arc<dyn Envoy>,
+    pub(crate) webhook_sender: Arc<dyn WebhookSender>,
+    pub(crate) envoy: Arc<dyn PeerTransport>,
     pub(crate) supervisor: Supervisor,
     pub(crate) verifiers: Verifiers,
     pub(crate) budgets: Budgets,
@@ -56,14 +61,14 @@ pub struct Station {
     clock: Mutex<ClockGuard>,
 }
 
-impl Station {
+impl NodeContext {
     pub async fn start(
-        seams: Seams,
-        envoy: Arc<dyn Envoy>,
+        environment: Environment,
+        envoy: Arc<dyn PeerTransport>,
         vault: Arc<Vault>,
         settings: Settings,
     ) -> std::io::Result<Arc<Self>> {
-        let Seams { host, disk, courier } = seams;
+        let Environment { host, disk, webhook_sender } = environment;
         let supervisor = Supervisor::start(host.clone()).await?;
         let verifiers = Verifiers::start(&supervisor, &host, &vault)?;
         let clock = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
@@ -73,7 +78,7 @@ impl Station {
             disk,
             vault,
             settings,
-            courier,
+            webhook_sender,
             envoy,
             supervisor,
             verifiers,
@@ -89,7 +94,7 @@ impl Station {
     }
 
     /// How often a subscriber has been told `lagged`.
-    pub fn lags(&self) -> u64 {
+    pub fn lag_count(&self) -> u64 {
         self.lags.load(Ordering::Relaxed)
     }
 

@@ -14,7 +14,7 @@ use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, ActorRuntime, Messa
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::{Host, Lane};
+use crate::{Executor, Host};
 
 /// After this many failures in a row, restarting has not helped.
 const FAILURE_LIMIT: u32 = 10;
@@ -32,7 +32,7 @@ pub(crate) enum Scope {
     /// Its calls are refused until the tenant's actors next start.
     Tenant,
     /// The process ends.
-    Node(Arc<Lane>),
+    Node(Arc<Executor>),
 }
 
 struct Slot<M: Message> {
@@ -80,13 +80,13 @@ impl<M: Message> Handle<M> {
 /// How to start one actor, whatever its type.
 trait Recipe: Send + Sync {
     /// Starts the actor unless its handle is gone, and has `supervisor` told when it ends.
-    fn start(&self, supervisor: &ActorRef<Order>, lane: &Lane, children: &mut dyn FnMut(ActorCell));
+    fn start(&self, supervisor: &ActorRef<Order>, lane: &Executor, children: &mut dyn FnMut(ActorCell));
     fn count_failure(&self);
     fn abandon(&self);
 }
 
 impl<A: Actor<Arguments = ()> + Clone> Recipe for (A, Weak<Slot<A::Msg>>) {
-    fn start(&self, supervisor: &ActorRef<Order>, lane: &Lane, started: &mut dyn FnMut(ActorCell)) {
+    fn start(&self, supervisor: &ActorRef<Order>, lane: &Executor, started: &mut dyn FnMut(ActorCell)) {
         let Some(slot) = self.1.upgrade() else { return };
         let _entered = lane.runtime.enter();
         let Ok((actor, starting)) =
@@ -117,7 +117,7 @@ impl<A: Actor<Arguments = ()> + Clone> Recipe for (A, Weak<Slot<A::Msg>>) {
 struct Child {
     name: String,
     recipe: Box<dyn Recipe>,
-    lane: Arc<Lane>,
+    lane: Arc<Executor>,
     vital: bool,
     failures: u32,
     started: Instant,
@@ -210,14 +210,14 @@ impl Actor for Children {
 pub(crate) struct Supervisor {
     actor: ActorRef<Order>,
     children: Children,
-    pub lane: Arc<Lane>,
+    pub lane: Arc<Executor>,
 }
 
 impl Supervisor {
     pub async fn start(host: Arc<dyn Host>) -> std::io::Result<Self> {
         let children = Children { running: Arc::default(), host };
         let (actor, _) = Actor::spawn(None, children.clone(), ()).await.map_err(std::io::Error::other)?;
-        Ok(Self { actor, children, lane: Arc::new(Lane::current()) })
+        Ok(Self { actor, children, lane: Arc::new(Executor::current()) })
     }
 
     /// Starts `actor`, and a fresh copy of it whenever it ends.
@@ -280,7 +280,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_handle_follows_restarts_until_they_do_not_help() {
-        let supervisor = Supervisor::start(Arc::new(crate::System)).await.unwrap();
+        let supervisor = Supervisor::start(Arc::new(crate::SystemHost)).await.unwrap();
         let echo = supervisor.supervise("echo".into(), Scope::Tenant, Echo);
         supervisor.actors()[0].1.kill();
         let first = echo.ask(|reply| (false, reply)).await.unwrap();

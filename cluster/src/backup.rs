@@ -19,11 +19,11 @@ use tokio::sync::mpsc;
 use crate::link::down;
 use crate::nodes::Ask;
 use crate::route::Excerpt;
-use crate::{Node, Pipe};
+use crate::{FrameStream, Node};
 
 /// A backup is a `Begin`, each tenant with its rows, and an `End`. New variants go last.
 #[derive(Serialize, Deserialize)]
-pub enum Part {
+pub enum BackupPart {
     Begin {
         at: Timestamp,
         shards: usize,
@@ -41,21 +41,22 @@ pub enum Part {
 /// One snapshot of one tenant, an excerpt at a time.
 pub(crate) enum Dump {
     Here(Arc<Snapshot>, Key),
-    There(Pipe),
+    There(FrameStream),
 }
 
 impl Node {
     /// Sends the parts of a backup, as fast as they are taken.
-    pub async fn back_up(&self, parts: mpsc::Sender<Part>) {
+    pub async fn back_up(&self, parts: mpsc::Sender<BackupPart>) {
         let send = async |part| parts.send(part).await.map_err(down);
         let all = async {
             let listings =
-                self.directory(|view| view.rows(table::DIRECTORY).collect::<Result<Vec<_>>>()).await?;
-            send(Part::Begin { at: self.station.host.now(), shards: self.plan()?.shards.len() }).await?;
+                self.read_directory(|view| view.rows(table::DIRECTORY).collect::<Result<Vec<_>>>()).await?;
+            send(BackupPart::Begin { at: self.context.host.now(), shards: self.plan()?.shards.len() })
+                .await?;
             for (name, listing) in listings {
                 match self.copy_tenant(listing, &parts).await {
                     Err(fault) if fault.code == Code::IntegrityFailed && name.as_str() != "default" => {
-                        send(Part::Damaged(name, fault.message)).await?
+                        send(BackupPart::Damaged(name, fault.message)).await?
                     }
                     copied => copied?,
                 }
@@ -64,10 +65,10 @@ impl Node {
         };
         let sent = all.await.inspect(|()| tracing::info!("the backup has been sent"));
         let sent = sent.inspect_err(|fault| tracing::warn!("the backup failed: {fault}"));
-        send(sent.map_or_else(|fault| Part::Failed(fault.message), |()| Part::End)).await.ok();
+        send(sent.map_or_else(|fault| BackupPart::Failed(fault.message), |()| BackupPart::End)).await.ok();
     }
 
-    async fn copy_tenant(&self, mut listing: Listing, parts: &mpsc::Sender<Part>) -> Result<()> {
+    async fn copy_tenant(&self, mut listing: Listing, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
         let (tenant, send) = (listing.id, async |part| parts.send(part).await.map_err(down));
         let (mut dump, mut excerpt) = loop {
             let (dump, first) = self.begin_dump(&listing).await?;
@@ -78,16 +79,16 @@ impl Node {
             {
                 break (dump, first);
             }
-            match self.directory(|view| listing_of(view, tenant)).await? {
+            match self.read_directory(|view| listing_of(view, tenant)).await? {
                 Some(moved) if moved.epoch != listing.epoch => listing = moved,
                 Some(_) => return Err(down(format!("{} is not where the directory says", listing.name))),
                 None => return Ok(()),
             }
         };
-        send(Part::Tenant(listing)).await?;
+        send(BackupPart::Tenant(listing)).await?;
         while !excerpt.rows.is_empty() {
             excerpt.rows.retain(|(key, _)| is_backed_up(key));
-            send(Part::Rows(excerpt.rows)).await?;
+            send(BackupPart::Rows(excerpt.rows)).await?;
             excerpt = self.next_excerpt(&mut dump, tenant).await.map_err(down)?;
         }
         Ok(())
@@ -111,7 +112,7 @@ impl Node {
             Dump::Here(state, after) => {
                 let (state, from) = (state.clone(), after.clone());
                 let excerpt =
-                    self.station.host.offload(move || Excerpt::read(state.view(tenant), Some(from))).await?;
+                    self.context.host.offload(move || Excerpt::read(state.view(tenant), Some(from))).await?;
                 excerpt.rows.last().into_iter().for_each(|(key, _)| *after = key.clone());
                 Ok(excerpt)
             }
@@ -119,7 +120,7 @@ impl Node {
     }
 
     /// Sends a tenant to the node that is making a backup.
-    pub(crate) async fn dump(&self, mut pipe: Pipe, shard: u32, tenant: TenantId) -> Result<()> {
+    pub(crate) async fn dump(&self, mut pipe: FrameStream, shard: u32, tenant: TenantId) -> Result<()> {
         let running = self.voting(shard);
         pipe.send(&running.clone().map(drop)).await?;
         pipe.defer();
@@ -140,16 +141,16 @@ impl Node {
     /// Gives each tenant's principals, with the credentials that work again.
     pub async fn restore(
         &self,
-        parts: impl Iterator<Item = Result<Part>>,
+        parts: impl Iterator<Item = Result<BackupPart>>,
     ) -> Result<Vec<(Name, Vec<PrincipalInfo>)>> {
         self.stand_alone().await?;
         let (mut listings, mut filled, mut backed_up_at) =
             (Vec::<Listing>::new(), Vec::new(), Timestamp::default());
         for part in parts {
             match (part?, listings.last()) {
-                (Part::Begin { at, .. }, _) => backed_up_at = at,
-                (Part::Tenant(listing), _) => listings.push(listing),
-                (Part::Rows(rows), Some(listing)) => {
+                (BackupPart::Begin { at, .. }, _) => backed_up_at = at,
+                (BackupPart::Tenant(listing), _) => listings.push(listing),
+                (BackupPart::Rows(rows), Some(listing)) => {
                     self.execute(listing.shard, listing.id, 0, Op::Transfer(Transfer::Arrive(rows))).await?;
                     filled.extend(Some(listing.clone()).filter(|_| filled.last() != Some(listing)));
                 }
@@ -169,7 +170,7 @@ impl Node {
                 name,
                 self.replica(shard)?
                     .shard
-                    .read(id, |view| all_principals(view, self.station.host.now()))
+                    .read(id, |view| all_principals(view, self.context.host.now()))
                     .await?,
             ));
         }
@@ -185,7 +186,7 @@ impl Node {
         recover: impl FnOnce(TenantId) -> Recover,
     ) -> Result<Name> {
         let Listing { id: tenant, shard, epoch, .. } =
-            self.directory(|view| find_listing(view, name)).await?;
+            self.read_directory(|view| find_listing(view, name)).await?;
         match self.commit(shard, Command { id, tenant, epoch, op: Op::Recover(recover(tenant)) }).await? {
             Reply::Recovered { principal } => Ok(principal),
             other => other.unexpected(),

@@ -22,7 +22,7 @@ use crate::nodes::Ask;
 const RETRY: Duration = Duration::from_millis(50);
 
 /// What a start made, for a node with no key in its config to show.
-pub struct Welcome {
+pub struct InitialCredentials {
     /// The API key of the principal `agent`, on the first start.
     pub agent_key: Option<Secret>,
     /// An invite for `admin`, until one is redeemed.
@@ -39,8 +39,12 @@ struct Roll {
 impl Node {
     /// Waits until the node can serve, and brings the credential in its config to the tenant
     /// `default`. An `Err` is one that waiting will not mend.
-    pub async fn form(&self, api_key: Option<&Secret>, hmac_secret: Option<&Secret>) -> Result<Welcome> {
-        let (host, vault, tenant) = (&self.station.host, &self.station.vault, TenantId::DEFAULT);
+    pub async fn bootstrap(
+        &self,
+        api_key: Option<&Secret>,
+        hmac_secret: Option<&Secret>,
+    ) -> Result<InitialCredentials> {
+        let (host, vault, tenant) = (&self.context.host, &self.context.vault, TenantId::DEFAULT);
         let (agent_key, invite) =
             (Token::ApiKey.mint(tenant, host.random()), Token::InviteCode.mint(tenant, host.random()));
         let credential = |key: &Secret, secret: Option<&Secret>| {
@@ -81,9 +85,12 @@ impl Node {
         };
         *self.closed.write() = None;
         let Reply::Started { agent_issued, invited } = reply else {
-            return Ok(Welcome { agent_key: None, invite: None });
+            return Ok(InitialCredentials { agent_key: None, invite: None });
         };
-        Ok(Welcome { agent_key: agent_issued.then_some(agent_key), invite: invited.then_some(invite) })
+        Ok(InitialCredentials {
+            agent_key: agent_issued.then_some(agent_key),
+            invite: invited.then_some(invite),
+        })
     }
 
     /// Waits until a lone node's shards can be written to. It does not serve.
@@ -164,7 +171,7 @@ impl Node {
 
     /// Begins a history, as shard 0's only member.
     async fn found(&self) -> Result<()> {
-        let first = self.join(0, Id(self.station.host.random())).await?;
+        let first = self.join(0, Id(self.context.host.random())).await?;
         first
             .group
             .raft

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::store::Store;
-use countersign_actors::{Batch, Host, Journal, PATIENCE};
+use countersign_actors::{Batch, COMMIT_TIMEOUT, Host, Journal};
 use countersign_core::cluster::{MemberId, NodeId};
 use countersign_core::machine::{Answer, Command};
 use countersign_core::{Code, Refusal, Result};
@@ -216,7 +216,7 @@ impl Group {
         let (reply, index) = oneshot::channel();
         self.readers.lock().waiting.push(reply);
         self.reader_came.notify_one();
-        timeout(PATIENCE, index)
+        timeout(COMMIT_TIMEOUT, index)
             .await
             .ok()
             .and_then(Result::ok)
@@ -243,8 +243,9 @@ impl Group {
                 self.readers.lock().confirmed = Some(Instant::now());
                 end
             };
-            let end =
-                timeout(PATIENCE - RETRY, caught_up).await.map_err(|_| self.no_majority(cause.lock().take()));
+            let end = timeout(COMMIT_TIMEOUT - RETRY, caught_up)
+                .await
+                .map_err(|_| self.no_majority(cause.lock().take()));
             round.into_iter().for_each(|reply| drop(reply.send(end.clone())));
         }
     }

@@ -18,9 +18,9 @@ mod route;
 mod serve;
 mod tenants;
 
-pub use backup::Part;
-pub use figures::ReplicaState;
-pub use form::Welcome;
-pub use link::{Inlet, Network, Outlet, Pipe, Udp};
-pub use node::{Node, Setup, Topology};
-pub use route::Reached;
+pub use backup::BackupPart;
+pub use figures::ReplicaMetrics;
+pub use form::InitialCredentials;
+pub use link::{FrameReceiver, FrameSender, FrameStream, Network, UdpNetwork};
+pub use node::{Node, NodeOptions, Topology};
+pub use route::Located;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::store::disk_fault;
-use countersign_actors::{Journal as _, Seams, Settings, Station};
+use countersign_actors::{Environment, Journal as _, NodeContext, Settings};
 use countersign_core::cluster::wire::{ClusterInfo, NodeInfo, ShardInfo};
 use countersign_core::cluster::{NodeId, Plan};
 use countersign_core::identity::count_tenants;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::federation::{self, Links};
 use crate::group::Standing;
-use crate::link::{Link, Network, Pipe};
+use crate::link::{FrameStream, Link, Network};
 use crate::nodes::{Ask, Nodes};
 use crate::raft::Identity;
 use crate::replica::{Replica, Running};
@@ -43,8 +43,8 @@ impl Default for Topology {
     }
 }
 
-pub struct Setup {
-    pub seams: Seams,
+pub struct NodeOptions {
+    pub environment: Environment,
     /// Without one, no socket is opened.
     pub network: Option<Arc<dyn Network>>,
     pub vault: Arc<Vault>,
@@ -55,7 +55,7 @@ pub struct Setup {
 }
 
 pub struct Node {
-    pub station: Arc<Station>,
+    pub context: Arc<NodeContext>,
     pub(crate) topology: Topology,
     pub(crate) nodes: Arc<Nodes>,
     pub(crate) link: Option<Arc<Link>>,
@@ -66,20 +66,20 @@ pub struct Node {
     pub(crate) closed: RwLock<Option<Refusal>>,
     /// Has the node look at the plan and the directory at once.
     pub(crate) news: Notify,
-    pub(crate) relayed: (mpsc::Sender<Pipe>, tokio::sync::Mutex<mpsc::Receiver<Pipe>>),
+    pub(crate) relayed: (mpsc::Sender<FrameStream>, tokio::sync::Mutex<mpsc::Receiver<FrameStream>>),
     draining: watch::Sender<bool>,
     tasks: Mutex<JoinSet<()>>,
 }
 
 impl Node {
     /// Opens the node's files and its socket. It serves nothing until [`Node::form`] has returned.
-    pub async fn start(setup: Setup) -> Result<Arc<Self>> {
-        let Setup { seams, network, vault, settings, topology, allow_networks } = setup;
+    pub async fn start(setup: NodeOptions) -> Result<Arc<Self>> {
+        let NodeOptions { environment, network, vault, settings, topology, allow_networks } = setup;
         let link = network.map(|network| Link::open(network, &vault, topology.node)).transpose();
         let link =
             link.map_err(|error| Code::Unavailable.because(format!("[quic] cannot listen on {error}")))?;
         let envoy = Arc::new(Links::new(link.clone(), allow_networks));
-        let station = Station::start(seams, envoy, vault, settings)
+        let station = NodeContext::start(environment, envoy, vault, settings)
             .await
             .map_err(|error| Code::Unavailable.because(error.to_string()))?;
         let nodes = Arc::new(Nodes::new(topology.node, topology.nodes.clone(), link.clone()));
@@ -102,7 +102,7 @@ impl Node {
         }
         let (relay, relayed) = mpsc::channel(64);
         let node = Arc::new(Self {
-            station,
+            context: station,
             topology,
             nodes,
             link,
@@ -143,8 +143,8 @@ impl Node {
     pub(crate) async fn join(&self, shard: u32, history: Id) -> Result<Arc<Running>> {
         let _alone = self.rearranging.lock().await;
         if self.replicas.read().get(&shard).is_none_or(|replica| replica.is_over()) {
-            let new = Identity { history, member: u64::from_be_bytes(self.station.host.random()) };
-            let started = Replica::start(self.station.clone(), self.nodes.clone(), shard, Some(new)).await?;
+            let new = Identity { history, member: u64::from_be_bytes(self.context.host.random()) };
+            let started = Replica::start(self.context.clone(), self.nodes.clone(), shard, Some(new)).await?;
             self.replicas.write().extend(started.map(|replica| (shard, replica)));
             self.news.notify_waiters();
         }
@@ -158,11 +158,11 @@ impl Node {
 
     /// The plan as it stands.
     pub(crate) async fn confirmed_plan(&self) -> Result<Plan> {
-        self.replica(0)?.shard.inspect(TenantId::DEFAULT, Plan::load).await
+        self.replica(0)?.shard.read_unchecked(TenantId::DEFAULT, Plan::load).await
     }
 
     /// Refuses while the node is starting or stopping.
-    pub fn serving(&self) -> Result<()> {
+    pub fn check_serving(&self) -> Result<()> {
         self.closed.read().clone().map_or(Ok(()), Err)
     }
 
@@ -176,8 +176,8 @@ impl Node {
     }
 
     /// Whether the node can serve, and has caught up enough to vote in each shard that it should.
-    pub async fn readiness(&self) -> Result<()> {
-        self.serving()?;
+    pub async fn check_ready(&self) -> Result<()> {
+        self.check_serving()?;
         let plan = self.confirmed_plan().await;
         self.belongs()?;
         let plan = plan?;
@@ -194,7 +194,7 @@ impl Node {
         let plan = self.confirmed_plan().await?;
         let (state, shards) = (self.replica(0)?.shard.peek(), plan.shards.len());
         let tenants =
-            self.station.host.offload(move || count_tenants(state.view(TenantId::DEFAULT), shards)).await?;
+            self.context.host.offload(move || count_tenants(state.view(TenantId::DEFAULT), shards)).await?;
         let nodes = join_all(plan.nodes.iter().map(async |(&id, address)| {
             let answered = if id == self.nodes.me {
                 Ok(Ok(None))

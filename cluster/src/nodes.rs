@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use countersign_actors::PATIENCE;
+use countersign_actors::COMMIT_TIMEOUT;
 use countersign_core::cluster::{MemberId, NodeId, Plan};
 use countersign_core::machine::Command;
 use countersign_core::state::Key;
@@ -14,7 +14,7 @@ use quinn::Connection;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::link::{self, Connections, Dial, Keys, Link, Pipe, down};
+use crate::link::{self, Connections, Dial, FrameStream, Keys, Link, down};
 use crate::raft::RaftCall;
 
 /// How long a node may be silent before its connection is given up.
@@ -174,7 +174,7 @@ impl Nodes {
     }
 
     /// Asks `to`, and gives the pipe that the answer will come by.
-    pub async fn open(&self, to: NodeId, ask: Ask) -> Result<Pipe> {
+    pub async fn open(&self, to: NodeId, ask: Ask) -> Result<FrameStream> {
         let cargo = if matches!(ask, Ask::Relay { .. }) { Cargo::Relayed } else { Cargo::Own };
         let opened = async {
             open(
@@ -189,7 +189,7 @@ impl Nodes {
     /// The outer `Err` is the link's, and the inner one the node's answer.
     pub async fn try_call<T: DeserializeOwned>(&self, to: NodeId, ask: Ask) -> Result<Result<T>> {
         let called = async { self.open(to, ask).await?.conclude().await.map_err(|fault| of_node(to, fault)) };
-        tokio::time::timeout(PATIENCE, called)
+        tokio::time::timeout(COMMIT_TIMEOUT, called)
             .await
             .unwrap_or_else(|_| Err(of_node(to, down("it does not answer"))))
     }
@@ -203,8 +203,8 @@ fn of_node(node: NodeId, fault: Refusal) -> Refusal {
     Refusal { message: format!("node {node}: {fault}"), ..fault }
 }
 
-async fn open(connection: &Connection, envelope: &Envelope) -> Result<Pipe> {
-    let mut pipe = Pipe::from(connection.open_bi().await.map_err(link::lost)?);
+async fn open(connection: &Connection, envelope: &Envelope) -> Result<FrameStream> {
+    let mut pipe = FrameStream::from(connection.open_bi().await.map_err(link::lost)?);
     pipe.send(envelope).await?;
     Ok(pipe)
 }

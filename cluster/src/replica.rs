@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_actors::store::{Store, Writer, disk_fault};
-use countersign_actors::{Shard, Station};
+use countersign_actors::{NodeContext, Shard};
 use countersign_core::{Code, Refusal, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -46,7 +46,7 @@ pub(crate) struct Replica {
     life: watch::Sender<Life>,
     stopping: watch::Sender<bool>,
     unwanted: AtomicBool,
-    station: Arc<Station>,
+    station: Arc<NodeContext>,
     nodes: Arc<Nodes>,
 }
 
@@ -57,7 +57,7 @@ fn file_names(shard: u32) -> [String; 2] {
 impl Replica {
     /// Opens the shard's files. If they were never written it starts them as `new`, or gives `None`.
     pub async fn start(
-        station: Arc<Station>,
+        station: Arc<NodeContext>,
         nodes: Arc<Nodes>,
         shard: u32,
         new: Option<Identity>,

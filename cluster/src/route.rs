@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_actors::{Journal as _, PATIENCE, Shard};
+use countersign_actors::{COMMIT_TIMEOUT, Journal as _, Shard};
 use countersign_core::identity::{Ledger, Placement, listing_of};
 use countersign_core::machine::{Answer, Command, Op};
 use countersign_core::state::{Key, Row, View, table};
@@ -16,7 +16,7 @@ use tokio::time::{Duration, sleep, timeout};
 use crate::link::down;
 use crate::nodes::Ask;
 use crate::replica::Running;
-use crate::{Node, Pipe};
+use crate::{FrameStream, Node};
 
 /// How long one node is given to answer before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -24,11 +24,11 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const EXCERPT_BYTES: usize = 256 << 10;
 
 /// Where a tenant was found.
-pub enum Reached<T> {
-    Here(T),
+pub enum Located<T> {
+    Local(T),
     /// In a shard that this node does not serve: see [`Node::relay`].
-    Elsewhere(u32),
-    Nowhere,
+    Remote(u32),
+    NotFound,
 }
 
 /// What one shard has of a tenant, at one moment.
@@ -73,12 +73,12 @@ impl Node {
 
     /// Finds a tenant, and has `open` look at it if it is here. `open` must refuse as misplaced a
     /// tenant that the shard does not serve.
-    pub async fn reach<T, F: Future<Output = Result<T>>>(
+    pub async fn locate<T, F: Future<Output = Result<T>>>(
         &self,
         tenant: TenantId,
         open: impl Fn(Arc<Shard>) -> F,
-    ) -> Result<Reached<T>> {
-        self.serving()?;
+    ) -> Result<Located<T>> {
+        self.check_serving()?;
         let directory = self.replica(0);
         let heard = match &directory {
             Ok(_) if tenant == TenantId::DEFAULT => Some(0),
@@ -93,9 +93,9 @@ impl Node {
             Placement::serving(running.shard.peek().view(tenant)).is_ok()
         };
         let look = async |shard| match self.voting(shard) {
-            Ok(running) => open(running.shard.clone()).await.map(Reached::Here),
+            Ok(running) => open(running.shard.clone()).await.map(Located::Local),
             Err(fault) if self.nodes.others().is_empty() => Err(fault),
-            Err(_) => Ok(Reached::Elsewhere(shard)),
+            Err(_) => Ok(Located::Remote(shard)),
         };
         if let Some(shard) = heard.or_else(|| self.running().into_iter().find(serves).map(|(shard, _)| shard))
         {
@@ -104,16 +104,16 @@ impl Node {
                 reached => return reached,
             }
         }
-        match directory?.shard.inspect(TenantId::DEFAULT, |view| listing_of(view, tenant)).await? {
+        match directory?.shard.read_unchecked(TenantId::DEFAULT, |view| listing_of(view, tenant)).await? {
             Some(listing) => look(listing.shard).await,
-            None => Ok(Reached::Nowhere),
+            None => Ok(Located::NotFound),
         }
     }
 
     /// Reads the directory of tenants as it stands.
-    pub async fn directory<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
-        self.serving()?;
-        self.replica(0)?.shard.inspect(TenantId::DEFAULT, read).await
+    pub async fn read_directory<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+        self.check_serving()?;
+        self.replica(0)?.shard.read_unchecked(TenantId::DEFAULT, read).await
     }
 
     /// Tries `attempt` on the other nodes, those that should hold `shard` first, until one takes it.
@@ -139,7 +139,7 @@ impl Node {
                 }
             }
         };
-        let answer = timeout(PATIENCE, tried).await.ok().flatten();
+        let answer = timeout(COMMIT_TIMEOUT, tried).await.ok().flatten();
         answer.unwrap_or_else(|| {
             Err(down(format!(
                 "no node of shard {shard} can be reached: {}",
@@ -158,12 +158,12 @@ impl Node {
     }
 
     /// Opens a pipe to a node that serves `shard`, whose [`Node::relayed`] gives the other end.
-    pub async fn relay(&self, shard: u32) -> Result<Pipe> {
+    pub async fn open_relay(&self, shard: u32) -> Result<FrameStream> {
         self.open_any(shard, || Ask::Relay { shard }).await
     }
 
     /// Opens a pipe to the first node that says that it can do what is asked.
-    pub(crate) async fn open_any(&self, shard: u32, ask: impl Fn() -> Ask) -> Result<Pipe> {
+    pub(crate) async fn open_any(&self, shard: u32, ask: impl Fn() -> Ask) -> Result<FrameStream> {
         let attempt = async |node| {
             let mut pipe = self.nodes.open(node, ask()).await?;
             pipe.receive::<Result<()>>().await?.map(|()| pipe)
@@ -172,13 +172,13 @@ impl Node {
     }
 
     /// Waits for another node to relay a call to this one.
-    pub async fn relayed(&self) -> Option<Pipe> {
+    pub async fn accept_relay(&self) -> Option<FrameStream> {
         self.relayed.1.lock().await.recv().await
     }
 
     /// Commits some of the cluster's own work in any shard.
     pub(crate) async fn execute(&self, shard: u32, tenant: TenantId, epoch: u64, op: Op) -> Answer {
-        self.commit(shard, Command { id: self.station.host.new_id(), tenant, epoch, op }).await
+        self.commit(shard, Command { id: self.context.host.new_id(), tenant, epoch, op }).await
     }
 
     pub(crate) async fn commit(&self, shard: u32, command: Command) -> Answer {

@@ -20,7 +20,7 @@ use crate::nodes::{Ask, Envelope, another_history, another_key};
 use crate::raft::{Appended, Copy, RaftCall, SnapshotMeta, Types, Vote};
 use crate::replica::Running;
 use crate::route::Excerpt;
-use crate::{Node, Pipe, federation};
+use crate::{FrameStream, Node, federation};
 
 /// How many strangers may be shaking hands at once, and for how long. Past half of them, a caller
 /// must first show that its address is its own.
@@ -77,7 +77,7 @@ impl Node {
         Ok(())
     }
 
-    async fn answer(&self, mut pipe: Pipe) -> Result<()> {
+    async fn answer(&self, mut pipe: FrameStream) -> Result<()> {
         let Envelope { to, history, ask } = pipe.receive().await?;
         let own = self.nodes.history.get().copied();
         if to != self.nodes.me {
@@ -151,13 +151,13 @@ impl Node {
                 let fit = async {
                     self.voting(shard)?.group.barrier().await?;
                     self.confirmed_plan().await?;
-                    self.serving()
+                    self.check_serving()
                 };
                 reply(pipe, fit.await).await
             }
             Ask::Dump { shard, tenant } => self.dump(pipe, shard, tenant).await,
             Ask::Relay { shard } => {
-                let serves = self.serving().and_then(|()| self.voting(shard));
+                let serves = self.check_serving().and_then(|()| self.voting(shard));
                 let serves = serves.and_then(|running| {
                     running.group.is_connected().then_some(()).ok_or_else(|| down("it is cut off"))
                 });
@@ -168,7 +168,7 @@ impl Node {
         }
     }
 
-    async fn answer_raft(&self, mut pipe: Pipe, running: &Running, call: RaftCall) -> Result<()> {
+    async fn answer_raft(&self, mut pipe: FrameStream, running: &Running, call: RaftCall) -> Result<()> {
         let raft = &running.group.raft;
         match call {
             RaftCall::Append(request) => {
@@ -188,13 +188,13 @@ impl Node {
 
     async fn receive_snapshot(
         &self,
-        pipe: &mut Pipe,
+        pipe: &mut FrameStream,
         running: &Running,
         (vote, meta): (Vote, SnapshotMeta),
         sums: Sums,
     ) -> Result<SnapshotResponse<Types>> {
         let (_alone, store, host) =
-            (running.receiving.lock().await, running.group.store.clone(), &self.station.host);
+            (running.receiving.lock().await, running.group.store.clone(), &self.context.host);
         tracing::info!(
             shard = store.shard,
             "receiving a snapshot, as the journal no longer reaches back to this replica"
@@ -215,10 +215,10 @@ impl Node {
     }
 }
 
-async fn reply<T: Serialize>(pipe: Pipe, answer: Result<T>) -> Result<()> {
-    let Pipe { mut out, mut back } = pipe;
-    out.send(&answer).await?;
-    drop(out);
-    back.end().await;
+async fn reply<T: Serialize>(pipe: FrameStream, answer: Result<T>) -> Result<()> {
+    let FrameStream { mut sender, mut receiver } = pipe;
+    sender.send(&answer).await?;
+    drop(sender);
+    receiver.end().await;
     Ok(())
 }

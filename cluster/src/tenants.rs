@@ -36,21 +36,21 @@ fn moving(listing: &Listing, step: &str) {
 impl Node {
     /// What a tenant of this name would be listed as if it were new: in the shard with the fewest.
     /// This reads the whole directory.
-    pub fn new_listing(&self, name: Name) -> Result<Listing> {
-        let (host, plan) = (&self.station.host, self.plan()?);
+    pub fn new_directory_entry(&self, name: Name) -> Result<Listing> {
+        let (host, plan) = (&self.context.host, self.plan()?);
         let tenants = match plan.shards.len() {
             1 => Vec::new(),
             shards => count_tenants(self.replica(0)?.shard.peek().view(TenantId::DEFAULT), shards)?,
         };
         let id = TenantId(host.random());
-        Ok(Listing::new(id, name, self.station.vault.conceal(id, &host.random::<32>()), plan.place(&tenants)))
+        Ok(Listing::new(id, name, self.context.vault.conceal(id, &host.random::<32>()), plan.place(&tenants)))
     }
 
     /// Does at once what a changed listing's caller must be able to rely on, and leaves the rest
     /// to the steward. Gives the owner's credential, until that has been used.
-    pub async fn enact(&self, listing: &Listing) -> Result<Option<IssuedCredential>> {
+    pub async fn apply_directory_entry(&self, listing: &Listing) -> Result<Option<IssuedCredential>> {
         self.news.notify_waiters();
-        let (host, vault) = (&self.station.host, &self.station.vault);
+        let (host, vault) = (&self.context.host, &self.context.vault);
         match listing.state {
             ListingState::Serving => {
                 let spec = CredentialSpec { signing: Some(Signing::Hmac), ..CredentialSpec::default() };

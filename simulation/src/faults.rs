@@ -231,7 +231,7 @@ impl Storm<'_> {
     async fn kill_actors(&self, id: NodeId) {
         for _ in 0..rand::random_range(5..30) {
             let node = self.world.machine(id).node();
-            let actors = node.map(|node| node.station.actors()).unwrap_or_default();
+            let actors = node.map(|node| node.context.actors()).unwrap_or_default();
             if !actors.is_empty() {
                 pick(&actors).1.kill();
                 self.world.count(id, "actor killed");

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use countersign_actors::store::FORMAT;
-use countersign_cluster::Part;
+use countersign_cluster::BackupPart;
 use countersign_core::state::{decode, encode};
 use countersign_core::{Id, TenantId, Vault};
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ fn framed(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
-pub fn frame(vault: &Vault, backup: Id, number: u64, part: &Part) -> Vec<u8> {
+pub fn frame(vault: &Vault, backup: Id, number: u64, part: &BackupPart) -> Vec<u8> {
     framed(&encode(&vault.conceal(TenantId::DEFAULT, &(backup, number, part))))
 }
 
@@ -68,15 +68,15 @@ impl Archive {
     }
 
     /// Every part before the end. The last is an `Err` unless the backup is whole.
-    pub fn parts(mut self, vault: &Vault) -> impl Iterator<Item = Result<Part>> {
+    pub fn parts(mut self, vault: &Vault) -> impl Iterator<Item = Result<BackupPart>> {
         let mut read = move |number: u64| {
             let opened = decode(&read_frame(&mut self.input)?)
                 .and_then(|concealed| vault.reveal(TenantId::DEFAULT, &concealed));
-            match opened.ok().filter(|(backup, its_number, _): &(Id, u64, Part)| {
+            match opened.ok().filter(|(backup, its_number, _): &(Id, u64, BackupPart)| {
                 (*backup, *its_number) == (self.header.id, number)
             }) {
-                Some((.., Part::End)) => Ok(None),
-                Some((.., Part::Failed(cause))) => bail!("the node could not finish it: {cause}"),
+                Some((.., BackupPart::End)) => Ok(None),
+                Some((.., BackupPart::Failed(cause))) => bail!("the node could not finish it: {cause}"),
                 Some((.., part)) => Ok(Some(part)),
                 None if number == 0 => bail!("it was made under another master key, or is damaged"),
                 None => bail!("it is damaged"),
@@ -101,9 +101,9 @@ impl Contents {
         let mut contents = Self::default();
         for part in Archive::open(path)?.parts(vault) {
             match part? {
-                Part::Begin { shards, .. } => contents.shards = shards,
-                Part::Tenant(_) => contents.tenants += 1,
-                Part::Damaged(name, why) => contents.damaged.push(format!("{name}: {why}")),
+                BackupPart::Begin { shards, .. } => contents.shards = shards,
+                BackupPart::Tenant(_) => contents.tenants += 1,
+                BackupPart::Damaged(name, why) => contents.damaged.push(format!("{name}: {why}")),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ mod restore;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use countersign_actors::{Host as _, System};
+use countersign_actors::{Host as _, SystemHost};
 use countersign_core::{Code, Id, Name, Refusal, Secret, TenantId, Timestamp, Vault};
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ impl Order {
             .tls_danger_accept_invalid_certs(true)
             .read_timeout(SILENCE)
             .build()?;
-        let order = vault.opaque("order", TenantId::DEFAULT, &(System.now(), self));
+        let order = vault.opaque("order", TenantId::DEFAULT, &(SystemHost.now(), self));
         let reply = client
             .post(format!("{address}{PATH}"))
             .body(order)
@@ -92,12 +92,16 @@ impl Recovered {
 /// Has the running node invite an owner of `tenant`.
 pub async fn recover(config: &Config, tenant: Name, owner: Option<Name>) -> Result<Recovered> {
     let vault = config.read_key()?;
-    let answer =
-        Order::Recover { id: Id::at(System.now(), rand::random()), tenant, owner, random: rand::random() }
-            .send(config, &vault)
-            .await?
-            .text()
-            .await?;
+    let answer = Order::Recover {
+        id: Id::at(SystemHost.now(), rand::random()),
+        tenant,
+        owner,
+        random: rand::random(),
+    }
+    .send(config, &vault)
+    .await?
+    .text()
+    .await?;
     vault
         .read_opaque("recovered", TenantId::DEFAULT, &answer)
         .context("the answer is not that of a node with this master key")

@@ -41,7 +41,7 @@ pub async fn restore(
         .map_or(Ok(()), |key| crate::files::save(&config.key_path(), &key))
         .with_context(|| format!("the master key {}", config.key_path().display()))?;
     let topology = Topology { nodes: Default::default(), shards: contents.shards, ..config.topology.clone() };
-    let silent = Settings { delivers: false, ..Settings::new(String::new()) };
+    let silent = Settings { deliveries_enabled: false, ..Settings::new(String::new()) };
     let node =
         crate::server::start_node(&Config { quic: None, topology, ..config.clone() }, vault.clone(), silent)
             .await?;

@@ -170,7 +170,7 @@ impl Written {
             "PUBLIC_URL" => self.public_url,
             "DATA_DIR" => self.data_dir,
             "KEY_FILE" => self.key_file,
-            "STREAM_CAPACITY" => self.stream_capacity,
+            "DEFAULT_STREAM_CAPACITY" => self.stream_capacity,
             "API_KEY" => self.api_key,
             "HMAC_SECRET" => self.hooks.subscription.hmac_secret,
             "LOG_FORMAT" => self.log_format,
@@ -292,7 +292,7 @@ impl Config {
             key_file: written.key_file,
             stream_capacity: written
                 .stream_capacity
-                .map_or(countersign_actors::STREAM_CAPACITY, NonZeroUsize::get),
+                .map_or(countersign_actors::DEFAULT_STREAM_CAPACITY, NonZeroUsize::get),
             api_key: written.api_key.map(Secret::from),
             hmac_secret: hmac_secret.map(Secret::from),
             tls: written.tls,

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use countersign_actors::Courier;
+use countersign_actors::WebhookSender;
 use countersign_core::Label;
 use countersign_core::notify::{Message, is_permitted};
 use futures_util::future::BoxFuture;
@@ -80,7 +80,7 @@ fn code_of(error: &reqwest::Error) -> Label {
     }
 }
 
-impl Courier for Webhooks {
+impl WebhookSender for Webhooks {
     fn post(&self, Message { url, headers, body }: Message) -> BoxFuture<'_, Result<(), Label>> {
         Box::pin(async move {
             let url = Url::parse(url.expose()).map_err(|_| ADDRESS_REFUSED)?;

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use countersign_actors::{Folder, Seams, Settings, System};
-use countersign_cluster::{Node, Setup, Udp, Welcome};
+use countersign_actors::{Environment, LocalDisk, Settings, SystemHost};
+use countersign_cluster::{InitialCredentials, Node, NodeOptions, UdpNetwork};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -45,9 +45,13 @@ pub(crate) async fn start_node(
     settings: Settings,
 ) -> Result<Arc<Node>> {
     let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
-    let setup = Setup {
-        seams: Seams { host: Arc::new(System), disk: Arc::new(Folder(config.data_dir.clone())), courier },
-        network: config.quic.map(|address| Arc::new(Udp(address)) as _),
+    let setup = NodeOptions {
+        environment: Environment {
+            host: Arc::new(SystemHost),
+            disk: Arc::new(LocalDisk(config.data_dir.clone())),
+            webhook_sender: courier,
+        },
+        network: config.quic.map(|address| Arc::new(UdpNetwork(address)) as _),
         vault,
         settings,
         topology: config.topology.clone(),
@@ -74,8 +78,8 @@ impl Server {
     }
 
     /// Waits until it serves, which in a cluster takes the other nodes.
-    pub async fn form(&self) -> Result<Welcome> {
-        Ok(self.node.form(self.config.api_key.as_ref(), self.config.hmac_secret.as_ref()).await?)
+    pub async fn form(&self) -> Result<InitialCredentials> {
+        Ok(self.node.bootstrap(self.config.api_key.as_ref(), self.config.hmac_secret.as_ref()).await?)
     }
 
     /// Hands over what it leads, finishes what is in flight, and closes its files.

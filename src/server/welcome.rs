@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use anyhow::Result;
-use countersign_cluster::Welcome;
+use countersign_cluster::InitialCredentials;
 use countersign_core::{Name, Secret};
 
 use super::Server;
@@ -14,8 +14,8 @@ use crate::client::profile::{AGENT, Profile};
 /// Where a profile `agent` from before is kept, since it may be the only copy of its key.
 const FORMER_AGENT: &str = "agent-former";
 
-pub fn show(server: &Server, Welcome { agent_key, invite }: Welcome) -> Result<()> {
-    let (public_url, config) = (&server.node.station.settings.public_url, &server.config);
+pub fn show(server: &Server, InitialCredentials { agent_key, invite }: InitialCredentials) -> Result<()> {
+    let (public_url, config) = (&server.node.context.settings.public_url, &server.config);
     match (&config.api_key, &config.hmac_secret) {
         (Some(_), None) => tracing::warn!(
             "no [hooks.subscription].hmac_secret configured: the configured api_key cannot sign"

@@ -25,7 +25,7 @@ const EVENT_LIMIT: usize = 1024;
 const REST: Duration = Duration::from_millis(20);
 
 pub(crate) enum Collect {
-    Propose(Arc<Command>, Reply<Answer>, Option<Arc<crate::Pass>>),
+    Propose(Arc<Command>, Reply<Answer>, Option<Arc<crate::Permit>>),
     /// Answers once the request may have stopped being pending.
     Wait(Id, Reply<()>),
     /// Answers once every deadline that has passed is recorded, and no review is under way.
@@ -79,7 +79,7 @@ impl Actor for Collector {
                 if ledger.review.is_some() || ledger.next_sweep().is_some_and(|at| at <= now) {
                     self.start_chores(me, state);
                 }
-                if self.0.ground.station.settings.delivers {
+                if self.0.ground.station.settings.deliveries_enabled {
                     state.outboxes.tend(&self.0);
                 }
             }

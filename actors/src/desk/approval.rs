@@ -18,7 +18,7 @@ use countersign_core::state::{View, table};
 use countersign_core::{Code, Id, Label, Result, json};
 use tokio::time::Instant;
 
-use super::Desk;
+use super::CallContext;
 use crate::Subscription;
 use crate::admission::WAIT_LIMIT;
 use crate::approval::Collect;
@@ -37,13 +37,13 @@ fn show<T>(
     show(Showing { view, tenant, roster: &*tenancy.roster(view)?, reader })
 }
 
-impl Desk {
+impl CallContext {
     /// The request `id` after a command that named it, with its receipt if that `released` one. What
     /// was done is told even if the tenant has since been paused for a move.
     pub(super) async fn render(&self, id: Id, released: bool) -> Result<Approval> {
         let state = self.tenancy().ground.store.read();
         let request = approval::find(state.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
-        let receipt = if released { receipt::sign(&request, self.key()?) } else { None };
+        let receipt = if released { receipt::sign(&request, self.tenant_key()?) } else { None };
         self.expect_reply(request.size as usize, WAIT_LIMIT).await?;
         Ok(Approval { receipt, ..self.whole(state, request, self.caller.clone()).await? })
     }
@@ -61,7 +61,7 @@ impl Desk {
                 showing.whole(request)
             })
         };
-        self.work(bytes, job)
+        self.offload_if_large(bytes, job)
     }
 
     /// Gives the request, and whether it is new.
@@ -75,7 +75,7 @@ impl Desk {
             let size = body.arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
             let size = if policy.is_costly_for(&body.action) { usize::MAX } else { size };
             let (body, key, agent_id, salt) =
-                (body.clone(), idempotency_key.clone(), agent_id.clone(), self.station().host.random());
+                (body.clone(), idempotency_key.clone(), agent_id.clone(), self.node_context().host.random());
             let (caller, tenant) = (self.caller.clone(), self.tenant.name.clone());
             let job = move || {
                 Submit::prepare(
@@ -86,9 +86,9 @@ impl Desk {
                     salt,
                 )
             };
-            let submit = self.work(size, job).await?;
+            let submit = self.offload_if_large(size, job).await?;
             self.read(|view| {
-                submit.check_ahead(view, &self.tenant.settings.quotas, self.station().host.now())
+                submit.check_ahead(view, &self.tenant.settings.quotas, self.node_context().host.now())
             })?;
             Ok(self.called(Called::Submit(Box::new(submit))))
         };
@@ -106,7 +106,7 @@ impl Desk {
             self.catch_up().await?;
             let over = Instant::now() >= deadline || !tenancy.is_current();
             let (reader, request, tenant) = self.read(|view| {
-                let reader = authenticate(view, self.caller.credential.id, self.station().host.now())?;
+                let reader = authenticate(view, self.caller.credential.id, self.node_context().host.now())?;
                 approval::find_visible(view, &reader.principal, id)
                     .and_then(|request| Ok((reader, request, view.tenant()?)))
             })?;
@@ -163,9 +163,9 @@ impl Desk {
         }
     }
 
-    pub async fn decide_all(&self, batch: BatchBody) -> Result<BatchReply> {
+    pub async fn decide_batch(&self, batch: BatchBody) -> Result<BatchReply> {
         let (calls, mut reply) = (batch.into_calls()?, BatchReply::default());
-        self.integrity()?;
+        self.check_integrity()?;
         for call in calls {
             let id = call.target.clone();
             // Once the shard is out of reach, each further entry would only wait as long again.
@@ -181,7 +181,9 @@ impl Desk {
 
     pub async fn consume(&self, id: Id, body: Bytes) -> Result<Consumed> {
         let consume = self
-            .work(body.len(), move || Ok(Consume::prepare(id, json::read_body::<ConsumeBody>(&body)?)))
+            .offload_if_large(body.len(), move || {
+                Ok(Consume::prepare(id, json::read_body::<ConsumeBody>(&body)?))
+            })
             .await?;
         let prepare = async |policy| {
             let mut consume = consume.clone();
@@ -195,17 +197,17 @@ impl Desk {
     }
 
     pub async fn report(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
-        self.call(Called::Report(Report::prepare(id, body)?)).await?;
+        self.execute(Called::Report(Report::prepare(id, body)?)).await?;
         self.render(id, false).await
     }
 
     pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Approval> {
-        self.call(Called::Cancel { id, reason }).await?;
+        self.execute(Called::Cancel { id, reason }).await?;
         self.render(id, false).await
     }
 
     pub async fn end_session(&self, session: Label) -> Result<()> {
-        while self.call(Called::EndSession(session.clone())).await? == Reply::More {}
+        while self.execute(Called::EndSession(session.clone())).await? == Reply::More {}
         Ok(())
     }
 
@@ -244,7 +246,7 @@ impl Desk {
         self.listing(move |showing| showing.list(&query), empty, encode).await
     }
 
-    pub async fn pending<U: Send + 'static>(
+    pub async fn list_pending<U: Send + 'static>(
         &self,
         query: PendingQuery,
         encode: fn(&PendingList) -> U,

@@ -11,9 +11,9 @@ use countersign_core::policy::Policy;
 use countersign_core::{Code, Result};
 use futures_util::future::join_all;
 
-use super::Desk;
+use super::CallContext;
 
-impl Desk {
+impl CallContext {
     /// Takes a note from the peer that this desk was opened for.
     pub async fn receive(&self, note: Note) -> Result<()> {
         let public_key = self.caller.credential.signer.public_key().ok_or_else(Caller::unknown)?;
@@ -21,7 +21,7 @@ impl Desk {
             self.pace().await?;
         }
         let prepare = async |policy: Arc<Policy>| {
-            let (key, note, host) = (self.key()?.clone(), note.clone(), &self.station().host);
+            let (key, note, host) = (self.tenant_key()?.clone(), note.clone(), &self.node_context().host);
             let (salt, now) = (host.random(), host.now());
             let received = self.compute(move |view, caller| {
                 Received::prepare(
@@ -46,7 +46,7 @@ impl Desk {
     /// A backlog comes all at once, and a refusal is final. So a request that `submits_per_second`
     /// would refuse waits for the next second. It does so once, or it could hold up a vote for ever.
     async fn pace(&self) -> Result<()> {
-        let (now, limit) = (self.station().host.now(), self.tenant.settings.quotas.submits_per_second);
+        let (now, limit) = (self.node_context().host.now(), self.tenant.settings.quotas.submits_per_second);
         if let Some(limit) = limit
             && self.read(|view| view.ledger())?.submits_in(now) >= limit
         {
@@ -56,10 +56,10 @@ impl Desk {
     }
 
     /// The peers, each with the state of its link as this node finds it now.
-    pub async fn peers(&self) -> Result<PeerList> {
-        let (key, peers) = (self.key()?, self.read(|view| list_peers(view, &self.caller.principal))?);
+    pub async fn list_peers(&self) -> Result<PeerList> {
+        let (key, peers) = (self.tenant_key()?, self.read(|view| list_peers(view, &self.caller.principal))?);
         let tried = peers.into_iter().map(async |peer| {
-            let down = self.station().envoy.send(key, &peer.spec, &[]).await.err();
+            let down = self.node_context().envoy.send(key, &peer.spec, &[]).await.err();
             let (connected, last_error) = (down.is_none(), down.map(|fault| fault.message).or(peer.refused));
             PeerInfo { connected, last_error, ..PeerInfo::new(peer.name, peer.spec, peer.backlog) }
         });

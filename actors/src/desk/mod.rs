@@ -21,10 +21,10 @@ use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-pub use admin::Changed;
+pub use admin::ChangeOutcome;
 
 use self::room::Room;
-use crate::Station;
+use crate::NodeContext;
 use crate::approval::Collect;
 use crate::tenant::{Long, Resident, Tenancy};
 
@@ -33,7 +33,7 @@ const SMALL: usize = 16 << 10;
 /// How often a command is prepared again because the policy changed under it.
 const PREPARATIONS: usize = 4;
 
-pub struct Desk {
+pub struct CallContext {
     pub caller: Arc<Caller>,
     /// As it stood when the desk was opened.
     pub tenant: Arc<Tenant>,
@@ -42,7 +42,7 @@ pub struct Desk {
     resident: Arc<Resident>,
 }
 
-impl Desk {
+impl CallContext {
     pub(crate) async fn open(
         resident: Arc<Resident>,
         caller: Caller,
@@ -57,7 +57,7 @@ impl Desk {
             resident,
         };
         if desk.caller.credential.unused {
-            Box::pin(desk.call(Called::FirstUse)).await?;
+            Box::pin(desk.execute(Called::FirstUse)).await?;
         }
         Ok(desk)
     }
@@ -70,16 +70,16 @@ impl Desk {
         self.tenancy().id
     }
 
-    pub fn station(&self) -> &Arc<Station> {
+    pub fn node_context(&self) -> &Arc<NodeContext> {
         &self.tenancy().ground.station
     }
 
-    pub fn key(&self) -> Result<&Arc<TenantKey>> {
+    pub fn tenant_key(&self) -> Result<&Arc<TenantKey>> {
         self.tenancy().key()
     }
 
     /// Refuses a tenant whose records have failed their seals.
-    pub fn integrity(&self) -> Result<()> {
+    pub fn check_integrity(&self) -> Result<()> {
         self.tenancy().ground.store.health.of(self.tenant_id())
     }
 
@@ -93,12 +93,12 @@ impl Desk {
         &self,
         read: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.integrity()?;
-        self.inspect(read).await
+        self.check_integrity()?;
+        self.scan_unchecked(read).await
     }
 
-    /// As [`Desk::scan`], but also of a tenant that has failed: for what helps to find out why.
-    pub async fn inspect<T: Send + 'static>(
+    /// As [`CallContext::scan`], but also of a tenant that has failed: for what helps to find out why.
+    pub async fn scan_unchecked<T: Send + 'static>(
         &self,
         read: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -118,7 +118,7 @@ impl Desk {
     /// Does work that grows with `bytes`, where that holds up no other tenant.
     ///
     /// It is no `async fn`, whose future would hold several copies of `job` in every call.
-    pub fn work<T: Send + 'static>(
+    pub fn offload_if_large<T: Send + 'static>(
         &self,
         bytes: usize,
         job: impl FnOnce() -> Result<T> + Send + 'static,
@@ -131,7 +131,7 @@ impl Desk {
 
     /// Reads a body as strict JSON.
     pub async fn parse<T: DeserializeOwned + Send + 'static>(&self, body: Bytes) -> Result<T> {
-        self.work(body.len(), move || json::read_body(&body)).await
+        self.offload_if_large(body.len(), move || json::read_body(&body)).await
     }
 
     /// The policy in force.
@@ -152,14 +152,14 @@ impl Desk {
     /// Returns once no deadline has passed unrecorded, and no request shows an old verdict.
     pub async fn catch_up(&self) -> Result<()> {
         let ledger = self.read(|view| view.ledger())?;
-        if ledger.review.is_some() || ledger.is_overdue(self.station().host.now()) {
+        if ledger.review.is_some() || ledger.is_overdue(self.node_context().host.now()) {
             self.resident.collector.ask(Collect::CatchUp).await??;
         }
         Ok(())
     }
 
     async fn commit(&self, id: Id, op: Op) -> Answer {
-        self.integrity()?;
+        self.check_integrity()?;
         let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, op });
         self.resident.collector.ask(|reply| Collect::Propose(command.clone(), reply, self.pass())).await?
     }
@@ -169,14 +169,14 @@ impl Desk {
     }
 
     /// Does what the caller's key alone allows.
-    pub async fn call(&self, called: Called) -> Answer {
-        self.commit(self.station().host.new_id(), self.called(called)).await
+    pub async fn execute(&self, called: Called) -> Answer {
+        self.commit(self.node_context().host.new_id(), self.called(called)).await
     }
 
     /// Commits a command that carries a verdict. Each preparation has the same id, so that only
     /// one can take effect.
     async fn judged<F: Future<Output = Result<Op>>>(&self, prepare: impl Fn(Arc<Policy>) -> F) -> Answer {
-        let (id, mut preparation) = (self.station().host.new_id(), 0);
+        let (id, mut preparation) = (self.node_context().host.new_id(), 0);
         loop {
             let op = prepare(self.policy_for(preparation).await?).await?;
             preparation += 1;

@@ -5,9 +5,9 @@ use countersign_core::identity::{SignedCall, Verified, nonce};
 use countersign_core::machine::{Answer, Op, Signed};
 use countersign_core::{Code, Id, Refusal, Result};
 
-use super::{Desk, SMALL};
+use super::{CallContext, SMALL};
 
-impl Desk {
+impl CallContext {
     /// Checks a call's signature. A replay of a vote on `request` is let through for as long as
     /// that still logs replays.
     pub(super) async fn verify(&self, call: SignedCall, request: Option<Id>) -> Result<Verified> {
@@ -56,7 +56,7 @@ impl Desk {
 
     pub(super) async fn commit_signed(&self, verified: Verified, signed: Signed) -> Answer {
         let op = Op::Signed(Box::new(verified.clone()), Box::new(signed));
-        self.spent(&verified, self.commit(self.station().host.new_id(), op).await)
+        self.spent(&verified, self.commit(self.node_context().host.new_id(), op).await)
     }
 
     fn log_rejection(&self, refusal: &Refusal) {

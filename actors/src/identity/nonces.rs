@@ -10,7 +10,7 @@ use countersign_core::state::{Order, table};
 use countersign_core::{Result, TenantId};
 use ractor::{Actor, ActorRef};
 
-use crate::Station;
+use crate::NodeContext;
 use crate::store::Store;
 use crate::supervisor::{Handle, Outcome, Reply, Scope};
 
@@ -73,7 +73,7 @@ impl Actor for Cache {
 pub(crate) struct Nonces(Handle<Query>);
 
 impl Nonces {
-    pub fn start(station: &Station, store: Arc<Store>) -> Self {
+    pub fn start(station: &NodeContext, store: Arc<Store>) -> Self {
         let (name, supervisor) = (format!("nonce cache {}", store.shard), &station.supervisor);
         Self(supervisor.supervise(name, Scope::Node(supervisor.lane.clone()), Cache(store)))
     }

@@ -8,12 +8,12 @@ use countersign_core::{Result, TenantId, Vault};
 use ractor::{Actor, ActorRef};
 
 use crate::supervisor::{Handle, Outcome, Reply, Scope, Supervisor};
-use crate::{Host, Pass};
+use crate::{Host, Permit};
 
 /// One checks 20,000 Ed25519 signatures a second, which is more than a shard can commit.
 const POOL: usize = 2;
 
-type Check = (Arc<(SignedCall, Arc<Caller>, TenantId, Option<Arc<Pass>>)>, Reply<Result<Verified>>);
+type Check = (Arc<(SignedCall, Arc<Caller>, TenantId, Option<Arc<Permit>>)>, Reply<Result<Verified>>);
 
 #[derive(Clone)]
 struct Verifier {
@@ -46,7 +46,7 @@ impl Verifiers {
     pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, vault: &Arc<Vault>) -> std::io::Result<Self> {
         let start = |number| {
             let name = format!("verifier {number}");
-            let lane = Arc::new(host.lane(&name)?);
+            let lane = Arc::new(host.new_executor(&name)?);
             Ok(supervisor.supervise(
                 name,
                 Scope::Node(lane),
@@ -61,7 +61,7 @@ impl Verifiers {
         call: SignedCall,
         caller: Arc<Caller>,
         tenant: TenantId,
-        pass: Option<Arc<Pass>>,
+        pass: Option<Arc<Permit>>,
     ) -> Result<Verified> {
         let (verifier, check) = (
             &self.pool[self.turn.fetch_add(1, Ordering::Relaxed) % POOL],

@@ -13,13 +13,13 @@ use futures_util::future::BoxFuture;
 pub(crate) use outbox::Outboxes;
 
 /// Posts webhooks.
-pub trait Courier: Send + Sync + 'static {
+pub trait WebhookSender: Send + Sync + 'static {
     /// An `Err` is a code for the record, never the receiver's words.
     fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Label>>;
 }
 
 /// Carries notes to peers.
-pub trait Envoy: Send + Sync + 'static {
+pub trait PeerTransport: Send + Sync + 'static {
     /// Speaks as the tenant of `key`. Gives the peer's last word on each of the first few notes;
     /// the rest must be sent again. With no notes, it only tries the link.
     fn send<'a>(

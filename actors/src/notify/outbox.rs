@@ -119,7 +119,7 @@ impl Outbox {
         let Some((id, delivery)) = self.next(due).await? else { return Ok(false) };
         let (vault, url, now) = (&station.vault, &station.settings.public_url, station.host.now());
         let message = self.tenancy.read(|view| Message::of_delivery(view, vault, (id, name), url, now))?;
-        let error = station.courier.post(message).await.err();
+        let error = station.webhook_sender.post(message).await.err();
         self.tenancy.chore(Chore::Attempted(Attempted { id, earlier: delivery.attempts, error })).await?;
         Ok(true)
     }

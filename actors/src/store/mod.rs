@@ -28,7 +28,7 @@ pub use writer::Writer;
 
 use self::file::File;
 use self::health::Health;
-use crate::Station;
+use crate::NodeContext;
 
 pub struct Store {
     pub shard: u32,
@@ -51,7 +51,7 @@ impl Store {
     }
 
     /// Opens a shard's file, making it if there is none. This blocks.
-    pub fn open(station: &Station, shard: u32) -> Result<Arc<Self>> {
+    pub fn open(station: &NodeContext, shard: u32) -> Result<Arc<Self>> {
         let file = File::open(&*station.disk, station.vault.clone(), shard)?;
         let flushed = Arc::new(file.read()?);
         let health = Arc::new(Health::new(flushed.tenants()));
@@ -93,7 +93,7 @@ impl Store {
     }
 
     /// Lets go of the file, whoever may still be reading it.
-    pub async fn close(self: Arc<Self>, station: &Station) {
+    pub async fn close(self: Arc<Self>, station: &NodeContext) {
         let _quiet = self.flushing.clone().lock_owned().await;
         self.fail(Code::Storage.because("the store is closed"));
         station.host.offload(move || self.file.close()).await.ok();

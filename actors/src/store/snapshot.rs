@@ -154,7 +154,7 @@ mod tests {
 
     use super::super::file::{File, Head, ROWS};
     use super::*;
-    use crate::Folder;
+    use crate::LocalDisk;
 
     const STORED: u16 = 3000;
 
@@ -170,7 +170,7 @@ mod tests {
     fn stored() -> (Snapshot, Memory, impl Sized) {
         let (folder, mut head, mut copy) = (tempfile::tempdir().unwrap(), Head::default(), Memory::default());
         let file =
-            File::open(&Folder(folder.path().into()), Arc::new(Vault::new(&[7; 32]).unwrap()), 0).unwrap();
+            File::open(&LocalDisk(folder.path().into()), Arc::new(Vault::new(&[7; 32]).unwrap()), 0).unwrap();
         let rows: Writes = (0..STORED).map(|number| (key(number), Some(Bytes::new()))).collect();
         let writing = file.begin().unwrap();
         file.write((&writing, ROWS), &mut head.sums, rows.clone().into_iter()).unwrap();

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::file::{Head, ROWS, sum_if_gone};
 use super::{Incoming, Snapshot, Store, disk_fault};
 use crate::supervisor::{Handle, Outcome, Reply, Scope};
-use crate::{Batch, Host, Station};
+use crate::{Batch, Host, NodeContext};
 
 /// A shard that has been quiet this long is flushed, so that its journal can be emptied.
 const QUIET: Duration = Duration::from_secs(2);
@@ -44,9 +44,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(station: &Station, store: Arc<Store>) -> Result<Arc<Self>> {
+    pub fn start(station: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
         let name = format!("writer {}", store.shard);
-        let lane = Arc::new(station.host.lane(&name).map_err(disk_fault)?);
+        let lane = Arc::new(station.host.new_executor(&name).map_err(disk_fault)?);
         let actor = Writing {
             store: store.clone(),
             host: station.host.clone(),
@@ -206,7 +206,7 @@ impl Writing {
             return;
         }
         store.update(|current| current.frozen = std::mem::take(&mut current.active));
-        self.host.run(Box::new(move || {
+        self.host.spawn_blocking(Box::new(move || {
             let written = catch_unwind(AssertUnwindSafe(|| write(&store, &state)));
             if let Err(fault) = written.unwrap_or_else(|_| Err(disk_fault("the flush panicked"))) {
                 store.fail(fault);

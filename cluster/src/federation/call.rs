@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_actors::Envoy;
+use countersign_actors::PeerTransport;
 use countersign_core::federation::wire::{NOTE_LIMIT, Note, PeerSpec};
 use countersign_core::identity::{PublicKey, TenantKey};
 use countersign_core::name::shorten;
@@ -95,7 +95,7 @@ async fn exchange(connection: &Connection, lines: &[u8]) -> Result<Words> {
         .inspect_err(|why| link::refuse(connection, why))
 }
 
-impl Envoy for Links {
+impl PeerTransport for Links {
     fn send<'a>(
         &'a self,
         key: &'a Arc<TenantKey>,

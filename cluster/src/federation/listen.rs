@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_actors::{Desk, Shard};
+use countersign_actors::{CallContext, Shard};
 use countersign_core::federation::peer_with_key;
 use countersign_core::federation::wire::{NOTE_LIMIT, Note};
 use countersign_core::identity::{Listing, PublicKey, TenantKey, listing_by_hash};
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::{NOTES_LIMIT, STREAM_LIMIT, UNUSED, Words};
 use crate::link::{Keys, Link, down};
 use crate::nodes::Ask;
-use crate::{Node, Reached};
+use crate::{Located, Node};
 
 /// The most connections that one peer may have to one tenant on one node: one from each of its own.
 const CONNECTION_LIMIT: usize = 32;
@@ -54,7 +54,7 @@ pub(crate) fn answer_for_tenants(link: &Link, node: &Arc<Node>) {
     let key_of = move |hash| {
         let node = node.upgrade()?;
         let Listing { id, name, signing_key, .. } = listing(&node, hash)?;
-        TenantKey::open(&node.station.vault, id, &name, &signing_key).ok().map(Arc::new)
+        TenantKey::open(&node.context.vault, id, &name, &signing_key).ok().map(Arc::new)
     };
     link.keys.tenants.get_or_init(|| Box::new(key_of));
 }
@@ -71,13 +71,13 @@ pub(crate) async fn listen(
     let tenant =
         server_name.and_then(Keys::hash_in).and_then(|hash| listing(node, hash)).ok_or_else(no_tenant)?.id;
     let deliver = async |notes: Bytes| {
-        let taken = node.reach(tenant, async |shard| take(&shard, tenant, key, notes.clone()).await).await;
+        let taken = node.locate(tenant, async |shard| take(&shard, tenant, key, notes.clone()).await).await;
         let words = match taken {
-            Ok(Reached::Here(words)) => Ok(words),
-            Ok(Reached::Elsewhere(shard)) => {
+            Ok(Located::Local(words)) => Ok(words),
+            Ok(Located::Remote(shard)) => {
                 node.ask_any(shard, || Ask::Notes { shard, tenant, key, notes: notes.clone() }).await
             }
-            Ok(Reached::Nowhere) => Err(no_tenant()),
+            Ok(Located::NotFound) => Err(no_tenant()),
             Err(fault) => Err(fault),
         };
         // What is wrong with this node is no business of another party's.
@@ -106,7 +106,7 @@ pub(crate) async fn listen(
 
 /// Takes notes in order from the peer with this key, up to the first that must be sent again.
 pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes: Bytes) -> Result<Words> {
-    let desk = shard.desk(tenant, |view| Ok(peer_with_key(view, key)?.credential.id)).await?;
+    let desk = shard.authenticate(tenant, |view| Ok(peer_with_key(view, key)?.credential.id)).await?;
     let (_pass, mut words) = (desk.admit(notes.len()).await?, Words::new());
     let began = Instant::now();
     for line in notes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).take(NOTES_LIMIT) {
@@ -125,6 +125,6 @@ pub(crate) async fn take(shard: &Shard, tenant: TenantId, key: PublicKey, notes:
     Ok(words)
 }
 
-async fn take_one(desk: &Desk, line: Bytes) -> Result<()> {
+async fn take_one(desk: &CallContext, line: Bytes) -> Result<()> {
     desk.receive(desk.parse::<Note>(line).await?).await
 }

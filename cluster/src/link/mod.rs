@@ -21,7 +21,7 @@ use futures_util::future::{BoxFuture, Shared, select_ok};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, ServerConfig, TransportConfig};
 
-pub use pipe::{Inlet, Outlet, Pipe};
+pub use pipe::{FrameReceiver, FrameSender, FrameStream};
 pub(crate) use tls::{Keys, key_of};
 
 /// The two protocols. The number in each is the version of its messages.
@@ -37,9 +37,9 @@ pub trait Network: Send + Sync + 'static {
 }
 
 /// A real socket at this address.
-pub struct Udp(pub SocketAddr);
+pub struct UdpNetwork(pub SocketAddr);
 
-impl Network for Udp {
+impl Network for UdpNetwork {
     fn bind(&self, config: EndpointConfig, server: ServerConfig) -> io::Result<Endpoint> {
         let socket = std::net::UdpSocket::bind(self.0)
             .map_err(|error| io::Error::other(format!("{}: {error}", self.0)))?;

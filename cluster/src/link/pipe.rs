@@ -10,45 +10,45 @@ use super::{down, lost};
 /// The most bytes in a frame: several of the largest commands.
 const FRAME_LIMIT: usize = 64 << 20;
 
-pub struct Pipe {
-    pub out: Outlet,
-    pub back: Inlet,
+pub struct FrameStream {
+    pub sender: FrameSender,
+    pub receiver: FrameReceiver,
 }
 
-pub struct Outlet(SendStream);
-pub struct Inlet(RecvStream);
+pub struct FrameSender(SendStream);
+pub struct FrameReceiver(RecvStream);
 
-impl From<(SendStream, RecvStream)> for Pipe {
-    fn from((out, back): (SendStream, RecvStream)) -> Self {
-        Self { out: Outlet(out), back: Inlet(back) }
+impl From<(SendStream, RecvStream)> for FrameStream {
+    fn from((sender, receiver): (SendStream, RecvStream)) -> Self {
+        Self { sender: FrameSender(sender), receiver: FrameReceiver(receiver) }
     }
 }
 
-impl Pipe {
+impl FrameStream {
     pub async fn send(&mut self, value: &impl Serialize) -> Result<()> {
-        self.out.send(value).await
+        self.sender.send(value).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        self.back.receive().await
+        self.receiver.receive().await
     }
 
     /// Lets every other stream of the connection go first.
     pub(crate) fn defer(&self) {
-        self.out.0.set_priority(-1).ok();
+        self.sender.0.set_priority(-1).ok();
     }
 
     /// Sends nothing more, and receives one last frame. Reading to the end spares both sides a reset.
     pub(crate) async fn conclude<T: DeserializeOwned>(self) -> Result<T> {
-        let Self { out, mut back } = self;
-        drop(out);
-        let last = back.receive().await?;
-        back.end().await;
+        let Self { sender, mut receiver } = self;
+        drop(sender);
+        let last = receiver.receive().await?;
+        receiver.end().await;
         Ok(last)
     }
 }
 
-impl Outlet {
+impl FrameSender {
     pub fn send(&mut self, value: &impl Serialize) -> impl Future<Output = Result<()>> + Send {
         let frame = postcard::to_extend(value, vec![0; 4]);
         async {
@@ -65,17 +65,17 @@ impl Outlet {
     /// Sends nothing more, and waits until the other end has it all.
     pub async fn finish(mut self) {
         self.0.finish().ok();
-        self.abandoned().await;
+        self.stopped().await;
     }
 
     /// Waits until the other end will read no more.
-    pub fn abandoned(&self) -> impl Future<Output = ()> + use<> {
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
         let stopped = self.0.stopped();
         async { drop(stopped.await) }
     }
 }
 
-impl Inlet {
+impl FrameReceiver {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let mut length = [0; 4];
         self.0.read_exact(&mut length).await.map_err(cut_short)?;

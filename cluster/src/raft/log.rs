@@ -8,7 +8,7 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use countersign_actors::Station;
+use countersign_actors::NodeContext;
 use countersign_actors::store::{FORMAT, disk_fault, open_database};
 use countersign_core::cluster::MemberId;
 use countersign_core::state::{decode, encode};
@@ -71,7 +71,7 @@ struct Write {
 struct File {
     name: String,
     database: RwLock<Option<Database>>,
-    station: Arc<Station>,
+    station: Arc<NodeContext>,
     tail: Mutex<Tail>,
     faults: Faults,
 }
@@ -93,7 +93,7 @@ impl Log {
 
     /// Opens a shard's journal. One that was never written starts as `new`, if that is given.
     pub async fn open(
-        station: Arc<Station>,
+        station: Arc<NodeContext>,
         shard: u32,
         new: Option<Identity>,
         faults: Faults,
@@ -191,7 +191,7 @@ impl Log {
 
 impl File {
     fn open(
-        station: Arc<Station>,
+        station: Arc<NodeContext>,
         name: String,
         new: Option<Identity>,
         faults: Faults,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use countersign_actors::store::{Store, Writer};
-use countersign_actors::{Courier, Folder, Seams, Settings, Station, System};
+use countersign_actors::{Environment, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
 use countersign_core::notify::Message;
 use countersign_core::{Id, Label, Vault};
 use futures_util::future::BoxFuture;
@@ -16,23 +16,24 @@ use crate::federation::Links;
 
 struct Fresh;
 
-impl Courier for Fresh {
+impl WebhookSender for Fresh {
     fn post(&self, _: Message) -> BoxFuture<'_, Result<(), Label>> {
         unreachable!("no tenant has a webhook")
     }
 }
 
-impl StoreBuilder<Types, Log, Machine, (TempDir, Arc<Station>)> for Fresh {
-    async fn build(&self) -> Result<((TempDir, Arc<Station>), Log, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, Log, Machine, (TempDir, Arc<NodeContext>)> for Fresh {
+    async fn build(&self) -> Result<((TempDir, Arc<NodeContext>), Log, Machine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
-        let seams = Seams {
-            host: Arc::new(System),
-            disk: Arc::new(Folder(folder.path().into())),
-            courier: Arc::new(Self),
+        let environment = Environment {
+            host: Arc::new(SystemHost),
+            disk: Arc::new(LocalDisk(folder.path().into())),
+            webhook_sender: Arc::new(Self),
         };
         let (vault, envoy) =
             (Arc::new(Vault::new(&[b'k'; 32]).unwrap()), Arc::new(Links::new(None, Vec::new())));
-        let station = Station::start(seams, envoy, vault, Settings::new(String::new())).await.unwrap();
+        let station =
+            NodeContext::start(environment, envoy, vault, Settings::new(String::new())).await.unwrap();
         let writer = Writer::start(&station, Store::open(&station, 0).unwrap()).unwrap();
         let identity = Identity { history: Id::default(), member: 0 };
         let log = Log::open(station.clone(), 0, Some(identity), Faults::default()).await.unwrap().unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_actors::{Courier, Host, Lane};
+use countersign_actors::{Executor, Host, WebhookSender};
 use countersign_core::notify::Message;
 use countersign_core::{Label, Timestamp};
 use futures_util::future::BoxFuture;
@@ -23,11 +23,11 @@ impl Host for Life {
         Timestamp::from_millis(self.world.now().millis().saturating_add_signed(skew))
     }
 
-    fn fill(&self, bytes: &mut [u8]) {
+    fn fill_random(&self, bytes: &mut [u8]) {
         rand::rng().fill_bytes(bytes);
     }
 
-    fn run(&self, job: Box<dyn FnOnce() + Send>) {
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
         let slow = self.machine().is_some_and(|machine| machine.slow_disk);
         if slow {
             self.world.tally("slow job of a disk");
@@ -39,8 +39,8 @@ impl Host for Life {
         });
     }
 
-    fn lane(&self, _: &str) -> std::io::Result<Lane> {
-        Ok(Lane::current())
+    fn new_executor(&self, _: &str) -> std::io::Result<Executor> {
+        Ok(Executor::current())
     }
 
     fn abort(&self, cause: &str) {
@@ -49,7 +49,7 @@ impl Host for Life {
 }
 
 /// No workload sets a webhook.
-impl Courier for Life {
+impl WebhookSender for Life {
     fn post(&self, _: Message) -> BoxFuture<'_, Result<(), Label>> {
         Box::pin(std::future::ready(Err(Label::fixed("unreachable"))))
     }

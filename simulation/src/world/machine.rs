@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use countersign::server::api::{Api, Body, Call, Head};
-use countersign_actors::{Seams, Settings};
-use countersign_cluster::{Node, Setup, Topology};
+use countersign_actors::{Environment, Settings};
+use countersign_cluster::{Node, NodeOptions, Topology};
 use countersign_core::cluster::NodeId;
 use countersign_core::{Timestamp, Vault};
 use futures_util::future::LocalBoxFuture;
@@ -114,7 +114,7 @@ impl Life {
         }
     }
 
-    fn setup(&self) -> anyhow::Result<Setup> {
+    fn setup(&self) -> anyhow::Result<NodeOptions> {
         let (layout, seam) = (&self.world.layout, Arc::new(self.clone()));
         let (master_key, topology) = match self.id {
             PARTNER => ([2; 32], Topology::default()),
@@ -126,8 +126,8 @@ impl Life {
         };
         let mut settings = Settings::new("https://gate.example".into());
         (settings.stream_capacity, settings.flush_bytes) = (layout.stream_capacity, layout.flush_bytes);
-        Ok(Setup {
-            seams: Seams { host: seam.clone(), disk: seam.clone(), courier: seam.clone() },
+        Ok(NodeOptions {
+            environment: Environment { host: seam.clone(), disk: seam.clone(), webhook_sender: seam.clone() },
             network: Some(seam),
             vault: Arc::new(Vault::new(&master_key)?),
             settings,
@@ -154,7 +154,7 @@ impl Life {
         tokio::select! {
             biased;
             () = stopping.notified() => self.world.count(self.id, "clean stop"),
-            Err(fault) = node.form(Some(&api_key), Some(&secret)) => return Err(fault.into()),
+            Err(fault) = node.bootstrap(Some(&api_key), Some(&secret)) => return Err(fault.into()),
         }
         node.drain().await;
         node.stop().await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use countersign_actors::Desk;
+use countersign_actors::CallContext;
 use countersign_core::approval::Request;
 use countersign_core::approval::wire::{Approval, CancelBody, WAIT_LIMIT, WaitQuery};
 use countersign_core::{Code, Id, Result};
@@ -17,18 +17,18 @@ fn id_of(call: &Keyed) -> Result<Id> {
 
 /// Encodes a reply that holds `request`'s arguments, where large ones hold up no other tenant.
 fn holding<T: Serialize + Send + 'static>(
-    desk: &Desk,
+    context: &CallContext,
     reply: T,
     request: fn(&T) -> &Approval,
 ) -> impl Future<Output = Result<Reply>> {
     let bytes = request(&reply).arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
-    desk.work(bytes, move || Ok(Reply::json(&reply)))
+    context.offload_if_large(bytes, move || Ok(Reply::json(&reply)))
 }
 
 pub async fn submit(call: Keyed) -> Result<Reply> {
     let (key, agent_id) = (call.head.parse_header("idempotency-key")?, call.head.parse_header(AGENT_HEADER)?);
-    let (request, created) = call.desk.submit(call.json().await?, key, agent_id).await?;
-    Ok(holding(&call.desk, request, |it| it).await?.created_if(created))
+    let (request, created) = call.context.submit(call.json().await?, key, agent_id).await?;
+    Ok(holding(&call.context, request, |it| it).await?.created_if(created))
 }
 
 pub async fn show(call: Keyed) -> Result<Reply> {
@@ -38,39 +38,40 @@ pub async fn show(call: Keyed) -> Result<Reply> {
             .refuse(format!("wait: use at most {WAIT_LIMIT} seconds, and ask again after that"));
     }
     drop(call.body);
-    holding(&call.desk, call.desk.show(id, Duration::from_secs(wait)).await?, |it| it).await
+    holding(&call.context, call.context.show(id, Duration::from_secs(wait)).await?, |it| it).await
 }
 
 pub async fn list(call: Keyed) -> Result<Reply> {
-    call.desk.list(call.head.query()?, Reply::json).await
+    call.context.list(call.head.query()?, Reply::json).await
 }
 
 pub async fn pending(call: Keyed) -> Result<Reply> {
-    call.desk.pending(call.head.query()?, Reply::json).await
+    call.context.list_pending(call.head.query()?, Reply::json).await
 }
 
 pub async fn decide(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.decide(call.signed(&call.params[0])?).await?.0))
+    Ok(Reply::json(&call.context.decide(call.signed(&call.params[0])?).await?.0))
 }
 
 pub async fn batch(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.decide_all(call.json().await?).await?))
+    Ok(Reply::json(&call.context.decide_batch(call.json().await?).await?))
 }
 
 pub async fn consume(call: Keyed) -> Result<Reply> {
-    holding(&call.desk, call.desk.consume(id_of(&call)?, call.body.clone()).await?, |it| &it.request).await
+    holding(&call.context, call.context.consume(id_of(&call)?, call.body.clone()).await?, |it| &it.request)
+        .await
 }
 
 pub async fn outcome(call: Keyed) -> Result<Reply> {
     let body = call.json().await?;
-    holding(&call.desk, call.desk.report(id_of(&call)?, body).await?, |it| it).await
+    holding(&call.context, call.context.report(id_of(&call)?, body).await?, |it| it).await
 }
 
 pub async fn cancel(call: Keyed) -> Result<Reply> {
     let CancelBody { reason } = call.json().await?;
-    holding(&call.desk, call.desk.cancel(id_of(&call)?, reason).await?, |it| it).await
+    holding(&call.context, call.context.cancel(id_of(&call)?, reason).await?, |it| it).await
 }
 
 pub async fn end_session(call: Keyed) -> Result<Reply> {
-    call.desk.end_session(call.param(0)?).await.map(|()| Reply::empty())
+    call.context.end_session(call.param(0)?).await.map(|()| Reply::empty())
 }

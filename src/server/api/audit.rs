@@ -8,32 +8,34 @@ use super::{Keyed, Reply};
 
 pub async fn list(call: Keyed) -> Result<Reply> {
     let query = call.head.query()?;
-    call.desk
-        .inspect(move |view, caller| Ok(Reply::json(&audit::list(view, &caller.principal, &query)?)))
+    call.context
+        .scan_unchecked(move |view, caller| Ok(Reply::json(&audit::list(view, &caller.principal, &query)?)))
         .await
 }
 
 pub async fn checkpoint(call: Keyed) -> Result<Reply> {
-    let key = call.desk.key()?.clone();
-    call.desk
-        .inspect(move |view, caller| audit::checkpoint(view, &caller.principal, &key))
+    let key = call.context.tenant_key()?.clone();
+    call.context
+        .scan_unchecked(move |view, caller| audit::checkpoint(view, &caller.principal, &key))
         .await
         .map(Reply::text)
 }
 
 pub async fn proof(call: Keyed) -> Result<Reply> {
     let query = call.head.query()?;
-    call.desk
-        .inspect(move |view, caller| Ok(Reply::json(&audit::prove(view, &caller.principal, &query)?)))
+    call.context
+        .scan_unchecked(move |view, caller| Ok(Reply::json(&audit::prove(view, &caller.principal, &query)?)))
         .await
 }
 
 pub async fn summary(call: Keyed) -> Result<Reply> {
-    let (query, now) = (call.head.query()?, call.desk.station().host.now());
-    let mut summing =
-        call.desk.inspect(move |view, caller| Summing::start(view, &caller.principal, &query, now)).await?;
+    let (query, now) = (call.head.query()?, call.context.node_context().host.now());
+    let mut summing = call
+        .context
+        .scan_unchecked(move |view, caller| Summing::start(view, &caller.principal, &query, now))
+        .await?;
     while !summing.is_done() {
-        summing = call.desk.inspect(|view, _| summing.advance(view)).await?;
+        summing = call.context.scan_unchecked(|view, _| summing.advance(view)).await?;
     }
     Ok(Reply::json(&summing.finish()))
 }

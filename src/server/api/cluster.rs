@@ -18,11 +18,11 @@ pub async fn health(_: Arc<Api>, _: Call) -> Result<Reply> {
 }
 
 pub async fn readiness(api: Arc<Api>, _: Call) -> Result<Reply> {
-    api.node.readiness().await.map(|()| Reply::json(&json!({"status": "ready"})))
+    api.node.check_ready().await.map(|()| Reply::json(&json!({"status": "ready"})))
 }
 
 pub async fn show(call: Keyed) -> Result<Reply> {
-    Listing::need_operator(call.desk.tenant_id(), call.principal())?;
+    Listing::need_operator(call.context.tenant_id(), call.principal())?;
     Ok(Reply::json(&call.api.node.describe().await?))
 }
 
@@ -39,7 +39,7 @@ pub async fn put_node(call: Keyed) -> Result<Reply> {
         let (id, NodeSpec { address }) = (id?, read_body(body)?);
         Ok((Change::PutNode { id, address: address.clone() }, NodeSet { id, address }))
     });
-    changed.await.and_then(|changed| Reply::changed(&changed, &changed.kept))
+    changed.await.and_then(|changed| Reply::changed(&changed, &changed.reply_data))
 }
 
 pub async fn delete_node(call: Keyed) -> Result<Reply> {

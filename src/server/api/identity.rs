@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_cluster::Reached;
+use countersign_cluster::Located;
 use countersign_core::admin::{Change, Enacted};
 use countersign_core::audit::verifier_key;
 use countersign_core::identity::token::Token;
@@ -26,8 +26,8 @@ pub fn invite_url(public_url: &str, tenant: &Name, code: &Secret) -> Secret {
 }
 
 pub async fn me(call: Keyed) -> Result<Reply> {
-    let (credential, principal) = (&call.desk.caller.credential, call.principal().clone());
-    let (tenant, signing) = (call.desk.tenant.name.clone(), credential.signer.kind());
+    let (credential, principal) = (&call.context.caller.credential, call.principal().clone());
+    let (tenant, signing) = (call.context.tenant.name.clone(), credential.signer.kind());
     let (roles, namespaces) = (principal.roles, principal.namespaces);
     Ok(Reply::json(&Me {
         tenant,
@@ -41,22 +41,22 @@ pub async fn me(call: Keyed) -> Result<Reply> {
 
 pub async fn tenant(call: Keyed) -> Result<Reply> {
     Ok(Reply::json(&TenantIdentity {
-        tenant: call.desk.tenant.name.clone(),
-        public_key: call.desk.key()?.public(),
-        verifier_key: verifier_key(call.desk.key()?),
+        tenant: call.context.tenant.name.clone(),
+        public_key: call.context.tenant_key()?.public(),
+        verifier_key: verifier_key(call.context.tenant_key()?),
     }))
 }
 
 pub async fn list(call: Keyed) -> Result<Reply> {
     let (query, now) = (call.head.query()?, call.now());
-    call.desk
+    call.context
         .scan(move |view, caller| Ok(Reply::json(&list_principals(view, &caller.principal, &query, now)?)))
         .await
 }
 
 pub async fn show(call: Keyed) -> Result<Reply> {
     let name = call.named(0)?;
-    Ok(Reply::json(&call.desk.read(|view| show_principal(view, call.principal(), &name, call.now()))?))
+    Ok(Reply::json(&call.context.read(|view| show_principal(view, call.principal(), &name, call.now()))?))
 }
 
 pub async fn put(call: Keyed) -> Result<Reply> {
@@ -66,8 +66,8 @@ pub async fn put(call: Keyed) -> Result<Reply> {
         Ok((Change::PutPrincipal { name: name.clone(), spec: spec.clone() }, (name, spec)))
     });
     let changed = changed.await?;
-    let (name, PrincipalSpec { roles, namespaces, acts_as }) = changed.kept.clone();
-    let stored = call.desk.read(|view| show_principal(view, call.principal(), &name, call.now()));
+    let (name, PrincipalSpec { roles, namespaces, acts_as }) = changed.reply_data.clone();
+    let stored = call.context.read(|view| show_principal(view, call.principal(), &name, call.now()));
     let credentials = stored.map(|stored| stored.credentials).unwrap_or_default();
     let (namespaces, acts_as) = (namespaces.unwrap_or_default(), acts_as.unwrap_or_default());
     Reply::changed(&changed, &PrincipalInfo { name, roles, namespaces, acts_as, credentials })
@@ -78,16 +78,16 @@ pub async fn delete(call: Keyed) -> Result<Reply> {
 }
 
 pub async fn issue(call: Keyed) -> Result<Reply> {
-    let (principal, tenant) = (call.named(0), call.desk.tenant_id());
-    let changed = call.change(move |body, _, station| {
+    let (principal, tenant) = (call.named(0), call.context.tenant_id());
+    let changed = call.change(move |body, _, node_context| {
         let (credential, issued) = read_body::<CredentialSpec>(body)?.mint(
-            &station.vault,
+            &node_context.vault,
             tenant,
-            [(); 2].map(|()| station.host.random()),
+            [(); 2].map(|()| node_context.host.random()),
         )?;
         Ok((Change::IssueCredential { principal: principal?, credential }, issued))
     });
-    changed.await.and_then(|changed| Reply::changed(&changed, &changed.kept))
+    changed.await.and_then(|changed| Reply::changed(&changed, &changed.reply_data))
 }
 
 pub async fn revoke(call: Keyed) -> Result<Reply> {
@@ -97,9 +97,9 @@ pub async fn revoke(call: Keyed) -> Result<Reply> {
 }
 
 pub async fn invite(call: Keyed) -> Result<Reply> {
-    let (principal, station) = (call.named(0), call.desk.station());
-    let code = Token::InviteCode.mint(call.desk.tenant_id(), station.host.random());
-    let id = station.vault.id_of(code.expose());
+    let (principal, node_context) = (call.named(0), call.context.node_context());
+    let code = Token::InviteCode.mint(call.context.tenant_id(), node_context.host.random());
+    let id = node_context.vault.id_of(code.expose());
     let changed = call.change(move |body, _, _| {
         let lifetime = read_body::<InviteSpec>(body)?.lifetime.map(u64::from);
         Ok((Change::Invite { principal: principal?, id, lifetime }, ()))
@@ -107,7 +107,7 @@ pub async fn invite(call: Keyed) -> Result<Reply> {
     let changed = changed.await?;
     let expires_at =
         if let Enacted::Invite { expires_at } = changed.enacted { expires_at } else { call.now() };
-    let url = invite_url(&station.settings.public_url, &call.desk.tenant.name, &code);
+    let url = invite_url(&node_context.settings.public_url, &call.context.tenant.name, &code);
     Reply::changed(&changed, &IssuedInvite { code, url, expires_at })
 }
 
@@ -117,25 +117,25 @@ pub async fn redeem(api: Arc<Api>, call: Call) -> Result<Reply> {
 
 /// Redeems an invite, and tells the caller as much of the new credential as `render` does.
 pub async fn redeem_as(api: Arc<Api>, mut call: Call, render: fn(Redeemed) -> Reply) -> Result<Reply> {
-    let (body, station) = (call.read_body(REDEEM_LIMIT).await?, &api.node.station);
+    let (body, node_context) = (call.read_body(REDEEM_LIMIT).await?, &api.node.context);
     let RedeemBody { code, public_key, label } = read_body(&body)?;
     let tenant = Token::InviteCode.tenant(code.expose());
-    let api_key = Token::ApiKey.mint(tenant, station.host.random());
+    let api_key = Token::ApiKey.mint(tenant, node_context.host.random());
     let credential = NewCredential {
-        id: station.vault.id_of(api_key.expose()),
+        id: node_context.vault.id_of(api_key.expose()),
         signer: Signer::Ed25519(public_key),
         label,
     };
-    let redeem = Redeem { invite: station.vault.id_of(code.expose()), credential };
-    let command = station.host.new_id();
-    match api.node.reach(tenant, async |shard| shard.redeem(tenant, command, redeem.clone()).await).await? {
-        Reached::Here((tenant, principal)) => {
+    let redeem = Redeem { invite: node_context.vault.id_of(code.expose()), credential };
+    let command = node_context.host.new_id();
+    match api.node.locate(tenant, async |shard| shard.redeem(tenant, command, redeem.clone()).await).await? {
+        Located::Local((tenant, principal)) => {
             Ok(render(Redeemed { tenant, principal, id: redeem.credential.id, api_key }).created_if(true))
         }
-        Reached::Elsewhere(shard) => {
+        Located::Remote(shard) => {
             relay::pass_on(&api, shard, Call { body: futures_util::stream::iter([Ok(body)]).boxed(), ..call })
                 .await
         }
-        Reached::Nowhere => Err(Redeem::unknown()),
+        Located::NotFound => Err(Redeem::unknown()),
     }
 }

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_actors::{BODY_LIMIT, Changed, Desk, Pass, Station};
-use countersign_cluster::Reached;
+use countersign_actors::{BODY_LIMIT, CallContext, ChangeOutcome, NodeContext, Permit};
+use countersign_cluster::Located;
 use countersign_core::admin::Change;
 use countersign_core::identity::token::Token;
 use countersign_core::identity::{Caller, Principal, SignedCall, is_anonymous};
@@ -26,7 +26,7 @@ const BUFFERED_BODY: usize = 4 << 10;
 
 pub(super) struct Keyed {
     pub api: Arc<Api>,
-    pub desk: Arc<Desk>,
+    pub context: Arc<CallContext>,
     pub head: Head,
     pub params: Vec<String>,
     pub body: Bytes,
@@ -35,9 +35,9 @@ pub(super) struct Keyed {
 }
 
 /// The tenant and the id of the credential that a call claims.
-fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
+fn claimed(head: &Head, node_context: &NodeContext) -> Result<(TenantId, Id)> {
     if head.headers.contains_key(cookie::HEADER) {
-        return cookie::claimed(head, station);
+        return cookie::claimed(head, node_context);
     }
     let bearer = || {
         let (scheme, key) = head.header("authorization").ok()??.split_once(' ')?;
@@ -48,16 +48,16 @@ fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
         .map_err(|_| Caller::unknown())?
         .or_else(bearer)
         .ok_or_else(Caller::unknown)?;
-    Ok((Token::ApiKey.tenant(key), station.vault.id_of(key)))
+    Ok((Token::ApiKey.tenant(key), node_context.vault.id_of(key)))
 }
 
 /// Reads a call's body, and makes room for the call.
-async fn admit(desk: &Desk, call: &mut Call) -> Result<(Bytes, Pass)> {
+async fn admit(context: &CallContext, call: &mut Call) -> Result<(Bytes, Permit)> {
     let size = call.head.body_size(BODY_LIMIT)?;
     if size <= BUFFERED_BODY {
-        return Ok((call.read_body(size).await?, desk.admit(size).await?));
+        return Ok((call.read_body(size).await?, context.admit(size).await?));
     }
-    let mut pass = desk.admit(size).await?;
+    let mut pass = context.admit(size).await?;
     let body = call.read_body(BODY_LIMIT).await?;
     pass.shrink_to(body.len());
     Ok((body, pass))
@@ -70,13 +70,16 @@ impl Keyed {
         mut call: Call,
         handle: fn(Self) -> Answer,
     ) -> Result<Reply> {
-        let (tenant, credential) = claimed(&call.head, &api.node.station)?;
-        let desk =
-            match api.node.reach(tenant, async |shard| shard.desk(tenant, |_| Ok(credential)).await).await? {
-                Reached::Here(desk) => Arc::new(desk),
-                Reached::Elsewhere(shard) => return Box::pin(relay::pass_on(&api, shard, call)).await,
-                Reached::Nowhere => return Err(Caller::unknown()),
-            };
+        let (tenant, credential) = claimed(&call.head, &api.node.context)?;
+        let context = match api
+            .node
+            .locate(tenant, async |shard| shard.authenticate(tenant, |_| Ok(credential)).await)
+            .await?
+        {
+            Located::Local(context) => Arc::new(context),
+            Located::Remote(shard) => return Box::pin(relay::pass_on(&api, shard, call)).await,
+            Located::NotFound => return Err(Caller::unknown()),
+        };
         let anonymous = call.head.headers.get_all(AGENT_HEADER).iter().any(|id| is_anonymous(id.as_bytes()));
         if anonymous && !route.path.ends_with("/stream") {
             return Code::AgentIdRefused.refuse(
@@ -84,24 +87,25 @@ impl Keyed {
             );
         }
         route.check_query(&call.head)?;
-        let (body, pass) = admit(&desk, &mut call).await?;
-        desk.hold(pass);
-        let call = Self { api, desk: desk.clone(), head: call.head, params: call.params, body, anonymous };
+        let (body, pass) = admit(&context, &mut call).await?;
+        context.hold_permit(pass);
+        let call =
+            Self { api, context: context.clone(), head: call.head, params: call.params, body, anonymous };
         let reply = handle(call).await?;
-        let room = desk.leave(reply.size()).await?;
+        let room = context.finish(reply.size()).await?;
         Ok(reply.keeping(room))
     }
 
     pub fn principal(&self) -> &Principal {
-        &self.desk.caller.principal
+        &self.context.caller.principal
     }
 
     pub fn now(&self) -> Timestamp {
-        self.desk.station().host.now()
+        self.context.node_context().host.now()
     }
 
     pub async fn json<T: DeserializeOwned + Send + 'static>(&self) -> Result<T> {
-        self.desk.parse(self.body.clone()).await
+        self.context.parse(self.body.clone()).await
     }
 
     /// An open part of the path, as what it should be.
@@ -122,13 +126,13 @@ impl Keyed {
     /// Makes or proposes the change that `read` finds in the body, once the signature is checked.
     pub async fn change<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&[u8], &Caller, &Arc<Station>) -> Result<(Change, T)> + Send + 'static,
-    ) -> Result<Changed<T>> {
-        self.desk.change(self.signed(&self.head.path)?, read).await
+        read: impl FnOnce(&[u8], &Caller, &Arc<NodeContext>) -> Result<(Change, T)> + Send + 'static,
+    ) -> Result<ChangeOutcome<T>> {
+        self.context.apply_change(self.signed(&self.head.path)?, read).await
     }
 
     /// Makes or proposes a change that is all in the path.
-    pub async fn remove(&self, change: Result<Change>) -> Result<Changed<()>> {
+    pub async fn remove(&self, change: Result<Change>) -> Result<ChangeOutcome<()>> {
         self.change(|body, _, _| {
             if body.is_empty() { Ok((change?, ())) } else { Code::Invalid.refuse("a DELETE takes no body") }
         })

@@ -55,10 +55,10 @@ fn gauges<T>(
 async fn public(api: &Api) -> Registry {
     let mut registry = Registry::with_prefix("countersign");
     registry.register("build", "The node's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-    let ready = tokio::time::timeout(Duration::from_secs(1), api.node.readiness()).await == Ok(Ok(()));
+    let ready = tokio::time::timeout(Duration::from_secs(1), api.node.check_ready()).await == Ok(Ok(()));
     registry.register("ready", "Whether the node can serve", ConstGauge::new(i64::from(ready)));
     let replicas: Vec<_> =
-        api.node.replica_states().into_iter().map(|replica| (replica.shard.to_string(), replica)).collect();
+        api.node.replica_metrics().into_iter().map(|replica| (replica.shard.to_string(), replica)).collect();
     let shards = ("shard", replicas.as_slice());
     gauges(
         &mut registry,
@@ -67,7 +67,7 @@ async fn public(api: &Api) -> Registry {
         |it| it.up.into(),
     );
     gauges(&mut registry, ("shard_leader", "Whether this node leads the shard"), shards, |it| {
-        it.leads.into()
+        it.is_leader.into()
     });
     gauges(
         &mut registry,
@@ -100,40 +100,40 @@ pub async fn show(api: Arc<Api>, call: Call) -> Result<Reply> {
 
 async fn keyed(call: Keyed) -> Result<Reply> {
     let (api, mut registry) = (&call.api, public(&call.api).await);
-    if Listing::need_operator(call.desk.tenant_id(), call.principal()).is_err() {
+    if Listing::need_operator(call.context.tenant_id(), call.principal()).is_err() {
         return render(&registry);
     }
     registry.register("http_request_duration_seconds", "Calls, by how long they took", api.traffic.0.clone());
     registry.register(
         "stream_lagged",
         "Times that a subscriber was told lagged",
-        ConstCounter::new(api.node.station.lags()),
+        ConstCounter::new(api.node.context.lag_count()),
     );
     let node = api.node.clone();
     let job = move |_: countersign_core::state::View<'_>, _: &_| {
         let figures: Vec<_> =
-            node.tenant_figures().into_iter().map(|tenant| (tenant.name.to_string(), tenant)).collect();
+            node.tenant_metrics().into_iter().map(|tenant| (tenant.name.to_string(), tenant)).collect();
         let (tenants, registry) = (("tenant", figures.as_slice()), &mut registry);
         gauges(registry, ("tenant_pending", "Requests that wait for people"), tenants, |it| {
-            it.ledger.count(Status::Pending)
+            it.counters.count(Status::Pending)
         });
         gauges(
             registry,
             ("tenant_stored_bytes", "What counts against the quota stored_bytes"),
             tenants,
-            |it| it.ledger.stored_bytes,
+            |it| it.counters.stored_bytes,
         );
         gauges(
             registry,
             ("tenant_audit_entries", "The size of the audit log, which grows with every change"),
             tenants,
-            |it| it.ledger.audit.size(),
+            |it| it.counters.audit.size(),
         );
         gauges(
             registry,
             ("tenant_backlog", "What webhooks and peers have still to be sent"),
             tenants,
-            |it| it.ledger.backlog,
+            |it| it.counters.backlog,
         );
         gauges(registry, ("tenant_subscribers", "Streams that are open on this node"), tenants, |it| {
             it.subscribers
@@ -142,9 +142,9 @@ async fn keyed(call: Keyed) -> Result<Reply> {
             registry,
             ("tenant_integrity_failed", "Whether its records fail their seals"),
             tenants,
-            |it| it.failed.into(),
+            |it| it.integrity_failed.into(),
         );
         render(registry)
     };
-    call.desk.inspect(job).await
+    call.context.scan_unchecked(job).await
 }

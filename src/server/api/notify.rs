@@ -13,20 +13,21 @@ use countersign_core::{Name, Result};
 use super::{Keyed, Reply};
 
 pub async fn list(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.read(|view| list_webhooks(view, call.principal()))?))
+    Ok(Reply::json(&call.context.read(|view| list_webhooks(view, call.principal()))?))
 }
 
 pub async fn put(call: Keyed) -> Result<Reply> {
     let (name, tenant, key) =
-        (call.param::<Name>(0), call.desk.tenant_id(), call.desk.station().host.random());
-    let changed = call.change(move |body, _, station| {
-        let (name, webhook) = (name?, NewWebhook::prepare(read_body(body)?, &station.vault, tenant, &key)?);
+        (call.param::<Name>(0), call.context.tenant_id(), call.context.node_context().host.random());
+    let changed = call.change(move |body, _, node_context| {
+        let (name, webhook) =
+            (name?, NewWebhook::prepare(read_body(body)?, &node_context.vault, tenant, &key)?);
         let info = WebhookInfo { name: name.clone(), settings: webhook.shown.clone(), secret: None };
         Ok((Change::PutWebhook { name, webhook }, info))
     });
     let changed = changed.await?;
     let secret = (changed.enacted == Enacted::Created).then(|| mint_webhook_secret(&key));
-    Reply::changed(&changed, &WebhookInfo { secret, ..changed.kept.clone() })
+    Reply::changed(&changed, &WebhookInfo { secret, ..changed.reply_data.clone() })
 }
 
 pub async fn delete(call: Keyed) -> Result<Reply> {
@@ -35,14 +36,17 @@ pub async fn delete(call: Keyed) -> Result<Reply> {
 
 pub async fn test(call: Keyed) -> Result<Reply> {
     call.json::<Nothing>().await?;
-    Ok(Reply::json(&call.desk.test_webhook(&call.named(0)?).await?))
+    Ok(Reply::json(&call.context.test_webhook(&call.named(0)?).await?))
 }
 
 pub async fn deliveries(call: Keyed) -> Result<Reply> {
-    let (query, vault, blocked) =
-        (call.head.query()?, call.desk.station().vault.clone(), call.desk.integrity().is_err());
-    call.desk
-        .inspect(move |view, caller| {
+    let (query, vault, blocked) = (
+        call.head.query()?,
+        call.context.node_context().vault.clone(),
+        call.context.check_integrity().is_err(),
+    );
+    call.context
+        .scan_unchecked(move |view, caller| {
             Ok(Reply::json(&list_deliveries(view, &vault, &caller.principal, &query, blocked)?))
         })
         .await
@@ -50,10 +54,10 @@ pub async fn deliveries(call: Keyed) -> Result<Reply> {
 
 pub async fn retry(call: Keyed) -> Result<Reply> {
     call.json::<Nothing>().await?;
-    call.desk
-        .call(Called::RetryDelivery(DeliveryId::read(
-            &call.desk.station().vault,
-            call.desk.tenant_id(),
+    call.context
+        .execute(Called::RetryDelivery(DeliveryId::read(
+            &call.context.node_context().vault,
+            call.context.tenant_id(),
             &call.params[0],
         )?))
         .await?;

@@ -14,10 +14,10 @@ use crate::operator::{Order, Recovered, archive};
 const ORDER_LIMIT: usize = 2048;
 
 pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
-    let station = api.node.station.clone();
-    match Order::open(&station.vault, &call.read_body(ORDER_LIMIT).await?, station.host.now())? {
+    let node_context = api.node.context.clone();
+    match Order::open(&node_context.vault, &call.read_body(ORDER_LIMIT).await?, node_context.host.now())? {
         Order::BackUp(id) => {
-            api.node.serving()?;
+            api.node.check_serving()?;
             let alone = api
                 .backing_up
                 .clone()
@@ -27,21 +27,22 @@ pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
             let (parts, mut sent) = tokio::sync::mpsc::channel(2);
             tokio::spawn(async move { (api.node.back_up(parts).await, drop(alone)) });
             let parts = futures_util::stream::poll_fn(move |context| sent.poll_recv(context)).enumerate();
-            let frames = parts
-                .map(move |(number, part)| archive::frame(&station.vault, id, number as u64, &part).into());
+            let frames = parts.map(move |(number, part)| {
+                archive::frame(&node_context.vault, id, number as u64, &part).into()
+            });
             Ok(Reply::new("application/octet-stream", Body::Stream(frames.boxed())))
         }
         Order::Recover { id: command, tenant, owner, random } => {
             let mut code = "".into();
             let recover = |id| {
                 code = Token::InviteCode.mint(id, random);
-                Recover { owner, invite: station.vault.id_of(code.expose()) }
+                Recover { owner, invite: node_context.vault.id_of(code.expose()) }
             };
             let principal = api.node.recover(command, &tenant, recover).await?;
             tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
             Ok(Reply::text(
-                Recovered { principal, url: invite_url(&station.settings.public_url, &tenant, &code) }
-                    .seal(&station.vault),
+                Recovered { principal, url: invite_url(&node_context.settings.public_url, &tenant, &code) }
+                    .seal(&node_context.vault),
             ))
         }
     }

@@ -9,19 +9,19 @@ use countersign_core::{Name, Result};
 use super::{Keyed, Reply};
 
 pub async fn list(call: Keyed) -> Result<Reply> {
-    Ok(Reply::json(&call.desk.peers().await?))
+    Ok(Reply::json(&call.context.list_peers().await?))
 }
 
 pub async fn put(call: Keyed) -> Result<Reply> {
-    let (name, own) = (call.param::<Name>(0), call.desk.key()?.public());
+    let (name, own) = (call.param::<Name>(0), call.context.tenant_key()?.public());
     let changed = call.change(move |body, _, _| {
         let (name, spec) = (name?, read_body::<PeerSpec>(body)?);
         spec.check_foreign(own)?;
         Ok((Change::PutPeer { name: name.clone(), spec: spec.clone() }, (name, spec)))
     });
     let changed = changed.await?;
-    let (name, spec) = changed.kept.clone();
-    let backlog = call.desk.read(|view| find_peer(view, &name)).map_or(0, |peer| peer.backlog);
+    let (name, spec) = changed.reply_data.clone();
+    let backlog = call.context.read(|view| find_peer(view, &name)).map_or(0, |peer| peer.backlog);
     Reply::changed(&changed, &PeerInfo::new(name, spec, backlog))
 }
 

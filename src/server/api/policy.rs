@@ -14,7 +14,7 @@ use hyper::header;
 use super::{Keyed, Reply};
 
 pub async fn show(call: Keyed) -> Result<Reply> {
-    let (text, version) = call.desk.read(|view| Policy::show(view, call.principal()))?;
+    let (text, version) = call.context.read(|view| Policy::show(view, call.principal()))?;
     Ok(Reply::text(text).with_made(header::ETAG, format!("\"{version}\"")))
 }
 
@@ -35,8 +35,8 @@ pub async fn put(call: Keyed) -> Result<Reply> {
 
 pub async fn test(call: Keyed) -> Result<Reply> {
     Policy::need_reader(call.principal())?;
-    let (body, in_force) = (call.json::<TestBody>().await?, call.desk.policy().await?);
-    let judged = call.desk.compute(move |_, caller| {
+    let (body, in_force) = (call.json::<TestBody>().await?, call.context.policy().await?);
+    let judged = call.context.compute(move |_, caller| {
         let policy = body
             .policy
             .as_deref()
@@ -48,19 +48,21 @@ pub async fn test(call: Keyed) -> Result<Reply> {
 
 pub async fn list_grants(call: Keyed) -> Result<Reply> {
     let (query, now) = (call.head.query()?, call.now());
-    call.desk
+    call.context
         .scan(move |view, caller| Ok(Reply::json(&grant::list(view, &caller.principal, &query, now)?)))
         .await
 }
 
 pub async fn show_grant(call: Keyed) -> Result<Reply> {
     let id = call.named(0)?;
-    Ok(Reply::json(&call.desk.read(|view| grant::find_visible(view, call.principal(), id))?.info(call.now())))
+    Ok(Reply::json(
+        &call.context.read(|view| grant::find_visible(view, call.principal(), id))?.info(call.now()),
+    ))
 }
 
 pub async fn create_grant(call: Keyed) -> Result<Reply> {
-    let changed = call.change(|body, _, station| {
-        Ok((Change::CreateGrant(NewGrant { id: station.host.new_id(), spec: read_body(body)? }), ()))
+    let changed = call.change(|body, _, node_context| {
+        Ok((Change::CreateGrant(NewGrant { id: node_context.host.new_id(), spec: read_body(body)? }), ()))
     });
     let changed = changed.await?;
     match &changed.enacted {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_cluster::{Inlet, Outlet, Pipe};
+use countersign_cluster::{FrameReceiver, FrameSender, FrameStream};
 use countersign_core::identity::Placement;
 use countersign_core::{Code, Refusal, Result};
 use futures_util::stream::BoxStream;
@@ -31,40 +31,40 @@ fn unpack(headers: Headers) -> HeaderMap {
         .collect()
 }
 
-async fn pour(out: &mut Outlet, mut chunks: impl Stream<Item = Result<Bytes>> + Unpin) -> Result<()> {
+async fn pour(sender: &mut FrameSender, mut chunks: impl Stream<Item = Result<Bytes>> + Unpin) -> Result<()> {
     while let Some(chunk) = chunks.next().await {
         if chunk != Ok(Bytes::new()) {
-            out.send(&chunk).await?;
+            sender.send(&chunk).await?;
         }
     }
-    out.send(&Ok::<_, Refusal>(Bytes::new())).await
+    sender.send(&Ok::<_, Refusal>(Bytes::new())).await
 }
 
-fn draw(back: Inlet) -> BoxStream<'static, Result<Bytes>> {
-    let next = async |mut back: Inlet| {
-        Ok(Some(back.receive::<Result<Bytes>>().await??)
+fn draw(receiver: FrameReceiver) -> BoxStream<'static, Result<Bytes>> {
+    let next = async |mut receiver: FrameReceiver| {
+        Ok(Some(receiver.receive::<Result<Bytes>>().await??)
             .filter(|chunk| !chunk.is_empty())
-            .map(|chunk| (chunk, back)))
+            .map(|chunk| (chunk, receiver)))
     };
-    futures_util::stream::try_unfold(back, next).boxed()
+    futures_util::stream::try_unfold(receiver, next).boxed()
 }
 
 pub(super) async fn pass_on(api: &Api, shard: u32, Call { head, body, relayed, .. }: Call) -> Result<Reply> {
     if relayed {
         return Err(Placement::elsewhere());
     }
-    let Pipe { mut out, mut back } = api.node.relay(shard).await?;
+    let FrameStream { mut sender, mut receiver } = api.node.open_relay(shard).await?;
     let reads = head.method == Method::GET;
     let sending = async {
         let head: CallHead = (head.method.to_string(), head.path, head.query, pack(&head.headers));
-        out.send(&head).await.and(pour(&mut out, body).await).ok();
+        sender.send(&head).await.and(pour(&mut sender, body).await).ok();
         std::future::pending().await
     };
     // The reply may come before the body has been read, as a refusal does.
     let replied: Result<ReplyHead> = tokio::select! {
         biased;
         never = sending => never,
-        replied = back.receive() => replied,
+        replied = receiver.receive() => replied,
         // A long-poll, like a stream, would keep this node from stopping.
         () = api.node.draining(), if reads => return Code::Unavailable.refuse("the node is stopping: try another"),
     };
@@ -73,31 +73,33 @@ pub(super) async fn pass_on(api: &Api, shard: u32, Call { head, body, relayed, .
             "the node that serves this tenant was lost ({fault}), so a write may or may not have happened"
         ))
     })?;
-    let chunks = draw(back).filter_map(async |chunk| chunk.ok());
+    let chunks = draw(receiver).filter_map(async |chunk| chunk.ok());
     let stream = || Body::Stream(chunks.take_until(api.node.draining()).boxed());
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     Ok(Reply { status, headers: unpack(headers), body: whole.map_or_else(stream, Body::Whole) })
 }
 
 pub(super) async fn answer_all(api: Arc<Api>) {
-    while let Some(pipe) = api.node.relayed().await {
+    while let Some(pipe) = api.node.accept_relay().await {
         tokio::spawn(answer(api.clone(), pipe));
     }
 }
 
-async fn answer(api: Arc<Api>, Pipe { mut out, mut back }: Pipe) -> Result<()> {
-    let (method, path, query, headers): CallHead = back.receive().await?;
+async fn answer(api: Arc<Api>, FrameStream { mut sender, mut receiver }: FrameStream) -> Result<()> {
+    let (method, path, query, headers): CallHead = receiver.receive().await?;
     let head = Head { method: method.parse().unwrap_or_default(), path, query, headers: unpack(headers) };
-    let (abandoned, _under_way) = (out.abandoned(), api.relayed.read().await);
+    let (abandoned, _under_way) = (sender.stopped(), api.relayed.read().await);
     let answered = async {
         let Reply { status, headers, body } = api
             .clone()
-            .answer(Call { relayed: true, ..Call::new(head, draw(back).into_stream().boxed()) })
+            .answer(Call { relayed: true, ..Call::new(head, draw(receiver).into_stream().boxed()) })
             .await;
         let head = |whole| -> ReplyHead { (status.as_u16(), pack(&headers), whole) };
         match body {
-            Body::Whole(whole) => out.send(&head(Some(whole))).await,
-            Body::Stream(chunks) => out.send(&head(None)).await.and(pour(&mut out, chunks.map(Ok)).await),
+            Body::Whole(whole) => sender.send(&head(Some(whole))).await,
+            Body::Stream(chunks) => {
+                sender.send(&head(None)).await.and(pour(&mut sender, chunks.map(Ok)).await)
+            }
         }
     };
     tokio::select! {
@@ -105,6 +107,6 @@ async fn answer(api: Arc<Api>, Pipe { mut out, mut back }: Pipe) -> Result<()> {
         answered = answered => answered?,
         () = abandoned => return Ok(()),
     }
-    out.finish().await;
+    sender.finish().await;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_actors::{Changed, Pass};
+use countersign_actors::{ChangeOutcome, Permit};
 use countersign_core::admin::Enacted;
 use countersign_core::approval::Status;
 use countersign_core::approval::wire::Approval;
@@ -85,10 +85,10 @@ impl Reply {
     }
 
     /// Keeps `room` taken until the last of the body has left the node.
-    pub(super) fn keeping(self, room: Option<Pass>) -> Self {
+    pub(super) fn keeping(self, room: Option<Permit>) -> Self {
         struct Kept {
             bytes: Bytes,
-            _room: Pass,
+            _room: Permit,
         }
         impl AsRef<[u8]> for Kept {
             fn as_ref(&self) -> &[u8] {
@@ -109,7 +109,7 @@ impl Reply {
     }
 
     /// The reply to a change: `body`, and 202 with the proposal if it has to wait for one.
-    pub(super) fn changed<T>(changed: &Changed<T>, body: &impl Serialize) -> Result<Self> {
+    pub(super) fn changed<T>(changed: &ChangeOutcome<T>, body: &impl Serialize) -> Result<Self> {
         #[derive(Serialize)]
         struct Proposed<'a, B> {
             #[serde(flatten)]
@@ -125,7 +125,7 @@ impl Reply {
         })
     }
 
-    pub(super) fn removed<T>(changed: &Changed<T>) -> Result<Self> {
+    pub(super) fn removed<T>(changed: &ChangeOutcome<T>) -> Result<Self> {
         match changed.approval {
             Some(_) => Self::changed(changed, &countersign_core::identity::wire::Nothing {}),
             None => Ok(Self::empty()),

@@ -79,7 +79,7 @@ async fn killing_each_actor_in_turn_under_load_loses_nothing_and_changes_no_answ
         ids
     };
     let killer = async {
-        let running = || BTreeMap::from_iter(server.node.station.actors());
+        let running = || BTreeMap::from_iter(server.node.context.actors());
         let kind = |name: &str| name.split(' ').next().unwrap().to_owned();
         let mut killed = BTreeSet::new();
         let all_kinds = async || {

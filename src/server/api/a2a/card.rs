@@ -10,7 +10,7 @@ use super::VERSION;
 use crate::server::api::{Api, Call, Reply};
 
 pub async fn card(api: Arc<Api>, _: Call) -> Result<Reply> {
-    let url = format!("{}/a2a", api.node.station.settings.public_url);
+    let url = format!("{}/a2a", api.node.context.settings.public_url);
     let card = json!({
         "name": "countersign",
         "description": env!("CARGO_PKG_DESCRIPTION"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_actors::Desk;
+use countersign_actors::CallContext;
 use countersign_core::approval::Status;
 use countersign_core::approval::wire::{Approval, ConsumeBody, WAIT_LIMIT};
 use countersign_core::{Code, Id, Label, Result};
@@ -23,7 +23,7 @@ const WAIT: Duration = Duration::from_secs(WAIT_LIMIT);
 const KEEPALIVE: Duration = Duration::from_secs(3);
 
 pub struct Follower {
-    pub desk: Arc<Desk>,
+    pub context: Arc<CallContext>,
     pub id: Id,
     /// What to consume the request as, once it is approved. Only its requester's message gives one.
     pub attempt: Option<Label>,
@@ -31,14 +31,14 @@ pub struct Follower {
 
 impl Follower {
     /// One that never consumes.
-    pub fn reading(id: Id, desk: Arc<Desk>) -> Self {
-        Self { desk, id, attempt: None }
+    pub fn reading(id: Id, context: Arc<CallContext>) -> Self {
+        Self { context, id, attempt: None }
     }
 
     /// The task, as soon as it is not pending or `wait` is over.
     pub async fn look(&self, wait: Duration) -> Result<Task> {
         let began = Instant::now();
-        let request = self.desk.show(self.id, wait).await?;
+        let request = self.context.show(self.id, wait).await?;
         if request.status == Status::Pending && began.elapsed() < wait {
             return Code::Unavailable
                 .refuse("this node is stopping or cut off, and the task goes on: make the same call again");
@@ -50,18 +50,18 @@ impl Follower {
     pub async fn take(&self, request: Approval) -> Result<Task> {
         let usable = matches!(request.status, Status::Approved | Status::Consumed);
         let Some(attempt) = self.attempt.clone().filter(|_| usable) else {
-            return Ok(Task::of(&self.desk, request));
+            return Ok(Task::of(&self.context, request));
         };
         // The submit has shown that the request's call is the message's.
         let Approval { action, arguments, namespace, mode, .. } = request;
         let size = arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
         let body = ConsumeBody { attempt, action, arguments, namespace: Some(namespace), mode: Some(mode) };
         let encode = move || Ok(serde_json::to_vec(&body).expect("wire types are plain JSON"));
-        let body = self.desk.work(size, encode).await?;
-        match self.desk.consume(self.id, body.into()).await {
-            Ok(consumed) => Ok(Task::released(&self.desk, consumed)),
+        let body = self.context.offload_if_large(size, encode).await?;
+        match self.context.consume(self.id, body.into()).await {
+            Ok(consumed) => Ok(Task::released(&self.context, consumed)),
             Err(it) if matches!(it.code, Code::QuorumLost | Code::NotApproved | Code::SimulateOnly) => {
-                Ok(Task::of(&self.desk, self.desk.show(self.id, Duration::ZERO).await?))
+                Ok(Task::of(&self.context, self.context.show(self.id, Duration::ZERO).await?))
             }
             Err(refusal) => Err(refusal),
         }

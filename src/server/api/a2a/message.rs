@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use std::sync::Arc;
 
-use countersign_actors::Desk;
+use countersign_actors::CallContext;
 use countersign_core::approval::Request;
 use countersign_core::approval::wire::SubmitBody;
 use countersign_core::{Code, Digest, Label};
@@ -66,7 +66,7 @@ impl Message {
     /// Does what it asks, as far as that takes no waiting.
     pub async fn deliver(
         self,
-        desk: Arc<Desk>,
+        context: Arc<CallContext>,
         agent_id: Option<Label>,
     ) -> Result<(Follower, Task), Failure> {
         // Any other part would be dropped, while its sender took it for something that people saw.
@@ -77,36 +77,37 @@ impl Message {
             ));
         };
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let context = given(self.context_id).map(|text| text.parse::<Label>()).transpose();
-        let context = context.map_err(|refusal| Kind::Params.because(format!("contextId: {refusal}")))?;
+        let context_id = given(self.context_id).map(|text| text.parse::<Label>()).transpose();
+        let context_id =
+            context_id.map_err(|refusal| Kind::Params.because(format!("contextId: {refusal}")))?;
 
         if let Some(id) = given(self.task_id) {
             let id = id.parse().map_err(|_| Request::unknown())?;
-            let session = desk.show(id, Duration::ZERO).await?.session;
-            if context.is_some_and(|context| context != session) {
+            let session = context.show(id, Duration::ZERO).await?.session;
+            if context_id.is_some_and(|context_id| context_id != session) {
                 return Err(Kind::Params.because("contextId: the task is in another context; leave this out"));
             }
-            let task = Task::released(&desk, desk.consume(id, data.into_bytes()).await?);
-            return Ok((Follower::reading(id, desk), task));
+            let task = Task::released(&context, context.consume(id, data.into_bytes()).await?);
+            return Ok((Follower::reading(id, context), task));
         }
 
-        let mut body: SubmitBody = desk.parse(data.into_bytes()).await?;
-        if context.is_some() && body.session.is_some() && context != body.session {
+        let mut body: SubmitBody = context.parse(data.into_bytes()).await?;
+        if context_id.is_some() && body.session.is_some() && context_id != body.session {
             return Err(Kind::Params.because("session: the contextId is the session; give only one of them"));
         }
         // A hash keeps the id apart from the API's own keys, and gives a retry the same new context.
         let key = Digest::of_parts(&[b"a2a", self.message_id.as_bytes()]).short();
         let key = Label::composed(format!("a2a-{key}"));
-        body.session = context.or(body.session).or(Some(key.clone()));
+        body.session = context_id.or(body.session).or(Some(key.clone()));
         let attempt = body.attempt.take();
         let (request, _) =
-            desk.submit(body, Some(key), agent_id).await.map_err(|refusal| match refusal.code {
+            context.submit(body, Some(key), agent_id).await.map_err(|refusal| match refusal.code {
                 Code::IdempotencyConflict => refusal
                     .code
                     .because("this messageId was used for another call or agent id: send a new one"),
                 _ => refusal,
             })?;
-        let follower = Follower { id: request.id, desk, attempt };
+        let follower = Follower { id: request.id, context, attempt };
         let task = follower.take(request).await?;
         Ok((follower, task))
     }

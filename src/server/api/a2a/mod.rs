@@ -11,7 +11,7 @@ mod task;
 
 use std::time::Duration;
 
-use countersign_actors::Desk;
+use countersign_actors::CallContext;
 use countersign_core::approval::Request;
 use countersign_core::name::quote;
 use countersign_core::{Code, Id};
@@ -31,7 +31,7 @@ const VERSION_NAME: &str = "A2A-Version";
 
 pub(super) async fn call(call: Keyed) -> countersign_core::Result<Reply> {
     let body = call.body.clone();
-    let envelope = match call.desk.work(body.len(), move || Ok(Envelope::read(&body))).await? {
+    let envelope = match call.context.offload_if_large(body.len(), move || Ok(Envelope::read(&body))).await? {
         Ok(envelope) => envelope,
         Err(failure) => return Ok(failure.reply(None)),
     };
@@ -40,15 +40,15 @@ pub(super) async fn call(call: Keyed) -> countersign_core::Result<Reply> {
 }
 
 async fn answer(call: Keyed, Envelope { id, method, params, .. }: Envelope) -> Result<Reply, Failure> {
-    let Keyed { desk, head, body, .. } = call;
+    let Keyed { context, head, body, .. } = call;
     drop(body);
     check_version(&head)?;
     match method.as_str() {
         "SendMessage" | "SendStreamingMessage" => {
-            let SendParams { tenant, message, configuration } = read(&desk, params).await?;
-            check_tenant(&desk, tenant)?;
+            let SendParams { tenant, message, configuration } = read(&context, params).await?;
+            check_tenant(&context, tenant)?;
             let waits = configuration.unwrap_or_default().waits()?;
-            let (follower, task) = message.deliver(desk, head.parse_header(AGENT_HEADER)?).await?;
+            let (follower, task) = message.deliver(context, head.parse_header(AGENT_HEADER)?).await?;
             Ok(match method.as_str() {
                 "SendMessage" if waits => id.reply(json!({"task": follower.settled(task).await?.whole()})),
                 "SendMessage" => id.reply(json!({"task": task.whole()})),
@@ -56,12 +56,12 @@ async fn answer(call: Keyed, Envelope { id, method, params, .. }: Envelope) -> R
             })
         }
         "GetTask" => {
-            let follower = Follower::reading(named(&desk, params).await?, desk);
+            let follower = Follower::reading(named(&context, params).await?, context);
             Ok(id.reply(follower.look(Duration::ZERO).await?.whole()))
         }
-        "SubscribeToTask" => subscribe(Follower::reading(named(&desk, params).await?, desk), id).await,
-        "CancelTask" => match desk.cancel(named(&desk, params).await?, None).await {
-            Ok(request) => Ok(id.reply(task::Task::of(&desk, request).whole())),
+        "SubscribeToTask" => subscribe(Follower::reading(named(&context, params).await?, context), id).await,
+        "CancelTask" => match context.cancel(named(&context, params).await?, None).await {
+            Ok(request) => Ok(id.reply(task::Task::of(&context, request).whole())),
             Err(refusal) if refusal.code == Code::NotPending => {
                 Err(Failure::of(Kind::NotCancelable, refusal))
             }
@@ -98,25 +98,28 @@ fn check_version(head: &Head) -> Result<(), Failure> {
 }
 
 /// The key alone picks the tenant, so a call that names another is a mistake.
-fn check_tenant(desk: &Desk, named: Option<String>) -> Result<(), Failure> {
-    match named.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(&desk.tenant.name)) {
+fn check_tenant(context: &CallContext, named: Option<String>) -> Result<(), Failure> {
+    match named.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(&context.tenant.name)) {
         Some(_) => Err(Kind::Params.because("tenant: the API key is another tenant's; leave this out")),
         None => Ok(()),
     }
 }
 
-async fn read<T: DeserializeOwned + Send + 'static>(desk: &Desk, text: rpc::Raw) -> Result<T, Failure> {
-    Ok(desk.parse(text.into_bytes()).await?)
+async fn read<T: DeserializeOwned + Send + 'static>(
+    context: &CallContext,
+    text: rpc::Raw,
+) -> Result<T, Failure> {
+    Ok(context.parse(text.into_bytes()).await?)
 }
 
 /// The request that the parameters of a call on a task name.
-async fn named(desk: &Desk, params: rpc::Raw) -> Result<Id, Failure> {
+async fn named(context: &CallContext, params: rpc::Raw) -> Result<Id, Failure> {
     #[derive(Deserialize)]
     struct Params {
         tenant: Option<String>,
         id: String,
     }
-    let Params { tenant, id } = read(desk, params).await?;
-    check_tenant(desk, tenant)?;
+    let Params { tenant, id } = read(context, params).await?;
+    check_tenant(context, tenant)?;
     id.parse().map_err(|_| Request::unknown().into())
 }

@@ -1,6 +1,6 @@
 //! A request as a task. It has an artifact only where it is made from a consume's own answer.
 
-use countersign_actors::Desk;
+use countersign_actors::CallContext;
 use countersign_core::approval::wire::{Approval, Consumed};
 use countersign_core::approval::{Status, review_path};
 use countersign_core::{Digest, Id, Label};
@@ -17,10 +17,10 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn of(desk: &Desk, request: Approval) -> Self {
+    pub fn of(context: &CallContext, request: Approval) -> Self {
         let Approval { id, status, session, effective_mode, .. } = request;
         let review_url =
-            format!("{}{}", desk.station().settings.public_url, review_path(&request.tenant, id));
+            format!("{}{}", context.node_context().settings.public_url, review_path(&request.tenant, id));
         let ended = || match &request.reason {
             Some(reason) => format!("The request is {status}: {reason}"),
             None => format!("The request is {status}."),
@@ -67,10 +67,10 @@ impl Task {
         }
     }
 
-    pub fn released(desk: &Desk, Consumed { receipt, mode, request }: Consumed) -> Self {
+    pub fn released(context: &CallContext, Consumed { receipt, mode, request }: Consumed) -> Self {
         let part = json!({"data": {"receipt": receipt, "mode": mode}, "mediaType": "application/json"});
         let artifact = json!({"artifactId": "receipt", "name": "receipt", "parts": [part]});
-        Self { receipt: Some(artifact), ..Self::of(desk, request) }
+        Self { receipt: Some(artifact), ..Self::of(context, request) }
     }
 
     pub fn whole(&self) -> Value {

@@ -5,7 +5,7 @@
 //! on another port of this host, to which browsers send it too. Nothing here depends on the node or
 //! the host name that a call reached, so it holds behind a proxy and across a relay.
 
-use countersign_actors::Station;
+use countersign_actors::NodeContext;
 use countersign_core::identity::Caller;
 use countersign_core::time::HOUR;
 use countersign_core::{Code, Digest, Id, Result, TenantId, Timestamp, Vault};
@@ -73,7 +73,7 @@ pub(super) fn clear(head: &Head, credential: Id) -> Reply {
 }
 
 /// The tenant and the id of the credential that a call with [`HEADER`] claims.
-pub fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
+pub fn claimed(head: &Head, node_context: &NodeContext) -> Result<(TenantId, Id)> {
     need_same_origin(head)?;
     let credential = head.parse_header(HEADER).ok().flatten().ok_or_else(Caller::unknown)?;
     let start = format!("{}=", name(credential));
@@ -82,7 +82,7 @@ pub fn claimed(head: &Head, station: &Station) -> Result<(TenantId, Id)> {
     let tenant = cookies
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
         .filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(&start))
-        .find_map(|value| read(&station.vault, value, credential, station.host.now()));
+        .find_map(|value| read(&node_context.vault, value, credential, node_context.host.now()));
     tenant.map(|tenant| (tenant, credential)).ok_or_else(|| {
         Code::Unauthenticated.because("the console's cookie is missing or expired: allow cookies, and reload")
     })

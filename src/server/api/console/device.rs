@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use countersign_actors::Shard;
-use countersign_cluster::Reached;
+use countersign_cluster::Located;
 use countersign_core::identity::wire::Redeemed;
 use countersign_core::identity::{Caller, Placement, authenticate, find_listing};
 use countersign_core::json::read_body;
@@ -51,7 +51,7 @@ pub(super) async fn enrol(api: Arc<Api>, call: Call) -> Result<Reply> {
 /// The cookie follows from what was signed, so a repeat of the call gains nothing, and the
 /// signature need not be spent by a write.
 pub(super) async fn renew(api: Arc<Api>, call: Call) -> Result<Reply> {
-    let vault = api.node.station.vault.clone();
+    let vault = api.node.context.vault.clone();
     let set = |head: Head, Proven { tenant, credential, signed_at, .. }| async move {
         Ok(cookie::set(&head, &vault, tenant, credential, signed_at))
     };
@@ -60,7 +60,7 @@ pub(super) async fn renew(api: Arc<Api>, call: Call) -> Result<Reply> {
 
 pub(super) async fn sign_out(api: Arc<Api>, call: Call) -> Result<Reply> {
     let end = |head: Head, Proven { shard, tenant, credential, .. }| async move {
-        shard.desk(tenant, |_| Ok(credential)).await?.call(Called::SignOut).await?;
+        shard.authenticate(tenant, |_| Ok(credential)).await?.execute(Called::SignOut).await?;
         Ok(cookie::clear(&head, credential))
     };
     prove(&api, call, end).await
@@ -72,30 +72,30 @@ async fn prove<F: Future<Output = Result<Reply>>>(
     then: impl FnOnce(Head, Proven) -> F,
 ) -> Result<Reply> {
     cookie::need_same_origin(&call.head)?;
-    let (body, station) = (call.read_body(BODY_LIMIT).await?, &api.node.station);
+    let (body, node_context) = (call.read_body(BODY_LIMIT).await?, &api.node.context);
     let Claim { tenant, credential } = read_body(&body)?;
-    let tenant = match api.node.directory(|view| find_listing(view, &tenant)).await {
+    let tenant = match api.node.read_directory(|view| find_listing(view, &tenant)).await {
         Err(refusal) if refusal.code == Code::NotFound => return Err(Caller::unknown()),
         listing => listing?.id,
     };
     let find = move |view: View<'_>| {
         Placement::serving(view)?;
-        authenticate(view, credential, station.host.now())
+        authenticate(view, credential, node_context.host.now())
     };
     // Even in a tenant that has failed its seals, people must be able to sign in and read why.
-    let open = move |shard: Arc<Shard>| async move { Ok((shard.inspect(tenant, find).await?, shard)) };
-    let (caller, shard) = match api.node.reach(tenant, open).await? {
-        Reached::Here(found) => found,
-        Reached::Elsewhere(shard) => {
+    let open = move |shard: Arc<Shard>| async move { Ok((shard.read_unchecked(tenant, find).await?, shard)) };
+    let (caller, shard) = match api.node.locate(tenant, open).await? {
+        Located::Local(found) => found,
+        Located::Remote(shard) => {
             let body = futures_util::stream::iter([Ok(body)]).boxed();
             return relay::pass_on(api, shard, Call { body, ..call }).await;
         }
-        Reached::Nowhere => return Err(Caller::unknown()),
+        Located::NotFound => return Err(Caller::unknown()),
     };
     // The secret of an HMAC credential is not enough to act without its API key.
     caller.credential.signer.public_key().ok_or_else(Caller::unknown)?;
     let signed = call.head.signed(&call.head.path, body)?;
-    let verified = signed.verify(&caller.credential, &station.vault, tenant, station.host.now())?;
+    let verified = signed.verify(&caller.credential, &node_context.vault, tenant, node_context.host.now())?;
     let signed_at = Timestamp::from_seconds(verified.evidence().timestamp);
     then(call.head, Proven { shard, tenant, credential, signed_at }).await
 }
