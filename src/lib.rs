@@ -1,10 +1,18 @@
-//! The program: the server, the API client and the command line.
+//! The `countersign` program, as a library so that the tests and the simulation can link it.
+//!
+//! - [`cli`] parses the command line and runs a command. Start at [`cli::main`].
+//! - [`server`] runs a node behind HTTP.
+//! - [`client`] is the HTTP client through which the other commands reach a node.
+//! - [`hook`] and [`mcp`] connect coding agents and MCP hosts to that client.
+//! - [`operator`] implements backup, restore and owner recovery, which the master key authorises.
 
+mod atomic_file;
 pub mod cli;
 pub mod client;
-mod files;
+mod environment;
 pub mod hook;
 pub mod mcp;
 pub mod operator;
 pub mod server;
-mod settings_file;
+mod toml_file;
+mod urls;

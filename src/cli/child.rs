@@ -1,4 +1,4 @@
-//! A program that is run on an agent's behalf.
+//! Helpers for the child processes that commands start.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt as _;
@@ -6,19 +6,29 @@ use std::process::ExitStatus;
 
 use tokio::process::Command;
 
-/// The command `argv`, which must not be empty, with no `COUNTERSIGN_*` in its environment.
-pub fn without_credential(argv: &[OsString]) -> Command {
+/// Builds a command that runs on an agent's behalf, and so must not inherit the credential in
+/// `COUNTERSIGN_*`. `argv` must not be empty.
+pub fn command_without_credentials(argv: &[OsString]) -> Command {
     let mut command = Command::new(&argv[0]);
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"COUNTERSIGN_") {
-            command.env_remove(name);
-        }
-    }
     command.args(&argv[1..]);
+    remove_env_with_prefix(&mut command, "COUNTERSIGN_");
     command
 }
 
-/// Its end, as a shell would report it.
+/// Keeps `command` from inheriting the environment variables whose names start with `prefix`.
+pub fn remove_env_with_prefix(command: &mut Command, prefix: &str) {
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            command.env_remove(name);
+        }
+    }
+}
+
+/// Converts `status` as a shell does: to the exit code, or to 128 plus the number of the fatal signal.
 pub fn shell_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    match (status.code(), status.signal()) {
+        (Some(code), _) => code as u8,
+        (None, Some(signal)) => (128 + signal) as u8,
+        (None, None) => 1,
+    }
 }

@@ -1,4 +1,4 @@
-//! Durations, as flags take them and tables show them.
+//! Parses the durations and times that flags take, and formats durations for display.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
@@ -9,36 +9,44 @@ use countersign_core::time::{DAY, HOUR, MINUTE, parse_duration};
 
 use crate::client::now;
 
-/// Reads a duration that is not zero, as seconds.
-pub fn some_time(text: &str) -> Result<NonZeroU64> {
+/// Parses a duration of at least one second, such as `10m`, into seconds.
+pub fn parse_nonzero_seconds(text: &str) -> Result<NonZeroU64> {
     NonZeroU64::new(parse_duration(text)?).context("use at least 1s")
 }
 
-/// Reads how long a host is kept waiting.
-pub fn wait(text: &str) -> Result<Duration> {
-    let seconds = some_time(text)?.get();
+/// Parses `--wait`, which is how long a host is kept waiting for an approval.
+pub fn parse_wait(text: &str) -> Result<Duration> {
+    let seconds = parse_nonzero_seconds(text)?.get();
     ensure!(seconds <= DAY, "use at most 1d");
     Ok(Duration::from_secs(seconds))
 }
 
-/// Reads a time, or a duration from now.
-pub fn when(text: &str) -> Result<Timestamp> {
-    time_or(text, Timestamp::plus)
+/// Parses an absolute time, or a duration that counts forward from now.
+pub fn parse_time_or_from_now(text: &str) -> Result<Timestamp> {
+    match parse_duration(text) {
+        Ok(seconds) => Ok(now().plus(seconds)),
+        Err(_) => parse_absolute_time(text),
+    }
 }
 
-/// Reads a time, or a duration back from now.
-pub fn since(text: &str) -> Result<Timestamp> {
-    time_or(text, Timestamp::minus)
+/// Parses an absolute time, or a duration that counts back from now.
+pub fn parse_time_or_ago(text: &str) -> Result<Timestamp> {
+    match parse_duration(text) {
+        Ok(seconds) => Ok(now().minus(seconds)),
+        Err(_) => parse_absolute_time(text),
+    }
 }
 
-fn time_or(text: &str, shift: fn(Timestamp, u64) -> Timestamp) -> Result<Timestamp> {
-    let time = parse_duration(text).map(|seconds| shift(now(), seconds)).or_else(|_| text.parse());
-    time.ok().context("write a duration such as 8h, or a time such as 2030-01-31T09:00:00Z")
+fn parse_absolute_time(text: &str) -> Result<Timestamp> {
+    text.parse().ok().context("write a duration such as 8h, or a time such as 2030-01-31T09:00:00Z")
 }
 
-/// A duration in its largest unit, rounded down.
-pub fn span(seconds: u64) -> String {
-    let units = [(DAY, 'd'), (HOUR, 'h'), (MINUTE, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
+/// Formats a duration in its largest unit, rounded down: 150 seconds is `2m`.
+pub fn format_seconds(seconds: u64) -> String {
+    for (unit_seconds, suffix) in [(DAY, 'd'), (HOUR, 'h'), (MINUTE, 'm')] {
+        if seconds >= unit_seconds {
+            return format!("{}{suffix}", seconds / unit_seconds);
+        }
+    }
+    format!("{seconds}s")
 }

@@ -1,42 +1,32 @@
-//! The command line: one file for each group of commands, and the pieces that they share.
+//! The command line: parses the arguments, runs a command, and turns its result into an exit status.
+//!
+//! The commands are in `commands`. The other modules are helpers that the commands share.
 
-mod approvals;
-mod audit;
 mod child;
-mod cluster;
-mod context;
-mod deliveries;
+mod commands;
 mod duration;
-mod exec;
+mod escape;
 mod exit;
-mod fragment;
-mod grants;
-mod hook;
-mod init;
-mod login;
-mod mcp;
-mod operator;
+mod input;
+mod options;
 mod output;
+mod partial_id;
 mod passphrase;
-mod peers;
-mod policy;
-mod principals;
 mod signals;
 mod table;
-mod tenants;
-mod trial;
-mod visible;
-mod webhooks;
-mod whoami;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory as _, Parser, Subcommand};
-use context::Context;
 use tokio::runtime::Builder;
 
-use crate::server::config::{Config, LogFormat};
+use self::commands::{
+    approvals, audit, cluster, deliveries, exec, grants, hook, init, login, mcp, operator, peers, policy,
+    principals, serve, tenants, webhooks, whoami,
+};
+use self::options::GlobalOptions;
 
 /// An approval gate for AI agents
 #[derive(Parser)]
@@ -45,7 +35,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    context: Context,
+    options: GlobalOptions,
 }
 
 #[derive(Subcommand)]
@@ -54,20 +44,20 @@ enum Command {
     Serve {
         /// A TOML file of settings, all of them optional
         #[arg(long, value_name = "FILE")]
-        config: Option<std::path::PathBuf>,
+        config: Option<PathBuf>,
     },
     /// Redeem an invite with a new signing key
-    Login(login::Login),
+    Login(login::LoginArgs),
     /// Show whose credential is in use
     Whoami,
     /// Run a command once it is approved
-    Exec(exec::Exec),
+    Exec(exec::ExecArgs),
     /// Put the hook in a coding agent's settings
-    Init(init::Init),
+    Init(init::InitArgs),
     /// Gate one tool call of a coding agent, read from standard input
-    Hook(hook::Hook),
+    Hook(hook::HookArgs),
     /// Gate the tool calls of a stdio MCP server
-    McpProxy(mcp::Proxy),
+    McpProxy(mcp::ProxyArgs),
     /// Serve an operator's MCP tools on stdio: list, approve and reject
     Mcp,
     /// See, follow and decide requests
@@ -107,61 +97,55 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, context } = Cli::parse();
-    let guard = if let Command::Hook(hook) = &command { Some(hook.guard()) } else { None };
-    // A client starts sooner without worker threads.
-    let serves = matches!(command, Command::Serve { .. });
-    let mut builder = if serves { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(command, &context));
-        // A name lookup or a read of standard input cannot be interrupted, and must not delay the exit.
-        runtime.shutdown_background();
-        result
-    });
-    match guard {
-        Some(guard) => guard.conclude(result),
-        None => exit::conclude(result, context.json),
+    let Cli { command, options } = Cli::parse();
+
+    // The hook must block the tool call on any failure, so its guard is installed before the runtime starts.
+    if let Command::Hook(args) = &command {
+        let guard = args.install_guard();
+        return guard.report_result(run_to_completion(command, &options));
     }
+    exit::report_result(run_to_completion(command, &options), options.json)
 }
 
-/// Whoever reads the log as JSON also gets the reason why the node ended as that.
-async fn serve(config: Option<&std::path::Path>) -> Result<()> {
-    let config = Config::load(config, std::env::vars_os())?;
-    let json = config.log_format == LogFormat::Json;
-    crate::server::serve(config).await.map_err(|error| {
-        if !json || !tracing::enabled!(tracing::Level::ERROR) {
-            return error;
-        }
-        tracing::error!("{error:#}");
-        exit::Exit(exit::FAILED).into()
-    })
+fn run_to_completion(command: Command, options: &GlobalOptions) -> Result<()> {
+    let mut builder = match command {
+        Command::Serve { .. } => Builder::new_multi_thread(),
+        // The other commands are clients, which start faster without worker threads.
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(dispatch(command, options));
+
+    // A DNS lookup or a read of standard input cannot be interrupted, and must not delay the exit.
+    runtime.shutdown_background();
+    result
 }
 
-async fn run(command: Command, context: &Context) -> Result<()> {
+async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
     match command {
-        Command::Serve { config } => serve(config.as_deref()).await,
-        Command::Login(login) => login.run(context).await,
-        Command::Whoami => whoami::run(context).await,
-        Command::Exec(exec) => exec.run(context).await,
-        Command::Init(init) => init.run(context).await,
-        Command::Hook(hook) => hook.run(context).await,
-        Command::McpProxy(proxy) => proxy.run(context).await,
-        Command::Mcp => mcp::serve(context).await,
-        Command::Approvals(command) => command.run(context).await,
-        Command::Policy(command) => command.run(context).await,
-        Command::Grants(command) => command.run(context).await,
-        Command::Principals(command) => command.run(context).await,
-        Command::Tenants(command) => command.run(context).await,
-        Command::Webhooks(command) => command.run(context).await,
-        Command::Deliveries(command) => command.run(context).await,
-        Command::Audit(command) => command.run(context).await,
-        Command::Peers(command) => command.run(context).await,
-        Command::Cluster(command) => command.run(context).await,
-        Command::Operator(command) => command.run(context).await,
+        Command::Serve { config } => serve::run(config.as_deref()).await,
+        Command::Login(args) => args.run(options).await,
+        Command::Whoami => whoami::run(options).await,
+        Command::Exec(args) => args.run(options).await,
+        Command::Init(args) => args.run(options).await,
+        Command::Hook(args) => args.run(options).await,
+        Command::McpProxy(args) => args.run(options).await,
+        Command::Mcp => mcp::run_approver_server(options).await,
+        Command::Approvals(command) => command.run(options).await,
+        Command::Policy(command) => command.run(options).await,
+        Command::Grants(command) => command.run(options).await,
+        Command::Principals(command) => command.run(options).await,
+        Command::Tenants(command) => command.run(options).await,
+        Command::Webhooks(command) => command.run(options).await,
+        Command::Deliveries(command) => command.run(options).await,
+        Command::Audit(command) => command.run(options).await,
+        Command::Peers(command) => command.run(options).await,
+        Command::Cluster(command) => command.run(options).await,
+        Command::Operator(command) => command.run(options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "countersign", &mut script);
-            output::write(script)
+            output::print_raw(script)
         }
     }
 }

@@ -1,45 +1,50 @@
-//! Passphrases, read only from the terminal: a pipe, a flag or a variable is within an agent's reach.
+//! Prompts for the passphrase of a signing key.
+//!
+//! A passphrase is read only from the terminal, because an agent could supply or read a pipe, a flag or
+//! an environment variable.
 
 use anyhow::{Context as _, Result, bail};
 use countersign_core::Secret;
 use countersign_core::identity::signature::SigningSecret;
 
-use super::output::note;
+use super::output::eprint_line;
 use crate::client::Profile;
 
-const TRIES: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
-/// What `profile` signs with.
+/// Returns the profile's signing secret, after prompting for its passphrase if it is encrypted.
 pub fn unlock(profile: &Profile) -> Result<SigningSecret> {
-    if let Some(signer) = profile.signer(None)? {
-        return Ok(signer);
+    if let Some(secret) = profile.signing_secret(None)? {
+        return Ok(secret);
     }
-    for _ in 0..TRIES {
+
+    for _ in 0..MAX_ATTEMPTS {
         let passphrase = rpassword::prompt_password("Passphrase to sign: ")
             .context("signing takes the key's passphrase, and none can be read: run this in a terminal")?;
-        match profile.signer(Some(&passphrase.into()))? {
-            Some(signer) => return Ok(signer),
-            None => note("That is not the passphrase."),
+        match profile.signing_secret(Some(&passphrase.into()))? {
+            Some(secret) => return Ok(secret),
+            None => eprint_line("That is not the passphrase."),
         }
     }
     bail!("nothing was signed; if the passphrase is lost, log in again with a new invite")
 }
 
-/// A new passphrase, typed twice.
-pub fn choose() -> Result<Secret> {
-    let ask = |prompt| {
-        rpassword::prompt_password(prompt).context(
+/// Prompts for a new passphrase, which must be typed twice.
+pub fn prompt_new() -> Result<Secret> {
+    let prompt = |text| {
+        rpassword::prompt_password(text).context(
             "no passphrase can be read, so the invite is unused: run this in a terminal, or pass --no-passphrase",
         )
     };
-    for _ in 0..TRIES {
-        let passphrase = ask("Passphrase for the new key: ")?;
+
+    for _ in 0..MAX_ATTEMPTS {
+        let passphrase = prompt("Passphrase for the new key: ")?;
         if passphrase.is_empty() {
-            note("An empty passphrase protects nothing. To go without one, pass --no-passphrase.");
-        } else if passphrase == ask("The same again: ")? {
+            eprint_line("An empty passphrase protects nothing. To go without one, pass --no-passphrase.");
+        } else if passphrase == prompt("The same again: ")? {
             return Ok(passphrase.into());
         } else {
-            note("The two differ.");
+            eprint_line("The two differ.");
         }
     }
     bail!("no passphrase was chosen, so the invite is unused")

@@ -1,4 +1,4 @@
-//! The signals that ask a program to stop, caught so that it can finish its business first.
+//! Catches the signals that would terminate the process, so that a command can clean up or forward them.
 
 use std::fs::File;
 use std::future::poll_fn;
@@ -10,44 +10,69 @@ use rustix::termios::tcgetpgrp;
 use tokio::process::Child;
 use tokio::signal::unix;
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub struct TerminationSignals {
+    listeners: Vec<Listener>,
+}
 
-impl Signals {
-    /// From here on these signals no longer end the process.
+struct Listener {
+    signal: Signal,
+    stream: unix::Signal,
+}
+
+impl TerminationSignals {
+    /// Installs the handlers. From then on, these signals no longer terminate the process.
     pub fn catch() -> Result<Self> {
-        let hangup = Some(Signal::HUP).filter(|_| !hangups_are_ignored());
-        let all =
-            [Signal::INT, Signal::TERM, Signal::QUIT, Signal::USR1, Signal::USR2].into_iter().chain(hangup);
-        let caught = all.map(|signal| Ok((signal, unix::signal(signal.as_raw().into())?)));
-        caught.collect::<std::io::Result<_>>().map(Self).context("cannot catch signals")
+        let mut signals = vec![Signal::INT, Signal::TERM, Signal::QUIT, Signal::USR1, Signal::USR2];
+        // A handler for SIGHUP would undo the effect of `nohup`.
+        if !is_sighup_ignored() {
+            signals.push(Signal::HUP);
+        }
+
+        let mut listeners = Vec::new();
+        for signal in signals {
+            let stream = unix::signal(signal.as_raw().into()).context("cannot catch signals")?;
+            listeners.push(Listener { signal, stream });
+        }
+        Ok(Self { listeners })
     }
 
-    pub async fn next(&mut self) -> Signal {
-        poll_fn(|task| {
-            let ready = self
-                .0
-                .iter_mut()
-                .find_map(|(signal, from)| from.poll_recv(task).is_ready().then_some(*signal));
-            ready.map_or(Poll::Pending, Poll::Ready)
+    /// Waits for the next signal.
+    pub async fn recv(&mut self) -> Signal {
+        poll_fn(|context| {
+            for listener in &mut self.listeners {
+                if listener.stream.poll_recv(context).is_ready() {
+                    return Poll::Ready(listener.signal);
+                }
+            }
+            Poll::Pending
         })
         .await
     }
 }
 
-/// Sends `signal` on to `child`, unless the terminal has: many programs abort on a second Ctrl-C.
-pub fn pass_on(signal: Signal, child: &Child) {
-    let in_foreground = || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
-    let from_terminal = [Signal::INT, Signal::QUIT].contains(&signal) && in_foreground();
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)).filter(|_| !from_terminal) {
-        // It may have just ended.
+/// Sends `signal` to `child`, unless it came from the terminal.
+///
+/// The terminal signals the whole foreground process group, which includes the child, and many programs
+/// abort on a second Ctrl-C.
+pub fn forward_signal(signal: Signal, child: &Child) {
+    let is_keyboard_signal = signal == Signal::INT || signal == Signal::QUIT;
+    if is_keyboard_signal && is_in_foreground() {
+        return;
+    }
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        // The child may have just exited.
         let _ = kill_process(pid, signal);
     }
 }
 
-/// Whether this runs under `nohup`, which catching the signal would undo. Only Linux says.
-fn hangups_are_ignored() -> bool {
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
+}
+
+/// Reads the mask of ignored signals from `/proc`. On systems other than Linux, this returns false.
+fn is_sighup_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & (1 << (Signal::HUP.as_raw() - 1)) != 0)
+    let Some(mask) = status.lines().find_map(|line| line.strip_prefix("SigIgn:")) else { return false };
+    let sighup_bit = 1 << (Signal::HUP.as_raw() - 1);
+    u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & sighup_bit != 0)
 }

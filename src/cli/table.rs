@@ -1,29 +1,24 @@
-//! Tables and lists of fields, for people. No cell can break out of its row.
+//! Lays out tables and lists of fields for people. Values are escaped, so none can break out of its row.
 
 use std::fmt::Display;
 
 use anyhow::Result;
 use comfy_table::{Attribute, Cell, Color, presets};
 
-use super::output::{self, note, say};
-use super::visible::visible;
+use super::escape::escape_text;
+use super::output::{eprint_line, print_lines, print_raw};
 
+/// A table with a header and no borders.
 pub struct Table(comfy_table::Table);
 
 impl Table {
-    /// On a terminal, a column named `STATUS` or `STATE` is in colour.
+    /// On a terminal, the values in a column named `STATUS` or `STATE` are coloured.
     pub fn new<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING).style_text_only();
         table.set_header(header.map(|name| Cell::new(name).add_attribute(Attribute::Bold)));
         for row in rows {
-            table.add_row(row.iter().zip(header).map(|(text, column)| {
-                let cell = Cell::new(visible(text));
-                match colour(text).filter(|_| matches!(column, "STATUS" | "STATE")) {
-                    Some(colour) => cell.fg(colour),
-                    None => cell,
-                }
-            }));
+            table.add_row(header.iter().zip(&row).map(|(column, text)| new_cell(column, text)));
         }
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
@@ -31,58 +26,75 @@ impl Table {
         Self(table)
     }
 
-    /// With no rows, says on standard error that there are no `things`.
-    pub fn print(&self, things: &str) -> Result<()> {
+    /// Prints the table. If it has no rows, prints "No `plural_noun`." on standard error instead.
+    pub fn print(&self, plural_noun: &str) -> Result<()> {
         if self.0.is_empty() {
-            note(format_args!("No {things}."));
+            eprint_line(format_args!("No {plural_noun}."));
             return Ok(());
         }
-        output::write(self.0.trim_fmt() + "\n")
+        print_raw(self.0.trim_fmt() + "\n")
     }
 }
 
-fn colour(state: &str) -> Option<Color> {
-    match state {
-        "approved" | "consumed" | "active" | "delivered" | "up" => Some(Color::Green),
-        "pending" | "queued" | "scheduled" => Some(Color::Yellow),
-        "denied" | "revoked" | "failed" | "blocked" | "down" => Some(Color::Red),
-        _ => None,
+fn new_cell(column: &str, text: &str) -> Cell {
+    let cell = Cell::new(escape_text(text));
+    if !matches!(column, "STATUS" | "STATE") {
+        return cell;
+    }
+    match text {
+        "approved" | "consumed" | "active" | "delivered" | "up" => cell.fg(Color::Green),
+        "pending" | "queued" | "scheduled" => cell.fg(Color::Yellow),
+        "denied" | "revoked" | "failed" | "blocked" | "down" => cell.fg(Color::Red),
+        _ => cell,
     }
 }
 
-/// One thing's values, a line each.
+/// The labelled values of one record, printed one to a line with the values aligned.
 #[derive(Default)]
-pub struct Fields(Vec<(&'static str, String)>);
+pub struct FieldList(Vec<Field>);
 
-impl Fields {
-    pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
-        self.0.push((name, value.to_string()));
+struct Field {
+    label: &'static str,
+    value: String,
+}
+
+impl FieldList {
+    pub fn field(mut self, label: &'static str, value: impl Display) -> Self {
+        self.0.push(Field { label, value: value.to_string() });
         self
     }
 
-    /// A field that is left out when it has no value.
-    pub fn maybe(self, name: &'static str, value: Option<impl Display>) -> Self {
-        self.each(name, value)
+    /// Adds a field only if it has a value.
+    pub fn optional(self, label: &'static str, value: Option<impl Display>) -> Self {
+        self.repeated(label, value)
     }
 
-    /// A line for each value, named on the first.
-    pub fn each(self, name: &'static str, values: impl IntoIterator<Item = impl Display>) -> Self {
-        let names = std::iter::once(name).chain(std::iter::repeat(""));
-        names.zip(values).fold(self, |fields, (name, value)| fields.with(name, value))
+    /// Adds a line for each value. Only the first line has the label.
+    pub fn repeated(mut self, label: &'static str, values: impl IntoIterator<Item = impl Display>) -> Self {
+        for (index, value) in values.into_iter().enumerate() {
+            self = self.field(if index == 0 { label } else { "" }, value);
+        }
+        self
     }
 
+    /// Formats the lines, without escaping them.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let width = self.0.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-        self.0.iter().map(move |(name, value)| format!("{name:width$}  {value}"))
+        let width = self.0.iter().map(|field| field.label.len()).max().unwrap_or(0);
+        self.0.iter().map(move |Field { label, value }| format!("{label:width$}  {value}"))
     }
 
     pub fn print(&self) -> Result<()> {
-        self.lines().try_for_each(say)
+        print_lines(self.lines())
     }
 }
 
-/// The items with commas, or a dash for none. An `Option` serves as a list.
-pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+/// Joins the items with commas, or returns a dash if there are none.
+pub fn comma_list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "-".into() } else { items.join(", ") }
+}
+
+/// Formats the value, or returns a dash if there is none.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    comma_list(value)
 }

@@ -1,28 +1,28 @@
-//! How a call can fail. A write that may have happened is never told as one that did not.
+//! The client's errors. A write that may have taken effect is never reported as one that did not.
 
 use countersign_core::{Code, Refusal};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// A node turned the call down.
+    /// A node answered with an error.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// No node served the call, and it changed nothing.
+    /// No node served the request, and nothing changed.
     #[error("no node answered: {0}")]
     Unavailable(String),
-    /// A write may have reached a node, and what came of it is not known.
+    /// A write may have reached a node, and its result is unknown.
     #[error("it is not known whether this took effect, so check before repeating it: {0}")]
-    Unknown(String),
-    /// What answered is not a node, or not one that this version understands.
+    Indeterminate(String),
+    /// The response is not from a node, or is from a version that this client does not understand.
     #[error("the reply cannot be read: {0}")]
-    Unreadable(String),
-    /// The call was not sent: the URL, the credential or an argument will not do.
+    InvalidResponse(String),
+    /// The request was not sent, because the URL, the credential or an argument is invalid.
     #[error("{0}")]
-    Unusable(String),
+    InvalidInput(String),
 }
 
 impl Error {
-    /// The code of a refusal.
+    /// The API's error code, if a node answered with one.
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Refused(refusal) => Some(refusal.code),
@@ -30,16 +30,19 @@ impl Error {
         }
     }
 
-    /// Whether the same call might well succeed later.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Unknown(_))
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Indeterminate(_))
             || matches!(self.code(), Some(Code::Overloaded | Code::QuotaExceeded))
     }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The innermost cause, which is the one that says what happened.
+/// Returns the message of the innermost source of `error`. The outer messages of reqwest are generic.
 pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+    match error.source() {
+        Some(source) => root_cause(source),
+        None => error.to_string(),
+    }
 }

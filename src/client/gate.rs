@@ -1,7 +1,17 @@
-//! One action, from asking to its reported outcome.
+//! The agent's side of an approval: submit a tool call, wait for the decision, consume the approval,
+//! and report the outcome.
 //!
-//! Only a [`Release`] permits running, and only a receipt makes one. A gate keeps one idempotency key
-//! and one attempt, so however often a call is repeated it makes one request and is released once.
+//! ```text
+//! submit ─► pending ─(long poll)─► approved ─(consume)─► Release ─(run the call)─► report
+//!    └───────────── allowed by policy ────────────────────▲
+//! ```
+//!
+//! Invariants:
+//!
+//! - A caller may run the tool call only if it holds a [`Release`], and only a receipt from the node
+//!   creates one.
+//! - A [`Gate`] uses one idempotency key and one attempt id for all of its retries. However many
+//!   responses are lost, it creates one approval request, which is released once.
 
 use std::time::Duration;
 
@@ -11,247 +21,296 @@ use countersign_core::name::shorten;
 use countersign_core::{Code, Id, Label};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Client, Error, PATIENCE, Result, now, random_label};
+use super::send::RETRY_TIMEOUT;
+use super::{Client, Error, Result, now, random_label};
 
-/// Seconds that one long poll lasts. It is also how soon a node that has frozen is noticed.
-const POLL: u64 = 10;
+/// How long one long poll lasts. This also bounds how long it takes to notice that a node has hung.
+const LONG_POLL_SECONDS: u64 = 10;
 
-/// The pause before asking again after a failure.
-const PAUSE: Duration = Duration::from_millis(250);
+/// The pause before polling or consuming again after a transient error.
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// Someone is waiting to leave, and a request that is not cancelled still expires.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+/// This timeout is short because the user is waiting to exit, and a request that is not cancelled still
+/// expires.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Characters of an outcome's detail, which at four bytes each fit the node's limit.
-const DETAIL_LIMIT: usize = 1000;
+/// At up to four bytes for each character, an outcome's detail stays within the node's limit.
+const MAX_DETAIL_CHARS: usize = 1000;
 
-/// News while waiting.
+/// A status update from a gate that is waiting.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
-    /// It waits for people: at first, and then whenever its votes change or a node is back.
+    /// The request is waiting for votes. This is reported at first, whenever the vote count changes, and
+    /// when a node answers again after [`Progress::Retrying`].
     Pending { request: &'a Approval, link: &'a str },
     /// No node answers, and the gate keeps trying.
-    Lost(&'a Error),
+    Retrying(&'a Error),
 }
 
-/// Why the action must not run. The text may hold an approver's reason, exactly as written.
+/// Why the tool call must not run. The message may contain an approver's reason, unescaped.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    /// Denied, expired or cancelled.
-    #[error("{}", tell_closed(.0))]
+pub enum GateError {
+    /// The request was denied, has expired or was cancelled.
+    #[error("{}", describe_closed(.0))]
     Closed(Box<Approval>),
-    /// The deadline came first. The request stays open.
+    /// The deadline passed before a decision. The request stays open.
     #[error("approval is still pending at {link}")]
-    Pending { link: String },
-    /// The request stays open.
+    StillPending { link: String },
+    /// The approvers allowed only a dry run. The request stays open.
     #[error("only a simulation was approved")]
     SimulateOnly,
-    /// Another attempt consumed it, so running again takes a new key.
+    /// Another attempt consumed the approval. Running the call again needs a new idempotency key.
     #[error("its approval has already been used")]
-    Used,
+    AlreadyConsumed,
     /// No node answered the submit.
     #[error("no node answered: {0}")]
-    NoNode(String),
+    Unreachable(String),
     #[error(transparent)]
-    Failed(#[from] Error),
+    Client(#[from] Error),
 }
 
-fn tell_closed(request: &Approval) -> String {
-    let by = request.decided_by.as_ref().filter(|_| request.status != Status::Expired);
-    let by = by.map(|by| format!(" by {by}")).unwrap_or_default();
+fn describe_closed(request: &Approval) -> String {
     let reason = request.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    match request.status {
-        Status::Expired => format!("the request expired{reason}"),
-        status => format!("the request was {status}{by}{reason}"),
+    if request.status == Status::Expired {
+        return format!("the request expired{reason}");
     }
+    let decider = request.decided_by.as_ref().map(|name| format!(" by {name}")).unwrap_or_default();
+    format!("the request was {}{decider}{reason}", request.status)
 }
 
-/// Leave to run the action, once.
+/// Permission to run the tool call once.
 pub struct Release {
+    /// The consumed request, with its receipt.
     pub request: Approval,
-    pub receipt: String,
     client: Client,
     attempt: Label,
 }
 
 impl Release {
-    /// Records what came of the action, riding out a restart.
+    /// Records the outcome of the call. It retries for long enough to outlast a restart of the node.
     pub async fn report(self, state: OutcomeState, detail: Option<&str>) -> Result<()> {
-        let client = self.client.until(Instant::now() + PATIENCE);
-        report(&client, self.request.id, self.attempt, state, detail).await
+        let client = self.client.with_deadline(Instant::now() + RETRY_TIMEOUT);
+        report_outcome(&client, self.request.id, self.attempt, state, detail).await
     }
 }
 
-async fn report(
+/// Obtains approval for one tool call.
+pub struct Gate {
+    client: Client,
+    /// The call to submit, without an attempt id.
+    body: SubmitBody,
+    idempotency_key: Label,
+    /// Identifies this gate to the node, which gives the receipt again only to the attempt that consumed.
+    attempt: Label,
+    /// Whether `attempt` may have consumed the approval in an exchange whose response was lost.
+    may_have_consumed: bool,
+    /// The approval request as last seen, or `None` until a submit is answered.
+    request: Option<Approval>,
+}
+
+impl Gate {
+    /// Creates a gate for a new approval request.
+    pub fn new(client: Client, body: SubmitBody) -> Self {
+        Self::with_idempotency_key(client, body, random_label())
+    }
+
+    /// Creates a gate that resumes the request that was submitted with this key and body, if one exists.
+    pub fn with_idempotency_key(client: Client, body: SubmitBody, idempotency_key: Label) -> Self {
+        Self {
+            client,
+            body: SubmitBody { attempt: None, ..body },
+            idempotency_key,
+            attempt: random_label(),
+            may_have_consumed: false,
+            request: None,
+        }
+    }
+
+    /// Submits the call, waits for approval and consumes it. Without a `deadline`, this waits until the
+    /// request expires. A call that the policy allows takes one round trip.
+    ///
+    /// If this future fails or is dropped, the caller can call it again, or call [`Gate::cancel`].
+    pub async fn wait_for_release(
+        &mut self,
+        deadline: Option<Instant>,
+        mut on_progress: impl FnMut(Progress<'_>),
+    ) -> Result<Release, GateError> {
+        let mut request = match self.request.clone() {
+            Some(request) => request,
+            None => self.submit(deadline).await?,
+        };
+        let mut reported_votes = None;
+        let mut last_error = None;
+
+        loop {
+            if request.receipt.is_some() {
+                return Ok(self.release(request));
+            }
+            self.request = Some(request.clone());
+
+            let link = self.client.review_link(&request);
+            match request.status {
+                Status::Denied | Status::Expired | Status::Cancelled => {
+                    return Err(GateError::Closed(Box::new(request)));
+                }
+                Status::Consumed if !self.may_have_consumed => return Err(GateError::AlreadyConsumed),
+                Status::Pending if last_error.is_none() => {
+                    let votes = Some((request.quorum.received, request.quorum.required));
+                    if votes != reported_votes {
+                        reported_votes = votes;
+                        on_progress(Progress::Pending { request: &request, link: &link });
+                    }
+                }
+                _ => {}
+            }
+
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Err(match last_error {
+                    Some(error) => GateError::Client(error),
+                    None => GateError::StillPending { link },
+                });
+            }
+
+            let result = if request.status == Status::Pending {
+                // After an error, ask for an immediate answer, so that the recovery is reported at once.
+                let wait_seconds = if last_error.is_some() { 0 } else { LONG_POLL_SECONDS };
+                let Some(result) = self.poll(request.id, wait_seconds, deadline).await else { continue };
+                result
+            } else {
+                self.consume(request.id, deadline).await
+            };
+
+            let error = match result {
+                Ok(latest) => {
+                    request = latest;
+                    last_error = None;
+                    continue;
+                }
+                Err(error) => error,
+            };
+            match error.code() {
+                Some(Code::SimulateOnly) => return Err(GateError::SimulateOnly),
+                Some(Code::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
+                _ => {}
+            }
+            // Once the request has expired, there is nothing left to wait for.
+            if !error.is_transient() || now() >= request.expires_at {
+                return Err(error.into());
+            }
+
+            if last_error.is_none() {
+                on_progress(Progress::Retrying(&error));
+            }
+            last_error = Some(error);
+            reported_votes = None;
+            sleep_until(capped_deadline(RETRY_DELAY, deadline)).await;
+        }
+    }
+
+    /// Abandons the call and closes its request. If this gate consumed the approval but never got the
+    /// response, the outcome records that the call did not run.
+    pub async fn cancel(&mut self, reason: &str) -> Result<()> {
+        let client = self.client.with_deadline(Instant::now() + CANCEL_TIMEOUT);
+        let id = match &self.request {
+            Some(request) => request.id,
+            // The submit may have arrived, and only its idempotency key can find the request.
+            None if self.may_have_consumed => client.submit(&self.body, &self.idempotency_key).await?.id,
+            None => return Ok(()),
+        };
+
+        let Err(cancel_error) = client.cancel(id, Some(reason.into())).await else { return Ok(()) };
+
+        // The cancellation may have failed only because the request was already closed.
+        let Ok(request) = client.get_approval(id).await else { return Err(cancel_error) };
+        match request.status {
+            Status::Pending | Status::Approved => Err(cancel_error),
+            Status::Consumed if self.may_have_consumed => {
+                let detail = format!("not run: {reason}");
+                report_outcome(&client, id, self.attempt.clone(), OutcomeState::Failed, Some(&detail)).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Submits the call with the attempt id, so that the node consumes it at once if it is approved.
+    async fn submit(&mut self, deadline: Option<Instant>) -> Result<Approval, GateError> {
+        let client = self.client.with_deadline(capped_deadline(RETRY_TIMEOUT, deadline));
+        let body_with_attempt = SubmitBody { attempt: Some(self.attempt.clone()), ..self.body.clone() };
+
+        self.may_have_consumed = true;
+        let mut result = client.submit(&body_with_attempt, &self.idempotency_key).await;
+        match result.as_ref().err().and_then(Error::code) {
+            Some(Code::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
+            // These errors come from consuming, and do not identify the request. A submit without the
+            // attempt id returns the request.
+            Some(Code::QuorumLost | Code::NotApproved | Code::SimulateOnly) => {
+                result = client.submit(&self.body, &self.idempotency_key).await;
+            }
+            _ => {}
+        }
+
+        match result {
+            Ok(response) => {
+                self.may_have_consumed = false;
+                Ok(response.value)
+            }
+            Err(Error::Unavailable(cause) | Error::Indeterminate(cause) | Error::InvalidResponse(cause)) => {
+                Err(GateError::Unreachable(cause))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Makes one long poll. Returns `None` if `deadline` passes first.
+    async fn poll(&self, id: Id, wait_seconds: u64, deadline: Option<Instant>) -> Option<Result<Approval>> {
+        let poll = self.client.poll_approval(id, wait_seconds);
+        let result = match deadline {
+            Some(deadline) => timeout_at(deadline, poll).await.ok()?,
+            None => poll.await,
+        };
+        Some(result.map(|response| response.value))
+    }
+
+    /// Returns the request with its receipt, or in its current state if it is no longer approved.
+    async fn consume(&mut self, id: Id, deadline: Option<Instant>) -> Result<Approval> {
+        let client = self.client.with_deadline(capped_deadline(RETRY_TIMEOUT, deadline));
+        let SubmitBody { action, arguments, namespace, mode, .. } = self.body.clone();
+        let body = ConsumeBody { attempt: self.attempt.clone(), action, arguments, namespace, mode };
+
+        self.may_have_consumed = true;
+        match client.consume(id, &body).await {
+            Ok(response) => Ok(Approval { receipt: Some(response.value.receipt), ..response.value.request }),
+            Err(error) if matches!(error.code(), Some(Code::QuorumLost | Code::NotApproved)) => {
+                Ok(client.get_approval(id).await?.value)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Moves the attempt id and the receipt into a [`Release`]. Without them, this gate can neither
+    /// release the call again nor report that it did not run.
+    fn release(&mut self, request: Approval) -> Release {
+        let attempt = std::mem::replace(&mut self.attempt, random_label());
+        self.may_have_consumed = false;
+        self.request = Some(Approval { receipt: None, ..request.clone() });
+        Release { request, client: self.client.clone(), attempt }
+    }
+}
+
+async fn report_outcome(
     client: &Client,
     id: Id,
     attempt: Label,
     state: OutcomeState,
     detail: Option<&str>,
 ) -> Result<()> {
-    let detail = detail.map(|detail| shorten(detail, DETAIL_LIMIT));
-    client.report(id, &OutcomeBody { attempt, state, detail }).await.map(drop)
+    let detail = detail.map(|detail| shorten(detail, MAX_DETAIL_CHARS));
+    client.report_outcome(id, &OutcomeBody { attempt, state, detail }).await?;
+    Ok(())
 }
 
-pub struct Gate {
-    client: Client,
-    body: SubmitBody,
-    key: Label,
-    attempt: Label,
-    /// Whether a call with the attempt may have consumed the request, unheard.
-    attempted: bool,
-    request: Option<Approval>,
-}
-
-impl Gate {
-    /// A gate for a new request.
-    pub fn new(client: Client, body: SubmitBody) -> Self {
-        Self::with_key(client, body, random_label())
-    }
-
-    /// A gate that picks up the request submitted under `key` with this same body, if there is one.
-    pub fn with_key(client: Client, body: SubmitBody, key: Label) -> Self {
-        let body = SubmitBody { attempt: None, ..body };
-        Self { client, body, key, attempt: random_label(), attempted: false, request: None }
-    }
-
-    /// The request as last seen.
-    pub fn request(&self) -> Option<&Approval> {
-        self.request.as_ref()
-    }
-
-    /// Asks, waits and consumes, by `deadline` or else for as long as the request lives. A call that
-    /// policy allows takes one round trip.
-    ///
-    /// If this is dropped or stops, the gate can be passed again or cancelled.
-    pub async fn pass(
-        &mut self,
-        deadline: Option<Instant>,
-        mut tell: impl FnMut(Progress<'_>),
-    ) -> Result<Release, Stop> {
-        let mut request = match self.request.clone() {
-            Some(request) => request,
-            None => self.submit(deadline).await?,
-        };
-        let (mut told, mut lost) = (None, None);
-        loop {
-            if let Some(receipt) = request.receipt.take() {
-                // The release owns the attempt now, so this gate can neither repeat nor retract it.
-                let attempt = std::mem::replace(&mut self.attempt, random_label());
-                (self.attempted, self.request) = (false, Some(request.clone()));
-                return Ok(Release { request, receipt, client: self.client.clone(), attempt });
-            }
-            self.request = Some(request.clone());
-            let link = self.client.review_link(&request);
-            match request.status {
-                Status::Denied | Status::Expired | Status::Cancelled => {
-                    return Err(Stop::Closed(request.into()));
-                }
-                Status::Consumed if !self.attempted => return Err(Stop::Used),
-                Status::Pending if lost.is_none() => {
-                    let tally = (request.quorum.received, request.quorum.required);
-                    if told.replace(tally) != Some(tally) {
-                        tell(Progress::Pending { request: &request, link: &link });
-                    }
-                }
-                _ => {}
-            }
-            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                return Err(lost.map_or(Stop::Pending { link }, Stop::Failed));
-            }
-
-            let step = match request.status {
-                Status::Pending => {
-                    let poll = self.client.wait(request.id, if lost.is_some() { 0 } else { POLL });
-                    let polled = match deadline {
-                        Some(deadline) => timeout_at(deadline, poll).await,
-                        None => Ok(poll.await),
-                    };
-                    let Ok(reply) = polled else { continue };
-                    reply.map(|reply| reply.value)
-                }
-                _ => self.consume(request.id, deadline).await,
-            };
-            match step {
-                Ok(latest) => (request, lost) = (latest, None),
-                Err(error) if error.code() == Some(Code::SimulateOnly) => return Err(Stop::SimulateOnly),
-                Err(error) if error.code() == Some(Code::AlreadyConsumed) => return Err(Stop::Used),
-                // Past its expiry there is nothing left to wait for.
-                Err(error) if error.is_passing() && now() < request.expires_at => {
-                    if lost.is_none() {
-                        tell(Progress::Lost(&error));
-                    }
-                    (told, lost) = (None, Some(error));
-                    sleep_until(within(PAUSE, deadline)).await;
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-
-    async fn submit(&mut self, deadline: Option<Instant>) -> Result<Approval, Stop> {
-        let client = self.client.until(within(PATIENCE, deadline));
-        let body = SubmitBody { attempt: Some(self.attempt.clone()), ..self.body.clone() };
-        self.attempted = true;
-        let mut reply = client.submit(&body, &self.key).await;
-        match reply.as_ref().err().and_then(Error::code) {
-            Some(Code::AlreadyConsumed) => return Err(Stop::Used),
-            // The refusal is about consuming, and does not name the request.
-            Some(Code::QuorumLost | Code::NotApproved | Code::SimulateOnly) => {
-                reply = client.submit(&self.body, &self.key).await;
-            }
-            _ => {}
-        }
-        let request = reply.map_err(|error| match error {
-            Error::Unavailable(cause) | Error::Unknown(cause) | Error::Unreadable(cause) => {
-                Stop::NoNode(cause)
-            }
-            error => error.into(),
-        })?;
-        self.attempted = false;
-        Ok(request.value)
-    }
-
-    /// The request with its receipt, or as it stands if it is no longer approved.
-    async fn consume(&mut self, id: Id, deadline: Option<Instant>) -> Result<Approval> {
-        let client = self.client.until(within(PATIENCE, deadline));
-        let SubmitBody { action, arguments, namespace, mode, .. } = self.body.clone();
-        let body = ConsumeBody { attempt: self.attempt.clone(), action, arguments, namespace, mode };
-        self.attempted = true;
-        match client.consume(id, &body).await {
-            Ok(reply) => Ok(Approval { receipt: Some(reply.value.receipt), ..reply.value.request }),
-            Err(error) if matches!(error.code(), Some(Code::QuorumLost | Code::NotApproved)) => {
-                Ok(client.approval(id).await?.value)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Gives up on the action. Afterwards its request is closed, and if this gate consumed it without
-    /// hearing so, the outcome says that it did not run.
-    pub async fn cancel(&mut self, reason: &str) -> Result<()> {
-        let client = self.client.until(Instant::now() + CANCEL_PATIENCE);
-        let id = match &self.request {
-            Some(request) => request.id,
-            // The submit may have arrived, and only its key can find the request.
-            None if self.attempted => client.submit(&self.body, &self.key).await?.id,
-            None => return Ok(()),
-        };
-        let Err(error) = client.cancel(id, Some(reason.into())).await else { return Ok(()) };
-        let request = client.approval(id).await.map_err(|_| error.clone())?;
-        match request.status {
-            Status::Pending | Status::Approved => Err(error),
-            Status::Consumed if self.attempted => {
-                let detail = format!("not run: {reason}");
-                report(&client, id, self.attempt.clone(), OutcomeState::Failed, Some(&detail)).await
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// `span` from now, or `deadline` if that is sooner.
-fn within(span: Duration, deadline: Option<Instant>) -> Instant {
-    let end = Instant::now() + span;
-    deadline.map_or(end, |deadline| deadline.min(end))
+/// Returns the instant `timeout` from now, or `deadline` if that is sooner.
+fn capped_deadline(timeout: Duration, deadline: Option<Instant>) -> Instant {
+    let timeout_end = Instant::now() + timeout;
+    deadline.map_or(timeout_end, |deadline| deadline.min(timeout_end))
 }

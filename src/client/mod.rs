@@ -1,104 +1,105 @@
-//! The client of the HTTP API that every command shares.
+//! The HTTP API client that the command line, the hook and the MCP commands share.
 //!
-//! `routes` has a method for each route, `send` carries a [`Call`] to whichever node answers, and
-//! [`gate`] takes one action from asking to its reported outcome.
+//! - `routes` gives [`Client`] a method for each route, which builds an `ApiRequest`.
+//! - `send` sends that request, with retries and failover between nodes.
+//! - [`gate`] takes one tool call from submission, through approval, to its reported outcome.
+//! - [`resume`] lets a repeated tool call continue waiting on its earlier approval request.
+//! - [`stream`] follows the server-sent events.
+//! - [`profile`] and [`stored_key`] keep credentials on disk.
 
-mod call;
 mod error;
 pub mod gate;
-pub mod key;
-mod node;
-pub mod pickup;
+mod nodes;
 pub mod profile;
+mod request;
+mod response;
+pub mod resume;
 mod routes;
 mod send;
+pub mod stored_key;
 pub mod stream;
+mod tickets;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use call::{Call, Change, Reply};
 use countersign_core::approval::review_path;
 use countersign_core::approval::wire::Approval;
 use countersign_core::identity::signature::SigningSecret;
 use countersign_core::{Digest, Label, Secret, Timestamp};
-pub use error::{Error, Result};
-use node::Nodes;
-pub use profile::Profile;
 use reqwest::header::HeaderValue;
-pub use routes::Paged;
-pub use send::PATIENCE;
 use tokio::time::Instant;
 
-/// Cheap to make and to clone. Clones share their connections.
+pub use self::error::{Error, Result};
+use self::nodes::NodeList;
+pub use self::profile::Profile;
+use self::request::header_value;
+pub use self::response::{ApiResponse, ChangeResponse};
+pub use self::routes::Page;
+
+/// A client of one node or cluster. It is cheap to create and to clone, and clones share connections.
 #[derive(Clone)]
 pub struct Client {
-    nodes: Arc<Nodes>,
+    nodes: Arc<NodeList>,
     api_key: Option<HeaderValue>,
-    agent_id: Option<HeaderValue>,
-    signer: Option<SigningSecret>,
+    signing_secret: Option<SigningSecret>,
     deadline: Option<Instant>,
 }
 
 impl Client {
-    /// A client with no credential, of one URL or several with commas.
+    /// Creates a client with no credential. `urls` is one URL, or several separated by commas.
     pub fn anonymous(urls: &str) -> Result<Self> {
-        let nodes = Arc::new(Nodes::parse(urls)?);
-        Ok(Self { nodes, api_key: None, agent_id: None, signer: None, deadline: None })
+        let nodes = Arc::new(NodeList::parse(urls)?);
+        Ok(Self { nodes, api_key: None, signing_secret: None, deadline: None })
     }
 
+    /// Creates a client that authenticates with `api_key`.
     pub fn new(urls: &str, api_key: &Secret) -> Result<Self> {
-        let mut api_key = header("the API key", api_key.expose())?;
+        let mut api_key = header_value("the API key", api_key.expose())?;
         api_key.set_sensitive(true);
         Ok(Self { api_key: Some(api_key), ..Self::anonymous(urls)? })
     }
 
-    pub fn signing_with(self, signer: SigningSecret) -> Self {
-        Self { signer: Some(signer), ..self }
+    /// Enables the routes that need a signature: votes and administrative changes.
+    pub fn with_signing_secret(self, secret: SigningSecret) -> Self {
+        Self { signing_secret: Some(secret), ..self }
     }
 
-    /// Submits as this agent, which the principal must be allowed to act as.
-    pub fn acting_as(self, agent_id: &Label) -> Result<Self> {
-        Ok(Self { agent_id: Some(header("the agent id", agent_id)?), ..self })
-    }
-
-    /// A client whose calls keep trying until `deadline`, even with every node down, and end by it.
-    pub fn until(&self, deadline: Instant) -> Self {
+    /// Returns a client whose requests end by `deadline`, and retry until then even if every node is down.
+    pub fn with_deadline(&self, deadline: Instant) -> Self {
         Self { deadline: Some(deadline), ..self.clone() }
     }
 
-    /// The URL of the node that is tried first, without a final slash.
+    /// The base URL of the node that is tried first, without a trailing slash.
     pub fn url(&self) -> &str {
-        &self.nodes.preferred().1.url
+        &self.nodes.get(self.nodes.preferred_index()).url
     }
 
-    /// Where people review `request`.
+    /// The URL of the console page on which people review `request`.
     pub fn review_link(&self, request: &Approval) -> String {
         format!("{}{}", self.url(), review_path(&request.tenant, request.id))
     }
 }
 
-/// The digest for a voter to sign: that of what `request` shows, if the node's is the same.
-pub fn checked_digest(request: &Approval) -> Result<Digest> {
-    request.computed_digest().filter(|digest| *digest == request.digest).ok_or_else(|| {
-        Error::Unusable(format!(
+/// Returns the digest that a voter signs, after recomputing it from the fields of `request`. This check
+/// stops a node from showing one call and collecting a signature for another.
+pub fn verified_digest(request: &Approval) -> Result<Digest> {
+    if request.computed_digest() != Some(request.digest) {
+        return Err(Error::InvalidInput(format!(
             "nothing was signed: what the node shows of {} does not match its digest; tell the node's operator",
             request.id
-        ))
-    })
+        )));
+    }
+    Ok(request.digest)
 }
 
-fn header(what: &str, text: &str) -> Result<HeaderValue> {
-    HeaderValue::from_str(text)
-        .map_err(|_| Error::Unusable(format!("{what} has a control character in it: remove that")))
-}
-
-/// This machine's clock.
+/// The time on this machine's wall clock.
 pub fn now() -> Timestamp {
-    Timestamp::from_millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Timestamp::from_millis(since_epoch.as_millis() as u64)
 }
 
-/// 128 random bits, for an idempotency key or an attempt.
-pub fn random_label() -> Label {
+/// Generates 128 random bits in hex, for an idempotency key or an attempt id.
+fn random_label() -> Label {
     Label::composed(hex::encode(rand::random::<[u8; 16]>()))
 }

@@ -1,4 +1,4 @@
-//! One method for each route that the program's own commands use.
+//! A method on [`Client`] for each API route that the program's commands use.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -24,251 +24,288 @@ use countersign_core::{Id, Label, Name};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Call, Change, Client, Error, Reply, Result};
+use super::request::ApiRequest;
+use super::{ApiResponse, ChangeResponse, Client, Error, Result};
 
-/// What a node may take to search a long history, or to hear from a webhook's receiver.
-const SLOW: Duration = Duration::from_secs(30);
+/// The extra time that a node gets to search a long history, or to wait for a webhook's receiver.
+const SLOW_ROUTE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A page of a collection that has no filters.
-pub trait Paged: DeserializeOwned {
-    const PATH: &str;
-    type Row;
+/// One page of a collection whose list route takes no filters.
+pub trait Page: DeserializeOwned {
+    /// The collection's name, which is also its path.
+    const COLLECTION: &str;
+    type Item;
 
-    fn next(&self) -> Option<String>;
-    fn rows(&self) -> &[Self::Row];
+    /// The cursor of the next page, or `None` on the last page.
+    fn next_cursor(&self) -> Option<String>;
+    fn items(&self) -> &[Self::Item];
 }
 
-macro_rules! paged {
-    ($($list:ty: $rows:ident of $row:ty),+) => {$(
-        impl Paged for $list {
-            const PATH: &str = concat!("/", stringify!($rows));
-            type Row = $row;
+/// Implements [`Page`] for a list type whose items are in a field that is named after the collection.
+macro_rules! impl_page {
+    ($list:ty, $collection:ident, $item:ty) => {
+        impl Page for $list {
+            const COLLECTION: &str = stringify!($collection);
+            type Item = $item;
 
-            fn next(&self) -> Option<String> {
+            fn next_cursor(&self) -> Option<String> {
                 self.next.as_ref().map(ToString::to_string)
             }
 
-            fn rows(&self) -> &[$row] {
-                &self.$rows
+            fn items(&self) -> &[$item] {
+                &self.$collection
             }
         }
-    )+};
+    };
 }
 
-paged!(
-    GrantList: grants of GrantInfo,
-    PeerList: peers of PeerInfo,
-    PrincipalList: principals of PrincipalInfo,
-    TenantList: tenants of TenantInfo,
-    WebhookList: webhooks of WebhookInfo
-);
+impl_page!(GrantList, grants, GrantInfo);
+impl_page!(PeerList, peers, PeerInfo);
+impl_page!(PrincipalList, principals, PrincipalInfo);
+impl_page!(TenantList, tenants, TenantInfo);
+impl_page!(WebhookList, webhooks, WebhookInfo);
 
-/// Free text as one segment of a path.
-fn segment(text: &str) -> Result<String> {
+/// Percent-encodes free text as one segment of a URL's path.
+fn encode_path_segment(text: &str) -> Result<String> {
     if matches!(text, "" | "." | "..") {
-        return Err(Error::Unusable(format!("{text:?} cannot stand in a URL's path")));
+        return Err(Error::InvalidInput(format!("{text:?} cannot stand in a URL's path")));
     }
-    Ok(url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20"))
+    // Form encoding writes a space as `+`, which in a path would be a literal plus sign.
+    let encoded: String = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
+    Ok(encoded.replace('+', "%20"))
 }
 
-/// Requests.
+/// Approval requests.
 impl Client {
-    /// Two submits under one `key` are one request.
-    pub async fn submit(&self, body: &SubmitBody, key: &Label) -> Result<Reply<Approval>> {
-        self.fetch(Call::post("/approvals").json(body)?.header("idempotency-key", key)?.repeatable()).await
+    /// Submits with the same `idempotency_key` create only one request.
+    pub async fn submit(&self, body: &SubmitBody, idempotency_key: &Label) -> Result<ApiResponse<Approval>> {
+        let request = ApiRequest::post("/approvals")
+            .json(body)?
+            .header("idempotency-key", idempotency_key)?
+            .idempotent();
+        self.fetch_json(request).await
     }
 
-    pub async fn approval(&self, id: Id) -> Result<Reply<Approval>> {
-        self.fetch(Call::get(format!("/approvals/{id}"))).await
+    pub async fn get_approval(&self, id: Id) -> Result<ApiResponse<Approval>> {
+        self.fetch_json(ApiRequest::get(format!("/approvals/{id}"))).await
     }
 
-    /// The request once it is not pending, or as it stands after `seconds`.
-    pub async fn wait(&self, id: Id, seconds: u64) -> Result<Reply<Approval>> {
+    /// Long-polls a request. Returns when it is no longer pending, or after `seconds`.
+    pub async fn poll_approval(&self, id: Id, seconds: u64) -> Result<ApiResponse<Approval>> {
         let seconds = seconds.min(WAIT_LIMIT);
-        let call = Call::get(format!("/approvals/{id}")).query(&WaitQuery { wait: Some(seconds) })?;
-        self.fetch(call.slow(Duration::from_secs(seconds))).await
+        let request =
+            ApiRequest::get(format!("/approvals/{id}")).query(&WaitQuery { wait: Some(seconds) })?;
+        self.fetch_json(request.extend_timeout(Duration::from_secs(seconds))).await
     }
 
-    pub async fn approvals(&self, query: &ListQuery) -> Result<Reply<ApprovalList>> {
-        self.fetch(Call::get("/approvals").query(query)?.slow(SLOW)).await
+    pub async fn list_approvals(&self, query: &ListQuery) -> Result<ApiResponse<ApprovalList>> {
+        let request = ApiRequest::get("/approvals").query(query)?.extend_timeout(SLOW_ROUTE_TIMEOUT);
+        self.fetch_json(request).await
     }
 
-    pub async fn pending(&self, query: &PendingQuery) -> Result<Reply<PendingList>> {
-        self.fetch(Call::get("/pending").query(query)?).await
+    pub async fn list_pending(&self, query: &PendingQuery) -> Result<ApiResponse<PendingList>> {
+        let request = ApiRequest::get("/pending").query(query)?;
+        self.fetch_json(request).await
     }
 
-    pub async fn decide(&self, id: Id, body: &DecideBody) -> Result<Reply<Decided>> {
-        self.fetch(Call::post(format!("/approvals/{id}")).json(body)?.signed_for(id)).await
+    pub async fn decide(&self, id: Id, body: &DecideBody) -> Result<ApiResponse<Decided>> {
+        let request = ApiRequest::post(format!("/approvals/{id}")).json(body)?.signed_over(id);
+        self.fetch_json(request).await
     }
 
-    pub async fn consume(&self, id: Id, body: &ConsumeBody) -> Result<Reply<Consumed>> {
-        self.fetch(Call::post(format!("/approvals/{id}/consume")).json(body)?.repeatable()).await
+    pub async fn consume(&self, id: Id, body: &ConsumeBody) -> Result<ApiResponse<Consumed>> {
+        let request = ApiRequest::post(format!("/approvals/{id}/consume")).json(body)?.idempotent();
+        self.fetch_json(request).await
     }
 
-    pub async fn report(&self, id: Id, body: &OutcomeBody) -> Result<Reply> {
-        self.send(Call::post(format!("/approvals/{id}/outcome")).json(body)?.repeatable()).await
+    pub async fn report_outcome(&self, id: Id, body: &OutcomeBody) -> Result<ApiResponse> {
+        let request = ApiRequest::post(format!("/approvals/{id}/outcome")).json(body)?.idempotent();
+        self.fetch_text(request).await
     }
 
-    pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Reply<Approval>> {
-        self.fetch(Call::post(format!("/approvals/{id}/cancel")).json(&CancelBody { reason })?).await
+    pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<ApiResponse<Approval>> {
+        let request = ApiRequest::post(format!("/approvals/{id}/cancel")).json(&CancelBody { reason })?;
+        self.fetch_json(request).await
     }
 }
 
 /// The audit log.
 impl Client {
-    pub async fn audit(&self, query: &AuditQuery) -> Result<Reply<AuditList>> {
-        self.fetch(Call::get("/audit").query(query)?.slow(SLOW)).await
+    pub async fn list_audit_entries(&self, query: &AuditQuery) -> Result<ApiResponse<AuditList>> {
+        let request = ApiRequest::get("/audit").query(query)?.extend_timeout(SLOW_ROUTE_TIMEOUT);
+        self.fetch_json(request).await
     }
 
-    /// The reply's text is the signed note.
-    pub async fn checkpoint(&self) -> Result<Reply> {
-        self.send(Call::get("/audit/checkpoint")).await
+    /// The response's text is the checkpoint, in the signed note format.
+    pub async fn get_checkpoint(&self) -> Result<ApiResponse> {
+        self.fetch_text(ApiRequest::get("/audit/checkpoint")).await
     }
 
-    /// A summary reads every entry in its span.
-    pub async fn summary(&self, query: &SummaryQuery) -> Result<Reply<Summary>> {
-        self.fetch(Call::get("/audit/summary").query(query)?.slow(10 * SLOW)).await
+    /// This route has a long timeout, because the node reads every audit entry in the period.
+    pub async fn get_audit_summary(&self, query: &SummaryQuery) -> Result<ApiResponse<Summary>> {
+        let request = ApiRequest::get("/audit/summary").query(query)?.extend_timeout(10 * SLOW_ROUTE_TIMEOUT);
+        self.fetch_json(request).await
     }
 }
 
 /// Identity and administration.
 impl Client {
-    async fn change<T: DeserializeOwned>(&self, call: Call, body: &impl Serialize) -> Result<Change<T>> {
-        Change::of(self.fetch(call.json(body)?.signed()).await?)
+    async fn signed_change<T: DeserializeOwned>(
+        &self,
+        request: ApiRequest,
+        body: &impl Serialize,
+    ) -> Result<ChangeResponse<T>> {
+        let request = request.json(body)?.signed();
+        ChangeResponse::new(self.fetch_json(request).await?)
     }
 
-    async fn remove(&self, path: impl Display) -> Result<Change> {
-        Change::of(self.send(Call::delete(path).signed()).await?)
+    async fn signed_delete(&self, path: impl Display) -> Result<ChangeResponse> {
+        let request = ApiRequest::delete(path).signed();
+        ChangeResponse::new(self.fetch_text(request).await?)
     }
 
-    /// One page of principals, tenants, grants, webhooks or peers.
-    pub async fn page<P: Paged>(&self, cursor: Option<String>) -> Result<Reply<P>> {
-        self.fetch(Call::get(P::PATH).query(&PageQuery { limit: None, cursor })?).await
-    }
-
-    /// Every page of one of those collections.
-    pub async fn pages<P: Paged>(&self) -> Result<Vec<Reply<P>>> {
-        let mut pages = vec![self.page::<P>(None).await?];
-        while let Some(cursor) = pages.last().and_then(|page| page.next()) {
-            pages.push(self.page(Some(cursor)).await?);
+    /// Fetches every page of principals, tenants, grants, webhooks or peers.
+    pub async fn list_all<P: Page>(&self) -> Result<Vec<ApiResponse<P>>> {
+        let mut pages = Vec::new();
+        let mut query = PageQuery { limit: None, cursor: None };
+        loop {
+            let request = ApiRequest::get(format!("/{}", P::COLLECTION)).query(&query)?;
+            let page = self.fetch_json::<P>(request).await?;
+            query.cursor = page.next_cursor();
+            pages.push(page);
+            if query.cursor.is_none() {
+                return Ok(pages);
+            }
         }
-        Ok(pages)
     }
 
-    pub async fn me(&self) -> Result<Reply<Me>> {
-        self.fetch(Call::get("/me")).await
+    pub async fn whoami(&self) -> Result<ApiResponse<Me>> {
+        self.fetch_json(ApiRequest::get("/me")).await
     }
 
-    pub async fn identity(&self) -> Result<Reply<TenantIdentity>> {
-        self.fetch(Call::get("/identity")).await
+    pub async fn get_tenant_identity(&self) -> Result<ApiResponse<TenantIdentity>> {
+        self.fetch_json(ApiRequest::get("/identity")).await
     }
 
-    pub async fn principal(&self, name: &Name) -> Result<Reply<PrincipalInfo>> {
-        self.fetch(Call::get(format!("/principals/{name}"))).await
+    pub async fn get_principal(&self, name: &Name) -> Result<ApiResponse<PrincipalInfo>> {
+        self.fetch_json(ApiRequest::get(format!("/principals/{name}"))).await
     }
 
-    pub async fn put_principal(&self, name: &Name, spec: &PrincipalSpec) -> Result<Change<PrincipalInfo>> {
-        self.change(Call::put(format!("/principals/{name}")), spec).await
+    pub async fn put_principal(
+        &self,
+        name: &Name,
+        spec: &PrincipalSpec,
+    ) -> Result<ChangeResponse<PrincipalInfo>> {
+        self.signed_change(ApiRequest::put(format!("/principals/{name}")), spec).await
     }
 
-    pub async fn delete_principal(&self, name: &Name) -> Result<Change> {
-        self.remove(format!("/principals/{name}")).await
+    pub async fn delete_principal(&self, name: &Name) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/principals/{name}")).await
     }
 
     pub async fn issue_credential(
         &self,
         name: &Name,
         spec: &CredentialSpec,
-    ) -> Result<Change<IssuedCredential>> {
-        self.change(Call::post(format!("/principals/{name}/credentials")), spec).await
+    ) -> Result<ChangeResponse<IssuedCredential>> {
+        self.signed_change(ApiRequest::post(format!("/principals/{name}/credentials")), spec).await
     }
 
-    pub async fn revoke_credential(&self, name: &Name, id: Id) -> Result<Change> {
-        self.remove(format!("/principals/{name}/credentials/{id}")).await
+    pub async fn revoke_credential(&self, name: &Name, id: Id) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/principals/{name}/credentials/{id}")).await
     }
 
-    pub async fn invite(&self, name: &Name, spec: &InviteSpec) -> Result<Change<IssuedInvite>> {
-        self.change(Call::post(format!("/principals/{name}/invites")), spec).await
+    pub async fn create_invite(
+        &self,
+        name: &Name,
+        spec: &InviteSpec,
+    ) -> Result<ChangeResponse<IssuedInvite>> {
+        self.signed_change(ApiRequest::post(format!("/principals/{name}/invites")), spec).await
     }
 
-    pub async fn redeem(&self, body: &RedeemBody) -> Result<Reply<Redeemed>> {
-        self.fetch(Call::post("/invites/redeem").json(body)?).await
+    pub async fn redeem_invite(&self, body: &RedeemBody) -> Result<ApiResponse<Redeemed>> {
+        let request = ApiRequest::post("/invites/redeem").json(body)?;
+        self.fetch_json(request).await
     }
 
-    pub async fn tenant(&self, name: &Name) -> Result<Reply<TenantInfo>> {
-        self.fetch(Call::get(format!("/tenants/{name}"))).await
+    pub async fn get_tenant(&self, name: &Name) -> Result<ApiResponse<TenantInfo>> {
+        self.fetch_json(ApiRequest::get(format!("/tenants/{name}"))).await
     }
 
-    pub async fn put_tenant(&self, name: &Name, spec: &TenantSpec) -> Result<Change<TenantInfo>> {
-        self.change(Call::put(format!("/tenants/{name}")), spec).await
+    pub async fn put_tenant(&self, name: &Name, spec: &TenantSpec) -> Result<ChangeResponse<TenantInfo>> {
+        self.signed_change(ApiRequest::put(format!("/tenants/{name}")), spec).await
     }
 
-    pub async fn delete_tenant(&self, name: &Name) -> Result<Change> {
-        self.remove(format!("/tenants/{name}")).await
+    pub async fn delete_tenant(&self, name: &Name) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/tenants/{name}")).await
     }
 
-    /// The reply's text is the TOML, and its `etag` the version.
-    pub async fn policy(&self) -> Result<Reply> {
-        self.send(Call::get("/policy")).await
+    /// The response's text is the policy's TOML, and its `etag` is the policy's version.
+    pub async fn get_policy(&self) -> Result<ApiResponse> {
+        self.fetch_text(ApiRequest::get("/policy")).await
     }
 
-    pub async fn put_policy(&self, text: String) -> Result<Change<PolicyVersion>> {
-        Change::of(self.fetch(Call::put("/policy").body("application/toml", text).signed()).await?)
+    pub async fn put_policy(&self, text: String) -> Result<ChangeResponse<PolicyVersion>> {
+        let request = ApiRequest::put("/policy").body("application/toml", text).signed();
+        ChangeResponse::new(self.fetch_json(request).await?)
     }
 
-    pub async fn test_policy(&self, body: &TestBody) -> Result<Reply<TestReply>> {
-        self.fetch(Call::post("/policy/test").json(body)?.read_only()).await
+    pub async fn test_policy(&self, body: &TestBody) -> Result<ApiResponse<TestReply>> {
+        let request = ApiRequest::post("/policy/test").json(body)?.read_only();
+        self.fetch_json(request).await
     }
 
-    pub async fn grant(&self, id: Id) -> Result<Reply<GrantInfo>> {
-        self.fetch(Call::get(format!("/grants/{id}"))).await
+    pub async fn get_grant(&self, id: Id) -> Result<ApiResponse<GrantInfo>> {
+        self.fetch_json(ApiRequest::get(format!("/grants/{id}"))).await
     }
 
-    pub async fn create_grant(&self, spec: &GrantSpec) -> Result<Change<GrantInfo>> {
-        self.change(Call::post("/grants"), spec).await
+    pub async fn create_grant(&self, spec: &GrantSpec) -> Result<ChangeResponse<GrantInfo>> {
+        self.signed_change(ApiRequest::post("/grants"), spec).await
     }
 
-    pub async fn revoke_grant(&self, id: Id) -> Result<Change> {
-        self.remove(format!("/grants/{id}")).await
+    pub async fn revoke_grant(&self, id: Id) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/grants/{id}")).await
     }
 
-    pub async fn put_webhook(&self, name: &Name, spec: &WebhookSpec) -> Result<Change<WebhookInfo>> {
-        self.change(Call::put(format!("/webhooks/{name}")), spec).await
+    pub async fn put_webhook(&self, name: &Name, spec: &WebhookSpec) -> Result<ChangeResponse<WebhookInfo>> {
+        self.signed_change(ApiRequest::put(format!("/webhooks/{name}")), spec).await
     }
 
-    pub async fn delete_webhook(&self, name: &Name) -> Result<Change> {
-        self.remove(format!("/webhooks/{name}")).await
+    pub async fn delete_webhook(&self, name: &Name) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/webhooks/{name}")).await
     }
 
-    pub async fn test_webhook(&self, name: &Name) -> Result<Reply<WebhookTest>> {
-        self.fetch(Call::post(format!("/webhooks/{name}/test")).slow(SLOW)).await
+    pub async fn test_webhook(&self, name: &Name) -> Result<ApiResponse<WebhookTest>> {
+        let request = ApiRequest::post(format!("/webhooks/{name}/test")).extend_timeout(SLOW_ROUTE_TIMEOUT);
+        self.fetch_json(request).await
     }
 
-    pub async fn deliveries(&self, query: &DeliveryQuery) -> Result<Reply<DeliveryList>> {
-        self.fetch(Call::get("/deliveries").query(query)?.slow(SLOW)).await
+    pub async fn list_deliveries(&self, query: &DeliveryQuery) -> Result<ApiResponse<DeliveryList>> {
+        let request = ApiRequest::get("/deliveries").query(query)?.extend_timeout(SLOW_ROUTE_TIMEOUT);
+        self.fetch_json(request).await
     }
 
-    pub async fn retry_delivery(&self, id: &str) -> Result<Reply> {
-        self.send(Call::post(format!("/deliveries/{}/retry", segment(id)?))).await
+    pub async fn retry_delivery(&self, id: &str) -> Result<ApiResponse> {
+        self.fetch_text(ApiRequest::post(format!("/deliveries/{}/retry", encode_path_segment(id)?))).await
     }
 
-    pub async fn put_peer(&self, name: &Name, spec: &PeerSpec) -> Result<Change<PeerInfo>> {
-        self.change(Call::put(format!("/peers/{name}")), spec).await
+    pub async fn put_peer(&self, name: &Name, spec: &PeerSpec) -> Result<ChangeResponse<PeerInfo>> {
+        self.signed_change(ApiRequest::put(format!("/peers/{name}")), spec).await
     }
 
-    pub async fn delete_peer(&self, name: &Name) -> Result<Change> {
-        self.remove(format!("/peers/{name}")).await
+    pub async fn delete_peer(&self, name: &Name) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/peers/{name}")).await
     }
 
-    pub async fn cluster(&self) -> Result<Reply<ClusterInfo>> {
-        self.fetch(Call::get("/cluster")).await
+    pub async fn get_cluster(&self) -> Result<ApiResponse<ClusterInfo>> {
+        self.fetch_json(ApiRequest::get("/cluster")).await
     }
 
-    pub async fn put_node(&self, id: NodeId, spec: &NodeSpec) -> Result<Change<NodeSet>> {
-        self.change(Call::put(format!("/cluster/nodes/{id}")), spec).await
+    pub async fn put_node(&self, id: NodeId, spec: &NodeSpec) -> Result<ChangeResponse<NodeSet>> {
+        self.signed_change(ApiRequest::put(format!("/cluster/nodes/{id}")), spec).await
     }
 
-    pub async fn delete_node(&self, id: NodeId) -> Result<Change> {
-        self.remove(format!("/cluster/nodes/{id}")).await
+    pub async fn delete_node(&self, id: NodeId) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/cluster/nodes/{id}")).await
     }
 }

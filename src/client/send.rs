@@ -1,7 +1,15 @@
-//! Carries a call to whichever node answers, and has it take effect at most once.
+//! Sends a request, with retries and failover, so that it takes effect at most once.
 //!
-//! Every try sends the same bytes. Once a try has gone unanswered, that includes the signature, so
-//! the node's replay check is what keeps a signed call from counting twice.
+//! A *round* tries each node once, starting with the preferred node. Rounds repeat with exponential
+//! backoff until a node answers or the time is up.
+//!
+//! An attempt is *in doubt* if the request may have been applied although no result came back: after a
+//! timeout, a broken connection or a 5xx status. Two invariants hold from that point on:
+//!
+//! - Every retry sends the same bytes, including the signature. The node's replay check then keeps a
+//!   signed request from counting twice.
+//! - An error from the retry of a single-use request is reported as [`Error::Indeterminate`], because
+//!   the earlier attempt may be what caused that error.
 
 use std::time::Duration;
 
@@ -12,195 +20,319 @@ use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::call::Kind;
 use super::error::root_cause;
-use super::node::Node;
-use super::{Call, Client, Error, Reply, Result, now};
+use super::nodes::Endpoint;
+use super::request::{ApiRequest, Idempotency};
+use super::{ApiResponse, Client, Error, Result, now};
 
-/// How long a call keeps trying, unless the client has a deadline.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a request is retried, unless the client has a deadline.
+pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long one of several nodes gets. One that is cut off says so within five seconds.
-const TURN: Duration = Duration::from_secs(6);
+/// How long to wait for one of several nodes before trying the next. A node that is partitioned from
+/// its cluster answers with an error within five seconds.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// The pause between rounds of the nodes doubles from the first to the last.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LAST_PAUSE: Duration = Duration::from_secs(1);
+/// The pause between rounds starts at the minimum and doubles up to the maximum.
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
-/// Above any page that a node sends.
-const REPLY_LIMIT: usize = 128 << 20;
-
-/// A try that did not succeed.
-enum Miss {
-    /// No connection was made.
-    NotSent(String),
-    /// 429: it was not done, and may be sent again after the wait.
-    Busy(Error, Duration),
-    /// It may have been done.
-    InDoubt(String, Duration),
-    Final(Error),
-}
+/// This limit is larger than any page that a node sends.
+const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 impl Client {
-    /// Sends `call`, and reads its reply as JSON.
-    pub async fn fetch<T: DeserializeOwned>(&self, call: Call) -> Result<Reply<T>> {
-        let kind = call.kind;
-        self.send(call).await?.parse(kind)
+    /// Sends `request` and parses the response as JSON.
+    pub(super) async fn fetch_json<T: DeserializeOwned>(
+        &self,
+        request: ApiRequest,
+    ) -> Result<ApiResponse<T>> {
+        let idempotency = request.idempotency;
+        self.fetch_text(request).await?.parse_json(idempotency)
     }
 
-    /// Sends `call`, and leaves its reply as text.
-    pub async fn send(&self, call: Call) -> Result<Reply> {
-        self.carry(&call, read_whole).await
+    /// Sends `request` and returns the response as text.
+    pub(super) async fn fetch_text(&self, request: ApiRequest) -> Result<ApiResponse> {
+        RetryLoop::new(self, &request).run(read_body).await
     }
 
-    /// Sends `call`, and leaves the body of a successful reply to be read.
-    pub async fn open(&self, call: Call) -> Result<Response> {
-        self.carry(&call, |response| async { Ok(response) }).await
+    /// Sends `request` and returns a successful response with its body still unread.
+    pub(super) async fn open_stream(&self, request: ApiRequest) -> Result<Response> {
+        RetryLoop::new(self, &request).run(|response| async { Ok(response) }).await
+    }
+}
+
+/// The state of one request across all of its attempts.
+struct RetryLoop<'a> {
+    client: &'a Client,
+    request: &'a ApiRequest,
+    /// No retry starts after this instant.
+    retry_deadline: Instant,
+    /// An attempt that is still running at this instant times out.
+    response_deadline: Instant,
+    /// The signature's timestamp, in seconds since the epoch.
+    signed_at: u64,
+    /// The node and the cause of the first attempt that was in doubt.
+    first_doubt: Option<String>,
+}
+
+enum RoundResult<T> {
+    Succeeded(T),
+    Failed(FailedRound),
+}
+
+/// A round in which every attempt failed in a way that allows a retry.
+#[derive(Default)]
+struct FailedRound {
+    /// The URL and the cause of failure, for each node that was tried.
+    causes: Vec<String>,
+    /// The longest `Retry-After` that a node sent.
+    retry_after: Duration,
+    /// The error from a node that answered with 429.
+    rate_limit: Option<Error>,
+}
+
+/// How one attempt on one node failed.
+enum AttemptError {
+    /// No connection was made, so the request was not sent.
+    NotSent { cause: String },
+    /// The node answered with 429, so the request was not applied.
+    RateLimited { error: Error, retry_after: Duration },
+    /// The request may have been applied.
+    InDoubt { cause: String, retry_after: Duration },
+    /// Sending the same bytes again would fail in the same way.
+    Permanent(Error),
+}
+
+impl AttemptError {
+    fn in_doubt(cause: String) -> Self {
+        Self::InDoubt { cause, retry_after: Duration::ZERO }
+    }
+}
+
+impl<'a> RetryLoop<'a> {
+    fn new(client: &'a Client, request: &'a ApiRequest) -> Self {
+        let retry_deadline = client.deadline.unwrap_or_else(|| Instant::now() + RETRY_TIMEOUT);
+        Self {
+            client,
+            request,
+            retry_deadline,
+            response_deadline: client.deadline.unwrap_or(retry_deadline + request.extra_timeout),
+            signed_at: now().seconds(),
+            first_doubt: None,
+        }
     }
 
-    async fn carry<T, F>(&self, call: &Call, read: impl Fn(Response) -> F) -> Result<T>
+    /// Runs rounds until one succeeds. `read_response` is given each successful response, and if it
+    /// fails, that attempt is in doubt.
+    async fn run<T, F>(mut self, read_response: impl Fn(Response) -> F) -> Result<T>
     where
         F: Future<Output = Result<T, String>>,
     {
-        let last_start = self.deadline.unwrap_or_else(|| Instant::now() + PATIENCE);
-        let end = self.deadline.unwrap_or(last_start + call.hold);
-        let turn = call.hold + if self.nodes.count() == 1 { PATIENCE } else { TURN };
-        let mut timestamp = now().seconds();
-        let mut doubt = None;
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = MIN_BACKOFF;
         loop {
-            let (first, mut reached) = (self.nodes.preferred().0, false);
-            let (mut wait, mut causes, mut busy) = (pause, Vec::new(), None);
-            while causes.len() < self.nodes.count() && (causes.is_empty() || Instant::now() < last_start) {
-                let (place, node) = self.nodes.at(first + causes.len());
-                let request = self.request(node, call, timestamp)?;
-                let tried = timeout_at(end.min(Instant::now() + turn), try_once(request, &read)).await;
-                let cause = match tried.unwrap_or_else(|_| Err(in_doubt("no reply in time".into()))) {
-                    Ok(value) => {
-                        self.nodes.prefer(place);
-                        return Ok(value);
-                    }
-                    Err(Miss::Final(error)) => match &doubt {
-                        Some(doubt) if call.kind == Kind::Once => {
-                            return Err(Error::Unknown(format!("{doubt}; sent again: {error}")));
-                        }
-                        // No try of ours arrived, so an identical call took this second's signature.
-                        _ if error.code() == Some(Code::SignatureReplay)
-                            && timestamp < now().seconds() + AHEAD_BY / 2 =>
-                        {
-                            timestamp += 1;
-                            continue;
-                        }
-                        _ => return Err(error),
-                    },
-                    Err(Miss::NotSent(cause)) => cause,
-                    Err(Miss::Busy(error, after)) => {
-                        (reached, wait) = (true, wait.max(after));
-                        busy.insert(error).to_string()
-                    }
-                    Err(Miss::InDoubt(cause, after)) => {
-                        (reached, wait) = (true, wait.max(after));
-                        doubt.get_or_insert_with(|| format!("{}: {cause}", node.url));
-                        cause
-                    }
-                };
-                causes.push(format!("{}: {cause}", node.url));
-                self.nodes.prefer(place + 1);
-                // Quotas are the tenant's, so another node would say the same.
-                if busy.is_some() {
-                    break;
+            let round = match self.run_round(&read_response).await? {
+                RoundResult::Succeeded(value) => return Ok(value),
+                RoundResult::Failed(round) => round,
+            };
+
+            // If no node even accepts a connection, only a client with a deadline keeps trying.
+            let all_nodes_down = round.rate_limit.is_none() && self.first_doubt.is_none();
+            let fail_fast = all_nodes_down && self.client.deadline.is_none();
+            let next_round_at = Instant::now() + backoff.max(round.retry_after);
+            if fail_fast || next_round_at >= self.retry_deadline {
+                return Err(self.give_up(round));
+            }
+
+            sleep_until(next_round_at).await;
+            backoff = MAX_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    /// Tries each node in turn. An `Err` is permanent and ends the retries.
+    async fn run_round<T, F>(&mut self, read_response: impl Fn(Response) -> F) -> Result<RoundResult<T>>
+    where
+        F: Future<Output = Result<T, String>>,
+    {
+        let nodes = &self.client.nodes;
+        let first_index = nodes.preferred_index();
+        let mut round = FailedRound::default();
+
+        // The first node is tried even if the deadline has passed, so that there is a cause to report.
+        while round.causes.is_empty()
+            || (round.causes.len() < nodes.count() && Instant::now() < self.retry_deadline)
+        {
+            let index = first_index + round.causes.len();
+            let node = nodes.get(index);
+            let attempt = send_once(self.build_http_request(node)?, &read_response);
+            let result = match timeout_at(self.attempt_deadline(), attempt).await {
+                Ok(result) => result,
+                Err(_) => Err(AttemptError::in_doubt("no reply in time".into())),
+            };
+
+            let cause = match result {
+                Ok(value) => {
+                    nodes.set_preferred(index);
+                    return Ok(RoundResult::Succeeded(value));
                 }
-            }
+                Err(AttemptError::Permanent(error)) => {
+                    self.sign_again_or_fail(error)?;
+                    continue;
+                }
+                Err(AttemptError::NotSent { cause }) => cause,
+                Err(AttemptError::RateLimited { error, retry_after }) => {
+                    let cause = error.to_string();
+                    round.rate_limit = Some(error);
+                    round.retry_after = round.retry_after.max(retry_after);
+                    cause
+                }
+                Err(AttemptError::InDoubt { cause, retry_after }) => {
+                    self.first_doubt.get_or_insert_with(|| format!("{}: {cause}", node.url));
+                    round.retry_after = round.retry_after.max(retry_after);
+                    cause
+                }
+            };
+            round.causes.push(format!("{}: {cause}", node.url));
+            nodes.set_preferred(index + 1);
 
-            let resume = Instant::now() + wait;
-            let all_down = !reached && doubt.is_none() && self.deadline.is_none();
-            if all_down || resume >= last_start {
-                return Err(match (doubt, busy) {
-                    (Some(doubt), _) if call.kind != Kind::Read => Error::Unknown(doubt),
-                    (_, Some(busy)) => busy,
-                    _ => Error::Unavailable(causes.join("; ")),
-                });
+            // Quotas belong to the tenant, so after a 429 every other node would answer the same.
+            if round.rate_limit.is_some() {
+                break;
             }
-            sleep_until(resume).await;
-            pause = LAST_PAUSE.min(pause * 2);
+        }
+        Ok(RoundResult::Failed(round))
+    }
+
+    fn attempt_deadline(&self) -> Instant {
+        let timeout = if self.client.nodes.count() == 1 { RETRY_TIMEOUT } else { FAILOVER_TIMEOUT };
+        self.response_deadline.min(Instant::now() + timeout + self.request.extra_timeout)
+    }
+
+    /// Handles a permanent error. Returns `Ok` if the request should be sent again with a new signature.
+    fn sign_again_or_fail(&mut self, error: Error) -> Result<()> {
+        if let Some(doubt) = &self.first_doubt
+            && self.request.idempotency == Idempotency::SingleUse
+        {
+            return Err(Error::Indeterminate(format!("{doubt}; sent again: {error}")));
+        }
+
+        // No earlier attempt arrived, so a replay means that an identical request was signed in the same
+        // second. Moving the timestamp forward gives this request a signature of its own.
+        let can_postdate = self.signed_at < now().seconds() + AHEAD_BY / 2;
+        if error.code() == Some(Code::SignatureReplay) && can_postdate {
+            self.signed_at += 1;
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    /// Chooses the error to report once the retries are over.
+    fn give_up(self, last_round: FailedRound) -> Error {
+        if let Some(doubt) = self.first_doubt
+            && self.request.idempotency != Idempotency::ReadOnly
+        {
+            return Error::Indeterminate(doubt);
+        }
+        match last_round.rate_limit {
+            Some(error) => error,
+            None => Error::Unavailable(last_round.causes.join("; ")),
         }
     }
 
-    fn request(&self, node: &Node, call: &Call, timestamp: u64) -> Result<RequestBuilder> {
-        let mut headers = call.headers.clone();
-        for (name, value) in [("x-api-key", &self.api_key), ("x-agent-id", &self.agent_id)] {
-            headers.extend(value.clone().map(|value| (HeaderName::from_static(name), value)));
+    fn build_http_request(&self, node: &Endpoint) -> Result<RequestBuilder> {
+        let request = self.request;
+        let mut headers = request.headers.clone();
+        if let Some(api_key) = &self.client.api_key {
+            headers.insert("x-api-key", api_key.clone());
         }
-        let url = format!("{}{}", node.url, call.path);
-        let request = node.http.request(call.method.clone(), url).headers(headers).body(call.body.clone());
-        let Some(target) = &call.target else { return Ok(request) };
-        let signer = self.signer.as_ref().ok_or_else(|| {
-            Error::Unusable(
+
+        let url = format!("{}{}", node.url, request.path);
+        let builder =
+            node.http.request(request.method.clone(), url).headers(headers).body(request.body.clone());
+        let Some(target) = &request.signature_target else { return Ok(builder) };
+
+        let Some(secret) = &self.client.signing_secret else {
+            return Err(Error::InvalidInput(
                 "this call must be signed: log in with an invite, or set COUNTERSIGN_SECRET".into(),
-            )
-        })?;
-        let signature = signer.sign(timestamp, call.method.as_str(), target, &call.body);
-        Ok(request.header(TIMESTAMP_HEADER, timestamp).header(SIGNATURE_HEADER, signature.to_string()))
+            ));
+        };
+        let signature = secret.sign(self.signed_at, request.method.as_str(), target, &request.body);
+        Ok(builder.header(TIMESTAMP_HEADER, self.signed_at).header(SIGNATURE_HEADER, signature.to_string()))
     }
 }
 
-fn in_doubt(cause: String) -> Miss {
-    Miss::InDoubt(cause, Duration::ZERO)
-}
-
-async fn try_once<T, F>(request: RequestBuilder, read: impl Fn(Response) -> F) -> Result<T, Miss>
+async fn send_once<T, F>(
+    request: RequestBuilder,
+    read_response: impl Fn(Response) -> F,
+) -> Result<T, AttemptError>
 where
     F: Future<Output = Result<T, String>>,
 {
-    let response = request.send().await.map_err(|error| match root_cause(&error) {
-        cause if cause.contains("UnknownIssuer") => {
-            Miss::NotSent(format!("{cause} (for a private CA, set SSL_CERT_FILE)"))
-        }
-        cause if error.is_connect() => Miss::NotSent(cause),
-        cause => in_doubt(cause),
-    })?;
+    let response = request.send().await.map_err(classify_transport_error)?;
     let status = response.status();
     if status.is_success() {
-        return read(response).await.map_err(in_doubt);
+        return read_response(response).await.map_err(AttemptError::in_doubt);
     }
 
-    let after = text_of(&response, RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
-    let after = Duration::from_secs(after.unwrap_or(0).into());
-    let body = read_whole(response).await.map_err(in_doubt)?.text;
-    let refusal = serde_json::from_str::<Refusal>(&body).ok();
-    Err(match (status, refusal) {
-        (_, Some(refusal)) if refusal.code == Code::IntegrityFailed => Miss::Final(refusal.into()),
-        (_, refusal) if status.is_server_error() => {
-            Miss::InDoubt(refusal.map_or_else(|| status.to_string(), |refusal| refusal.message), after)
-        }
-        (StatusCode::TOO_MANY_REQUESTS, refusal) => {
-            Miss::Busy(refusal.unwrap_or_else(|| Code::Overloaded.because(status.to_string())).into(), after)
-        }
-        (_, Some(refusal)) => Miss::Final(refusal.into()),
-        (_, None) if status.is_redirection() => Miss::Final(Error::Unreadable(format!(
+    let retry_seconds = header_text(&response, RETRY_AFTER).and_then(|text| text.parse::<u16>().ok());
+    let retry_after = Duration::from_secs(retry_seconds.unwrap_or(0).into());
+    let body = read_body(response).await.map_err(AttemptError::in_doubt)?.text;
+    Err(classify_error_response(status, &body, retry_after))
+}
+
+fn classify_transport_error(error: reqwest::Error) -> AttemptError {
+    let cause = root_cause(&error);
+    if cause.contains("UnknownIssuer") {
+        AttemptError::NotSent { cause: format!("{cause} (for a private CA, set SSL_CERT_FILE)") }
+    } else if error.is_connect() {
+        AttemptError::NotSent { cause }
+    } else {
+        AttemptError::in_doubt(cause)
+    }
+}
+
+fn classify_error_response(status: StatusCode, body: &str, retry_after: Duration) -> AttemptError {
+    // A body that does not parse comes from something other than a node, such as a proxy.
+    let refusal = serde_json::from_str::<Refusal>(body).ok();
+
+    // A failed integrity check is permanent, whatever its status.
+    let integrity_failed = refusal.as_ref().is_some_and(|refusal| refusal.code == Code::IntegrityFailed);
+    if status.is_server_error() && !integrity_failed {
+        let cause = refusal.map_or_else(|| status.to_string(), |refusal| refusal.message);
+        return AttemptError::InDoubt { cause, retry_after };
+    }
+    if status == StatusCode::TOO_MANY_REQUESTS && !integrity_failed {
+        let refusal = refusal.unwrap_or_else(|| Code::Overloaded.because(status.to_string()));
+        return AttemptError::RateLimited { error: refusal.into(), retry_after };
+    }
+
+    AttemptError::Permanent(match refusal {
+        Some(refusal) => refusal.into(),
+        None if status.is_redirection() => Error::InvalidResponse(format!(
             "it is {status}, and redirects are not followed; use the node's own URL"
-        ))),
-        (_, None) => Miss::Final(Error::Unreadable(format!(
+        )),
+        None => Error::InvalidResponse(format!(
             "it is {status} without a node's error in it; check the URL, and the node's version"
-        ))),
+        )),
     })
 }
 
-fn text_of(response: &Response, header: HeaderName) -> Option<&str> {
-    response.headers().get(header)?.to_str().ok()
+fn header_text(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
-async fn read_whole(mut response: Response) -> Result<Reply, String> {
-    let (status, etag) = (response.status(), text_of(&response, ETAG).map(str::to_owned));
+async fn read_body(mut response: Response) -> Result<ApiResponse, String> {
+    let http_status = response.status();
+    let etag = header_text(&response, ETAG).map(str::to_owned);
+
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
         body.extend_from_slice(&chunk);
-        if body.len() > REPLY_LIMIT {
-            return Err(format!("the reply is over {REPLY_LIMIT} bytes"));
+        if body.len() > MAX_RESPONSE_BYTES {
+            return Err(format!("the reply is over {MAX_RESPONSE_BYTES} bytes"));
         }
     }
+
     let text = String::from_utf8(body).map_err(|_| "the reply is not UTF-8")?;
-    Ok(Reply { value: (), http_status: status, text, etag })
+    Ok(ApiResponse { value: (), http_status, text, etag })
 }
 
 #[cfg(test)]

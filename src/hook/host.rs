@@ -1,4 +1,6 @@
-//! All that differs between hosts. Each of them blocks a call whose hook exits 2.
+//! The differences between the supported coding agents: event names, output formats and settings files.
+//!
+//! One rule is common to all of them: a hook that exits with status 2 blocks the tool call.
 
 use std::path::PathBuf;
 
@@ -21,7 +23,7 @@ pub enum Host {
 }
 
 impl Host {
-    /// Its name after `--host`.
+    /// The value of `--host` that selects this host.
     pub fn name(self) -> &'static str {
         match self {
             Self::Claude => "claude",
@@ -31,7 +33,8 @@ impl Host {
         }
     }
 
-    pub(super) fn event(self) -> &'static str {
+    /// The host's name for the event that precedes a tool call.
+    pub(super) fn event_name(self) -> &'static str {
         match self {
             Self::Claude | Self::Codex => "PreToolUse",
             Self::Gemini => "BeforeTool",
@@ -39,48 +42,65 @@ impl Host {
         }
     }
 
-    /// What to print for a call that may run. Only people's approval stands in for the host's own prompt.
-    pub fn allowance(self, by_people: bool) -> Option<Value> {
+    /// The JSON to print for a call that may run, if the host needs any.
+    ///
+    /// An approval by people replaces the host's own permission prompt. A call that only the policy
+    /// allowed is still subject to that prompt.
+    pub fn allow_output(self, approved_by_people: bool) -> Option<Value> {
         match self {
-            Self::Claude if by_people => Some(json!({"hookSpecificOutput": {
-                "hookEventName": self.event(),
+            Self::Claude if approved_by_people => Some(json!({"hookSpecificOutput": {
+                "hookEventName": self.event_name(),
                 "permissionDecision": "allow",
                 "permissionDecisionReason": "Approved in countersign",
             }})),
-            // Codex reports an `allow` as the hook's error.
-            Self::Claude | Self::Codex => None,
-            Self::Gemini if by_people => Some(json!({"decision": "allow"})),
+            Self::Claude => None,
+            // Codex reports an explicit `allow` as an error of the hook.
+            Self::Codex => None,
+            Self::Gemini if approved_by_people => Some(json!({"decision": "allow"})),
             Self::Gemini => Some(json!({})),
-            // Under `failClosed`, saying nothing blocks.
+            // With `failClosed` set, Cursor blocks the call if the hook prints nothing.
             Self::Cursor => Some(json!({"permission": "allow"})),
         }
     }
 
-    /// What to print for a blocked call, if the reason on standard error would not reach the agent.
-    pub fn refusal(self, reason: &str) -> Option<Value> {
-        (self == Self::Cursor)
-            .then(|| json!({"permission": "deny", "user_message": reason, "agent_message": reason}))
+    /// The JSON to print for a blocked call, if the host does not pass standard error on to the agent.
+    pub fn deny_output(self, reason: &str) -> Option<Value> {
+        match self {
+            Self::Cursor => {
+                Some(json!({"permission": "deny", "user_message": reason, "agent_message": reason}))
+            }
+            Self::Claude | Self::Codex | Self::Gemini => None,
+        }
     }
 
-    /// The settings that hold for all of this account's projects.
-    pub fn settings(self) -> Result<PathBuf> {
-        let moved = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let home = |folder| dirs::home_dir().map(|home| home.join(folder));
-        let (folder, file) = match self {
-            Self::Claude => (moved("CLAUDE_CONFIG_DIR").or(home(".claude")), "settings.json"),
-            Self::Codex => (moved("CODEX_HOME").or(home(".codex")), "hooks.json"),
-            Self::Gemini => (
-                moved("GEMINI_CLI_HOME").map(|home| home.join(".gemini")).or(home(".gemini")),
-                "settings.json",
-            ),
-            Self::Cursor => (home(".cursor"), "hooks.json"),
+    /// The path of the settings file that applies to all of this account's projects.
+    pub fn user_settings_path(self) -> Result<PathBuf> {
+        let from_env = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let in_home = |name| dirs::home_dir().map(|home| home.join(name));
+        let dir = match self {
+            Self::Claude => from_env("CLAUDE_CONFIG_DIR").or(in_home(".claude")),
+            Self::Codex => from_env("CODEX_HOME").or(in_home(".codex")),
+            Self::Gemini => from_env("GEMINI_CLI_HOME").or(dirs::home_dir()).map(|home| home.join(".gemini")),
+            Self::Cursor => in_home(".cursor"),
         };
-        Ok(folder.context("this account has no home folder: set HOME, or pass --settings")?.join(file))
+        let dir = dir.context("this account has no home folder: set HOME, or pass --settings")?;
+
+        let file_name = match self {
+            Self::Claude | Self::Gemini => "settings.json",
+            Self::Codex | Self::Cursor => "hooks.json",
+        };
+        Ok(dir.join(file_name))
     }
 
-    /// The fields of an entry that runs `command`, gives it `seconds`, and fails closed if the host can.
-    pub(super) fn entry(self, command: &str, seconds: u64) -> Vec<(&'static str, CstInputValue)> {
-        let timeout = if self == Self::Gemini { seconds * 1000 } else { seconds };
+    /// The fields of a settings entry that runs `command` as a hook. Where the host supports it, the
+    /// entry also blocks the call if the hook fails.
+    pub(super) fn hook_entry_fields(
+        self,
+        command: &str,
+        timeout_seconds: u64,
+    ) -> Vec<(&'static str, CstInputValue)> {
+        // Gemini CLI takes the timeout in milliseconds.
+        let timeout = if self == Self::Gemini { timeout_seconds * 1000 } else { timeout_seconds };
         let mut fields = vec![
             ("type", "command".into()),
             ("command", command.into()),

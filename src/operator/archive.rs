@@ -1,7 +1,17 @@
-//! The backup file: a first line, a header, and frames that are each a length and one part.
+//! The format of a backup file.
 //!
-//! A part is encrypted under the master key together with its backup's id and its own number, so
-//! none can be changed, dropped, reordered or taken from another backup.
+//! ```text
+//! countersign backup <format>\n
+//! frame: the header, not encrypted
+//! frame: part 0
+//! frame: part 1
+//! ...
+//! frame: the part `End`
+//! ```
+//!
+//! A frame is a 4-byte big-endian length followed by that many bytes. Each part is encrypted under the
+//! master key together with the backup's id and the part's index. A part therefore cannot be changed,
+//! dropped, reordered or taken from another backup without the reader noticing.
 
 use std::fs::File;
 use std::io::{BufRead as _, BufReader, Read as _, Write};
@@ -14,99 +24,122 @@ use countersign_core::state::{decode, encode};
 use countersign_core::{Id, TenantId, Vault};
 use serde::{Deserialize, Serialize};
 
-/// The first line is this, and then the format.
+/// The first line of a backup is this text followed by the storage format's number.
 const MAGIC: &str = "countersign backup ";
-/// The most bytes in a frame: several of the largest rows.
-const FRAME_LIMIT: u64 = 128 << 20;
+
+const MAX_FIRST_LINE_BYTES: u64 = 64;
+
+/// A frame of this size holds several of the largest rows.
+const MAX_FRAME_BYTES: u64 = 128 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
-    pub id: Id,
-    /// The text of the master key's file, unless the config keeps that elsewhere.
+    pub backup_id: Id,
+    /// The content of the master key's file, unless the config keeps that file elsewhere with `key_file`.
     pub master_key: Option<Vec<u8>>,
 }
 
-fn framed(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
-}
-
-pub fn frame(vault: &Vault, backup: Id, number: u64, part: &BackupPart) -> Vec<u8> {
-    framed(&encode(&vault.conceal(TenantId::DEFAULT, &(backup, number, part))))
-}
-
 impl Header {
-    pub fn write(&self, out: &mut impl Write) -> Result<()> {
-        writeln!(out, "{MAGIC}{FORMAT}")?;
-        Ok(out.write_all(&framed(&encode(self)))?)
+    /// Writes the first line and the header's frame.
+    pub fn write(&self, output: &mut impl Write) -> Result<()> {
+        writeln!(output, "{MAGIC}{FORMAT}")?;
+        output.write_all(&length_prefixed(&encode(self)))?;
+        Ok(())
     }
 }
 
-pub struct Archive {
+/// Encrypts the part at `index` of a backup, and returns its frame.
+pub fn encode_part(keyring: &Vault, backup_id: Id, index: u64, part: &BackupPart) -> Vec<u8> {
+    let ciphertext = keyring.conceal(TenantId::DEFAULT, &(backup_id, index, part));
+    length_prefixed(&encode(&ciphertext))
+}
+
+/// Decrypts a frame. Returns `None` unless it holds the part at `index` of the backup `backup_id`.
+fn decode_part(keyring: &Vault, backup_id: Id, index: u64, frame: &[u8]) -> Option<BackupPart> {
+    let ciphertext = decode(frame).ok()?;
+    let (found_id, found_index, part): (Id, u64, BackupPart) =
+        keyring.reveal(TenantId::DEFAULT, &ciphertext).ok()?;
+    (found_id == backup_id && found_index == index).then_some(part)
+}
+
+fn length_prefixed(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
+fn read_frame(input: &mut BufReader<File>) -> Result<Vec<u8>> {
+    let mut length_bytes = [0; 4];
+    input.read_exact(&mut length_bytes).context("it is cut short")?;
+    let length = u64::from(u32::from_be_bytes(length_bytes));
+    ensure!(length <= MAX_FRAME_BYTES, "it is damaged");
+
+    let mut frame = Vec::new();
+    input.take(length).read_to_end(&mut frame)?;
+    ensure!(frame.len() as u64 == length, "it is cut short");
+    Ok(frame)
+}
+
+/// Reads a backup file from start to end.
+pub struct ArchiveReader {
     pub header: Header,
     input: BufReader<File>,
 }
 
-fn read_frame(input: &mut BufReader<File>) -> Result<Vec<u8>> {
-    let (mut length, mut frame) = ([0; 4], Vec::new());
-    input.read_exact(&mut length).context("it is cut short")?;
-    let length = u64::from(u32::from_be_bytes(length));
-    ensure!(length <= FRAME_LIMIT, "it is damaged");
-    ensure!(input.take(length).read_to_end(&mut frame)? as u64 == length, "it is cut short");
-    Ok(frame)
-}
-
-impl Archive {
+impl ArchiveReader {
+    /// Opens a backup, and reads its first line and header.
     pub fn open(path: &Path) -> Result<Self> {
-        let (mut input, mut line) = (BufReader::new(File::open(path)?), Vec::new());
-        input.by_ref().take(64).read_until(b'\n', &mut line)?;
-        let format = str::from_utf8(&line)
-            .ok()
-            .and_then(|line| line.strip_prefix(MAGIC)?.trim_end().parse::<u32>().ok());
-        let format = format.context("it is not a countersign backup")?;
+        let mut input = BufReader::new(File::open(path)?);
+
+        let mut first_line = Vec::new();
+        input.by_ref().take(MAX_FIRST_LINE_BYTES).read_until(b'\n', &mut first_line)?;
+        let format = parse_format(&first_line).context("it is not a countersign backup")?;
         ensure!(format <= FORMAT, "it has format {format}, which takes a newer countersign than this one");
-        Ok(Self { header: decode(&read_frame(&mut input)?).ok().context("it is damaged")?, input })
+
+        let header = decode(&read_frame(&mut input)?).ok().context("it is damaged")?;
+        Ok(Self { header, input })
     }
 
-    /// Every part before the end. The last is an `Err` unless the backup is whole.
-    pub fn parts(mut self, vault: &Vault) -> impl Iterator<Item = Result<BackupPart>> {
-        let mut read = move |number: u64| {
-            let opened = decode(&read_frame(&mut self.input)?)
-                .and_then(|concealed| vault.reveal(TenantId::DEFAULT, &concealed));
-            match opened.ok().filter(|(backup, its_number, _): &(Id, u64, BackupPart)| {
-                (*backup, *its_number) == (self.header.id, number)
-            }) {
-                Some((.., BackupPart::End)) => Ok(None),
-                Some((.., BackupPart::Failed(cause))) => bail!("the node could not finish it: {cause}"),
-                Some((.., part)) => Ok(Some(part)),
-                None if number == 0 => bail!("it was made under another master key, or is damaged"),
-                None => bail!("it is damaged"),
-            }
-        };
-        (0..).map_while(move |number| read(number).transpose())
+    /// Iterates over the parts before `End`. A backup that is incomplete or damaged yields an error, at
+    /// which the caller must stop.
+    pub fn parts(mut self, keyring: &Vault) -> impl Iterator<Item = Result<BackupPart>> {
+        (0..).map_while(move |index| self.read_part(keyring, index).transpose())
+    }
+
+    /// Returns `None` at the end of a complete backup.
+    fn read_part(&mut self, keyring: &Vault, index: u64) -> Result<Option<BackupPart>> {
+        let frame = read_frame(&mut self.input)?;
+        match decode_part(keyring, self.header.backup_id, index, &frame) {
+            Some(BackupPart::End) => Ok(None),
+            Some(BackupPart::Failed(cause)) => bail!("the node could not finish it: {cause}"),
+            Some(part) => Ok(Some(part)),
+            None if index == 0 => bail!("it was made under another master key, or is damaged"),
+            None => bail!("it is damaged"),
+        }
     }
 }
 
-/// What a whole backup holds.
+fn parse_format(first_line: &[u8]) -> Option<u32> {
+    str::from_utf8(first_line).ok()?.strip_prefix(MAGIC)?.trim_end().parse().ok()
+}
+
+/// What a complete backup contains.
 #[derive(Default)]
-pub struct Contents {
+pub struct BackupSummary {
     pub shards: usize,
     pub tenants: usize,
-    /// The tenants that were left out, each with why.
+    /// The tenants that were left out because they are damaged, each as `name: reason`.
     pub damaged: Vec<String>,
 }
 
-impl Contents {
-    /// Reads a backup to its end.
-    pub fn of(path: &Path, vault: &Vault) -> Result<Self> {
-        let mut contents = Self::default();
-        for part in Archive::open(path)?.parts(vault) {
-            match part? {
-                BackupPart::Begin { shards, .. } => contents.shards = shards,
-                BackupPart::Tenant(_) => contents.tenants += 1,
-                BackupPart::Damaged(name, why) => contents.damaged.push(format!("{name}: {why}")),
-                _ => {}
-            }
+/// Reads the backup at `path` to its end, which verifies every part.
+pub fn verify(path: &Path, keyring: &Vault) -> Result<BackupSummary> {
+    let mut summary = BackupSummary::default();
+    for part in ArchiveReader::open(path)?.parts(keyring) {
+        match part? {
+            BackupPart::Begin { shards, .. } => summary.shards = shards,
+            BackupPart::Tenant(_) => summary.tenants += 1,
+            BackupPart::Damaged(name, reason) => summary.damaged.push(format!("{name}: {reason}")),
+            _ => {}
         }
-        Ok(contents)
     }
+    Ok(summary)
 }

@@ -1,4 +1,7 @@
-//! Taking a backup. The file appears only once it has been read back whole.
+//! Takes a backup from a running node.
+//!
+//! The backup is written to a temporary file, and gets its name only after it has been read back and
+//! verified.
 
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
@@ -6,33 +9,56 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use countersign_core::Id;
 
-use super::Order;
-use super::archive::{Archive, Contents, Header};
-use crate::files;
+use super::OperatorRequest;
+use super::archive::{self, ArchiveReader, BackupSummary, Header};
+use crate::atomic_file;
 use crate::server::config::Config;
+use crate::server::data_dir::load_keyring;
 
-/// Copies the running node or cluster that has `config`, and says to which file. `progress` is told of
-/// each chunk's size.
-pub async fn back_up(config: &Config, path: &Path, progress: impl Fn(usize)) -> Result<(PathBuf, Contents)> {
-    let replaceable = path
-        .metadata()
-        .map_or(true, |found| found.is_file() && (found.len() == 0 || Archive::open(path).is_ok()));
-    ensure!(replaceable, "{} is there, and is no earlier backup: choose another name", path.display());
-    let vault = config.read_key()?;
-    let master_key = config.key_file.is_none().then(|| std::fs::read(config.key_path())).transpose()?;
-    let header = Header { id: Id(rand::random()), master_key };
+pub struct SavedBackup {
+    /// Where the backup was saved. This differs from the requested path if a tenant was left out.
+    pub path: PathBuf,
+    pub summary: BackupSummary,
+}
 
-    let mut file = files::draft_of(path)?;
-    let mut frames = Order::BackUp(header.id).send(config, &vault).await?;
-    header.write(&mut file)?;
-    while let Some(chunk) = frames.chunk().await.context("the node was lost")? {
-        file.write_all(&chunk)?;
-        progress(chunk.len());
+/// Backs up the running node that uses `config`, or its whole cluster. `on_progress` is called with the
+/// size of each chunk that is received.
+pub async fn back_up(config: &Config, path: &Path, on_progress: impl Fn(usize)) -> Result<SavedBackup> {
+    ensure!(
+        is_safe_to_replace(path),
+        "{} is there, and is no earlier backup: choose another name",
+        path.display()
+    );
+
+    let keyring = load_keyring(config)?;
+    let master_key = match config.key_file {
+        Some(_) => None,
+        None => Some(std::fs::read(config.master_key_path())?),
+    };
+    let backup_id = Id(rand::random());
+
+    let mut temp_file = atomic_file::create_temp(path)?;
+    let mut response = OperatorRequest::BackUp(backup_id).send(config, &keyring).await?;
+    Header { backup_id, master_key }.write(&mut temp_file)?;
+    while let Some(chunk) = response.chunk().await.context("the node was lost")? {
+        temp_file.write_all(&chunk)?;
+        on_progress(chunk.len());
     }
-    let contents = Contents::of(file.path(), &vault).context("the backup was not kept")?;
-    // Any earlier backup may be the last good copy of a tenant that this one leaves out.
-    let partial = || path.with_added_extension(format!("partial-{}", &header.id.to_string()[..8]));
-    let path = if contents.damaged.is_empty() { path.to_owned() } else { partial() };
-    files::publish(file, &path)?;
-    Ok((path, contents))
+    let summary = archive::verify(temp_file.path(), &keyring).context("the backup was not kept")?;
+
+    // A partial backup gets a name of its own, because the file at `path` may hold the last good copy of
+    // a tenant that this backup leaves out.
+    let path = if summary.damaged.is_empty() {
+        path.to_owned()
+    } else {
+        path.with_added_extension(format!("partial-{}", &backup_id.to_string()[..8]))
+    };
+    atomic_file::commit(temp_file, &path)?;
+    Ok(SavedBackup { path, summary })
+}
+
+/// Whether `path` is missing, an empty file or an earlier backup.
+fn is_safe_to_replace(path: &Path) -> bool {
+    let Ok(metadata) = path.metadata() else { return true };
+    metadata.is_file() && (metadata.len() == 0 || ArchiveReader::open(path).is_ok())
 }

@@ -1,60 +1,89 @@
-//! Restoring a backup, offline, into an empty data folder.
+//! Restores a backup into an empty data directory, offline.
 //!
-//! The rows go through the journal of a node that has no socket. The folder gets its stamp last, so
-//! one that was only half restored can never be served.
+//! The whole backup is verified first. Its rows are then written through the journal of a temporary node
+//! that has no sockets. The directory gets its manifest last, so a partial restore can never be served.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use countersign_actors::Settings;
-use countersign_cluster::Topology;
+use countersign_cluster::{Node, Topology};
 use countersign_core::identity::wire::PrincipalInfo;
 use countersign_core::{Code, Name, Vault};
 
-use super::archive::{Archive, Contents};
+use super::archive::{self, ArchiveReader, BackupSummary};
+use crate::atomic_file;
 use crate::server::config::Config;
-use crate::server::data_dir::Unstamped;
+use crate::server::data_dir::{RestoreTarget, load_keyring};
+use crate::server::start_node;
 
-/// Gives what the backup held, and each tenant's principals. `progress` is told of each part.
-pub async fn restore(
-    config: &Config,
-    path: &Path,
-    progress: impl Fn(),
-) -> Result<(Contents, Vec<(Name, Vec<PrincipalInfo>)>)> {
-    let of_backup = || format!("the backup {}", path.display());
-    let archive = Archive::open(path).with_context(of_backup)?;
-    let new_key = archive.header.master_key.clone().filter(|_| !config.key_path().exists());
-    let vault = Arc::new(match &new_key {
-        Some(key) => Vault::new(key).with_context(of_backup)?,
-        None if config.key_path().exists() => config.read_key()?,
-        None => bail!(
+pub struct RestoreReport {
+    pub summary: BackupSummary,
+    pub tenants: Vec<RestoredTenant>,
+}
+
+pub struct RestoredTenant {
+    pub name: Name,
+    pub principals: Vec<PrincipalInfo>,
+}
+
+/// Restores the backup at `path` into the data directory of `config`. `on_progress` is called for each part.
+pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Result<RestoreReport> {
+    let describe_backup = || format!("the backup {}", path.display());
+    let reader = ArchiveReader::open(path).with_context(describe_backup)?;
+
+    // A master key that is already on disk takes precedence over the one in the backup.
+    let key_path = config.master_key_path();
+    let key_to_install = if key_path.exists() {
+        None
+    } else if let Some(master_key) = &reader.header.master_key {
+        Some(master_key)
+    } else {
+        bail!(
             "{} does not hold its master key, and there is no {}: put the key there, or name it as key_file",
-            of_backup(),
-            config.key_path().display()
-        ),
+            describe_backup(),
+            key_path.display()
+        )
+    };
+    let keyring = Arc::new(match key_to_install {
+        Some(master_key) => Vault::new(master_key).with_context(describe_backup)?,
+        None => load_keyring(config)?,
     });
-    let contents = Contents::of(path, &vault).with_context(of_backup)?;
+    let summary = archive::verify(path, &keyring).with_context(describe_backup)?;
 
-    let folder = Unstamped::claim(config)?;
-    new_key
-        .map_or(Ok(()), |key| crate::files::save(&config.key_path(), &key))
-        .with_context(|| format!("the master key {}", config.key_path().display()))?;
-    let topology = Topology { nodes: Default::default(), shards: contents.shards, ..config.topology.clone() };
-    let silent = Settings { deliveries_enabled: false, ..Settings::new(String::new()) };
-    let node =
-        crate::server::start_node(&Config { quic: None, topology, ..config.clone() }, vault.clone(), silent)
-            .await?;
-    let parts = archive.parts(&vault).map(|part| {
-        part.inspect(|_| progress()).map_err(|error| Code::Invalid.because(format!("{error:#}")))
+    let target = RestoreTarget::open(config)?;
+    if let Some(master_key) = key_to_install {
+        atomic_file::write(&key_path, master_key)
+            .with_context(|| format!("the master key {}", key_path.display()))?;
+    }
+
+    let node = start_offline_node(config, summary.shards, keyring.clone()).await?;
+    let parts = reader.parts(&keyring).map(|part| {
+        let part = part.map_err(|error| Code::Invalid.because(format!("{error:#}")))?;
+        on_progress();
+        Ok(part)
     });
-    let revived = node.restore(parts).await;
+    let result = node.restore(parts).await;
     node.stop().await;
-    let revived = revived.with_context(|| {
+    let tenants = result.with_context(|| {
         format!("the restore failed: empty {} before you try again", config.data_dir.display())
     })?;
-    // Signatures of this very second are refused, and the node may be started at once.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    folder.stamp(config)?;
-    Ok((contents, revived))
+
+    // A restored node rejects signatures that are dated up to the second of the restore. Waiting for the
+    // next second lets the node be started and used at once.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    target.finish(config)?;
+
+    let tenants = tenants.into_iter().map(|(name, principals)| RestoredTenant { name, principals }).collect();
+    Ok(RestoreReport { summary, tenants })
+}
+
+/// Starts a single node that neither listens nor delivers notifications.
+async fn start_offline_node(config: &Config, shards: usize, keyring: Arc<Vault>) -> Result<Arc<Node>> {
+    let topology = Topology { nodes: Default::default(), shards, ..config.topology.clone() };
+    let offline_config = Config { quic_listen: None, topology, ..config.clone() };
+    let settings = Settings { deliveries_enabled: false, ..Settings::new(String::new()) };
+    start_node(&offline_config, keyring, settings).await
 }

@@ -1,12 +1,18 @@
-//! The data folder, and the master key.
+//! The data directory and the master key.
 //!
-//! A folder carries a stamp with its format and a check of its key. One that is foreign, newer,
-//! in use or opened with another key is refused before anything in it is touched.
+//! An initialised directory has a *manifest*, `countersign.json`, which records the storage format and a
+//! hash that identifies the master key. A process holds an exclusive lock on the directory while it uses
+//! it. Before anything in a directory is changed, it is rejected if it:
+//!
+//! - is locked by another process,
+//! - has other files but no manifest,
+//! - has a newer format, or
+//! - was written under a different master key.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, PermissionsExt as _};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Read as _};
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -16,144 +22,176 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::Config;
-use crate::files::save;
+use crate::atomic_file;
 
-const STAMP: &str = "countersign.json";
-const KEY: &str = "master.key";
+const MANIFEST_FILE: &str = "countersign.json";
 
-/// The largest master key file, in bytes.
-const KEY_LIMIT: u64 = 64 << 10;
+const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-struct Stamp {
+struct Manifest {
     format: u32,
-    /// Any JSON, so that a newer stamp can always be read as far as its format.
+    /// This may be any JSON, so that the format of a newer manifest can always be read.
     #[serde(default)]
     key_check: Value,
 }
 
-/// The folder is this process's alone until this is dropped.
+/// An initialised data directory, which stays locked until this value is dropped.
 pub struct DataDir {
-    pub vault: Arc<Vault>,
+    /// The keys that are derived from the directory's master key.
+    pub keyring: Arc<Vault>,
     _lock: File,
 }
 
-impl Config {
-    pub fn key_path(&self) -> PathBuf {
-        self.key_file.clone().unwrap_or_else(|| self.data_dir.join(KEY))
-    }
-
-    pub fn read_key(&self) -> Result<Vault> {
-        let path = self.key_path();
-        let read = || {
-            let mut text = Vec::new();
-            std::io::copy(&mut std::io::Read::take(File::open(&path)?, KEY_LIMIT + 1), &mut text)?;
-            ensure!(text.len() as u64 <= KEY_LIMIT, "it is larger than {KEY_LIMIT} bytes");
-            Ok(Vault::new(&text)?)
-        };
-        read().with_context(|| format!("the master key {}", path.display()))
-    }
-}
-
 impl DataDir {
+    /// Locks and checks the directory. A directory that is missing or empty is initialised.
     pub fn open(config: &Config) -> Result<Self> {
-        Self::claim(config).with_context(|| format!("the data folder {}", config.data_dir.display()))
+        Self::lock_and_check(config).with_context(|| describe_dir(config))
     }
 
-    fn claim(config: &Config) -> Result<Self> {
-        let folder = &config.data_dir;
-        let lock = lock(folder)?;
-        let stamp = match fs::read(folder.join(STAMP)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => found(config)?,
-            read => serde_json::from_slice(&read?)
-                .map_err(|_| anyhow!("{STAMP} is not a countersign stamp, so this is a foreign folder"))?,
+    fn lock_and_check(config: &Config) -> Result<Self> {
+        let lock = create_and_lock(&config.data_dir)?;
+        let manifest = match read_manifest(&config.data_dir)? {
+            Some(manifest) => manifest,
+            None => initialize(config)?,
         };
         ensure!(
-            stamp.format <= FORMAT,
+            manifest.format <= FORMAT,
             "it has format {}, which takes a newer countersign than this one",
-            stamp.format
+            manifest.format
         );
-        let vault = config.read_key()?;
+
+        let keyring = load_keyring(config)?;
         ensure!(
-            stamp.key_check == key_check(&vault),
+            manifest.key_check == key_check(&keyring),
             "it was written under another master key than {}: use the one that it was made with",
-            config.key_path().display()
+            config.master_key_path().display()
         );
-        Ok(Self { vault: Arc::new(vault), _lock: lock })
+        Ok(Self { keyring: Arc::new(keyring), _lock: lock })
     }
 }
 
-fn key_check(vault: &Vault) -> Value {
-    vault.hash("stamp", b"").to_string().into()
+/// A locked directory that a restore is filling. It gets its manifest last, so no node can open a
+/// directory that was only partly restored.
+pub struct RestoreTarget {
+    _lock: File,
 }
 
-fn lock(folder: &Path) -> Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = File::open(folder)?;
+impl RestoreTarget {
+    /// Locks the directory, which must be unused and belong to the current user.
+    pub fn open(config: &Config) -> Result<Self> {
+        Self::lock_and_check(config).with_context(|| describe_dir(config))
+    }
+
+    /// Writes the manifest and releases the lock.
+    pub fn finish(self, config: &Config) -> Result<()> {
+        write_manifest(config)?;
+        Ok(())
+    }
+
+    fn lock_and_check(config: &Config) -> Result<Self> {
+        let lock = create_and_lock(&config.data_dir)?;
+        let owner = lock.metadata()?.uid();
+        ensure!(
+            owner == rustix::process::geteuid().as_raw(),
+            "it belongs to user {owner}, who could not read what this user restores: run this as that user"
+        );
+        ensure!(!config.data_dir.join(MANIFEST_FILE).exists(), "it holds a node's data: use an empty one");
+        claim_unused_dir(config)?;
+        Ok(Self { _lock: lock })
+    }
+}
+
+/// Reads the master key, and derives the node's keys from it.
+pub fn load_keyring(config: &Config) -> Result<Vault> {
+    let path = config.master_key_path();
+    read_key_file(&path).with_context(|| format!("the master key {}", path.display()))
+}
+
+/// Generates 256 random bits in hex, for use as a master key or another secret.
+pub fn random_secret() -> String {
+    hex::encode(rand::random::<[u8; 32]>())
+}
+
+fn read_key_file(path: &Path) -> Result<Vault> {
+    let mut master_key = Vec::new();
+    File::open(path)?.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut master_key)?;
+    ensure!(master_key.len() as u64 <= MAX_KEY_FILE_BYTES, "it is larger than {MAX_KEY_FILE_BYTES} bytes");
+    Ok(Vault::new(&master_key)?)
+}
+
+fn describe_dir(config: &Config) -> String {
+    format!("the data folder {}", config.data_dir.display())
+}
+
+fn create_and_lock(dir: &Path) -> Result<File> {
+    atomic_file::create_private_dir(dir)?;
+    let lock = File::open(dir)?;
     match lock.try_lock() {
+        Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => {
             bail!("it is locked by another countersign process: stop that, or use another data_dir")
         }
-        locked => locked?,
+        Err(error) => Err(error.into()),
     }
-    Ok(lock)
 }
 
-fn check_unused(config: &Config) -> Result<()> {
-    let (folder, key_path) = (&config.data_dir, config.key_path());
-    let ours: Vec<_> =
-        config.path.iter().chain([&key_path]).filter_map(|path| path.canonicalize().ok()).collect();
-    for entry in fs::read_dir(folder)? {
-        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        let harmless = name == "lost+found"
-            || name.as_encoded_bytes().starts_with(b".")
-            || path.canonicalize().is_ok_and(|it| ours.contains(&it));
-        ensure!(harmless, "it holds {name:?} and no {STAMP}, so it is a foreign folder: use an empty one");
-    }
-    Ok(fs::set_permissions(folder, Permissions::from_mode(0o700))?)
-}
+/// Prepares an unused directory for a new node. This generates a master key unless one is provided.
+fn initialize(config: &Config) -> Result<Manifest> {
+    claim_unused_dir(config)?;
 
-/// Makes an unused folder ours.
-fn found(config: &Config) -> Result<Stamp> {
-    check_unused(config)?;
-    let key_path = config.key_path();
+    let key_path = config.master_key_path();
     if config.key_file.is_none() && !key_path.exists() {
         ensure!(
             config.topology.nodes.len() < 2,
             "every node of a cluster needs the same master key: set key_file"
         );
-        save(&key_path, format!("{}\n", hex::encode(rand::random::<[u8; 32]>())).as_bytes())?;
+        atomic_file::write(&key_path, format!("{}\n", random_secret()).as_bytes())?;
     }
-    stamp(config)
+    write_manifest(config)
 }
 
-/// An unused folder that is being filled. No node will take it until it has been stamped.
-pub struct Unstamped {
-    _lock: File,
-}
+/// Checks that the directory holds nothing of another program's, and then makes it private. It may hold
+/// hidden files, `lost+found`, and this node's config file and master key.
+fn claim_unused_dir(config: &Config) -> Result<()> {
+    let key_path = config.master_key_path();
+    let own_files: Vec<_> =
+        config.source_file.iter().chain([&key_path]).filter_map(|path| path.canonicalize().ok()).collect();
 
-impl Unstamped {
-    pub fn claim(config: &Config) -> Result<Self> {
-        let claim = || {
-            let lock = lock(&config.data_dir)?;
-            let owner = lock.metadata()?.uid();
-            ensure!(
-                owner == rustix::process::geteuid().as_raw(),
-                "it belongs to user {owner}, who could not read what this user restores: run this as that user"
-            );
-            ensure!(!config.data_dir.join(STAMP).exists(), "it holds a node's data: use an empty one");
-            check_unused(config).map(|()| Self { _lock: lock })
-        };
-        claim().with_context(|| format!("the data folder {}", config.data_dir.display()))
+    for entry in fs::read_dir(&config.data_dir)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let is_allowed = name == "lost+found"
+            || name.as_encoded_bytes().starts_with(b".")
+            || entry.path().canonicalize().is_ok_and(|path| own_files.contains(&path));
+        ensure!(
+            is_allowed,
+            "it holds {name:?} and no {MANIFEST_FILE}, so it is a foreign folder: use an empty one"
+        );
     }
 
-    pub fn stamp(self, config: &Config) -> Result<()> {
-        stamp(config).map(drop)
-    }
+    fs::set_permissions(&config.data_dir, Permissions::from_mode(0o700))?;
+    Ok(())
 }
 
-fn stamp(config: &Config) -> Result<Stamp> {
-    let stamp = Stamp { format: FORMAT, key_check: key_check(&config.read_key()?) };
-    save(&config.data_dir.join(STAMP), &serde_json::to_vec(&stamp)?)?;
-    Ok(stamp)
+/// Returns `None` if the directory has no manifest.
+fn read_manifest(dir: &Path) -> Result<Option<Manifest>> {
+    let bytes = match fs::read(dir.join(MANIFEST_FILE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        result => result?,
+    };
+    let manifest = serde_json::from_slice(&bytes)
+        .map_err(|_| anyhow!("{MANIFEST_FILE} is not a countersign stamp, so this is a foreign folder"))?;
+    Ok(Some(manifest))
+}
+
+fn write_manifest(config: &Config) -> Result<Manifest> {
+    let manifest = Manifest { format: FORMAT, key_check: key_check(&load_keyring(config)?) };
+    atomic_file::write(&config.data_dir.join(MANIFEST_FILE), &serde_json::to_vec(&manifest)?)?;
+    Ok(manifest)
+}
+
+/// A keyed hash that identifies the master key without revealing it.
+fn key_check(keyring: &Vault) -> Value {
+    keyring.hash("stamp", b"").to_string().into()
 }

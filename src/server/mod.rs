@@ -1,63 +1,81 @@
-//! `countersign serve`: a node, behind HTTP.
+//! Runs a node behind HTTP, for `countersign serve`.
+//!
+//! Start-up reads the [`config`], locks the [`data_dir`], binds the socket and starts the node. From then
+//! on, `listen` accepts connections and passes each HTTP request to [`api`].
 
 pub mod api;
+mod banner;
 pub mod config;
-mod courier;
 pub mod data_dir;
 mod listen;
-mod log;
-mod welcome;
+mod logging;
+mod webhook_sender;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use countersign_actors::{Environment, LocalDisk, Settings, SystemHost};
 use countersign_cluster::{InitialCredentials, Node, NodeOptions, UdpNetwork};
+use countersign_core::Vault;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::api::Api;
 use self::config::Config;
-use self::courier::Webhooks;
 use self::data_dir::DataDir;
 use self::listen::Listener;
+use self::webhook_sender::HttpWebhookSender;
 
-/// How long calls that are under way are given to finish when the node stops.
-const GRACE: Duration = Duration::from_secs(10);
-const GUESSABLE_BYTES: usize = 16;
+/// How long requests that are in flight get to finish when the node stops.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A node that listens, and serves once it has [formed](Server::form).
-pub struct Server {
-    pub node: Arc<Node>,
-    /// Where this machine reaches it.
-    pub url: String,
-    config: Config,
-    stopping: watch::Sender<bool>,
-    listening: JoinSet<()>,
-    _data_dir: DataDir,
+/// A configured secret that is shorter than this causes a warning.
+const MIN_SECRET_BYTES: usize = 16;
+
+/// Runs a node until the process gets SIGINT or SIGTERM.
+pub async fn serve(config: Config) -> Result<()> {
+    logging::init(config.log_format)?;
+    warn_about_short_secrets(&config);
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // By default, a write past the file size limit kills the process. With a handler, the write just fails.
+    let _file_size_handler = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+
+    let server = Server::start(config).await?;
+    tracing::info!(data_dir = %server.config.data_dir.display(), "listening on {}", server.url);
+
+    let run_forever = async {
+        let credentials = server.bootstrap().await?;
+        warn_about_unpaired_secrets(&server.config);
+        banner::print(&server, credentials)?;
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        result = run_forever => result,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+
+    tracing::info!("stopping");
+    server.stop().await;
+    result
 }
 
-pub(crate) async fn start_node(
-    config: &Config,
-    vault: Arc<countersign_core::Vault>,
-    settings: Settings,
-) -> Result<Arc<Node>> {
-    let courier = Arc::new(Webhooks::new(config.allow_networks.clone()));
-    let setup = NodeOptions {
-        environment: Environment {
-            host: Arc::new(SystemHost),
-            disk: Arc::new(LocalDisk(config.data_dir.clone())),
-            webhook_sender: courier,
-        },
-        network: config.quic.map(|address| Arc::new(UdpNetwork(address)) as _),
-        vault,
-        settings,
-        topology: config.topology.clone(),
-        allow_networks: config.allow_networks.clone(),
-    };
-    Node::start(setup).await.map_err(|fault| anyhow::anyhow!("{}: {fault}", config.data_dir.display()))
+/// A node and its HTTP listener. It accepts connections at once, and serves tenants after
+/// [`Server::bootstrap`].
+pub struct Server {
+    pub node: Arc<Node>,
+    /// The URL at which this machine reaches the node.
+    pub url: String,
+    config: Config,
+    shutdown: watch::Sender<bool>,
+    /// Holds the listener's one task, which is aborted if the server is dropped.
+    listener_task: JoinSet<()>,
+    /// Holds the lock on the data directory.
+    _data_dir: DataDir,
 }
 
 impl Server {
@@ -65,57 +83,76 @@ impl Server {
         let data_dir = DataDir::open(&config)?;
         let listener = Listener::bind(&config).await?;
         let url = config.local_url(listener.address()?);
-        let links = Settings::new(config.public_url.clone().unwrap_or_else(|| url.clone()));
-        let settings = Settings { stream_capacity: config.stream_capacity, ..links };
-        let node = start_node(&config, data_dir.vault.clone(), settings).await?;
-        let (stopping, mut listening) = (watch::Sender::new(false), JoinSet::new());
-        let (api, stopped) = (Api::start(node.clone()), stopping.subscribe());
-        listening.spawn(async move {
-            listener.serve(api.clone(), stopped).await;
+
+        let public_url = config.public_url.clone().unwrap_or_else(|| url.clone());
+        let settings = Settings { stream_capacity: config.stream_capacity, ..Settings::new(public_url) };
+        let node = start_node(&config, data_dir.keyring.clone(), settings).await?;
+
+        let api = Api::start(node.clone());
+        let (shutdown, shutdown_receiver) = watch::channel(false);
+        let mut listener_task = JoinSet::new();
+        listener_task.spawn(async move {
+            listener.serve(api.clone(), shutdown_receiver).await;
             api.finish_relayed().await;
         });
-        Ok(Self { node, url, config, stopping, listening, _data_dir: data_dir })
+        Ok(Self { node, url, config, shutdown, listener_task, _data_dir: data_dir })
     }
 
-    /// Waits until it serves, which in a cluster takes the other nodes.
-    pub async fn form(&self) -> Result<InitialCredentials> {
+    /// Waits until the node can serve. In a cluster, this waits for the other nodes.
+    pub async fn bootstrap(&self) -> Result<InitialCredentials> {
         Ok(self.node.bootstrap(self.config.api_key.as_ref(), self.config.hmac_secret.as_ref()).await?)
     }
 
-    /// Hands over what it leads, finishes what is in flight, and closes its files.
+    /// Transfers the leadership of this node's shards, finishes the requests in flight, and closes its files.
     pub async fn stop(mut self) {
-        self.stopping.send_replace(true);
+        self.shutdown.send_replace(true);
         self.node.drain().await;
-        tokio::time::timeout(GRACE, self.listening.join_next()).await.ok();
-        self.listening.shutdown().await;
+
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.listener_task.join_next()).await;
+        self.listener_task.shutdown().await;
         self.node.stop().await;
     }
 }
 
-/// Runs a node until it is told to stop.
-pub async fn serve(config: Config) -> Result<()> {
-    log::start(config.log_format)?;
-    if config.api_key.iter().chain(&config.hmac_secret).any(|secret| secret.expose().len() < GUESSABLE_BYTES)
-    {
+/// Starts a node that uses the real clock, disk and network, without an HTTP listener.
+pub(crate) async fn start_node(
+    config: &Config,
+    keyring: Arc<Vault>,
+    settings: Settings,
+) -> Result<Arc<Node>> {
+    let environment = Environment {
+        host: Arc::new(SystemHost),
+        disk: Arc::new(LocalDisk(config.data_dir.clone())),
+        webhook_sender: Arc::new(HttpWebhookSender::new(config.allow_networks.clone())),
+    };
+    let options = NodeOptions {
+        environment,
+        network: config.quic_listen.map(|address| Arc::new(UdpNetwork(address)) as _),
+        vault: keyring,
+        settings,
+        topology: config.topology.clone(),
+        allow_networks: config.allow_networks.clone(),
+    };
+    Node::start(options).await.map_err(|error| anyhow!("{}: {error}", config.data_dir.display()))
+}
+
+fn warn_about_short_secrets(config: &Config) {
+    let mut secrets = config.api_key.iter().chain(&config.hmac_secret);
+    if secrets.any(|secret| secret.expose().len() < MIN_SECRET_BYTES) {
         tracing::warn!(
             "api_key or hmac_secret is short enough to guess: make each with `openssl rand -hex 32`"
         );
     }
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Unless it is caught, a write past the limit on file size ends the process, where it should only fail.
-    let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let server = Server::start(config).await?;
-    tracing::info!(data_dir = %server.config.data_dir.display(), "listening on {}", server.url);
-    let run = async {
-        welcome::show(&server, server.form().await?)?;
-        std::future::pending().await
-    };
-    let ended = tokio::select! {
-        failed = run => failed,
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    };
-    tracing::info!("stopping");
-    server.stop().await;
-    ended
+}
+
+fn warn_about_unpaired_secrets(config: &Config) {
+    match (&config.api_key, &config.hmac_secret) {
+        (Some(_), None) => tracing::warn!(
+            "no [hooks.subscription].hmac_secret configured: the configured api_key cannot sign"
+        ),
+        (None, Some(_)) => {
+            tracing::warn!("hmac_secret is the secret of api_key, and does nothing without it")
+        }
+        _ => {}
+    }
 }

@@ -1,4 +1,4 @@
-//! Retries and failover, against scripted servers.
+//! Tests of retries and failover, against mock servers that follow a script.
 
 use std::sync::Arc;
 
@@ -6,143 +6,194 @@ use countersign_core::approval::wire::SubmitBody;
 use countersign_core::identity::signature::SigningSecret;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::*;
 
-/// The status with any further header lines, and the body. `HANG_UP` sends nothing.
-type Step = (&'static str, &'static str);
-
-const HANG_UP: Step = ("", "");
-const DONE: Step = ("204 No Content", "");
-const REPLAY: Step = ("401 Unauthorized", r#"{"error":"signature replay","code":"signature_replay"}"#);
-const MISSING: Step = ("404 Not Found", r#"{"error":"there is none","code":"not_found"}"#);
-const NO_LEADER: Step = ("503 Unavailable", r#"{"error":"no leader","code":"unavailable"}"#);
-
-struct Server {
-    url: String,
-    heads: Arc<Mutex<Vec<String>>>,
+/// What a mock server does with one request.
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// Closes the connection without a response.
+    Disconnect,
+    /// Sends a response. Further header lines may follow the status in `status`.
+    Respond { status: &'static str, body: &'static str },
 }
 
-impl Server {
+const SUCCESS: Step = Step::Respond { status: "204 No Content", body: "" };
+const REPLAY: Step = Step::Respond {
+    status: "401 Unauthorized",
+    body: r#"{"error":"signature replay","code":"signature_replay"}"#,
+};
+const NOT_FOUND: Step =
+    Step::Respond { status: "404 Not Found", body: r#"{"error":"there is none","code":"not_found"}"# };
+const NO_LEADER: Step =
+    Step::Respond { status: "503 Unavailable", body: r#"{"error":"no leader","code":"unavailable"}"# };
+const QUOTA_EXCEEDED_BODY: &str = r#"{"error":"full","code":"quota_exceeded"}"#;
+
+struct MockServer {
+    url: String,
+    /// The request line and headers of each request that was received.
+    request_heads: Arc<Mutex<Vec<String>>>,
+}
+
+impl MockServer {
     async fn start(script: &[Step]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server =
-            Self { url: format!("http://{}", listener.local_addr().unwrap()), heads: Arc::default() };
-        let (heads, mut script) = (server.heads.clone(), Vec::from(script).into_iter());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let server = Self { url, request_heads: Arc::default() };
+
+        let request_heads = server.request_heads.clone();
+        let mut script = Vec::from(script).into_iter();
         tokio::spawn(async move {
             loop {
                 let (mut socket, _) = listener.accept().await.unwrap();
-                let mut head = String::new();
-                while !head.ends_with("\r\n\r\n") {
-                    head.push(socket.read_u8().await.unwrap().into());
-                }
-                let length = value(&head, "content-length").parse().unwrap_or(0);
-                socket.read_exact(&mut vec![0; length]).await.unwrap();
-                heads.lock().push(head);
-                if let Some((status, body)) = script.next().filter(|step| *step != HANG_UP) {
+                let head = read_request(&mut socket).await;
+                request_heads.lock().push(head);
+
+                if let Some(Step::Respond { status, body }) = script.next() {
                     let length = body.len();
-                    let reply = format!(
+                    let response = format!(
                         "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
                     );
-                    socket.write_all(reply.as_bytes()).await.unwrap();
+                    socket.write_all(response.as_bytes()).await.unwrap();
                 }
             }
         });
         server
     }
 
-    fn sent(&self, header: &str) -> Vec<String> {
-        self.heads.lock().iter().map(|head| value(head, header)).collect()
+    /// The value of the header `name` in each request that was received.
+    fn received_headers(&self, name: &str) -> Vec<String> {
+        self.request_heads.lock().iter().map(|head| find_header(head, name)).collect()
     }
 }
 
-fn value(head: &str, header: &str) -> String {
-    head.lines().find_map(|line| line.strip_prefix(header)?.strip_prefix(": ")).unwrap_or_default().into()
+/// Reads one request, discards its body and returns its head.
+async fn read_request(socket: &mut TcpStream) -> String {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        head.push(socket.read_u8().await.unwrap().into());
+    }
+    let body_length = find_header(&head, "content-length").parse().unwrap_or(0);
+    socket.read_exact(&mut vec![0; body_length]).await.unwrap();
+    head
 }
 
-/// A port that is held, and refuses connections.
-fn down() -> (TcpSocket, String) {
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let url = format!("http://{}", socket.local_addr().unwrap());
-    (socket, url)
+fn find_header(head: &str, name: &str) -> String {
+    head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default().into()
 }
 
-async fn signed_call(urls: &str) -> Result<Reply> {
-    let client = Client::new(urls, &"key".into()).unwrap().signing_with(SigningSecret::Hmac("secret".into()));
-    client.send(Call::delete("/peers/acme").signed()).await
+/// A port that is bound but not listening, so that it refuses connections and no other test can take it.
+struct ClosedPort {
+    url: String,
+    _socket: TcpSocket,
+}
+
+impl ClosedPort {
+    fn bind() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self { url: format!("http://{}", socket.local_addr().unwrap()), _socket: socket }
+    }
+}
+
+fn signing_secret() -> SigningSecret {
+    SigningSecret::Hmac("secret".into())
+}
+
+async fn send_signed(urls: &str) -> Result<ApiResponse> {
+    let client = Client::new(urls, &"key".into()).unwrap().with_signing_secret(signing_secret());
+    client.fetch_text(ApiRequest::delete("/peers/acme").signed()).await
 }
 
 #[tokio::test]
-async fn a_signed_call_keeps_its_signature_from_node_to_node() {
-    let ((_held, down), cut_off, sound) =
-        (down(), Server::start(&[NO_LEADER]).await, Server::start(&[DONE]).await);
-    signed_call(&format!("{down},{},{}", cut_off.url, sound.url)).await.unwrap();
-    assert_eq!(cut_off.sent(SIGNATURE_HEADER), sound.sent(SIGNATURE_HEADER));
+async fn failover_keeps_the_signature() {
+    let down = ClosedPort::bind();
+    let partitioned = MockServer::start(&[NO_LEADER]).await;
+    let healthy = MockServer::start(&[SUCCESS]).await;
+
+    send_signed(&format!("{},{},{}", down.url, partitioned.url, healthy.url)).await.unwrap();
+
+    assert_eq!(partitioned.received_headers(SIGNATURE_HEADER), healthy.received_headers(SIGNATURE_HEADER));
 }
 
 #[tokio::test]
-async fn after_a_lost_reply_no_refusal_is_taken_as_the_answer() {
-    for script in [[HANG_UP, REPLAY], [NO_LEADER, REPLAY], [HANG_UP, MISSING]] {
-        let server = Server::start(&script).await;
-        assert!(matches!(signed_call(&server.url).await, Err(Error::Unknown(_))), "{script:?}");
-        let signatures = server.sent(SIGNATURE_HEADER);
+async fn an_error_after_an_attempt_in_doubt_is_indeterminate() {
+    for script in [[Step::Disconnect, REPLAY], [NO_LEADER, REPLAY], [Step::Disconnect, NOT_FOUND]] {
+        let server = MockServer::start(&script).await;
+        assert!(matches!(send_signed(&server.url).await, Err(Error::Indeterminate(_))), "{script:?}");
+
+        let signatures = server.received_headers(SIGNATURE_HEADER);
         assert_eq!(signatures, [signatures[0].clone(), signatures[0].clone()]);
     }
 }
 
 #[tokio::test]
-async fn a_signature_that_an_identical_call_spent_is_dated_a_second_later() {
-    let server = Server::start(&[REPLAY, DONE]).await;
-    signed_call(&server.url).await.unwrap();
+async fn a_replay_on_the_first_attempt_is_signed_again_one_second_later() {
+    let server = MockServer::start(&[REPLAY, SUCCESS]).await;
+    send_signed(&server.url).await.unwrap();
+
     let timestamps: Vec<u64> =
-        server.sent(TIMESTAMP_HEADER).iter().map(|text| text.parse().unwrap()).collect();
+        server.received_headers(TIMESTAMP_HEADER).iter().map(|text| text.parse().unwrap()).collect();
     assert_eq!(timestamps, [timestamps[0], timestamps[0] + 1]);
 }
 
 #[tokio::test]
-async fn a_write_that_reached_no_node_is_known_not_to_have_happened() {
-    let (_held, down) = down();
-    assert!(matches!(signed_call(&down).await, Err(Error::Unavailable(cause)) if cause.contains(&down)));
+async fn a_write_that_reached_no_node_is_reported_as_unavailable() {
+    let down = ClosedPort::bind();
+    let result = send_signed(&down.url).await;
+    assert!(matches!(result, Err(Error::Unavailable(cause)) if cause.contains(&down.url)));
 }
 
 #[tokio::test]
-async fn a_submit_is_repeated_under_its_key_and_the_repeat_is_believed() {
-    let server = Server::start(&[HANG_UP, MISSING]).await;
+async fn a_submit_is_retried_with_its_idempotency_key_and_the_retry_is_trusted() {
+    let server = MockServer::start(&[Step::Disconnect, NOT_FOUND]).await;
+    let client = Client::anonymous(&server.url).unwrap();
     let body = SubmitBody::new("deploy".parse().unwrap());
-    let error =
-        Client::anonymous(&server.url).unwrap().submit(&body, &"k1".parse().unwrap()).await.unwrap_err();
+
+    let error = client.submit(&body, &"k1".parse().unwrap()).await.unwrap_err();
+
     assert_eq!(error.code(), Some(Code::NotFound));
-    assert_eq!(server.sent("idempotency-key"), ["k1", "k1"]);
+    assert_eq!(server.received_headers("idempotency-key"), ["k1", "k1"]);
 }
 
 #[tokio::test]
-async fn nothing_is_sent_again_before_its_retry_after() {
-    let full = ("429 Too Many\r\nretry-after: 3600", r#"{"error":"full","code":"quota_exceeded"}"#);
-    let server = Server::start(&[full, DONE]).await;
-    assert_eq!(signed_call(&server.url).await.unwrap_err().code(), Some(Code::QuotaExceeded));
+async fn a_429_with_a_long_retry_after_is_not_retried() {
+    let rate_limited =
+        Step::Respond { status: "429 Too Many\r\nretry-after: 3600", body: QUOTA_EXCEEDED_BODY };
+    let server = MockServer::start(&[rate_limited, SUCCESS]).await;
+    assert_eq!(send_signed(&server.url).await.unwrap_err().code(), Some(Code::QuotaExceeded));
+}
 
-    let server = Server::start(&[("503 Unavailable\r\nretry-after: 3600", ""), DONE]).await;
-    assert!(matches!(signed_call(&server.url).await, Err(Error::Unknown(_))));
+#[tokio::test]
+async fn a_503_with_a_long_retry_after_is_not_retried() {
+    let unavailable = Step::Respond { status: "503 Unavailable\r\nretry-after: 3600", body: "" };
+    let server = MockServer::start(&[unavailable, SUCCESS]).await;
+    assert!(matches!(send_signed(&server.url).await, Err(Error::Indeterminate(_))));
+}
 
-    let server = Server::start(&[("429 Too Many\r\nretry-after: 0", full.1), DONE]).await;
-    signed_call(&server.url).await.unwrap();
+#[tokio::test]
+async fn a_429_with_a_short_retry_after_is_retried() {
+    let rate_limited = Step::Respond { status: "429 Too Many\r\nretry-after: 0", body: QUOTA_EXCEEDED_BODY };
+    let server = MockServer::start(&[rate_limited, SUCCESS]).await;
+    send_signed(&server.url).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let server = Server::start(&[("307 Elsewhere\r\nlocation: /elsewhere", ""), DONE]).await;
-    assert!(matches!(signed_call(&server.url).await, Err(Error::Unreadable(_))));
-    assert_eq!(server.heads.lock().len(), 1);
+    let redirect = Step::Respond { status: "307 Elsewhere\r\nlocation: /elsewhere", body: "" };
+    let server = MockServer::start(&[redirect, SUCCESS]).await;
+    assert!(matches!(send_signed(&server.url).await, Err(Error::InvalidResponse(_))));
+    assert_eq!(server.request_heads.lock().len(), 1);
 }
 
 #[tokio::test]
-async fn a_prefix_is_sent_but_not_signed() {
-    let server = Server::start(&[DONE]).await;
-    signed_call(&format!("{}/gate/", server.url)).await.unwrap();
-    assert!(server.heads.lock()[0].starts_with("DELETE /gate/api/v1/peers/acme "));
-    let timestamp = server.sent(TIMESTAMP_HEADER)[0].parse().unwrap();
-    let signature = SigningSecret::Hmac("secret".into()).sign(timestamp, "DELETE", "/api/v1/peers/acme", b"");
-    assert_eq!(server.sent(SIGNATURE_HEADER), [signature.to_string()]);
+async fn a_path_prefix_is_sent_but_not_signed() {
+    let server = MockServer::start(&[SUCCESS]).await;
+    send_signed(&format!("{}/gate/", server.url)).await.unwrap();
+    assert!(server.request_heads.lock()[0].starts_with("DELETE /gate/api/v1/peers/acme "));
+
+    let timestamp = server.received_headers(TIMESTAMP_HEADER)[0].parse().unwrap();
+    let signature = signing_secret().sign(timestamp, "DELETE", "/api/v1/peers/acme", b"");
+    assert_eq!(server.received_headers(SIGNATURE_HEADER), [signature.to_string()]);
 }

@@ -1,229 +1,234 @@
-//! Reads the lines that cross the proxy.
+//! Classifies the JSON-RPC messages that cross the proxy, and builds the proxy's own responses.
 //!
-//! A host's line passes unasked only if no JSON reader could take it for a tool call. Readers differ on
-//! repeated keys, on the letter case of keys, and on where a line ends, so none of those is left open.
+//! Invariant: a line from the host is forwarded without approval only if no JSON parser could read it
+//! as a tool call. Parsers disagree on duplicate keys, on the letter case of keys and on where a line
+//! ends, so a message that depends on any of these is rejected or normalized.
 
-use std::collections::BTreeSet;
-use std::fmt;
-
-use countersign_core::Json;
 use countersign_core::approval::OutcomeState;
-use countersign_core::json::string;
 use countersign_core::name::quote;
+use countersign_core::{Json, json};
 use rmcp::model::{CallToolResult, ContentBlock, ErrorCode, ErrorData};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::json;
 use serde_json::value::RawValue;
 
-const TOOLS_CALL: &str = "tools/call";
+use super::raw_object::{RawObject, fold_case};
 
-/// A request's id, in canonical form.
-pub type Key = String;
+const TOOL_CALL_METHOD: &str = "tools/call";
+const CANCEL_METHOD: &str = "notifications/cancelled";
 
-pub enum FromHost {
-    Call(Call),
-    /// It passes, unless it cancels a call that the server has not seen.
-    Other {
-        cancels: Option<Key>,
-    },
-    /// It does not pass. A notification gets no reply.
-    Refused {
-        cause: String,
-        reply: Option<String>,
-    },
-}
+/// A JSON-RPC request id in canonical JSON, so that different spellings of one id compare equal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct RpcId(String);
 
-pub struct Call {
-    pub key: Key,
-    pub tool: String,
-    pub arguments: Option<Json>,
-    /// The message for the server, whose arguments are spelled exactly as approvers see them.
-    pub line: String,
-    id: Box<RawValue>,
-    progress_token: Option<Box<RawValue>>,
-    /// The host expects a task, and could not read a tool's result.
-    wants_task: bool,
-    /// It is in the 2026-07-28 protocol or a later one, where a result states its type.
-    stateless: bool,
-}
-
-impl Call {
-    /// The reply to a call that was not run.
-    pub fn refusal(&self, reason: &str) -> String {
-        if self.wants_task {
-            return error(self.id.get(), ErrorCode::INTERNAL_ERROR, reason);
+impl RpcId {
+    /// Returns `None` unless `id` is a string or a number.
+    fn parse(id: &RawValue) -> Option<Self> {
+        if !id.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
+            return None;
         }
-        let mut result = CallToolResult::error(vec![ContentBlock::text(told(reason))]);
-        result.result_type.take_if(|_| !self.stateless);
-        format!(r#"{{"jsonrpc":"2.0","id":{},"result":{}}}"#, self.id, json!(result))
+        let canonical = Json::parse(id.get().as_bytes()).ok()?;
+        Some(Self(canonical.to_string()))
+    }
+}
+
+/// A line from the host.
+pub enum HostMessage {
+    /// A tool call, which is forwarded only once it is approved.
+    ToolCall(ToolCall),
+    /// A cancellation, which is forwarded unless it names a call that the server has not been sent.
+    Cancellation(RpcId),
+    /// Any other valid message, which is forwarded as it is.
+    Other,
+    /// A message that must not be forwarded. There is no `response` to a notification.
+    Rejected { reason: String, response: Option<String> },
+}
+
+pub struct ToolCall {
+    pub id: RpcId,
+    pub tool_name: String,
+    pub arguments: Option<Json>,
+    /// The message to send to the server. Its arguments are spelled exactly as approvers see them.
+    pub server_message: String,
+    /// The id as the host spelled it, for use in responses.
+    raw_id: Box<RawValue>,
+    progress_token: Option<Box<RawValue>>,
+    /// Whether the host expects a task in response, and so could not parse a tool result.
+    expects_task: bool,
+    /// Whether the host speaks version 2026-07-28 of the protocol or later, in which results have a type.
+    expects_result_type: bool,
+}
+
+impl ToolCall {
+    /// Builds the response that tells the host why this call was not run.
+    pub fn not_run_response(&self, reason: &str) -> String {
+        if self.expects_task {
+            return error_response(self.raw_id.get(), ErrorCode::INTERNAL_ERROR, reason);
+        }
+        let mut result = CallToolResult::error(vec![ContentBlock::text(not_run_text(reason))]);
+        if !self.expects_result_type {
+            result.result_type = None;
+        }
+        format!(r#"{{"jsonrpc":"2.0","id":{},"result":{}}}"#, self.raw_id, serde_json::json!(result))
     }
 
-    /// The `count`th notice of progress, if the host asked for any.
-    pub fn progress(&self, count: u32, message: &str) -> Option<String> {
-        // Progress must rise, and the server's own follows under the same token.
-        let (token, progress) = (self.progress_token.as_ref()?, f64::from(count) / 1e6);
-        let params =
-            format!(r#"{{"progressToken":{token},"progress":{progress},"message":{}}}"#, string(message));
+    /// Builds the progress notification numbered `sequence`, or `None` if the host did not ask for any.
+    pub fn progress_notification(&self, sequence: u32, message: &str) -> Option<String> {
+        let token = self.progress_token.as_ref()?;
+        // Progress must increase, and the server's own notifications follow under the same token. Tiny
+        // values stay below the server's.
+        let progress = f64::from(sequence) / 1e6;
+        let message = json::string(message);
+        let params = format!(r#"{{"progressToken":{token},"progress":{progress},"message":{message}}}"#);
         Some(format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#))
     }
 }
 
-fn told(reason: &str) -> String {
+/// Classifies a line from the host.
+///
+/// Any carriage return inside `line` is replaced with a space. JSON treats it as whitespace, but some
+/// servers treat it as the start of another message.
+pub fn parse_host_line(line: &mut [u8]) -> HostMessage {
+    if let Err(error) = serde_json::from_slice::<&RawValue>(line) {
+        let reason = format!("the line is not JSON: {error}");
+        let response = error_response("null", ErrorCode::PARSE_ERROR, &reason);
+        return HostMessage::Rejected { reason, response: Some(response) };
+    }
+
+    let content_length = line.trim_ascii_end().len();
+    for byte in &mut line[..content_length] {
+        if *byte == b'\r' {
+            *byte = b' ';
+        }
+    }
+
+    let text = String::from_utf8_lossy(line);
+    if let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(&text) {
+        return classify_batch(&batch);
+    }
+    match parse_message(&text) {
+        Ok(message) => message,
+        Err(reason) => HostMessage::Rejected { response: rejection_response(&text, &reason), reason },
+    }
+}
+
+/// A batch is forwarded or rejected as a whole, so it may hold only messages that need no handling.
+fn classify_batch(batch: &[&RawValue]) -> HostMessage {
+    let Err(reason) = check_batch(batch) else { return HostMessage::Other };
+
+    let responses: Vec<_> =
+        batch.iter().filter_map(|message| rejection_response(message.get(), &reason)).collect();
+    let response = if responses.is_empty() { None } else { Some(format!("[{}]", responses.join(","))) };
+    HostMessage::Rejected { reason, response }
+}
+
+fn check_batch(batch: &[&RawValue]) -> Result<(), String> {
+    for message in batch {
+        if !matches!(parse_message(message.get())?, HostMessage::Other) {
+            return Err("a tool call or a cancellation is in a batch: send it on a line of its own".into());
+        }
+    }
+    Ok(())
+}
+
+/// Parses one message. An error is the reason to reject it.
+fn parse_message(text: &str) -> Result<HostMessage, String> {
+    let message = RawObject::parse_unambiguous(text, &["id", "method", "params"])?;
+    let Some(method) = message.get("method") else { return Ok(HostMessage::Other) };
+    let method: String = serde_json::from_str(method.get()).map_err(|_| "the method must be a string")?;
+
+    match method.as_str() {
+        TOOL_CALL_METHOD => parse_tool_call(&message).map(HostMessage::ToolCall),
+        CANCEL_METHOD => Ok(cancelled_id(&message).map_or(HostMessage::Other, HostMessage::Cancellation)),
+        _ if fold_case(&method).contains(TOOL_CALL_METHOD) => {
+            Err(format!("the method {} must be spelled {TOOL_CALL_METHOD}", quote(&method)))
+        }
+        _ => Ok(HostMessage::Other),
+    }
+}
+
+fn cancelled_id(message: &RawObject<'_>) -> Option<RpcId> {
+    RpcId::parse(message.get_object("params")?.get("requestId")?)
+}
+
+fn parse_tool_call(message: &RawObject<'_>) -> Result<ToolCall, String> {
+    let raw_id = message.get("id").ok_or("a tool call was sent as a notification: give it an id")?;
+    let params = message.get("params").ok_or("a tool call must have params")?;
+    let params = RawObject::parse_unambiguous(params.get(), &["name", "arguments"])?;
+
+    let arguments = match params.get("arguments") {
+        Some(raw) => Some(Json::parse(raw.get().as_bytes()).map_err(|error| format!("arguments: {error}"))?),
+        None => None,
+    };
+    let id = RpcId::parse(raw_id).ok_or("the id must be a string or a number")?;
+    let tool_name = params
+        .get("name")
+        .and_then(|name| serde_json::from_str(name.get()).ok())
+        .ok_or("a tool call must have a name, as a string")?;
+
+    let canonical_params = params.to_json_replacing("arguments", arguments.as_ref().map_or("", Json::as_str));
+    let meta = params.get_object("_meta").unwrap_or_default();
+    Ok(ToolCall {
+        id,
+        tool_name,
+        arguments,
+        server_message: message.to_json_replacing("params", &canonical_params),
+        raw_id: raw_id.to_owned(),
+        progress_token: meta.get("progressToken").map(RawValue::to_owned),
+        expects_task: params.get_object("task").is_some(),
+        expects_result_type: meta.get("io.modelcontextprotocol/protocolVersion").is_some(),
+    })
+}
+
+/// Builds the response to a rejected message, or `None` if it is a notification or itself a response.
+fn rejection_response(message: &str, reason: &str) -> Option<String> {
+    let id = match serde_json::from_str::<RawObject<'_>>(message) {
+        Ok(object) if object.get("method").is_none() => return None,
+        Ok(object) => object.get("id")?.get(),
+        Err(_) => "null",
+    };
+    Some(error_response(id, ErrorCode::INVALID_REQUEST, reason))
+}
+
+fn error_response(id: &str, code: ErrorCode, reason: &str) -> String {
+    let error = serde_json::json!(ErrorData::new(code, not_run_text(reason), None));
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
+}
+
+fn not_run_text(reason: &str) -> String {
     format!("countersign: not run: {reason}")
 }
 
-fn error(id: &str, code: ErrorCode, reason: &str) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, json!(ErrorData::new(code, told(reason), None)))
+/// The server's response to one of the host's requests.
+pub struct ServerResponse {
+    pub id: RpcId,
+    /// The outcome to record, if the request was a tool call.
+    pub outcome: OutcomeState,
 }
 
-/// Reads `line`, after blanking any carriage return within it: JSON takes one for a space, and some
-/// servers for the start of another message.
-pub fn from_host(line: &mut [u8]) -> FromHost {
-    let end = line.trim_ascii_end().len();
-    if let Err(cause) = serde_json::from_slice::<&RawValue>(line) {
-        let cause = format!("the line is not JSON: {cause}");
-        return FromHost::Refused { reply: Some(error("null", ErrorCode::PARSE_ERROR, &cause)), cause };
+/// Returns `None` if the server's line is not a response.
+pub fn parse_server_response(line: &[u8]) -> Option<ServerResponse> {
+    let message = serde_json::from_slice::<RawObject<'_>>(line).ok()?;
+    if message.get("method").is_some() {
+        return None;
     }
-    line[..end].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b' ');
-    let text = String::from_utf8_lossy(line);
-
-    let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(&text) else {
-        return read(&text)
-            .unwrap_or_else(|cause| FromHost::Refused { reply: turn_down(&text, &cause), cause });
+    let id = RpcId::parse(message.get("id")?)?;
+    let outcome = match message.get_object("result") {
+        Some(result) => outcome_of(&result),
+        None => OutcomeState::Failed,
     };
-    let fault = batch.iter().find_map(|message| match read(message.get()) {
-        Ok(FromHost::Other { cancels: None }) => None,
-        Ok(_) => Some("a tool call or a cancellation is in a batch: send it on a line of its own".into()),
-        Err(cause) => Some(cause),
-    });
-    let Some(cause) = fault else { return FromHost::Other { cancels: None } };
-    let replies: Vec<_> = batch.iter().filter_map(|message| turn_down(message.get(), &cause)).collect();
-    FromHost::Refused { reply: (!replies.is_empty()).then(|| format!("[{}]", replies.join(","))), cause }
+    Some(ServerResponse { id, outcome })
 }
 
-/// The reply to a refused message, unless it is a notification or is itself a reply.
-fn turn_down(message: &str, cause: &str) -> Option<String> {
-    let id = match serde_json::from_str::<Members<'_>>(message) {
-        Ok(members) => members.get("method").and(members.get("id"))?.get(),
-        Err(_) => "null",
-    };
-    Some(error(id, ErrorCode::INVALID_REQUEST, cause))
-}
-
-fn read(text: &str) -> Result<FromHost, String> {
-    let message = Members::strict(text, &["id", "method", "params"])?;
-    let Some(method) = message.get("method") else { return Ok(FromHost::Other { cancels: None }) };
-    let method: String = serde_json::from_str(method.get()).map_err(|_| "the method must be a string")?;
-    if method == "notifications/cancelled" {
-        let cancels = message.object("params").and_then(|params| key(params.get("requestId")?));
-        return Ok(FromHost::Other { cancels });
-    }
-    if method != TOOLS_CALL {
-        return match fold(&method).contains(TOOLS_CALL) {
-            true => Err(format!("the method {} must be spelled {TOOLS_CALL}", quote(&method))),
-            false => Ok(FromHost::Other { cancels: None }),
-        };
-    }
-
-    let id = message.get("id").ok_or("a tool call was sent as a notification: give it an id")?;
-    let params = message.get("params").ok_or("a tool call must have params")?;
-    let params = Members::strict(params.get(), &["name", "arguments"])?;
-    let tool = params.get("name").and_then(|name| serde_json::from_str(name.get()).ok());
-    let arguments = params.get("arguments").map(|arguments| Json::parse(arguments.get().as_bytes()));
-    let arguments = arguments.transpose().map_err(|refusal| format!("arguments: {refusal}"))?;
-    let meta = params.object("_meta").unwrap_or_default();
-    Ok(FromHost::Call(Call {
-        key: key(id).ok_or("the id must be a string or a number")?,
-        tool: tool.ok_or("a tool call must have a name, as a string")?,
-        line: message.with("params", &params.with("arguments", arguments.as_ref().map_or("", Json::as_str))),
-        arguments,
-        id: id.to_owned(),
-        progress_token: meta.get("progressToken").map(RawValue::to_owned),
-        wants_task: params.object("task").is_some(),
-        stateless: meta.get("io.modelcontextprotocol/protocolVersion").is_some(),
-    }))
-}
-
-fn key(id: &RawValue) -> Option<Key> {
-    let sound = id.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9'));
-    Json::parse(id.get().as_bytes()).ok().filter(|_| sound).map(|id| id.to_string())
-}
-
-/// The request that a server's line answers, and what that says of its outcome.
-pub fn answered(line: &[u8]) -> Option<(Key, OutcomeState)> {
-    let message = serde_json::from_slice::<Members<'_>>(line).ok()?;
-    let key = key(message.get("id")?).filter(|_| message.get("method").is_none())?;
-    let Some(result) = message.object("result") else { return Some((key, OutcomeState::Failed)) };
+fn outcome_of(result: &RawObject<'_>) -> OutcomeState {
     let field = |name| result.get(name).map(RawValue::get);
-    // A task, or a question for the user, is not the end of the work.
-    let goes_on = field("task").is_some() || field("resultType").is_some_and(|kind| kind != r#""complete""#);
-    let state = match field("isError") {
-        Some("true") => OutcomeState::Failed,
-        _ if goes_on => OutcomeState::Unknown,
-        _ => OutcomeState::Succeeded,
-    };
-    Some((key, state))
-}
 
-/// Through upper case, so that `ſ` meets `s` as it does in Go's reader.
-fn fold(name: &str) -> String {
-    name.to_uppercase().to_lowercase()
-}
-
-/// An object's members in their order, repeats included, with the values left as text.
-#[derive(Default)]
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'a> Members<'a> {
-    /// Refuses an object in which a reader could find another value for one of `names`.
-    fn strict(text: &'a str, names: &[&str]) -> Result<Self, String> {
-        let members: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        let mut seen = BTreeSet::new();
-        for (name, _) in &members.0 {
-            // A reader written in C stops at a zero.
-            let folded = fold(name.split('\0').next().unwrap_or_default());
-            if names.contains(&&*folded) && (folded != *name || !seen.insert(folded)) {
-                return Err(format!("the key {} is repeated or misspelled", quote(name)));
-            }
-        }
-        Ok(members)
-    }
-
-    fn get(&self, name: &str) -> Option<&'a RawValue> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| *value)
-    }
-
-    fn object(&self, name: &str) -> Option<Self> {
-        serde_json::from_str(self.get(name)?.get()).ok()
-    }
-
-    /// The object as text, with another value for `name` if it has that member.
-    fn with(&self, name: &str, other: &str) -> String {
-        let member = |(key, value): &(String, &RawValue)| {
-            format!("{}:{}", string(key), if key == name { other } else { value.get() })
-        };
-        format!("{{{}}}", self.0.iter().map(member).collect::<Vec<_>>().join(","))
-    }
-}
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
+    // If the result is a task or a question for the user, the work has not finished yet.
+    let is_unfinished =
+        field("task").is_some() || field("resultType").is_some_and(|kind| kind != r#""complete""#);
+    if field("isError") == Some("true") {
+        OutcomeState::Failed
+    } else if is_unfinished {
+        OutcomeState::Unknown
+    } else {
+        OutcomeState::Succeeded
     }
 }

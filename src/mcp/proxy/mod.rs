@@ -1,155 +1,207 @@
-//! Stands between a host, on standard input and output, and a stdio MCP server.
+//! A proxy that gates the tool calls of a stdio MCP server.
 //!
-//! A tool call reaches the server only under a receipt. All else passes as the bytes that came, so the
-//! proxy has no protocol version of its own, and a call that waits holds nothing up.
+//! ```text
+//! host ─► stdin ──┬─ tool call ─► wait for approval ─┬─► server's stdin
+//!                 └─ any other message ──────────────┘
+//! host ◄─ stdout ◄── server's stdout, and the proxy's own errors and progress notifications
+//! ```
+//!
+//! - A tool call reaches the server only after the node has issued a receipt for it.
+//! - Other messages are forwarded as the bytes that arrived, so the proxy has no protocol version of
+//!   its own.
+//! - Each tool call waits in its own task, so a pending call delays no other message.
 
 mod message;
+mod raw_object;
 
 use std::collections::HashMap;
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::Label;
 use countersign_core::approval::OutcomeState;
 use countersign_core::approval::wire::SubmitBody;
-use message::{Call, FromHost, Key};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
+use self::message::{HostMessage, RpcId, ServerResponse, ToolCall};
 use crate::client::gate::{Progress, Release};
-use crate::client::{Client, pickup};
+use crate::client::{Client, resume};
 
-/// Bytes in one message, which may hold an image or a whole file.
-const LINE_LIMIT: usize = 64 << 20;
+/// One message may hold an image or a whole file.
+const MAX_LINE_BYTES: usize = 64 << 20;
 
-/// Calls that wait or run at once. One that waits holds a connection and a file, and some systems
-/// allow a process only 256 of those.
-const CALL_LIMIT: u32 = 100;
+/// The limit on calls that are waiting or running. A waiting call holds two file descriptors, for a
+/// connection and a ticket, and some systems allow a process only 256.
+const MAX_CONCURRENT_CALLS: usize = 100;
 
-/// Lines that wait for the host to read them.
-const BACKLOG: usize = 8;
+/// How many lines may be queued for the host to read.
+const HOST_QUEUE_CAPACITY: usize = 8;
 
-/// Some hosts restart their timeout at each notice of progress.
-const HEARTBEAT: Duration = Duration::from_secs(5);
+/// How often a waiting call sends progress. Some hosts restart their timeout at each notification.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Terms {
+pub struct ProxyConfig {
     pub client: Client,
-    /// What actions start with.
-    pub name: Label,
-    pub wait: Duration,
+    /// A call is submitted as the action `<action_prefix>.<tool name>`.
+    pub action_prefix: Label,
+    /// How long a call waits for approval.
+    pub approval_timeout: Duration,
     pub namespace: Option<Label>,
     pub session: Option<Label>,
-    /// Tells this server from another of the same name, so that neither picks up the other's request.
-    pub place: Vec<u8>,
-    /// Takes what is for the host's log.
+    /// Distinguishes this server from others with the same prefix, so that they do not resume each
+    /// other's requests.
+    pub resume_scope: Vec<u8>,
+    /// Writes a warning to the host's log.
     pub warn: fn(&str),
 }
 
-/// A call that is not yet answered. Dropping this cancels it.
-struct Open {
-    /// Whether the server has it.
-    sent: bool,
-    outcome: oneshot::Sender<OutcomeState>,
-}
-
 struct Proxy {
-    terms: Terms,
-    open: parking_lot::Mutex<HashMap<Key, Open>>,
-    room: Arc<Semaphore>,
+    config: ProxyConfig,
+    /// The calls that have not been answered yet. Removing an entry without an outcome cancels the call.
+    active_calls: parking_lot::Mutex<HashMap<RpcId, ActiveCall>>,
+    call_permits: Arc<Semaphore>,
     to_host: mpsc::Sender<Vec<u8>>,
-    host_left: watch::Sender<bool>,
+    /// Becomes true when the host closes the proxy's standard input.
+    host_closed: watch::Sender<bool>,
 }
 
-/// The server's input closes with the last of these.
-type ToServer = Arc<Mutex<ChildStdin>>;
+struct ActiveCall {
+    /// Whether the call has been sent to the server.
+    forwarded: bool,
+    /// Passes the outcome in the server's response to the call's task.
+    outcome_sender: oneshot::Sender<OutcomeState>,
+}
 
-/// Relays until the server's output ends, and all of it is delivered.
-pub async fn relay(terms: Terms, input: ChildStdin, output: ChildStdout) -> Result<()> {
-    let (to_host, mut lines) = mpsc::channel(BACKLOG);
-    let room = Arc::new(Semaphore::new(CALL_LIMIT as usize));
+/// The server's standard input, which closes when the last clone is dropped.
+type ServerStdin = Arc<Mutex<ChildStdin>>;
+
+/// The outcome of a released call, which has yet to be reported to the node.
+struct OutcomeReport {
+    release: Release,
+    state: OutcomeState,
+    detail: Option<&'static str>,
+}
+
+impl OutcomeReport {
+    fn not_run(release: Release, detail: &'static str) -> Self {
+        Self { release, state: OutcomeState::Failed, detail: Some(detail) }
+    }
+}
+
+/// Relays messages until the server's output has ended and all of it has been written to the host.
+pub async fn relay(config: ProxyConfig, server_stdin: ChildStdin, server_stdout: ChildStdout) -> Result<()> {
+    let (to_host, host_queue) = mpsc::channel(HOST_QUEUE_CAPACITY);
     let proxy = Arc::new(Proxy {
-        terms,
-        open: Default::default(),
-        room,
+        config,
+        active_calls: Default::default(),
+        call_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
         to_host,
-        host_left: watch::Sender::new(false),
+        host_closed: watch::Sender::new(false),
     });
-    let read = async move {
-        let hear_host = async {
-            proxy.hear_host(Arc::new(input.into())).await.context("the host's input")?;
-            proxy.host_left.send_replace(true);
-            pending().await
-        };
-        tokio::select! {
-            heard = hear_host => heard,
-            heard = proxy.hear_server(output) => heard.context("the server's output"),
-        }?;
-        proxy.open.lock().clear();
-        Ok(())
-    };
-    // Each call holds the channel open, so this also waits for outcomes to be reported.
-    let write = async {
-        let mut stdout = tokio::io::stdout();
-        while let Some(line) = lines.recv().await {
-            stdout.write_all(&line).await.and(stdout.flush().await).context("the host stopped reading")?;
-        }
-        anyhow::Ok(())
-    };
-    tokio::try_join!(read, write).map(drop)
+
+    // Each call's task holds the proxy, and with it the queue's sender. The writer therefore also waits
+    // until every outcome has been reported.
+    tokio::try_join!(proxy.read_both_sides(server_stdin, server_stdout), write_to_host(host_queue))?;
+    Ok(())
 }
 
-/// The next line with its end, or `None` after the last.
-async fn next_line(from: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Vec<u8>>> {
+async fn write_to_host(mut queue: mpsc::Receiver<Vec<u8>>) -> Result<()> {
+    let mut stdout = tokio::io::stdout();
+    while let Some(line) = queue.recv().await {
+        stdout.write_all(&line).await.context("the host stopped reading")?;
+        stdout.flush().await.context("the host stopped reading")?;
+    }
+    Ok(())
+}
+
+/// Reads the next line, including its newline. Returns `None` at the end of the input.
+async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
-    from.take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut line).await?;
-    ensure!(line.len() <= LINE_LIMIT, "a message is over {} MiB: send less at once", LINE_LIMIT >> 20);
+    input.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
+    ensure!(
+        line.len() <= MAX_LINE_BYTES,
+        "a message is over {} MiB: send less at once",
+        MAX_LINE_BYTES >> 20
+    );
     Ok((!line.is_empty()).then_some(line))
 }
 
+async fn forward_to_server(mut line: Vec<u8>, server_stdin: &ServerStdin) {
+    // If the host's last line had no newline, a call that is released later would be appended to it.
+    if !line.ends_with(b"\n") {
+        line.push(b'\n');
+    }
+    // A server that has stopped reading is about to exit, which ends the relay.
+    let _ = server_stdin.lock().await.write_all(&line).await;
+}
+
 impl Proxy {
-    async fn hear_server(&self, output: ChildStdout) -> Result<()> {
-        let mut output = BufReader::new(output);
-        while let Some(line) = next_line(&mut output).await? {
-            if let Some((key, state)) = message::answered(&line) {
-                let mut open = self.open.lock();
-                if let Some(call) =
-                    open.get(&key).is_some_and(|call| call.sent).then(|| open.remove(&key)).flatten()
-                {
-                    let _ = call.outcome.send(state);
-                }
+    /// Reads from the host and the server until the server's output ends, then cancels the active calls.
+    async fn read_both_sides(
+        self: Arc<Self>,
+        server_stdin: ChildStdin,
+        server_stdout: ChildStdout,
+    ) -> Result<()> {
+        let read_host = async {
+            self.read_host(Arc::new(Mutex::new(server_stdin))).await?;
+            self.host_closed.send_replace(true);
+            // The server may still have responses to send.
+            std::future::pending::<Result<()>>().await
+        };
+        tokio::select! {
+            result = read_host => result.context("the host's input")?,
+            result = self.read_server(server_stdout) => result.context("the server's output")?,
+        }
+
+        self.active_calls.lock().clear();
+        Ok(())
+    }
+
+    async fn read_server(&self, server_stdout: ChildStdout) -> Result<()> {
+        let mut input = BufReader::new(server_stdout);
+        while let Some(line) = read_line(&mut input).await? {
+            if let Some(response) = message::parse_server_response(&line) {
+                self.complete_call(response);
             }
             self.to_host.send(line).await?;
         }
         Ok(())
     }
 
-    async fn hear_host(self: &Arc<Self>, server: ToServer) -> Result<()> {
+    /// Passes the outcome to the call that `response` answers, provided that the call was forwarded.
+    fn complete_call(&self, response: ServerResponse) {
+        let mut active_calls = self.active_calls.lock();
+        let was_forwarded = active_calls.get(&response.id).is_some_and(|call| call.forwarded);
+        if was_forwarded && let Some(call) = active_calls.remove(&response.id) {
+            let _ = call.outcome_sender.send(response.outcome);
+        }
+    }
+
+    async fn read_host(self: &Arc<Self>, server_stdin: ServerStdin) -> Result<()> {
         let mut input = BufReader::new(tokio::io::stdin());
-        while let Some(mut line) = next_line(&mut input).await? {
+        while let Some(mut line) = read_line(&mut input).await? {
             if line.trim_ascii().is_empty() {
                 continue;
             }
-            match message::from_host(&mut line) {
-                FromHost::Call(call) => self.admit(call, &server).await,
-                FromHost::Other { cancels } => {
-                    // Hosts cancel a call when they time out, so its request stays open for the retry.
-                    let unsent =
-                        cancels.and_then(|key| self.open.lock().remove(&key)).is_some_and(|call| !call.sent);
-                    if !unsent {
-                        // A last line with no end must not be continued by a call that is released later.
-                        line.extend((!line.ends_with(b"\n")).then_some(b'\n'));
-                        // A server that has stopped reading is about to end the relay.
-                        let _ = server.lock().await.write_all(&line).await;
+            match message::parse_host_line(&mut line) {
+                HostMessage::ToolCall(call) => self.start_call(call, &server_stdin).await,
+                HostMessage::Cancellation(id) => {
+                    // Hosts cancel a call when it times out, so the approval request stays open for a retry.
+                    let cancelled = self.active_calls.lock().remove(&id);
+                    let never_forwarded = cancelled.is_some_and(|call| !call.forwarded);
+                    if !never_forwarded {
+                        forward_to_server(line, &server_stdin).await;
                     }
                 }
-                FromHost::Refused { cause, reply } => {
-                    (self.terms.warn)(&format!("countersign: a message was not passed on: {cause}"));
-                    if let Some(reply) = reply {
-                        self.reply(reply).await;
+                HostMessage::Other => forward_to_server(line, &server_stdin).await,
+                HostMessage::Rejected { reason, response } => {
+                    (self.config.warn)(&format!("countersign: a message was not passed on: {reason}"));
+                    if let Some(response) = response {
+                        self.send_to_host(response).await;
                     }
                 }
             }
@@ -157,108 +209,139 @@ impl Proxy {
         Ok(())
     }
 
-    async fn reply(&self, message: String) {
-        // It fails only once the relay has.
-        let _ = self.to_host.send((message + "\n").into()).await;
+    async fn send_to_host(&self, message: String) {
+        // Sending fails only if the relay has already failed.
+        let _ = self.to_host.send((message + "\n").into_bytes()).await;
     }
 
-    async fn admit(self: &Arc<Self>, call: Call, server: &ToServer) {
-        let Ok(permit) = self.room.clone().try_acquire_owned() else {
-            let reason = format!("{CALL_LIMIT} calls are in progress: wait for some to end");
-            return self.reply(call.refusal(&reason)).await;
+    /// Spawns the task that handles `call`, unless there are too many calls or its id is in use.
+    async fn start_call(self: &Arc<Self>, call: ToolCall, server_stdin: &ServerStdin) {
+        let Ok(permit) = self.call_permits.clone().try_acquire_owned() else {
+            let reason = format!("{MAX_CONCURRENT_CALLS} calls are in progress: wait for some to end");
+            self.send_to_host(call.not_run_response(&reason)).await;
+            return;
         };
-        if self.open.lock().contains_key(&call.key) {
-            return self.reply(call.refusal("a call in progress has the same id: use another")).await;
+        if self.active_calls.lock().contains_key(&call.id) {
+            self.send_to_host(call.not_run_response("a call in progress has the same id: use another")).await;
+            return;
         }
-        let (outcome, answered) = oneshot::channel();
-        self.open.lock().insert(call.key.clone(), Open { sent: false, outcome });
-        let (proxy, server) = (self.clone(), server.clone());
+
+        let (outcome_sender, outcome_receiver) = oneshot::channel();
+        self.active_calls.lock().insert(call.id.clone(), ActiveCall { forwarded: false, outcome_sender });
+
+        let proxy = self.clone();
+        let server_stdin = server_stdin.clone();
         tokio::spawn(async move {
-            let report = proxy.carry(call, server, answered).await;
+            let report = proxy.run_call(call, server_stdin, outcome_receiver).await;
             drop(permit);
-            if let Some((release, state, detail)) = report
+
+            if let Some(OutcomeReport { release, state, detail }) = report
                 && let Err(error) = release.report(state, detail).await
             {
-                (proxy.terms.warn)(&format!("countersign: a call's outcome may not be recorded: {error}"));
+                (proxy.config.warn)(&format!("countersign: a call's outcome may not be recorded: {error}"));
             }
         });
     }
 
-    /// Takes one call through the gate and the server, and gives what there is to report of it.
-    async fn carry(
+    /// Waits for approval, forwards the call and waits for the server's response. Returns `None` if the
+    /// call was not released or its outcome is unknown. `outcome_receiver` closes if the call is cancelled.
+    async fn run_call(
         &self,
-        call: Call,
-        server: ToServer,
-        mut answered: oneshot::Receiver<OutcomeState>,
-    ) -> Option<(Release, OutcomeState, Option<&'static str>)> {
-        let asked = tokio::select! {
+        call: ToolCall,
+        server_stdin: ServerStdin,
+        mut outcome_receiver: oneshot::Receiver<OutcomeState>,
+    ) -> Option<OutcomeReport> {
+        let approval = tokio::select! {
             biased;
-            _ = &mut answered => return None,
-            asked = self.ask(&call) => asked,
+            _cancelled = &mut outcome_receiver => return None,
+            approval = self.wait_for_approval(&call) => approval,
         };
-        let release = match asked {
+        let release = match approval {
             Ok(release) => release,
             Err(error) => {
-                self.open.lock().remove(&call.key);
-                self.reply(call.refusal(&format!("{error:#}"))).await;
+                self.active_calls.lock().remove(&call.id);
+                self.send_to_host(call.not_run_response(&format!("{error:#}"))).await;
                 return None;
             }
         };
 
-        // Marked as sent under the server's lock, so a cancellation either stops the call or follows it.
-        let mut input = server.lock().await;
-        if answered.try_recv() == Err(oneshot::error::TryRecvError::Closed) {
-            return Some((release, OutcomeState::Failed, Some("not run: the call was cancelled")));
+        // The call is marked as forwarded while the server's input is locked. A cancellation therefore
+        // either stops the call, or reaches the server after it.
+        let mut stdin = server_stdin.lock().await;
+        if outcome_receiver.try_recv() == Err(oneshot::error::TryRecvError::Closed) {
+            return Some(OutcomeReport::not_run(release, "not run: the call was cancelled"));
         }
-        self.open.lock().entry(call.key).and_modify(|open| open.sent = true);
-        if input.write_all((call.line + "\n").as_bytes()).await.is_err() {
-            return Some((release, OutcomeState::Failed, Some("not run: the server had ended")));
+        if let Some(active_call) = self.active_calls.lock().get_mut(&call.id) {
+            active_call.forwarded = true;
         }
-        drop(input);
-        drop(server);
-        let state = answered.await.ok().filter(|state| *state != OutcomeState::Unknown)?;
-        Some((release, state, None))
+        if stdin.write_all((call.server_message + "\n").as_bytes()).await.is_err() {
+            return Some(OutcomeReport::not_run(release, "not run: the server had ended"));
+        }
+
+        // A running call must not keep the server's input open after the host has closed its own.
+        drop(stdin);
+        drop(server_stdin);
+
+        match outcome_receiver.await {
+            Ok(OutcomeState::Unknown) | Err(_) => None,
+            Ok(state) => Some(OutcomeReport { release, state, detail: None }),
+        }
     }
 
-    async fn ask(&self, call: &Call) -> Result<Release> {
-        let Terms { client, name, wait, namespace, session, place, .. } = &self.terms;
+    async fn wait_for_approval(&self, call: &ToolCall) -> Result<Release> {
+        let config = &self.config;
+        let action =
+            format!("{}.{}", config.action_prefix, call.tool_name).parse().context("the tool's name")?;
         let body = SubmitBody {
             arguments: call.arguments.clone(),
-            namespace: namespace.clone(),
-            session: session.clone(),
-            ..SubmitBody::new(format!("{name}.{}", call.tool).parse().context("the tool's name")?)
+            namespace: config.namespace.clone(),
+            session: config.session.clone(),
+            ..SubmitBody::new(action)
         };
-        let (tell, news) = watch::channel(String::new());
-        let pass = pickup::pass(client, &body, place, Instant::now() + *wait, |progress| {
-            tell.send_replace(match progress {
-                Progress::Pending { request, link } => {
-                    let (received, required) = (request.quorum.received, request.quorum.required);
-                    format!("Waiting, with {received} of {required} approvals: {link}")
-                }
-                Progress::Lost(error) => format!("Still trying: {error}"),
-            });
-        });
+
+        let (status_sender, status_receiver) = watch::channel(String::new());
+        let on_progress = |progress: Progress<'_>| {
+            status_sender.send_replace(describe_progress(progress));
+        };
+        let deadline = Instant::now() + config.approval_timeout;
+        let release =
+            resume::wait_for_release(&config.client, &body, &config.resume_scope, deadline, on_progress);
+
         tokio::select! {
             biased;
-            () = self.keep_told(call, news) => anyhow::bail!("the host left while approval was pending"),
-            passed = pass => passed,
+            () = self.send_progress_until_host_closes(call, status_receiver) => {
+                bail!("the host left while approval was pending")
+            }
+            result = release => result,
         }
     }
 
-    /// Sends progress once a call has to wait. It returns when nobody is left to wait for.
-    async fn keep_told(&self, call: &Call, mut news: watch::Receiver<String>) {
-        let _ = news.changed().await;
-        let mut host_left = self.host_left.subscribe();
-        for count in 1.. {
-            let notice = call.progress(count, &news.borrow_and_update());
-            if let Some(notice) = notice {
-                self.reply(notice).await;
+    /// Sends a progress notification whenever `status` changes, and at regular intervals in between.
+    async fn send_progress_until_host_closes(&self, call: &ToolCall, mut status: watch::Receiver<String>) {
+        // A call that never has to wait gets no notifications, and runs even if the host has closed.
+        let _ = status.changed().await;
+
+        let mut host_closed = self.host_closed.subscribe();
+        for sequence in 1.. {
+            let notification = call.progress_notification(sequence, &status.borrow_and_update());
+            if let Some(notification) = notification {
+                self.send_to_host(notification).await;
             }
             tokio::select! {
-                _ = host_left.wait_for(|left| *left) => return,
-                _ = news.changed() => {}
-                () = sleep(HEARTBEAT) => {}
+                _ = host_closed.wait_for(|closed| *closed) => return,
+                _ = status.changed() => {}
+                () = sleep(PROGRESS_INTERVAL) => {}
             }
         }
+    }
+}
+
+fn describe_progress(progress: Progress<'_>) -> String {
+    match progress {
+        Progress::Pending { request, link } => {
+            let quorum = &request.quorum;
+            format!("Waiting, with {} of {} approvals: {link}", quorum.received, quorum.required)
+        }
+        Progress::Retrying(error) => format!("Still trying: {error}"),
     }
 }

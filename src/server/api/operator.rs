@@ -8,15 +8,19 @@ use countersign_core::{Code, Result};
 use futures_util::StreamExt as _;
 
 use super::{Api, Body, Call, Reply, invite_url};
-use crate::operator::{Order, Recovered, archive};
+use crate::operator::{OperatorRequest, RecoveryInvite, archive};
 
 /// The most bytes in an order.
 const ORDER_LIMIT: usize = 2048;
 
 pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
     let node_context = api.node.context.clone();
-    match Order::open(&node_context.vault, &call.read_body(ORDER_LIMIT).await?, node_context.host.now())? {
-        Order::BackUp(id) => {
+    match OperatorRequest::decrypt(
+        &node_context.vault,
+        &call.read_body(ORDER_LIMIT).await?,
+        node_context.host.now(),
+    )? {
+        OperatorRequest::BackUp(id) => {
             api.node.check_serving()?;
             let alone = api
                 .backing_up
@@ -28,11 +32,11 @@ pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
             tokio::spawn(async move { (api.node.back_up(parts).await, drop(alone)) });
             let parts = futures_util::stream::poll_fn(move |context| sent.poll_recv(context)).enumerate();
             let frames = parts.map(move |(number, part)| {
-                archive::frame(&node_context.vault, id, number as u64, &part).into()
+                archive::encode_part(&node_context.vault, id, number as u64, &part).into()
             });
             Ok(Reply::new("application/octet-stream", Body::Stream(frames.boxed())))
         }
-        Order::Recover { id: command, tenant, owner, random } => {
+        OperatorRequest::Recover { id: command, tenant, owner, random } => {
             let mut code = "".into();
             let recover = |id| {
                 code = Token::InviteCode.mint(id, random);
@@ -41,8 +45,11 @@ pub async fn order(api: Arc<Api>, mut call: Call) -> Result<Reply> {
             let principal = api.node.recover(command, &tenant, recover).await?;
             tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
             Ok(Reply::text(
-                Recovered { principal, url: invite_url(&node_context.settings.public_url, &tenant, &code) }
-                    .seal(&node_context.vault),
+                RecoveryInvite {
+                    principal,
+                    url: invite_url(&node_context.settings.public_url, &tenant, &code),
+                }
+                .encrypt(&node_context.vault),
             ))
         }
     }

@@ -1,199 +1,162 @@
-//! The HTTP socket: connections, TLS, and warp under hyper's builder, which has the timeouts.
+//! The HTTP listener: accepts connections, does the TLS handshake, and serves HTTP/1.1 on each.
+//!
+//! Connections are driven by hyper directly, and not by warp's own server, so that they can have limits
+//! and timeouts. A request passes through these layers:
+//!
+//! ```text
+//! TCP ─► TLS (optional) ─► TimeoutStream ─► hyper ─► warp filter ─► Api::answer
+//! ```
 
-mod patience;
+mod filter;
+mod timeout_stream;
+mod tls;
 
+use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
-use countersign_core::Code;
-use futures_util::{StreamExt as _, TryStreamExt as _};
-use hyper::header::{CONNECTION, HeaderValue};
+use anyhow::{Context as _, Result};
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustls::pki_types::pem::PemObject as _;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use warp::filters::BoxedFilter;
-use warp::{Filter as _, Reply as _};
 
-use self::patience::{HEAD_LIMIT, Patient};
-use super::api::{Api, Body, Call, Head};
-use super::config::{Config, Tls};
+use self::filter::{ApiFilter, api_filter};
+use self::timeout_stream::{HEAD_TIMEOUT, TimeoutStream};
+use super::api::Api;
+use super::config::Config;
 
-/// The most connections, unless the process may open fewer files. More wait to be accepted.
-const CONNECTION_LIMIT: u64 = 65_536;
-/// Files that are kept back for the store and for webhooks.
-const SPARE_FILES: u64 = 512;
-/// The most bytes in a call's head, and in what is buffered for a reader that is slow.
-const BUFFER_LIMIT: usize = 64 << 10;
+/// The limit on connections, unless the limit on open files is lower. Further ones wait to be accepted.
+const MAX_CONNECTIONS: u64 = 65_536;
+
+/// The file descriptors that are reserved for the store and for webhooks.
+const RESERVED_FILES: u64 = 512;
+
+/// The limit on the size of a request's head, and on the output that is buffered for a slow reader.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+
+const LISTEN_BACKLOG: u32 = 4096;
+
+/// The pause after a failed `accept`, so that a lasting error does not cause a busy loop.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
 }
 
-fn acceptor(Tls { cert, key }: &Tls) -> Result<TlsAcceptor> {
-    let read = |name: &str, path: &Path| {
-        let text = std::fs::read_to_string(path);
-        let text = text.with_context(|| format!("{name}: {} cannot be read as PEM", path.display()))?;
-        anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
-    };
-    let chain = CertificateDer::pem_slice_iter(read("cert", cert)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.with_context(|| format!("cert: {} cannot be read as PEM", cert.display()))?;
-    ensure!(!chain.is_empty(), "cert: {} holds no PEM certificate", cert.display());
-    let key = PrivateKeyDer::from_pem_slice(read("key", key)?.as_bytes())
-        .with_context(|| format!("key: {} cannot be read as a PEM private key", key.display()))?;
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key);
-    Ok(Arc::new(config.context("cert and key must be a certificate chain and its own key")?).into())
-}
-
-/// Hands every call to the API, which has the table of routes.
-fn filter(api: Arc<Api>) -> BoxedFilter<(warp::reply::Response,)> {
-    let query = warp::query::raw().or(warp::any().map(String::new)).unify();
-    let head = warp::method().and(warp::path::full()).and(query).and(warp::header::headers_cloned());
-    let head = head.map(|method, path: warp::path::FullPath, query, headers| Head {
-        method,
-        path: path.as_str().into(),
-        query,
-        headers,
-    });
-    let answer = move |head: Head, body| {
-        let api = api.clone();
-        async move {
-            let unread = Arc::new(AtomicBool::new(head.has_body()));
-            let mut reply = api.answer(Call::new(head, chunks(body, unread.clone()))).await;
-            // hyper hangs up on a body that was left unread. A client that is not told so loses its next call.
-            if unread.load(Ordering::Relaxed) {
-                reply.headers.insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            let mut response = match reply.body {
-                Body::Whole(bytes) => warp::reply::Response::new(bytes.into()),
-                Body::Stream(stream) => {
-                    // warp wants a stream that is `Sync`.
-                    let stream = parking_lot::Mutex::new(stream);
-                    let stream =
-                        futures_util::stream::poll_fn(move |context| stream.lock().poll_next_unpin(context));
-                    warp::reply::stream(stream.map(Ok::<_, std::convert::Infallible>)).into_response()
-                }
-            };
-            (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
-            response
-        }
-    };
-    head.and(warp::body::stream()).then(answer).boxed()
-}
-
-/// Clears `unread` at the end of the body.
-fn chunks(
-    body: impl futures_util::Stream<Item = Result<impl bytes::Buf, warp::Error>> + Send + 'static,
-    unread: Arc<AtomicBool>,
-) -> futures_util::stream::BoxStream<'static, countersign_core::Result<bytes::Bytes>> {
-    let body = body.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining()));
-    let end = futures_util::stream::poll_fn(move |_| {
-        unread.store(false, Ordering::Relaxed);
-        Poll::Ready(None)
-    });
-    body.map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
-        .chain(end)
-        .boxed()
-}
-
 impl Listener {
     pub async fn bind(config: &Config) -> Result<Self> {
-        let tls = config.tls.as_ref().map(acceptor).transpose().context("[tls]")?;
-        let listen = || {
-            let socket = if config.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(config.listen)?;
-            socket.listen(4096)
-        };
-        Ok(Self {
-            socket: listen().with_context(|| {
-                format!("cannot listen on {}; stop what does, or set `listen`", config.listen)
-            })?,
-            tls,
-        })
+        let tls = config.tls.as_ref().map(tls::load_acceptor).transpose().context("[tls]")?;
+        let socket = bind_socket(config.listen).with_context(|| {
+            format!("cannot listen on {}; stop what does, or set `listen`", config.listen)
+        })?;
+        Ok(Self { socket, tls })
     }
 
+    /// The bound address, which has the real port if the configured port is 0.
     pub fn address(&self) -> Result<SocketAddr> {
         Ok(self.socket.local_addr()?)
     }
 
-    /// Serves until `stopping`, and then until the calls that are under way have been answered.
-    pub async fn serve(self, api: Arc<Api>, mut stopping: watch::Receiver<bool>) {
-        let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = files.saturating_sub(SPARE_FILES).max(files / 2).min(CONNECTION_LIMIT) as usize;
-        let (filter, mut connections) = (filter(api), JoinSet::new());
+    /// Accepts connections until `shutdown` changes, and then waits for the requests in flight.
+    pub async fn serve(self, api: Arc<Api>, mut shutdown: watch::Receiver<bool>) {
+        raise_open_file_limit();
+        let max_connections = connection_limit();
+        let filter = api_filter(api);
+        let mut connections = JoinSet::new();
+
         loop {
             let accepted = tokio::select! {
-                accepted = self.socket.accept(), if connections.len() < limit => accepted,
+                accepted = self.socket.accept(), if connections.len() < max_connections => accepted,
                 Some(_) = connections.join_next() => continue,
-                _ = stopping.changed() => break,
+                _ = shutdown.changed() => break,
             };
-            let Ok((socket, _)) =
-                accepted.inspect_err(|error| tracing::warn!("a connection cannot be accepted: {error}"))
-            else {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            socket.set_nodelay(true).ok();
-            let (filter, stopping) = (filter.clone(), stopping.clone());
-            match self.tls.clone() {
-                None => connections.spawn(converse(socket, filter, stopping)),
-                Some(tls) => connections.spawn(async move {
-                    if let Ok(Ok(socket)) = tokio::time::timeout(HEAD_LIMIT, tls.accept(socket)).await {
-                        converse(socket, filter, stopping).await;
-                    }
-                }),
-            };
+            match accepted {
+                Ok((socket, _)) => {
+                    let _ = socket.set_nodelay(true);
+                    match self.tls.clone() {
+                        Some(tls) => {
+                            connections.spawn(serve_tls(socket, tls, filter.clone(), shutdown.clone()))
+                        }
+                        None => connections.spawn(serve_http(socket, filter.clone(), shutdown.clone())),
+                    };
+                }
+                Err(error) => {
+                    tracing::warn!("a connection cannot be accepted: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                }
+            }
         }
+
         drop(self.socket);
         connections.join_all().await;
     }
 }
 
-async fn converse(
+fn bind_socket(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(LISTEN_BACKLOG)
+}
+
+/// Raises the soft limit on open files to the hard limit. If that fails, the old limit stays.
+fn raise_open_file_limit() {
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit });
+}
+
+/// Connections get the file descriptors that are not reserved, and always at least half of them.
+fn connection_limit() -> usize {
+    let max_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let available = max_files.saturating_sub(RESERVED_FILES).max(max_files / 2);
+    available.min(MAX_CONNECTIONS) as usize
+}
+
+async fn serve_tls(socket: TcpStream, tls: TlsAcceptor, filter: ApiFilter, shutdown: watch::Receiver<bool>) {
+    if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(socket)).await {
+        serve_http(stream, filter, shutdown).await;
+    }
+}
+
+/// Serves the requests of one connection until it ends or the node shuts down.
+async fn serve_http(
     socket: impl AsyncRead + AsyncWrite + Unpin,
-    filter: BoxedFilter<(warp::reply::Response,)>,
-    mut stopping: watch::Receiver<bool>,
+    filter: ApiFilter,
+    mut shutdown: watch::Receiver<bool>,
 ) {
-    let (mut socket, warp) = (Patient::new(socket), TowerToHyperService::new(warp::service(filter)));
-    let calls = socket.calls();
+    let mut stream = TimeoutStream::new(socket);
+    let tracker = stream.request_tracker();
+    let warp_service = TowerToHyperService::new(warp::service(filter));
     let service = service_fn(|request| {
-        let (call, response) = (calls.begin(), warp.call(request));
-        async move { response.await.map(|response| call.end(response)) }
+        tracker.request_started();
+        let tracker = tracker.clone();
+        let response = warp_service.call(request);
+        async move { response.await.map(|response| tracker.response_ready(response)) }
     });
+
+    // The connection borrows the stream until the end of this block.
     {
-        let connection = http1::Builder::new()
-            .max_buf_size(BUFFER_LIMIT)
-            .serve_connection(TokioIo::new(&mut socket), service);
-        let mut connection = std::pin::pin!(connection);
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(MAX_BUFFER_BYTES);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             biased;
             _ = &mut connection => {}
-            _ = stopping.changed() => {
+            _ = shutdown.changed() => {
                 connection.as_mut().graceful_shutdown();
-                connection.await.ok();
+                let _ = connection.await;
             }
         }
     }
-    socket.close().await;
+    stream.close().await;
 }

@@ -60,7 +60,7 @@ async fn killing_each_actor_in_turn_under_load_loses_nothing_and_changes_no_answ
     let home = Node::new();
     home.configure(&(credential_config() + "allow_networks = [\"127.0.0.0/8\"]"));
     let server = Server::start(Config::load(Some(&home.path("config.toml")), []).unwrap()).await.unwrap();
-    server.form().await.unwrap();
+    server.bootstrap().await.unwrap();
     let Cast { admin, bot, approver, node: _home } = Cast::at(home).await;
     let (url, received) = receiver().await;
     let events = ["APPROVAL_REQUEST_CREATED", "APPROVAL_CONSUMED"];

@@ -1,0 +1,159 @@
+//! `countersign approvals approve` and `deny`.
+//!
+//! The command first shows every request, and only then unlocks the key and signs. Each vote is signed
+//! over a digest that is recomputed here from the fields that were shown.
+
+use std::num::NonZeroU64;
+
+use anyhow::{Context as _, Result};
+use countersign_core::approval::wire::{Approval, Choice, DecideBody, Decided};
+use countersign_core::approval::{Mode, Status};
+use countersign_core::policy::Remember;
+use countersign_core::{Digest, Id};
+
+use super::format::request_details;
+use crate::cli::duration::parse_nonzero_seconds;
+use crate::cli::exit::{self, SilentExit};
+use crate::cli::output::{eprint_line, print_line};
+use crate::cli::partial_id::resolve_request;
+use crate::cli::table::comma_list;
+use crate::cli::{GlobalOptions, passphrase};
+use crate::client::{Client, verified_digest};
+
+#[derive(clap::Args)]
+pub struct VoteArgs {
+    /// Each request's id, or any part that is unique
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+    /// Why, for the agent and the record
+    #[arg(long)]
+    reason: Option<String>,
+    /// Decide the same call again in future: once, session or forever
+    #[arg(long, value_name = "HOW_LONG")]
+    remember: Option<Remember>,
+}
+
+#[derive(clap::Args)]
+pub struct ApproveArgs {
+    #[command(flatten)]
+    vote: VoteArgs,
+    /// execute, or simulate to allow only a dry run
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Let the vote lapse after this long, at most 1h
+    #[arg(long, value_name = "DURATION", value_parser = parse_nonzero_seconds)]
+    valid_for: Option<NonZeroU64>,
+}
+
+impl VoteArgs {
+    /// Builds the body that all of the votes share, which has no digest yet.
+    fn to_body(&self, decision: Choice) -> DecideBody {
+        DecideBody {
+            decision,
+            remember: self.remember,
+            reason: self.reason.clone(),
+            mode: None,
+            digest: None,
+            valid_for: None,
+        }
+    }
+}
+
+/// A request that has been shown to the user, and the digest of what was shown.
+struct ShownRequest {
+    id: Id,
+    digest: Digest,
+}
+
+pub async fn approve(options: &GlobalOptions, client: Client, args: ApproveArgs) -> Result<()> {
+    let body = DecideBody {
+        mode: args.mode,
+        valid_for: args.valid_for.map(u64::from),
+        ..args.vote.to_body(Choice::Approve)
+    };
+    cast_votes(options, client, &args.vote.ids, body).await
+}
+
+pub async fn deny(options: &GlobalOptions, client: Client, args: VoteArgs) -> Result<()> {
+    cast_votes(options, client, &args.ids, args.to_body(Choice::Deny)).await
+}
+
+/// Votes on each request. The votes succeed or fail independently, and the highest exit status wins.
+async fn cast_votes(options: &GlobalOptions, client: Client, ids: &[String], body: DecideBody) -> Result<()> {
+    let requests = show_requests(options, &client, ids, body.remember).await?;
+
+    let profile = options.user_profile()?;
+    if profile.needs_passphrase() {
+        let subject = match requests.len() {
+            1 => "this request".to_owned(),
+            count => format!("these {count} requests"),
+        };
+        eprint_line(format_args!("Signing will {} {subject}. Ctrl-C signs nothing.", body.decision));
+    }
+    let client = client.with_signing_secret(passphrase::unlock(&profile)?);
+
+    let mut exit_status = 0;
+    for ShownRequest { id, digest } in requests {
+        let vote = DecideBody { digest: Some(digest), ..body.clone() };
+        match client.decide(id, &vote).await.context(id) {
+            Ok(response) => {
+                options.print(&response, |decided| print_line(describe_result(decided, body.remember)))?;
+            }
+            Err(error) => exit_status = exit_status.max(exit::report_error(&error, options.json)),
+        }
+    }
+    Err(SilentExit(exit_status).into())
+}
+
+/// Prints each request in full. A request that is named twice is shown and returned once.
+async fn show_requests(
+    options: &GlobalOptions,
+    client: &Client,
+    partial_ids: &[String],
+    remember: Option<Remember>,
+) -> Result<Vec<ShownRequest>> {
+    let mut shown: Vec<ShownRequest> = Vec::new();
+    for partial_id in partial_ids {
+        let id = resolve_request(client, partial_id).await?;
+        if shown.iter().any(|earlier| earlier.id == id) {
+            continue;
+        }
+
+        let request = client.get_approval(id).await?.value;
+        shown.push(ShownRequest { id, digest: verified_digest(&request)? });
+
+        for line in request_details(client, &request).lines() {
+            options.print_message(line)?;
+        }
+        if let Some(warning) = remember_warning(&request, remember) {
+            options.print_message(warning)?;
+        }
+        options.print_message("")?;
+    }
+    Ok(shown)
+}
+
+/// Returns a warning if remembering the vote would also cover calls with other arguments.
+fn remember_warning(request: &Approval, remember: Option<Remember>) -> Option<String> {
+    if remember <= Some(Remember::Once) {
+        return None;
+    }
+    let pinned_arguments = comma_list(request.shape.as_ref()?);
+    Some(format!(
+        "Remembering covers later calls whatever their arguments are, other than: {pinned_arguments}"
+    ))
+}
+
+fn describe_result(decided: &Decided, requested_remember: Option<Remember>) -> String {
+    let Decided { id, status, votes, quorum, remember, .. } = decided;
+    let state = match status {
+        Status::Pending => return format!("{id} has your vote, and {votes} of {quorum} approvals."),
+        // Only a proposal for an administrative change is consumed by the vote that decides it.
+        Status::Consumed => "approved, and its change is made",
+        status => status.as_str(),
+    };
+    match requested_remember {
+        Some(_) => format!("{id} is {state}. Remembered: {remember}."),
+        None => format!("{id} is {state}."),
+    }
+}

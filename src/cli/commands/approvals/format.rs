@@ -1,0 +1,97 @@
+//! Formats approval requests for people: as rows of a table, or one request in full.
+
+use countersign_core::approval::Status;
+use countersign_core::approval::wire::{Approval, VoteInfo};
+use countersign_core::name::shorten;
+
+use super::pretty_json::pretty_json_lines;
+use crate::cli::duration::format_seconds;
+use crate::cli::table::{FieldList, Table, comma_list};
+use crate::client::{Client, now};
+
+/// Free text in a row is truncated to this many characters.
+pub const MAX_CELL_CHARS: usize = 48;
+
+pub fn request_table(requests: &[Approval]) -> Table {
+    let header = ["ID", "STATUS", "VOTES", "AGE", "AGENT", "ACTION", "AGENT SAYS"];
+    Table::new(header, requests.iter().map(request_row))
+}
+
+fn request_row(request: &Approval) -> [String; 7] {
+    [
+        request.id.to_string(),
+        request.status.to_string(),
+        format!("{}/{}", request.quorum.received, request.quorum.required),
+        format_seconds(now().since(request.created_at) / 1000),
+        shorten(&request.agent_id, MAX_CELL_CHARS),
+        shorten(&request.action, MAX_CELL_CHARS),
+        shorten(request.summary.as_deref().unwrap_or_default(), MAX_CELL_CHARS),
+    ]
+}
+
+/// Formats a request in full, including every field that its digest covers.
+///
+/// The action and arguments come after the agent's summary, so that a long summary cannot scroll them
+/// off the screen.
+pub fn request_details(client: &Client, request: &Approval) -> FieldList {
+    let Approval { quorum, agent_id, requested_by, rule, action_class, risk_tier, .. } = request;
+
+    let agent = if agent_id == requested_by {
+        agent_id.to_string()
+    } else {
+        format!("{agent_id}, under the key of {requested_by}")
+    };
+    let origin = request.origin.as_ref().map(|origin| {
+        format!(
+            "{} of the peer {}, as {}, which is {} there",
+            origin.agent_id, origin.peer, origin.id, origin.status
+        )
+    });
+    let outcome = request.outcome.as_ref().map(|outcome| match &outcome.detail {
+        Some(detail) => format!("{}: {detail}", outcome.state),
+        None => outcome.state.to_string(),
+    });
+    let arguments = request.arguments.iter().flat_map(|arguments| pretty_json_lines(arguments.as_str()));
+    let expiry = request.status.is_open().then(|| {
+        let time_left = format_seconds(request.expires_at.since(now()) / 1000);
+        format!("{}, in {time_left}", request.expires_at)
+    });
+    let decision =
+        request.decided_at.zip(request.decided_by.as_ref()).map(|(at, by)| format!("{at} by {by}"));
+
+    // Who may still vote matters only while the request is pending.
+    let is_pending = request.status == Status::Pending;
+    let voter_list = |names: &[_]| (is_pending && !names.is_empty()).then(|| comma_list(names));
+
+    FieldList::default()
+        .field("Request", request.id)
+        .field("Status", request.status)
+        .optional("Agent says", request.summary.as_ref())
+        .field("Agent", agent)
+        .optional("From", origin)
+        .field("Namespace", format_args!("{} in the tenant {}", request.namespace, request.tenant))
+        .field("Action", &request.action)
+        .repeated("Arguments", arguments)
+        .field("Mode", request.effective_mode)
+        .optional("Amount", request.amount)
+        .field("Rule", format_args!("{rule} ({action_class}, {risk_tier} risk)"))
+        .optional("Rule says", request.rule_reason.as_ref())
+        .field("Approvals", format_args!("{} of {}", quorum.received, quorum.required))
+        .optional("Must include", voter_list(&quorum.including))
+        .optional("Can approve", voter_list(&quorum.candidates))
+        .repeated("Votes", request.votes.iter().flatten().map(describe_vote))
+        .field("Created", request.created_at)
+        .optional("Expires", expiry)
+        .optional("Decided", decision)
+        .optional("Reason", request.reason.as_ref())
+        .optional("Outcome", outcome)
+        .field("Digest", request.digest)
+        .field("Review", client.review_link(request))
+}
+
+fn describe_vote(vote: &VoteInfo) -> String {
+    let mode = vote.mode.map(|mode| format!(" ({mode})")).unwrap_or_default();
+    let validity = if vote.counts { "" } else { ", no longer counted" };
+    let reason = vote.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{} by {}{mode} at {}{validity}{reason}", vote.decision, vote.by, vote.at)
+}

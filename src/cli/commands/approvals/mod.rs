@@ -1,0 +1,140 @@
+//! `countersign approvals`: lists, shows, follows, decides and cancels approval requests.
+
+mod decide;
+mod format;
+mod pretty_json;
+mod watch;
+
+use anyhow::Result;
+use countersign_core::approval::wire::ListQuery;
+use countersign_core::approval::{Mode, Status};
+use countersign_core::policy::{ActionClass, RiskTier};
+use countersign_core::state::Order;
+use countersign_core::{Id, Label, Timestamp};
+
+use crate::cli::GlobalOptions;
+use crate::cli::output::{eprint_line, print_json, print_line};
+use crate::cli::partial_id::{check_integrity, resolve_request};
+use crate::client::Client;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List requests, newest first
+    List(ListArgs),
+    /// Show all of one request
+    Show {
+        /// Its id, or any part that is unique
+        id: String,
+    },
+    /// Show what is pending, then follow what happens
+    Watch,
+    /// Show requests, and sign for them
+    Approve(decide::ApproveArgs),
+    /// Show requests, and sign against them
+    Deny(decide::VoteArgs),
+    /// End a request that has not been used
+    Cancel {
+        /// Its id, or any part that is unique
+        id: String,
+        /// Why, for the agent
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// The agent's id
+    #[arg(long)]
+    agent: Option<Label>,
+    /// pending, approved, denied, expired, cancelled or consumed
+    #[arg(long)]
+    status: Option<Status>,
+    /// A part of the request's id
+    #[arg(long)]
+    query: Option<String>,
+    /// The namespace, exactly
+    #[arg(long)]
+    namespace: Option<Label>,
+    /// Such as read_only, deploy or financial
+    #[arg(long)]
+    action_class: Option<ActionClass>,
+    /// low, medium, high or critical
+    #[arg(long)]
+    risk_tier: Option<RiskTier>,
+    /// execute or simulate
+    #[arg(long)]
+    effective_mode: Option<Mode>,
+    /// RFC 3339 or epoch milliseconds, inclusive
+    #[arg(long, value_name = "TIME")]
+    created_after: Option<Timestamp>,
+    /// RFC 3339 or epoch milliseconds, inclusive
+    #[arg(long, value_name = "TIME")]
+    created_before: Option<Timestamp>,
+    /// newest or oldest
+    #[arg(long)]
+    order: Option<Order>,
+    /// Rows to show, at most 200 [default: 50]
+    #[arg(long)]
+    limit: Option<usize>,
+    /// Where the page before ended
+    #[arg(long)]
+    cursor: Option<Id>,
+}
+
+impl From<ListArgs> for ListQuery {
+    fn from(args: ListArgs) -> Self {
+        Self {
+            query: args.query,
+            status: args.status,
+            action_class: args.action_class,
+            risk_tier: args.risk_tier,
+            effective_mode: args.effective_mode,
+            agent_id: args.agent,
+            namespace: args.namespace,
+            created_after: args.created_after,
+            created_before: args.created_before,
+            order: args.order,
+            limit: args.limit,
+            cursor: args.cursor,
+        }
+    }
+}
+
+impl Command {
+    pub async fn run(self, options: &GlobalOptions) -> Result<()> {
+        let client = options.user_client()?;
+        match self {
+            Self::List(args) => list(options, &client, &args.into()).await,
+            Self::Show { id } => {
+                let id = resolve_request(&client, &id).await?;
+                let response = client.get_approval(id).await?;
+                options.print(&response, |request| format::request_details(&client, request).print())
+            }
+            Self::Watch => watch::run(options, &client).await,
+            Self::Approve(args) => decide::approve(options, client, args).await,
+            Self::Deny(args) => decide::deny(options, client, args).await,
+            Self::Cancel { id, reason } => {
+                let id = resolve_request(&client, &id).await?;
+                let response = client.cancel(id, reason).await?;
+                options.print(&response, |request| print_line(format_args!("{} is cancelled.", request.id)))
+            }
+        }
+    }
+}
+
+async fn list(options: &GlobalOptions, client: &Client, query: &ListQuery) -> Result<()> {
+    let response = client.list_approvals(query).await?;
+    if options.json {
+        // The JSON states the integrity failure itself, so it is printed before the command fails.
+        print_json(&response.text)?;
+        return check_integrity(&response);
+    }
+
+    check_integrity(&response)?;
+    format::request_table(&response.requests).print("requests")?;
+    if let Some(next) = response.next {
+        eprint_line(format_args!("More follow: add --cursor {next}"));
+    }
+    Ok(())
+}

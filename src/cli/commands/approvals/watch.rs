@@ -1,0 +1,78 @@
+//! `countersign approvals watch`: prints the pending requests, and then each event as it happens.
+//!
+//! The pending requests are listed after subscribing, and again after any gap in the stream, so that
+//! none is missed.
+
+use anyhow::Result;
+use countersign_core::approval::Status;
+use countersign_core::approval::wire::{FrameData, ListQuery};
+use countersign_core::name::shorten;
+use countersign_core::state::Order;
+
+use super::format::{MAX_CELL_CHARS, request_table};
+use crate::cli::GlobalOptions;
+use crate::cli::output::{eprint_line, print_json, print_line};
+use crate::cli::partial_id::check_integrity;
+use crate::client::stream::StreamItem;
+use crate::client::{Client, now};
+
+pub async fn run(options: &GlobalOptions, client: &Client) -> Result<()> {
+    let mut subscription = client.subscribe().await?;
+    if !options.json {
+        print_pending(client).await?;
+    }
+    eprint_line("Watching. Ctrl-C stops.");
+
+    loop {
+        match subscription.next().await? {
+            StreamItem::Event { json, .. } if options.json => print_json(&json)?,
+            StreamItem::Event { data, .. } => print_event(&data)?,
+            StreamItem::Lagged if options.json => print_json(r#"{"lagged":true}"#)?,
+            StreamItem::Lagged => {
+                eprint_line("Events may have been missed. Pending now:");
+                print_pending(client).await?;
+            }
+            StreamItem::Disconnected => eprint_line("The connection is lost. Trying again."),
+            StreamItem::Reconnected => eprint_line("Connected again."),
+        }
+    }
+}
+
+async fn print_pending(client: &Client) -> Result<()> {
+    let mut query =
+        ListQuery { status: Some(Status::Pending), order: Some(Order::Oldest), ..ListQuery::default() };
+    let mut requests = Vec::new();
+    loop {
+        let page = client.list_approvals(&query).await?.value;
+        check_integrity(&page)?;
+        requests.extend(page.requests);
+        query.cursor = page.next;
+        if query.cursor.is_none() {
+            return request_table(&requests).print("pending requests");
+        }
+    }
+}
+
+fn print_event(event: &FrameData) -> Result<()> {
+    let line = format!("{}  {}  {:9}  {}", now(), event.pending_id, event.status, event_detail(event));
+    print_line(line.trim_end())
+}
+
+/// Describes a new request, a decision or a vote, according to which fields the event has.
+fn event_detail(event: &FrameData) -> String {
+    if let Some(action) = &event.action_type {
+        let agent = &event.agent_id;
+        match &event.summary {
+            Some(Some(summary)) => {
+                format!("{agent} asks for {action}, and says: {}", shorten(summary, MAX_CELL_CHARS))
+            }
+            _ => format!("{agent} asks for {action}"),
+        }
+    } else if let Some(decider) = &event.decided_by {
+        format!("by {decider}")
+    } else if let Some((votes, quorum)) = event.votes.zip(event.quorum) {
+        format!("{votes} of {quorum} approvals")
+    } else {
+        String::new()
+    }
+}

@@ -1,0 +1,119 @@
+//! `countersign audit verify`: checks an export offline, one line at a time, and prints the report.
+
+use std::fs::File;
+use std::io::{BufRead as _, BufReader, Read as _};
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use countersign_core::audit::Checkpoint;
+use countersign_core::audit::verify::{self, LINE_LIMIT, Releases, Report, Signatures, Verifier};
+use countersign_core::identity::PublicKey;
+
+use super::progress_bar;
+use crate::cli::GlobalOptions;
+use crate::cli::exit::{FAILURE, SilentExit};
+use crate::cli::input::open_file_or_stdin;
+use crate::cli::output::{eprint_line, print_json, print_line, print_lines};
+use crate::cli::table::{FieldList, Table};
+
+/// How much of a file is read to find its checkpoint. This is enough for a note with many witnesses.
+const MAX_CHECKPOINT_BYTES: u64 = 1 << 20;
+
+pub fn run(
+    options: &GlobalOptions,
+    export_path: &Path,
+    key: PublicKey,
+    earlier_path: Option<&Path>,
+) -> Result<()> {
+    let mut earlier = None;
+    if let Some(path) = earlier_path {
+        let checkpoint = read_checkpoint(path, key);
+        earlier = Some(checkpoint.with_context(|| format!("the earlier checkpoint {}", path.display()))?);
+    }
+    let report =
+        verify_export(export_path, key, earlier).with_context(|| export_path.display().to_string())?;
+
+    if options.json {
+        print_json(&serde_json::to_string(&report)?)?;
+    } else if report.ok {
+        print_success(&report)?;
+    } else {
+        print_failure(&report)?;
+    }
+    if report.ok { Ok(()) } else { Err(SilentExit(FAILURE).into()) }
+}
+
+/// Reads and verifies the checkpoint in a file that is either a checkpoint or an export.
+fn read_checkpoint(path: &Path, key: PublicKey) -> Result<Checkpoint> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
+    Ok(Checkpoint::open(&verify::note_in(&bytes)?, key)?)
+}
+
+fn verify_export(path: &Path, key: PublicKey, earlier: Option<Checkpoint>) -> Result<Report> {
+    let mut input = BufReader::new(open_file_or_stdin(path)?);
+    let mut line = Vec::new();
+    input.by_ref().take(MAX_CHECKPOINT_BYTES).read_until(b'\n', &mut line)?;
+    let checkpoint = Checkpoint::open(&verify::note_in(&line)?, key).context("its checkpoint")?;
+
+    let progress = progress_bar(checkpoint.size)?;
+    let mut verifier = Verifier::new(checkpoint, earlier, key);
+    loop {
+        line.clear();
+        input.by_ref().take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut line)?;
+        if line.is_empty() {
+            break;
+        }
+        let can_continue = verifier.read(&line);
+        if !can_continue {
+            break;
+        }
+        progress.set_position(verifier.entries());
+    }
+    Ok(verifier.finish())
+}
+
+fn print_failure(report: &Report) -> Result<()> {
+    print_lines(&report.faults)?;
+    if report.more_faults > 0 {
+        print_line(format_args!("and {} more", report.more_faults))?;
+    }
+    eprint_line(format_args!(
+        "countersign: the export does not verify ({} of {} entries match its checkpoint)",
+        report.entries, report.checkpoint.size
+    ));
+    Ok(())
+}
+
+fn print_success(report: &Report) -> Result<()> {
+    print_line(format_args!("Verified {} entries.", report.entries))?;
+
+    let Releases { by_votes, by_grant, by_policy, on_unchecked_votes } = report.releases;
+    let unchecked = format!("{on_unchecked_votes} of them rest on votes that cannot be checked offline");
+    let grew_from = report.grew_from.map(|size| format!("the earlier checkpoint's {size} entries"));
+    FieldList::default()
+        .field("log", &report.checkpoint.origin)
+        .field("root", report.checkpoint.root)
+        .optional("grew from", grew_from)
+        .field("votes", describe_signatures(&report.votes))
+        .field("changes", describe_signatures(&report.changes))
+        .field("releases", format_args!("{by_votes} by votes, {by_grant} by grants, {by_policy} by rules"))
+        .optional("", (on_unchecked_votes > 0).then_some(unchecked))
+        .print()?;
+    print_line("")?;
+
+    let rows = report.keys.iter().map(|key| {
+        [
+            key.principal.to_string(),
+            key.public_key.to_string(),
+            key.issued_by.to_string(),
+            key.votes.to_string(),
+        ]
+    });
+    Table::new(["VOTER", "KEY", "ISSUED BY", "VOTES"], rows).print("votes under Ed25519 keys")
+}
+
+fn describe_signatures(signatures: &Signatures) -> String {
+    let Signatures { verified, hmac, withheld } = signatures;
+    format!("{verified} verified; not checkable offline: {hmac} by HMAC, {withheld} of a withheld body")
+}

@@ -1,0 +1,164 @@
+//! `countersign grants`: manages grants, which approve a class of calls in advance.
+
+use anyhow::Result;
+use countersign_core::policy::wire::{GrantInfo, GrantList, GrantSpec};
+use countersign_core::{Id, Label, Name, Pattern, Timestamp};
+
+use crate::cli::duration::parse_time_or_from_now;
+use crate::cli::output::print_line;
+use crate::cli::table::{FieldList, comma_list, or_dash};
+use crate::cli::{GlobalOptions, partial_id};
+use crate::client::Client;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List grants, and remembered decisions
+    List,
+    /// Show one grant
+    Show {
+        /// Its id, or any part that is unique
+        id: String,
+    },
+    /// Let a principal's calls under one rule through, within limits
+    Create(CreateArgs),
+    /// End a grant, or lift a remembered denial
+    Revoke {
+        /// Its id, or any part that is unique
+        id: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// The rule that the calls must reach
+    #[arg(long)]
+    rule: Label,
+    /// Whose calls it covers
+    #[arg(long)]
+    principal: Name,
+    /// When it ends: a time in RFC 3339, or a duration from now such as 8h
+    #[arg(long, value_name = "WHEN", value_parser = parse_time_or_from_now)]
+    expires_at: Timestamp,
+    /// When it starts, in the same form
+    #[arg(long, value_name = "WHEN", value_parser = parse_time_or_from_now)]
+    not_before: Option<Timestamp>,
+    /// Only these actions
+    #[arg(long, value_name = "PATTERN")]
+    action: Option<Pattern>,
+    /// Only these namespaces
+    #[arg(long, value_name = "PATTERN")]
+    namespace: Option<Pattern>,
+    /// The largest amount of one call
+    #[arg(long, value_name = "N")]
+    max_amount: Option<u64>,
+    /// The largest sum of all their amounts
+    #[arg(long, value_name = "N")]
+    max_total: Option<u64>,
+    /// The most calls
+    #[arg(long, value_name = "N")]
+    max_calls: Option<u64>,
+}
+
+impl From<CreateArgs> for GrantSpec {
+    fn from(args: CreateArgs) -> Self {
+        Self {
+            rule: args.rule,
+            principal: args.principal,
+            action: args.action,
+            namespace: args.namespace,
+            max_amount: args.max_amount,
+            max_total: args.max_total,
+            max_calls: args.max_calls,
+            not_before: args.not_before,
+            expires_at: args.expires_at,
+        }
+    }
+}
+
+impl Command {
+    pub async fn run(self, options: &GlobalOptions) -> Result<()> {
+        match self {
+            Self::List => {
+                let header = ["ID", "STATUS", "EFFECT", "PRINCIPAL", "RULE", "ACTION", "CALLS", "EXPIRES"];
+                options.print_collection::<GrantList, _>(header, grant_row).await
+            }
+            Self::Show { id } => {
+                let client = options.user_client()?;
+                let id = resolve_grant(&client, &id).await?;
+                let response = client.get_grant(id).await?;
+                options.print(&response, print_grant)
+            }
+            Self::Create(args) => {
+                let client = options.signing_client()?;
+                let change = client.create_grant(&args.into()).await?;
+                options.print_change_with_details(&client, &change, "The grant is made.", |grant| {
+                    print_line("")?;
+                    print_grant(grant)
+                })
+            }
+            Self::Revoke { id } => {
+                let id = resolve_grant(&options.user_client()?, &id).await?;
+                let client = options.signing_client()?;
+                let change = client.revoke_grant(id).await?;
+                options.print_change(&client, &change, &format!("The grant {id} is revoked."))
+            }
+        }
+    }
+}
+
+async fn resolve_grant(client: &Client, part: &str) -> Result<Id> {
+    if let Ok(id) = part.trim().parse() {
+        return Ok(id);
+    }
+    let pages = client.list_all::<GrantList>().await?;
+    let ids = pages.iter().flat_map(|page| &page.grants).map(|grant| grant.id);
+    partial_id::find_unique("grant", part, ids)
+}
+
+fn format_usage(used: u64, limit: Option<u64>) -> String {
+    match limit {
+        Some(limit) => format!("{used} of {limit}"),
+        None => used.to_string(),
+    }
+}
+
+fn grant_row(grant: &GrantInfo) -> [String; 8] {
+    [
+        grant.id.to_string(),
+        grant.status.to_string(),
+        grant.effect.to_string(),
+        grant.principal.to_string(),
+        grant.rule.to_string(),
+        grant.action.to_string(),
+        format_usage(grant.used_calls, grant.max_calls),
+        or_dash(grant.expires_at),
+    ]
+}
+
+fn print_grant(grant: &GrantInfo) -> Result<()> {
+    let remembered = grant
+        .remember
+        .zip(grant.request_id)
+        .map(|(remember, id)| format!("{remember}, from the request {id}"));
+    FieldList::default()
+        .field("Grant", grant.id)
+        .field("Status", grant.status)
+        .field("Effect", grant.effect)
+        .field("Rule", &grant.rule)
+        .field("Principal", &grant.principal)
+        .optional("Agent", grant.agent_id.as_ref())
+        .field("Action", &grant.action)
+        .field("Namespace", &grant.namespace)
+        .field("Mode", grant.mode)
+        .field("Calls", format_usage(grant.used_calls, grant.max_calls))
+        .field("Total", format_usage(grant.used_total, grant.max_total))
+        .optional("Largest amount", grant.max_amount)
+        .optional("Remembered", remembered)
+        .optional("Pins", grant.shape.as_ref().map(comma_list))
+        .optional("Session", grant.session.as_ref())
+        .field("Made by", comma_list(&grant.approvers))
+        .field("Created", grant.created_at)
+        .optional("Starts", grant.not_before)
+        .optional("Expires", grant.expires_at)
+        .print()
+}

@@ -1,0 +1,177 @@
+//! `countersign backup`, `restore` and `recover`, which use the node's config and master key.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use countersign_core::Name;
+use countersign_core::identity::CredentialState;
+use countersign_core::identity::wire::{CredentialInfo, PrincipalInfo};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use crate::cli::GlobalOptions;
+use crate::cli::output::{eprint_line, print_json, print_line};
+use crate::cli::table::{Table, comma_list};
+use crate::operator::{self, RestoredTenant, SavedBackup};
+use crate::server::config::Config;
+
+#[derive(clap::Args)]
+pub struct NodeArgs {
+    /// The node's config, as for `serve`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Copy a running node, or its whole cluster, to a file
+    Backup {
+        /// Where to save it. An earlier backup there is replaced once this one is whole
+        file: PathBuf,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+    /// Fill an empty data folder from a backup
+    Restore {
+        /// What `backup` saved
+        file: PathBuf,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+    /// Invite an owner of a tenant that is locked out, by the master key
+    Recover {
+        tenant: Name,
+        /// Which owner [default: the oldest]
+        #[arg(long)]
+        owner: Option<Name>,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+}
+
+impl NodeArgs {
+    fn load_config(&self) -> Result<Config> {
+        Config::load(self.config.as_deref(), std::env::vars_os())
+    }
+}
+
+impl Command {
+    pub async fn run(self, options: &GlobalOptions) -> Result<()> {
+        match self {
+            Self::Backup { file, node } => back_up(options, &node.load_config()?, &file).await,
+            Self::Restore { file, node } => restore(options, &node.load_config()?, &file).await,
+            Self::Recover { tenant, owner, node } => {
+                recover(options, &node.load_config()?, tenant, owner).await
+            }
+        }
+    }
+}
+
+async fn back_up(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
+    let progress = spinner("{spinner} {bytes} copied")?;
+    let SavedBackup { path, summary } =
+        operator::back_up(config, file, |bytes| progress.inc(bytes as u64)).await?;
+    progress.finish_and_clear();
+
+    if options.json {
+        let output = json!({
+            "file": path.to_string_lossy(),
+            "tenants": summary.tenants,
+            "damaged": summary.damaged,
+        });
+        print_json(&output.to_string())?;
+    } else {
+        let key_note = match config.key_file {
+            Some(_) => "Restoring it takes the master key",
+            None => "It holds the master key",
+        };
+        print_line(format_args!(
+            "Tenants backed up to {}: {}. {key_note}.",
+            path.display(),
+            summary.tenants
+        ))?;
+    }
+
+    ensure!(summary.damaged.is_empty(), "these tenants are not in it: {}", summary.damaged.join("; "));
+    Ok(())
+}
+
+async fn restore(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
+    let progress = spinner("{spinner} {pos} parts restored")?;
+    let restored = operator::restore(config, file, || progress.inc(1)).await?;
+    progress.finish_and_clear();
+
+    for tenant in &restored.summary.damaged {
+        eprint_line(format_args!("Not in the backup: {tenant}"));
+    }
+
+    // A credential that was revoked after the backup works again, so the operator has to review them all.
+    let credentials = active_credentials(&restored.tenants);
+    if options.json {
+        let credentials: Vec<_> = credentials.iter().map(ActiveCredential::to_json).collect();
+        return print_json(&json!({"credentials": credentials}).to_string());
+    }
+
+    print_line(format_args!(
+        "Tenants restored: {}. Their open requests, allow grants and invites have been ended.",
+        restored.summary.tenants
+    ))?;
+    print_line(
+        "These credentials work again, with these roles. Take away anew whatever was taken away since:",
+    )?;
+    let header = ["TENANT", "PRINCIPAL", "ROLES", "CREDENTIAL", "LABEL"];
+    Table::new(header, credentials.iter().map(ActiveCredential::to_row)).print("credentials")
+}
+
+async fn recover(options: &GlobalOptions, config: &Config, tenant: Name, owner: Option<Name>) -> Result<()> {
+    let invite = operator::recover(config, tenant, owner).await?;
+    if options.json {
+        return print_json(&serde_json::to_string(&invite)?);
+    }
+    eprint_line(format_args!(
+        "This invite is for {}. It is good once, for 24 hours, and is in the audit log.",
+        invite.principal
+    ));
+    print_line(invite.url.expose())
+}
+
+fn spinner(template: &str) -> Result<ProgressBar> {
+    Ok(ProgressBar::new_spinner().with_style(ProgressStyle::with_template(template)?))
+}
+
+/// A credential that works after a restore.
+struct ActiveCredential<'a> {
+    tenant: &'a Name,
+    principal: &'a PrincipalInfo,
+    credential: &'a CredentialInfo,
+}
+
+fn active_credentials(tenants: &[RestoredTenant]) -> Vec<ActiveCredential<'_>> {
+    let mut active = Vec::new();
+    for tenant in tenants {
+        for principal in &tenant.principals {
+            for credential in &principal.credentials {
+                if credential.state == CredentialState::Active {
+                    active.push(ActiveCredential { tenant: &tenant.name, principal, credential });
+                }
+            }
+        }
+    }
+    active
+}
+
+impl ActiveCredential<'_> {
+    fn to_json(&self) -> serde_json::Value {
+        json!({"tenant": self.tenant, "principal": self.principal.name, "id": self.credential.id.to_string()})
+    }
+
+    fn to_row(&self) -> [String; 5] {
+        [
+            self.tenant.to_string(),
+            self.principal.name.to_string(),
+            comma_list(&self.principal.roles),
+            self.credential.id.to_string(),
+            self.credential.label.as_deref().unwrap_or_default().to_owned(),
+        ]
+    }
+}

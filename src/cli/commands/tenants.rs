@@ -1,0 +1,147 @@
+//! `countersign tenants`: manages tenants, with their quotas and their placement in shards.
+
+use anyhow::Result;
+use countersign_core::Name;
+use countersign_core::identity::wire::{QuotaSpec, TenantInfo, TenantList, TenantSpec};
+use countersign_core::time::parse_duration;
+
+use super::principals::print_issued_credential;
+use crate::cli::GlobalOptions;
+use crate::cli::duration::format_seconds;
+use crate::cli::output::print_line;
+use crate::cli::table::{FieldList, or_dash};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List tenants
+    List,
+    /// Show one's settings and usage
+    Show { name: Name },
+    /// Create one, or change the settings that are given
+    Set(SetArgs),
+    /// Delete one, with all its data
+    Delete { name: Name },
+}
+
+#[derive(clap::Args)]
+pub struct SetArgs {
+    name: Name,
+    /// The most pending requests
+    #[arg(long, value_name = "N")]
+    pending: Option<u64>,
+    /// The most pending requests of one agent
+    #[arg(long, value_name = "N")]
+    pending_per_agent: Option<u64>,
+    /// The most open streams
+    #[arg(long, value_name = "N")]
+    subscribers: Option<u64>,
+    /// The most submits in a second
+    #[arg(long, value_name = "N")]
+    submits_per_second: Option<u64>,
+    /// The most bytes stored
+    #[arg(long, value_name = "N")]
+    stored_bytes: Option<u64>,
+    /// How long closed requests are kept, at least 7d
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retain: Option<u64>,
+    /// The shard to place it in, or move it to
+    #[arg(long, value_name = "N")]
+    shard: Option<u32>,
+}
+
+impl Command {
+    pub async fn run(self, options: &GlobalOptions) -> Result<()> {
+        match self {
+            Self::List => {
+                let header = ["NAME", "SHARD", "PENDING", "REQUESTS", "BYTES", "ERROR"];
+                options.print_collection::<TenantList, _>(header, tenant_row).await
+            }
+            Self::Show { name } => {
+                let response = options.user_client()?.get_tenant(&name).await?;
+                options.print(&response, print_tenant)
+            }
+            Self::Set(args) => args.run(options).await,
+            Self::Delete { name } => {
+                let client = options.signing_client()?;
+                let change = client.delete_tenant(&name).await?;
+                options.print_change(&client, &change, &format!("The tenant {name} is deleted."))
+            }
+        }
+    }
+}
+
+impl SetArgs {
+    async fn run(self, options: &GlobalOptions) -> Result<()> {
+        let name = &self.name;
+        let client = options.signing_client()?;
+        let change = client.put_tenant(name, &self.to_spec()).await?;
+
+        let message = match change.response.moving_to {
+            Some(target) => format!(
+                "The tenant {name} is moving to shard {target}: follow it with `countersign tenants show`."
+            ),
+            None => format!("The tenant {name} is set, in shard {}.", change.response.shard),
+        };
+        options.print_change_with_details(&client, &change, &message, print_owner_credential)
+    }
+
+    fn to_spec(&self) -> TenantSpec {
+        let quotas = QuotaSpec {
+            pending: self.pending,
+            pending_per_agent: self.pending_per_agent,
+            subscribers: self.subscribers,
+            submits_per_second: self.submits_per_second,
+            stored_bytes: self.stored_bytes,
+        };
+        let changes_quotas = quotas != QuotaSpec::default();
+        TenantSpec { quotas: changes_quotas.then_some(quotas), retain: self.retain, shard: self.shard }
+    }
+}
+
+fn print_owner_credential(tenant: &TenantInfo) -> Result<()> {
+    let Some(credential) = &tenant.owner else { return Ok(()) };
+    print_line(
+        "It is new or unused, so its owner, admin, gets this credential in place of any earlier one:",
+    )?;
+    print_issued_credential(credential)
+}
+
+fn describe_shard(tenant: &TenantInfo) -> String {
+    match tenant.moving_to {
+        Some(target) => format!("{}, moving to {target}", tenant.shard),
+        None => tenant.shard.to_string(),
+    }
+}
+
+fn tenant_row(tenant: &TenantInfo) -> [String; 6] {
+    let usage = tenant.usage.as_ref();
+    [
+        tenant.name.to_string(),
+        describe_shard(tenant),
+        or_dash(usage.map(|usage| usage.pending)),
+        or_dash(usage.map(|usage| usage.requests)),
+        or_dash(usage.map(|usage| usage.stored_bytes)),
+        or_dash(tenant.error.as_ref()),
+    ]
+}
+
+fn print_tenant(tenant: &TenantInfo) -> Result<()> {
+    let quotas = &tenant.quotas;
+    let usage = tenant.usage.as_ref();
+    FieldList::default()
+        .field("Tenant", &tenant.name)
+        .field("Id", tenant.id)
+        .optional("Error", tenant.error.as_ref())
+        .field("Shard", describe_shard(tenant))
+        .field("Retains", tenant.retain.map_or("for ever".into(), format_seconds))
+        .optional("Pending", usage.map(|usage| usage.pending))
+        .optional("Requests", usage.map(|usage| usage.requests))
+        .optional("Stored bytes", usage.map(|usage| usage.stored_bytes))
+        .optional("Audit entries", usage.map(|usage| usage.audit_entries))
+        .field("Quotas", format_args!("{} pending", quotas.pending))
+        .field("", format_args!("{} pending per agent", quotas.pending_per_agent))
+        .field("", format_args!("{} subscribers", quotas.subscribers))
+        .optional("", quotas.submits_per_second.map(|limit| format!("{limit} submits per second")))
+        .optional("", quotas.stored_bytes.map(|limit| format!("{limit} stored bytes")))
+        .print()
+}

@@ -1,0 +1,101 @@
+//! `countersign webhooks`: manages the URLs that a tenant's notifications are posted to.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result, ensure};
+use countersign_core::audit::AuditEvent;
+use countersign_core::notify::Format;
+use countersign_core::notify::wire::{WebhookInfo, WebhookList, WebhookSpec};
+use countersign_core::{Name, Secret};
+
+use crate::cli::GlobalOptions;
+use crate::cli::output::print_line;
+use crate::cli::table::{comma_list, or_dash};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List webhooks
+    List,
+    /// Create one, or replace all of its settings
+    Set {
+        name: Name,
+        /// Where to post
+        url: String,
+        /// Such as APPROVAL_REQUEST_CREATED [default: all]
+        #[arg(long, value_delimiter = ',', alias = "event")]
+        events: Option<Vec<AuditEvent>>,
+        /// standard or slack
+        #[arg(long)]
+        format: Option<Format>,
+        /// A header to send; may be repeated
+        #[arg(long = "header", value_name = "NAME: VALUE")]
+        headers: Vec<String>,
+    },
+    /// Send one a test message
+    Test { name: Name },
+    /// Delete one
+    Delete { name: Name },
+}
+
+impl Command {
+    pub async fn run(self, options: &GlobalOptions) -> Result<()> {
+        match self {
+            Self::List => {
+                let header = ["NAME", "FORMAT", "TO", "HEADERS", "EVENTS"];
+                options.print_collection::<WebhookList, _>(header, webhook_row).await
+            }
+            Self::Set { name, url, events, format, headers } => {
+                let headers = Some(parse_headers(&headers)?);
+                let spec = WebhookSpec { url: url.into(), events, format, headers };
+                let client = options.signing_client()?;
+                let change = client.put_webhook(&name, &spec).await?;
+                let message = format!("The webhook {name} is set.");
+                options.print_change_with_details(&client, &change, &message, print_signing_secret)
+            }
+            Self::Test { name } => {
+                let response = options.user_client()?.test_webhook(&name).await?;
+                options.print(
+                    &response,
+                    |test| if test.delivered { print_line("Delivered.") } else { Ok(()) },
+                )?;
+                ensure!(
+                    response.delivered,
+                    "the test message was not delivered: {}",
+                    or_dash(response.error.as_ref())
+                );
+                Ok(())
+            }
+            Self::Delete { name } => {
+                let client = options.signing_client()?;
+                let change = client.delete_webhook(&name).await?;
+                options.print_change(&client, &change, &format!("The webhook {name} is deleted."))
+            }
+        }
+    }
+}
+
+fn parse_headers(lines: &[String]) -> Result<BTreeMap<String, Secret>> {
+    let mut headers = BTreeMap::new();
+    for line in lines {
+        let (name, value) = line.split_once(':').context("--header: write it as 'NAME: VALUE'")?;
+        let earlier = headers.insert(name.trim().to_ascii_lowercase(), value.trim().into());
+        ensure!(earlier.is_none(), "--header: {name} is given twice; join its values with a comma");
+    }
+    Ok(headers)
+}
+
+fn print_signing_secret(webhook: &WebhookInfo) -> Result<()> {
+    let Some(secret) = &webhook.secret else { return Ok(()) };
+    print_line(format_args!("Its signing secret, which is not shown again: {}", secret.expose()))
+}
+
+fn webhook_row(webhook: &WebhookInfo) -> [String; 5] {
+    let settings = &webhook.settings;
+    [
+        webhook.name.to_string(),
+        settings.format.to_string(),
+        settings.origin.clone(),
+        comma_list(&settings.header_names),
+        comma_list(&settings.events),
+    ]
+}

@@ -1,0 +1,119 @@
+//! Tickets: files in the user's cache directory that record which requests a tool call left pending.
+//!
+//! A ticket is an empty file named `<call digest>.<request id>.<idempotency key>`. A process locks the
+//! ticket while it waits on the request, so identical calls that run in parallel get a request each.
+//!
+//! A ticket grants no authority. The node honours an idempotency key only for the same principal and
+//! the same body, and releases a request only once.
+
+use std::fs::{self, DirEntry, File};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use countersign_core::approval::wire::SubmitBody;
+use countersign_core::time::DAY;
+use countersign_core::{Digest, Id, Label};
+use reqwest::header::HeaderValue;
+use tempfile::NamedTempFile;
+
+use super::Client;
+use crate::atomic_file::create_private_dir;
+
+/// No request stays open this long, so an older ticket can be deleted.
+const MAX_TICKET_AGE: Duration = Duration::from_secs(8 * DAY);
+
+/// What is needed to resume one request. Tickets sort oldest first, because request ids do.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket {
+    pub request_id: Id,
+    pub idempotency_key: Label,
+}
+
+/// A ticket that no other call can use until this value is dropped or its process ends.
+pub(super) struct LockedTicket {
+    pub ticket: Ticket,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl LockedTicket {
+    pub fn delete(self) {
+        // If this fails, the next call finds that the ticket's request is closed and deletes it then.
+        let _ = fs::remove_file(self.path);
+    }
+}
+
+/// The tickets of one tool call.
+pub(super) struct TicketStore {
+    dir: PathBuf,
+    /// Identifies the call, by its credential, body and scope.
+    call_digest: Digest,
+}
+
+impl TicketStore {
+    pub fn for_call(client: &Client, body: &SubmitBody, scope: &[u8]) -> Result<Self> {
+        let cache_dir = dirs::cache_dir().context("this account has no cache folder: set HOME")?;
+
+        // The digest is part of the file name, so its inputs are fixed. This client sends no agent id.
+        let api_key = client.api_key.as_ref().map(HeaderValue::as_bytes).unwrap_or_default();
+        let agent_id = b"";
+        let call_digest = Digest::of_parts(&[api_key, agent_id, &serde_json::to_vec(body)?, scope]);
+        Ok(Self { dir: cache_dir.join("countersign").join("tickets"), call_digest })
+    }
+
+    /// Lists this call's tickets, including those that other processes have locked.
+    pub fn list(&self) -> Vec<Ticket> {
+        let prefix = format!("{}.", self.call_digest);
+        let parse_name = |entry: DirEntry| {
+            let name = entry.file_name();
+            let (id, key) = name.to_str()?.strip_prefix(&prefix)?.split_once('.')?;
+            Some(Ticket { request_id: id.parse().ok()?, idempotency_key: key.parse().ok()? })
+        };
+        self.dir_entries().filter_map(parse_name).collect()
+    }
+
+    /// Returns `None` if another call has locked or deleted the ticket.
+    pub fn try_lock(&self, ticket: Ticket) -> Option<LockedTicket> {
+        let path = self.path(&ticket);
+        let file = File::open(&path).ok()?;
+        file.try_lock().ok()?;
+        Some(LockedTicket { ticket, path, _lock: file })
+    }
+
+    /// Saves a new ticket, and deletes the expired tickets of all calls.
+    pub fn create(&self, ticket: Ticket) -> Result<LockedTicket> {
+        self.delete_expired();
+        self.write_locked(ticket).with_context(|| format!("cannot write in {}", self.dir.display()))
+    }
+
+    fn write_locked(&self, ticket: Ticket) -> Result<LockedTicket> {
+        create_private_dir(&self.dir)?;
+
+        // The file is locked before it gets its name, so that no other call can lock it first.
+        let temp_file = NamedTempFile::new_in(&self.dir)?;
+        temp_file.as_file().lock()?;
+        let path = self.path(&ticket);
+        let file = temp_file.persist(&path)?;
+        Ok(LockedTicket { ticket, path, _lock: file })
+    }
+
+    fn delete_expired(&self) {
+        for entry in self.dir_entries() {
+            let Ok(modified) = entry.metadata().and_then(|metadata| metadata.modified()) else { continue };
+            if modified.elapsed().is_ok_and(|age| age > MAX_TICKET_AGE) {
+                // Another process may have deleted the file already.
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    fn path(&self, ticket: &Ticket) -> PathBuf {
+        self.dir.join(format!("{}.{}.{}", self.call_digest, ticket.request_id, ticket.idempotency_key))
+    }
+
+    /// Lists the directory. A directory that is missing or unreadable counts as empty.
+    fn dir_entries(&self) -> impl Iterator<Item = DirEntry> {
+        fs::read_dir(&self.dir).into_iter().flatten().filter_map(Result::ok)
+    }
+}

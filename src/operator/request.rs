@@ -1,0 +1,82 @@
+//! The requests that an operator sends to a running node.
+//!
+//! Requests and their responses are encrypted under the master key. That authenticates both sides, so
+//! the connection does not have to be trusted, and an eavesdropper learns nothing. A request includes
+//! the time at which it was made, so that it cannot be replayed later.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use countersign_actors::{Host as _, SystemHost};
+use countersign_core::{Code, Id, Name, Refusal, TenantId, Timestamp, Vault};
+use serde::{Deserialize, Serialize};
+
+use crate::server::config::Config;
+
+/// The route that takes every operator request.
+const ROUTE: &str = "/operator";
+
+/// The label that binds a ciphertext to this use.
+const ENCRYPTION_PURPOSE: &str = "order";
+
+/// How far a request's time may be from the node's clock. This is shorter than the time for which a
+/// command's result is kept, so a replay that is accepted is recognised as a duplicate.
+const MAX_AGE_MILLIS: u64 = 10_000;
+
+/// This timeout is long because the node hashes a tenant's whole history before it sends the first row.
+const READ_TIMEOUT: Duration = Duration::from_secs(900);
+
+#[derive(Serialize, Deserialize)]
+pub enum OperatorRequest {
+    /// Asks for the frames of a backup that has this id.
+    BackUp(Id),
+    /// Asks for a [`RecoveryInvite`](super::RecoveryInvite). The request fixes both the command's `id`
+    /// and the `random` bytes of the invite code, so a duplicate of it has no further effect.
+    Recover { id: Id, tenant: Name, owner: Option<Name>, random: [u8; 32] },
+}
+
+impl OperatorRequest {
+    /// Decrypts a request on the node. This fails unless it was made recently, under the same master key.
+    pub fn decrypt(keyring: &Vault, body: &[u8], now: Timestamp) -> Result<Self, Refusal> {
+        let decrypted: Option<(Timestamp, Self)> = str::from_utf8(body)
+            .ok()
+            .and_then(|text| keyring.read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, text));
+        match decrypted {
+            Some((made_at, request)) if made_at.millis().abs_diff(now.millis()) <= MAX_AGE_MILLIS => {
+                Ok(request)
+            }
+            _ => Err(Code::Unauthenticated.because("this takes the node's own master key: use its config")),
+        }
+    }
+
+    /// Sends the request to the running node that uses `config`, and returns a successful response.
+    pub(super) async fn send(&self, config: &Config, keyring: &Vault) -> Result<reqwest::Response> {
+        ensure!(
+            config.listen.port() != 0,
+            "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
+        );
+        let url = config.local_url(config.listen);
+
+        // The node's certificate is for its public name, so it would not match this URL. The master key
+        // authenticates the node instead.
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_danger_accept_invalid_certs(true)
+            .read_timeout(READ_TIMEOUT)
+            .build()?;
+        let body = keyring.opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &(SystemHost.now(), self));
+        let response = client
+            .post(format!("{url}{ROUTE}"))
+            .body(body)
+            .send()
+            .await
+            .with_context(|| format!("no node answers at {url}: start it first"))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+
+        let refusal: Refusal =
+            response.json().await.with_context(|| format!("what answers at {url} is no countersign node"))?;
+        Err(refusal.into())
+    }
+}
