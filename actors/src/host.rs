@@ -1,26 +1,27 @@
-//! The seam for the clock, randomness and threads. Monotonic time is tokio's.
+//! The [`Host`] trait, which supplies the wall clock, randomness and threads, and its real implementation.
+//!
+//! Monotonic time is not part of the trait. It comes from tokio, whose clock the simulation controls.
 
-use std::future::Future;
-use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::io;
 
 use countersign_core::{Code, Id, Result, Timestamp};
 use rand::Rng as _;
 use tokio::runtime;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 
 pub trait Host: Send + Sync + 'static {
     fn now(&self) -> Timestamp;
 
-    /// Fills `bytes` so that they can serve as a secret.
+    /// Fills `bytes` from a cryptographically secure generator.
     fn fill_random(&self, bytes: &mut [u8]);
 
-    /// Runs a job that blocks or takes long, where it holds up nothing else.
+    /// Runs a blocking or long job off the async threads.
     fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
 
-    /// A thread of its own for some actors.
-    fn new_executor(&self, name: &str) -> std::io::Result<Executor>;
+    /// Starts a dedicated thread on which actors can run.
+    fn new_executor(&self, name: &str) -> io::Result<Executor>;
 
-    /// Ends the node, because restarting one of its actors has not helped.
+    /// Terminates the node. The supervisor calls this when an essential actor keeps failing.
     fn abort(&self, cause: &str);
 }
 
@@ -35,41 +36,47 @@ impl dyn Host {
         Id::at(self.now(), self.random())
     }
 
-    /// Starts `job` at once. It runs to its end even if nobody waits for it.
+    /// Runs `job` on a blocking thread, and returns a future for its result. The job starts immediately,
+    /// and runs to completion even if the future is dropped.
     pub fn offload<T, F>(&self, job: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
         T: Send + 'static,
         F: FnOnce() -> Result<T> + Send + 'static,
     {
-        let (reply, result) = oneshot::channel();
-        self.spawn_blocking(Box::new(move || drop(reply.send(job()))));
+        let (sender, receiver) = oneshot::channel();
+        self.spawn_blocking(Box::new(move || {
+            let _ = sender.send(job());
+        }));
+
         async {
-            result
-                .await
-                .unwrap_or_else(|_| Code::Unavailable.refuse("the node failed at this work: see its log"))
+            match receiver.await {
+                Ok(result) => result,
+                Err(_) => Code::Unavailable.refuse("the node failed at this work: see its log"),
+            }
         }
     }
 }
 
-/// A runtime that actors can be started on. Its thread ends when this is dropped.
+/// A runtime on which actors can be started. If it has a dedicated thread, dropping it ends the thread.
 pub struct Executor {
     pub(crate) runtime: runtime::Handle,
-    _stop: Option<oneshot::Sender<()>>,
+    _stop_on_drop: Option<oneshot::Sender<()>>,
 }
 
 impl Executor {
-    /// The caller's own runtime.
+    /// The runtime that the caller is running on.
     pub fn current() -> Self {
-        Self { runtime: runtime::Handle::current(), _stop: None }
+        Self { runtime: runtime::Handle::current(), _stop_on_drop: None }
     }
 }
 
-/// The real machine.
+/// The operating system's clock, randomness and threads.
 pub struct SystemHost;
 
 impl Host for SystemHost {
     fn now(&self) -> Timestamp {
-        Timestamp::from_millis(std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64))
+        let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Timestamp::from_millis(since_epoch.as_millis() as u64)
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
@@ -80,28 +87,17 @@ impl Host for SystemHost {
         tokio::task::spawn_blocking(job);
     }
 
-    fn new_executor(&self, name: &str) -> std::io::Result<Executor> {
-        let own = runtime::Builder::new_current_thread().enable_time().thread_name(name).build()?;
-        let (runtime, (stop, stopped)) = (own.handle().clone(), oneshot::channel::<()>());
-        std::thread::Builder::new().name(name.into()).spawn(move || own.block_on(stopped))?;
-        Ok(Executor { runtime, _stop: Some(stop) })
+    fn new_executor(&self, name: &str) -> io::Result<Executor> {
+        let runtime = runtime::Builder::new_current_thread().enable_time().thread_name(name).build()?;
+        let handle = runtime.handle().clone();
+
+        let (stop, stopped) = oneshot::channel::<()>();
+        std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(stopped))?;
+        Ok(Executor { runtime: handle, _stop_on_drop: Some(stop) })
     }
 
     fn abort(&self, cause: &str) {
         tracing::error!("stopping: {cause}");
         std::process::exit(70);
     }
-}
-
-/// The addresses of `host:port`, from the system's resolver.
-///
-/// Tenants choose these names, and a look-up that hangs cannot be called off. So only a few of the
-/// threads that also sync the journal are ever lent to them.
-pub async fn resolve(address: String) -> std::io::Result<Vec<SocketAddr>> {
-    static LOOK_UPS: Semaphore = Semaphore::const_new(128);
-    if let Ok(literal) = address.parse() {
-        return Ok(vec![literal]);
-    }
-    let turn = LOOK_UPS.acquire().await;
-    tokio::task::spawn_blocking(move || (address.to_socket_addrs().map(Iterator::collect), turn).0).await?
 }

@@ -1,4 +1,5 @@
-//! The one write path, as the actors see it. `cluster` implements it with Raft.
+//! The [`Journal`] trait: a shard's log of commands, through which every write passes. The `cluster`
+//! crate implements it with Raft.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,29 +10,30 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-/// How long a call waits for its shard: long enough for an election, and short enough that a node
-/// that is cut off says so within five seconds.
+/// How long an API call waits for its shard. This is long enough for an election, and short enough that
+/// a partitioned node returns an error within five seconds.
 pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One entry of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Batch {
-    /// The leader's clock. Only the leader stamps time.
+    /// The time on the leader's clock, which every replica uses when it applies the commands.
     pub at: Timestamp,
     pub commands: Vec<Arc<Command>>,
 }
 
 pub trait Journal: Send + Sync + 'static {
-    /// Makes `commands` durable, and answers once this node has applied them. After an `Err` they
-    /// may or may not take effect.
+    /// Makes `commands` durable, and returns their answers once this node has applied them. After an
+    /// error, the commands may or may not take effect.
     fn commit(&self, commands: Vec<Arc<Command>>, deadline: Instant) -> BoxFuture<'_, Result<Vec<Answer>>>;
 
-    /// Returns once this node has applied all that any node had acknowledged before the call.
+    /// A read barrier: waits until this node has applied every write that any node had acknowledged
+    /// when this was called.
     fn barrier(&self) -> BoxFuture<'_, Result<()>>;
 
-    /// Whether this node should do the shard's own work: expiry, reviews and deliveries.
+    /// Whether this node is the shard's leader, and so must run its maintenance and deliveries.
     fn leads(&self) -> bool;
 
-    /// Whether this node has lately heard from its majority.
+    /// Whether this node has recently been in contact with a majority of the shard's replicas.
     fn is_connected(&self) -> bool;
 }

@@ -1,39 +1,48 @@
-//! One node's supervised actors, and the store beneath them.
+//! One node's supervised actors, and the store that they read and write.
+//!
+//! An authenticated API call works through a [`CallContext`], and a write takes this path:
 //!
 //! ```text
 //! CallContext ─► verifier ─► nonce cache ─► collector ─► queue ─► journal ─► writer ─► fan-out, outboxes
+//!                (signed API calls only)
 //! ```
 //!
-//! `core` is the only authority. What an actor remembers only makes things fast, so losing any
-//! actor at any moment can delay an answer but cannot change one. Every outside fact comes in
-//! through a seam: [`Host`], [`Disk`], [`Journal`], [`WebhookSender`] and [`PeerTransport`].
+//! The state machine in `core` is the only authority. Whatever an actor keeps in memory is a cache, so
+//! losing any actor at any moment can delay an answer but cannot change it.
+//!
+//! Shared state has three levels. A [`NodeContext`] belongs to the node, a [`Shard`] to one replica of
+//! one shard, and a `TenantContext` to one tenant that is in use.
+//!
+//! All contact with the outside world goes through a trait, so that the simulation can replace it:
+//! [`Host`], [`Disk`], [`Journal`], [`WebhookSender`] and [`PeerTransport`].
 
 mod admission;
 mod approval;
-mod clock;
-mod desk;
+mod call;
+mod clock_guard;
 mod disk;
-mod dispatch;
-mod figures;
+mod dispatcher;
+mod dns;
 mod host;
 mod identity;
 mod journal;
+mod metrics;
+mod node;
 mod notify;
-mod paced;
 mod queue;
 mod shard;
-mod station;
 pub mod store;
 mod supervisor;
 mod tenant;
 
 pub use admission::{BODY_LIMIT, Permit};
 pub use approval::Subscription;
-pub use desk::{CallContext, ChangeOutcome};
+pub use call::{CallContext, ChangeOutcome};
 pub use disk::{Disk, LocalDisk};
-pub use figures::TenantMetrics;
-pub use host::{Executor, Host, SystemHost, resolve};
+pub use dns::resolve;
+pub use host::{Executor, Host, SystemHost};
 pub use journal::{Batch, COMMIT_TIMEOUT, Journal};
+pub use metrics::TenantMetrics;
+pub use node::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};
 pub use notify::{PeerTransport, WebhookSender};
 pub use shard::Shard;
-pub use station::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};

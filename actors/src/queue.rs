@@ -1,7 +1,29 @@
-//! Forms a shard's batches. Whatever arrives during one sync goes in the next; no timer adds latency.
+//! The commit queue: groups a shard's commands into batches for the journal, fairly among tenants.
 //!
-//! Tenants are taken in turn, each for the same number of bytes, so a backlog delays only its own.
-//! Commands of each [`Size`] wait in a line of their own, so one that is held back holds up no other.
+//! This is group commit without a timer. A command that arrives at an idle queue is sent immediately,
+//! and the commands that arrive while the journal is busy form the next batch.
+//!
+//! Each tenant has one FIFO *lane* for each [`SizeClass`]. A batch is filled by visiting the lanes
+//! round-robin and taking about [`TURN_BYTES`] from each:
+//!
+//! ```text
+//! tenant A, small:   a1 a2 a3 a4 a5 a6 ─┐
+//! tenant B, small:   b1 ────────────────┼─►  batch: a1 a2 b1 M1 a3 a4 …
+//! tenant A, medium:  M1 M2 ─────────────┘
+//! ```
+//!
+//! Invariants:
+//!
+//! - A tenant's backlog delays another tenant by at most one turn for each of its lanes.
+//! - The commands in one lane stay in order. Commands in different lanes can overtake each other, so a
+//!   lane that must wait does not block the tenant's smaller commands, such as votes.
+//! - A large command is a batch by itself, and only one large command is in flight at a time.
+//! - While the store is behind with a flush, each tenant's medium and large commands are throttled.
+//!   Otherwise one tenant could fill the overlay, which would stall the writer for all tenants.
+//! - A command that has waited too long is rejected before it joins a batch.
+//!
+//! The queue has no capacity of its own. [Admission](crate::admission) bounds it, because a command
+//! holds the permit of its API call.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,171 +38,241 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use crate::supervisor::Reply;
+use crate::supervisor::ReplySender;
 use crate::{COMMIT_TIMEOUT, Journal, Permit};
 
-/// A batch ends once it has this many bytes, which bounds how long one holds up the next.
+/// A batch is full once it has this many bytes, which bounds how long it delays the next batch.
 const BATCH_BYTES: usize = 128 << 10;
-/// A tenant's turn ends once it has had this many.
+/// A lane's turn ends once it has added this many bytes to the batch.
 const TURN_BYTES: usize = 4 << 10;
-/// How many bytes of bulky commands a tenant may still write while the store is behind with a flush.
-const SPARE_BYTES: usize = 256 << 10;
-/// One batch can be synced while the one before it is applied.
-const IN_FLIGHT: usize = 2;
-/// A batch has only as long as its oldest command, so one with less time left than this is refused
-/// rather than fail other tenants' with it.
-const TIME_TO_COMMIT: Duration = Duration::from_secs(1);
-/// How often commands that wait for a flush are looked at, to refuse those that have waited too long.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// How many bytes of medium and large commands a tenant may commit while the store is behind.
+const THROTTLE_ALLOWANCE_BYTES: usize = 256 << 10;
+/// With two batches in flight, one can be fsynced while the previous one is applied. A large command
+/// does not count towards this limit.
+const MAX_BATCHES_IN_FLIGHT: usize = 2;
+/// A command with less time than this left is rejected. A batch has the earliest deadline of its
+/// commands, so such a command could make other tenants' commands time out.
+const MIN_TIME_TO_COMMIT: Duration = Duration::from_secs(1);
+/// How often throttled commands are checked, in order to reject those that have waited too long.
+const THROTTLE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Size {
-    /// It fits in a turn.
+enum SizeClass {
+    /// Fits in one turn, and is never throttled.
     Small,
-    /// Many of these wait while the store is behind, or they would soon stop the writer for all.
-    Bulky,
-    /// It fills a batch. So it also goes alone, and only once the last of its kind is done.
+    /// Fits in one batch.
+    Medium,
+    /// Is larger than a full batch.
     Large,
 }
 
-impl Size {
+impl SizeClass {
     fn of(bytes: usize) -> Self {
-        match bytes {
-            ..=TURN_BYTES => Self::Small,
-            _ if bytes <= BATCH_BYTES => Self::Bulky,
-            _ => Self::Large,
+        if bytes <= TURN_BYTES {
+            Self::Small
+        } else if bytes <= BATCH_BYTES {
+            Self::Medium
+        } else {
+            Self::Large
         }
     }
 }
 
-struct Proposal {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LaneId {
+    tenant: TenantId,
+    class: SizeClass,
+}
+
+struct QueuedCommand {
     command: Arc<Command>,
+    /// The encoded size in bytes.
     size: usize,
     deadline: Instant,
-    reply: Reply<Answer>,
-    _pass: Option<Arc<Permit>>,
+    reply: ReplySender<Answer>,
+    _permit: Option<Arc<Permit>>,
 }
 
 #[derive(Default)]
-struct Waiting {
-    lines: BTreeMap<(TenantId, Size), VecDeque<Proposal>>,
-    turns: VecDeque<(TenantId, Size)>,
-    /// While the store is behind, the bytes of bulky commands that each tenant has written since.
-    spent: Option<BTreeMap<TenantId, usize>>,
+struct QueueState {
+    /// The lanes that have commands. An empty lane is removed.
+    lanes: BTreeMap<LaneId, VecDeque<QueuedCommand>>,
+    /// Every lane exactly once, in the order of their next turns.
+    rotation: VecDeque<LaneId>,
+    /// The bytes of medium and large commands that each tenant has sent since throttling began, or
+    /// `None` if the queue is not throttled.
+    throttle: Option<BTreeMap<TenantId, usize>>,
+    /// The error for all commands, once the queue is closed.
     closed: Option<Refusal>,
 }
 
 #[derive(Default)]
-pub(crate) struct Queue {
-    waiting: Mutex<Waiting>,
-    arrived: Notify,
+pub(crate) struct CommitQueue {
+    state: Mutex<QueueState>,
+    command_added: Notify,
 }
 
-impl Queue {
-    pub fn push(&self, command: Arc<Command>, reply: Reply<Answer>, _pass: Option<Arc<Permit>>) {
+impl CommitQueue {
+    /// Adds a command, whose answer will be sent to `reply`. The permit is held until then.
+    pub fn push(&self, command: Arc<Command>, reply: ReplySender<Answer>, permit: Option<Arc<Permit>>) {
         let size = encoded_size(&command);
-        let Waiting { lines, turns, closed, .. } = &mut *self.waiting.lock();
-        if let Some(cause) = closed {
-            return drop(reply.send(Err(cause.clone())));
+        let mut state = self.state.lock();
+        if let Some(cause) = &state.closed {
+            let _ = reply.send(Err(cause.clone()));
+            return;
         }
-        let line = (command.tenant, Size::of(size));
-        let queue = lines.entry(line).or_default();
-        if queue.is_empty() {
-            turns.push_back(line);
+
+        let lane_id = LaneId { tenant: command.tenant, class: SizeClass::of(size) };
+        if !state.lanes.contains_key(&lane_id) {
+            state.rotation.push_back(lane_id);
         }
-        queue.push_back(Proposal { command, size, deadline: Instant::now() + COMMIT_TIMEOUT, reply, _pass });
-        self.arrived.notify_one();
+
+        let deadline = Instant::now() + COMMIT_TIMEOUT;
+        let queued = QueuedCommand { command, size, deadline, reply, _permit: permit };
+        state.lanes.entry(lane_id).or_default().push_back(queued);
+        self.command_added.notify_one();
     }
 
-    /// Refuses what waits, and whatever comes later.
+    /// Rejects the queued commands, and all future ones, with `cause`.
     pub fn close(&self, cause: Refusal) {
-        let before = std::mem::replace(
-            &mut *self.waiting.lock(),
-            Waiting { closed: Some(cause.clone()), ..Waiting::default() },
-        );
-        before
-            .lines
-            .into_values()
-            .flatten()
-            .for_each(|proposal| drop(proposal.reply.send(Err(cause.clone()))));
-    }
-
-    /// A batch of commands no larger than `largest`. Lines that are passed over keep their place.
-    fn next_batch(&self, largest: Size) -> Vec<Proposal> {
-        let Waiting { lines, turns, spent, .. } = &mut *self.waiting.lock();
-        let (mut batch, mut passed, mut bytes, now) = (Vec::new(), Vec::new(), 0, Instant::now());
-        while bytes < BATCH_BYTES
-            && let Some(line @ (tenant, size)) = turns.pop_front()
-        {
-            let (queue, turn_ends) = (lines.entry(line).or_default(), bytes + TURN_BYTES);
-            while let Some(late) = queue.pop_front_if(|proposal| proposal.deadline < now + TIME_TO_COMMIT) {
-                let refusal =
-                    Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again");
-                late.reply.send(refusal).ok();
-            }
-            let unlimited = &mut 0;
-            let spent = spent.as_mut().filter(|_| size > Size::Small);
-            let spent = spent.map_or(unlimited, |spent| spent.entry(tenant).or_default());
-            let goes = size <= largest && *spent < SPARE_BYTES && (size != Size::Large || batch.is_empty());
-            while goes
-                && bytes < turn_ends
-                && let Some(proposal) = queue.pop_front()
-            {
-                bytes += proposal.size;
-                *spent += proposal.size;
-                batch.push(proposal);
-            }
-            match (queue.is_empty(), goes) {
-                (true, _) => drop(lines.remove(&line)),
-                (false, true) => turns.push_back(line),
-                (false, false) => passed.push(line),
-            }
+        let closed = QueueState { closed: Some(cause.clone()), ..QueueState::default() };
+        let previous = std::mem::replace(&mut *self.state.lock(), closed);
+        for queued in previous.lanes.into_values().flatten() {
+            let _ = queued.reply.send(Err(cause.clone()));
         }
-        passed.into_iter().rev().for_each(|line| turns.push_front(line));
-        batch
     }
 
-    fn hold_back(&self, now: bool) {
-        let spent = &mut self.waiting.lock().spent;
-        *spent = now.then(|| spent.take().unwrap_or_default());
-    }
-
-    /// `behind` says whether writes have outrun the store's flushes.
-    pub async fn feed(&self, journal: &dyn Journal, mut behind: watch::Receiver<bool>) -> ! {
-        let (mut flying, mut large) = (FuturesUnordered::new(), FuturesUnordered::new());
+    /// Sends batches to `journal` for as long as the future is polled. `store_is_behind` reports whether
+    /// writes have outpaced the store's flushes.
+    pub async fn run(&self, journal: &dyn Journal, mut store_is_behind: watch::Receiver<bool>) -> ! {
+        let mut batches_in_flight = FuturesUnordered::new();
+        let mut large_in_flight = FuturesUnordered::new();
         loop {
-            // Calls that are ready to run go first, so that they share a batch.
+            // Let the API calls that are ready run first, so that their commands share a batch.
             tokio::task::yield_now().await;
-            let holds_back = *behind.borrow_and_update();
-            self.hold_back(holds_back);
-            while flying.len() < IN_FLIGHT
-                && let batch = self.next_batch(if large.is_empty() { Size::Large } else { Size::Bulky })
-                && let Some(deadline) = batch.iter().map(|proposal| proposal.deadline).min()
-            {
-                let kind = if Size::of(batch[0].size) == Size::Large { &large } else { &flying };
-                kind.push(commit(journal, batch, deadline));
+
+            let is_throttled = *store_is_behind.borrow_and_update();
+            self.set_throttled(is_throttled);
+
+            while batches_in_flight.len() < MAX_BATCHES_IN_FLIGHT {
+                let max_class = if large_in_flight.is_empty() { SizeClass::Large } else { SizeClass::Medium };
+                let batch = self.next_batch(max_class);
+                let Some(deadline) = batch.iter().map(|queued| queued.deadline).min() else { break };
+
+                if SizeClass::of(batch[0].size) == SizeClass::Large {
+                    large_in_flight.push(commit_batch(journal, batch, deadline));
+                } else {
+                    batches_in_flight.push(commit_batch(journal, batch, deadline));
+                }
             }
+
+            let can_send = batches_in_flight.len() < MAX_BATCHES_IN_FLIGHT;
+            // The `async` block defers creating the timer until its branch is enabled and polled.
+            let throttle_poll = async { timeout(THROTTLE_POLL_INTERVAL, store_is_behind.changed()).await };
             tokio::select! {
                 biased;
-                Some(()) = flying.next() => {}
-                Some(()) = large.next() => {}
-                () = self.arrived.notified(), if flying.len() < IN_FLIGHT => {}
-                _ = async { timeout(LOOK_AGAIN, behind.changed()).await }, if holds_back => {}
+                Some(()) = batches_in_flight.next() => {}
+                Some(()) = large_in_flight.next() => {}
+                () = self.command_added.notified(), if can_send => {}
+                _ = throttle_poll, if is_throttled => {}
             }
         }
     }
+
+    fn set_throttled(&self, is_throttled: bool) {
+        let mut state = self.state.lock();
+        if is_throttled {
+            state.throttle.get_or_insert_default();
+        } else {
+            state.throttle = None;
+        }
+    }
+
+    /// Takes the next batch, which may be empty, from the lanes of `max_class` and smaller classes.
+    fn next_batch(&self, max_class: SizeClass) -> Vec<QueuedCommand> {
+        let mut state = self.state.lock();
+        let QueueState { lanes, rotation, throttle, .. } = &mut *state;
+        let now = Instant::now();
+
+        let mut batch = Vec::new();
+        let mut batch_bytes = 0;
+        let mut skipped_lanes = Vec::new();
+        while batch_bytes < BATCH_BYTES
+            && let Some(lane_id) = rotation.pop_front()
+        {
+            let lane = lanes.entry(lane_id).or_default();
+            reject_late_commands(lane, now);
+
+            let allowance_used = match throttle {
+                Some(used) if lane_id.class > SizeClass::Small => {
+                    Some(used.entry(lane_id.tenant).or_default())
+                }
+                _ => None,
+            };
+            let is_throttled =
+                allowance_used.as_deref().is_some_and(|&used| used >= THROTTLE_ALLOWANCE_BYTES);
+            let needs_own_batch = lane_id.class == SizeClass::Large && !batch.is_empty();
+            let must_wait = lane_id.class > max_class || is_throttled || needs_own_batch;
+
+            if !must_wait {
+                let turn_bytes = take_turn(lane, &mut batch);
+                batch_bytes += turn_bytes;
+                if let Some(used) = allowance_used {
+                    *used += turn_bytes;
+                }
+            }
+
+            if lane.is_empty() {
+                lanes.remove(&lane_id);
+            } else if must_wait {
+                skipped_lanes.push(lane_id);
+            } else {
+                rotation.push_back(lane_id);
+            }
+        }
+
+        // The skipped lanes keep their places at the front, so that a large command is not starved.
+        for lane_id in skipped_lanes.into_iter().rev() {
+            rotation.push_front(lane_id);
+        }
+        batch
+    }
 }
 
-async fn commit(journal: &dyn Journal, batch: Vec<Proposal>, deadline: Instant) {
-    let commands = batch.iter().map(|proposal| proposal.command.clone()).collect();
-    let answers =
-        journal.commit(commands, deadline).await.unwrap_or_else(|fault| vec![Err(fault); batch.len()]);
-    batch.into_iter().zip(answers).for_each(|(proposal, answer)| drop(proposal.reply.send(answer)));
+fn reject_late_commands(lane: &mut VecDeque<QueuedCommand>, now: Instant) {
+    while let Some(late) = lane.pop_front_if(|queued| queued.deadline < now + MIN_TIME_TO_COMMIT) {
+        let answer = Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again");
+        let _ = late.reply.send(answer);
+    }
+}
+
+/// Moves one turn's commands from `lane` to `batch`, and returns their total size.
+fn take_turn(lane: &mut VecDeque<QueuedCommand>, batch: &mut Vec<QueuedCommand>) -> usize {
+    let mut turn_bytes = 0;
+    while turn_bytes < TURN_BYTES
+        && let Some(queued) = lane.pop_front()
+    {
+        turn_bytes += queued.size;
+        batch.push(queued);
+    }
+    turn_bytes
+}
+
+async fn commit_batch(journal: &dyn Journal, batch: Vec<QueuedCommand>, deadline: Instant) {
+    let commands = batch.iter().map(|queued| queued.command.clone()).collect();
+    let answers = match journal.commit(commands, deadline).await {
+        Ok(answers) => answers,
+        Err(error) => vec![Err(error); batch.len()],
+    };
+
+    for (queued, answer) in batch.into_iter().zip(answers) {
+        let _ = queued.reply.send(answer);
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::machine::{self, Op};
+    use countersign_core::machine::{Op, Reply};
     use countersign_core::transfer::Transfer;
     use countersign_core::{Id, Result};
     use futures_util::future::BoxFuture;
@@ -191,53 +283,67 @@ mod tests {
     const NOISY: TenantId = TenantId([1; 8]);
     const QUIET: TenantId = TenantId([2; 8]);
 
-    fn push(queue: &Queue, tenant: TenantId, size: usize) -> oneshot::Receiver<Answer> {
-        let op = Op::Transfer(Transfer::Arrive(vec![(Default::default(), vec![0; size].into())]));
+    /// Queues a command of slightly more than `kib` KiB.
+    fn push(queue: &CommitQueue, tenant: TenantId, kib: usize) -> oneshot::Receiver<Answer> {
+        let op = Op::Transfer(Transfer::Arrive(vec![(Default::default(), vec![0; kib << 10].into())]));
         let (reply, answer) = oneshot::channel();
         queue.push(Arc::new(Command { id: Id::default(), tenant, epoch: 0, op }), reply, None);
         answer
     }
 
-    /// Whose the commands of the next batch are, and their sizes in KiB.
-    fn next(queue: &Queue, largest: Size) -> Vec<(TenantId, usize)> {
-        queue.next_batch(largest).iter().map(|it| (it.command.tenant, it.size >> 10)).collect()
+    /// Takes the next batch, and returns each command's tenant and size in KiB.
+    fn next_batch(queue: &CommitQueue, max_class: SizeClass) -> Vec<(TenantId, usize)> {
+        let batch = queue.next_batch(max_class);
+        batch.iter().map(|queued| (queued.command.tenant, queued.size >> 10)).collect()
     }
 
     #[test]
-    fn a_backlog_of_large_commands_holds_up_no_small_one_and_takes_turns_with_other_large_ones() {
-        let queue = Queue::default();
-        let sizes = [(NOISY, 1024); 20].into_iter().chain([(QUIET, 200), (QUIET, 1), (NOISY, 2)]);
-        sizes.for_each(|(tenant, size)| drop(push(&queue, tenant, size << 10)));
-        assert_eq!(next(&queue, Size::Large), [(NOISY, 1024)]);
-        assert_eq!(next(&queue, Size::Bulky), [(QUIET, 1), (NOISY, 2)]);
-        assert_eq!(next(&queue, Size::Bulky), []);
-        assert_eq!(next(&queue, Size::Large), [(QUIET, 200)]);
+    fn a_backlog_of_large_commands_lets_small_ones_pass_and_alternates_with_other_tenants() {
+        let queue = CommitQueue::default();
+        for _ in 0..20 {
+            push(&queue, NOISY, 1024);
+        }
+        push(&queue, QUIET, 200);
+        push(&queue, QUIET, 1);
+        push(&queue, NOISY, 2);
+
+        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 1024)]);
+        assert_eq!(next_batch(&queue, SizeClass::Medium), [(QUIET, 1), (NOISY, 2)]);
+        assert_eq!(next_batch(&queue, SizeClass::Medium), []);
+        assert_eq!(next_batch(&queue, SizeClass::Large), [(QUIET, 200)]);
     }
 
     #[test]
-    fn a_store_that_is_behind_holds_back_only_the_bulky_commands_of_those_who_write_many() {
-        let queue = Queue::default();
-        queue.hold_back(true);
-        let [_, mut late, _, _] = [300, 100, 50, 1].map(|size| push(&queue, NOISY, size << 10));
-        assert_eq!(next(&queue, Size::Large), [(NOISY, 300)]);
-        push(&queue, QUIET, 5 << 10);
-        assert_eq!(next(&queue, Size::Large), [(NOISY, 1), (QUIET, 5)]);
-        assert!(late.try_recv().is_err());
+    fn throttling_delays_only_the_bigger_commands_of_a_tenant_that_is_over_its_allowance() {
+        let queue = CommitQueue::default();
+        queue.set_throttled(true);
+        push(&queue, NOISY, 300);
+        let mut throttled = push(&queue, NOISY, 100);
+        push(&queue, NOISY, 50);
+        push(&queue, NOISY, 1);
+        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 300)]);
 
-        // One that is held back is refused before it would fail its batch.
-        let nearly_over = Instant::now() + TIME_TO_COMMIT / 2;
-        queue.waiting.lock().lines.values_mut().for_each(|line| line[0].deadline = nearly_over);
-        assert_eq!(next(&queue, Size::Large), []);
-        assert_eq!(late.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
-        queue.hold_back(false);
-        assert_eq!(next(&queue, Size::Large), [(NOISY, 50)]);
+        push(&queue, QUIET, 5);
+        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 1), (QUIET, 5)]);
+        assert!(throttled.try_recv().is_err());
+
+        // A throttled command is rejected before its deadline could fail a whole batch.
+        for lane in queue.state.lock().lanes.values_mut() {
+            lane[0].deadline = Instant::now() + MIN_TIME_TO_COMMIT / 2;
+        }
+        assert_eq!(next_batch(&queue, SizeClass::Large), []);
+        assert_eq!(throttled.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
+
+        queue.set_throttled(false);
+        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 50)]);
     }
 
-    struct Willing;
+    /// A journal that commits everything immediately.
+    struct InstantJournal;
 
-    impl Journal for Willing {
+    impl Journal for InstantJournal {
         fn commit(&self, commands: Vec<Arc<Command>>, _: Instant) -> BoxFuture<'_, Result<Vec<Answer>>> {
-            Box::pin(async move { Ok(vec![Ok(machine::Reply::More); commands.len()]) })
+            Box::pin(async move { Ok(vec![Ok(Reply::More); commands.len()]) })
         }
 
         fn barrier(&self) -> BoxFuture<'_, Result<()>> {
@@ -254,18 +360,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn what_was_held_back_goes_once_the_store_has_caught_up() {
-        let (queue, behind) = (Queue::default(), watch::Sender::new(true));
-        let [first, mut held] = [300, 100].map(|size| push(&queue, NOISY, size << 10));
-        let script = async {
+    async fn a_throttled_command_is_committed_once_the_store_catches_up() {
+        let queue = CommitQueue::default();
+        let store_is_behind = watch::Sender::new(true);
+        let first = push(&queue, NOISY, 300);
+        let mut throttled = push(&queue, NOISY, 100);
+
+        let scenario = async {
             first.await.unwrap().unwrap();
-            assert!(timeout(LOOK_AGAIN / 10, &mut held).await.is_err());
-            behind.send_replace(false);
-            held.await.unwrap().unwrap();
+            assert!(timeout(THROTTLE_POLL_INTERVAL / 10, &mut throttled).await.is_err());
+            store_is_behind.send_replace(false);
+            throttled.await.unwrap().unwrap();
         };
         tokio::select! {
-            never = queue.feed(&Willing, behind.subscribe()) => never,
-            () = script => {}
+            never = queue.run(&InstantJournal, store_is_behind.subscribe()) => never,
+            () = scenario => {}
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One replica of one shard, for as long as its files are open.
+//! [`Shard`]: this node's replica of one shard, and the entry point for reading and writing its tenants.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,178 +12,216 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::identity::Nonces;
-use crate::queue::Queue;
+use crate::identity::NonceCache;
+use crate::queue::CommitQueue;
 use crate::store::{Snapshot, Store, Writer};
-use crate::tenant::Resident;
-use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, dispatch};
+use crate::tenant::TenantActors;
+use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, dispatcher};
 
-/// What a shard's tenants and their actors share.
-pub(crate) struct Ground {
-    pub station: Arc<NodeContext>,
+/// The parts of a shard that its tenants' actors use. This is separate from [`Shard`], which owns those
+/// actors, to avoid a reference cycle.
+pub(crate) struct ShardContext {
+    pub node: Arc<NodeContext>,
     pub store: Arc<Store>,
     pub journal: Arc<dyn Journal>,
-    pub queue: Queue,
-    pub nonces: Nonces,
-    pub leading_since: Mutex<Option<Instant>>,
+    pub queue: CommitQueue,
+    pub nonce_cache: NonceCache,
+    /// When this node became the leader, or `None` if it is not the leader.
+    leader_since: Mutex<Option<Instant>>,
 }
 
-impl Ground {
-    pub fn sweep(&self) -> Sweep {
-        Sweep {
-            prune: self.leading_since.lock().is_some_and(|since| since.elapsed() > 3 * COMMIT_TIMEOUT),
-            ..self.station.sweep()
+impl ShardContext {
+    pub fn record_leadership(&self, is_leader: bool) {
+        let mut leader_since = self.leader_since.lock();
+        if is_leader {
+            leader_since.get_or_insert_with(Instant::now);
+        } else {
+            *leader_since = None;
         }
     }
 
+    pub fn sweep_command(&self) -> Sweep {
+        // A new leader's clock may be ahead of the previous leader's. It must not prune the results of
+        // commands until every retry of a command from before the election has timed out.
+        let prune = self.leader_since.lock().is_some_and(|since| since.elapsed() > 3 * COMMIT_TIMEOUT);
+        Sweep { prune, ..self.node.sweep_command() }
+    }
+
+    /// Commits a command that holds no admission permit.
     pub async fn commit(&self, command: Arc<Command>) -> Answer {
         let (reply, answer) = oneshot::channel();
         self.queue.push(command, reply, None);
-        answer.await.unwrap_or_else(|_| {
-            Code::Unavailable.refuse("the shard stopped, so this may or may not have been done")
-        })
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => Code::Unavailable.refuse("the shard stopped, so this may or may not have been done"),
+        }
     }
 }
 
+/// A running replica. If its files have to be reopened, a new `Shard` replaces it.
 pub struct Shard {
-    pub(crate) ground: Arc<Ground>,
+    pub(crate) context: Arc<ShardContext>,
     pub(crate) writer: Arc<Writer>,
     /// The tenants whose actors are running.
-    pub(crate) residents: RwLock<BTreeMap<TenantId, Arc<Resident>>>,
+    pub(crate) active_tenants: RwLock<BTreeMap<TenantId, Arc<TenantActors>>>,
 }
 
 impl Shard {
-    pub fn new(station: Arc<NodeContext>, writer: Arc<Writer>, journal: Arc<dyn Journal>) -> Arc<Self> {
-        let (store, queue) = (writer.store.clone(), Queue::default());
-        let nonces = Nonces::start(&station, store.clone());
-        Arc::new(Self {
-            ground: Arc::new(Ground {
-                station,
-                store,
-                journal,
-                queue,
-                nonces,
-                leading_since: Mutex::default(),
-            }),
-            writer,
-            residents: RwLock::default(),
-        })
+    pub fn new(node: Arc<NodeContext>, writer: Arc<Writer>, journal: Arc<dyn Journal>) -> Arc<Self> {
+        let store = writer.store.clone();
+        let nonce_cache = NonceCache::start(&node, store.clone());
+        let context = ShardContext {
+            node,
+            store,
+            journal,
+            queue: CommitQueue::default(),
+            nonce_cache,
+            leader_since: Mutex::default(),
+        };
+        Arc::new(Self { context: Arc::new(context), writer, active_tenants: RwLock::default() })
     }
 
-    /// Does the shard's work. It ends only with the fault that the shard cannot go on from.
+    /// Runs the commit queue, the dispatcher and the scrubber. This returns only when the store has
+    /// failed, with the error.
     pub async fn run(&self) -> Refusal {
-        let Ground { station, store, journal, queue, .. } = &*self.ground;
+        let ShardContext { node, store, journal, queue, .. } = &*self.context;
         let mut flushes = store.flushes();
-        let failed =
-            async { flushes.wait_for(Result::is_err).await.ok().and_then(|state| state.clone().err()) };
+        let store_failure = async {
+            let status = flushes.wait_for(Result::is_err).await.ok()?;
+            status.clone().err()
+        };
+
         tokio::select! {
             biased;
-            never = queue.feed(&**journal, store.behind.subscribe()) => never,
-            never = dispatch::run(self) => never,
-            Some(fault) = failed => fault,
-            fault = store.scrub(&*station.host) => fault,
+            never = queue.run(&**journal, store.is_behind.subscribe()) => never,
+            never = dispatcher::run(self) => never,
+            Some(error) = store_failure => error,
+            error = store.run_scrubber(&*node.host) => error,
         }
     }
 
-    /// Refuses all further writes, and ends the streams and waits.
+    /// Rejects all further writes with `cause`, ends the streams and long polls, and drops the tenants.
     pub fn stop(&self, cause: Refusal) {
-        self.ground.queue.close(cause);
+        self.context.queue.close(cause);
         self.dismiss();
-        self.residents.write().clear();
+        self.active_tenants.write().clear();
     }
 
-    /// Ends the streams and waits, which would otherwise keep a node from stopping.
+    /// Ends the streams and long polls, which would otherwise hold up a graceful shutdown.
     pub fn dismiss(&self) {
-        self.residents.read().values().for_each(|resident| resident.dismiss());
+        for actors in self.active_tenants.read().values() {
+            actors.begin_shutdown();
+        }
     }
 
-    /// The state as far as this node has applied it, which may be behind the shard's.
+    /// Returns the state that this node has applied, without a read barrier. It may be stale.
     pub fn peek(&self) -> Arc<Snapshot> {
-        self.ground.store.read()
+        self.context.store.read()
     }
 
-    /// The state with all that has been acknowledged, in which `tenant`'s rows have been summed.
-    /// It may have failed that.
-    async fn checked(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
-        let Ground { station, store, journal, .. } = &*self.ground;
+    /// Returns a snapshot with every acknowledged write, after running the tenant's initial integrity
+    /// check if that is still due. A failed check is recorded in the store, and is not an error here.
+    async fn current_snapshot(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
+        let ShardContext { node, store, journal, .. } = &*self.context;
         countersign_core::planted!(ReadFromDeposedLeader => if journal.leads() { return Ok(store.read()) });
         journal.barrier().await?;
-        if let Some(turn) = store.health.turn_to_check(tenant) {
-            let (store, turn) = (store.clone(), turn.lock_owned().await);
-            match station.host.offload(move || (store.vouch_for(tenant), turn).0).await {
-                Err(fault) if fault.code != Code::IntegrityFailed => return Err(fault),
-                _ => {}
+
+        if let Some(lock) = store.integrity.initial_check_lock(tenant) {
+            let guard = lock.lock_owned().await;
+            let store = store.clone();
+            let check = move || {
+                let _guard = guard;
+                store.ensure_verified(tenant)
+            };
+            if let Err(error) = node.host.offload(check).await
+                && error.code != Code::IntegrityFailed
+            {
+                return Err(error);
             }
         }
         Ok(store.read())
     }
 
-    /// Reads a tenant's rows as they stand, whether or not it is served here.
+    /// Reads a tenant's current rows, whether or not this shard serves the tenant.
     pub async fn read<T>(&self, tenant: TenantId, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
-        let state = self.checked(tenant).await?;
-        self.ground.store.health.of(tenant)?;
-        read(state.view(tenant))
+        let snapshot = self.current_snapshot(tenant).await?;
+        self.context.store.integrity.check(tenant)?;
+        read(snapshot.view(tenant))
     }
 
-    /// Reads a tenant's rows as they stand, even if some have failed their seals. It is for finding
-    /// the way to other tenants, who must not suffer for a fault in `default`.
+    /// Like [`Shard::read`], but also works after an integrity failure. The tenant `default` holds the
+    /// directory of tenants, and damage to its other rows must not make those tenants unreachable.
     pub async fn read_unchecked<T>(
         &self,
         tenant: TenantId,
         read: impl FnOnce(View<'_>) -> Result<T>,
     ) -> Result<T> {
-        read(self.checked(tenant).await?.view(tenant))
+        let snapshot = self.current_snapshot(tenant).await?;
+        read(snapshot.view(tenant))
     }
 
-    /// The state as it stands, once every row of `tenant` has been summed. A copy may be made of it.
+    /// Returns a current snapshot after verifying all the rows of `tenant`, so that a backup or a move
+    /// does not copy damaged rows.
     pub async fn vouched(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
-        let (state, store) = (self.checked(tenant).await?, self.ground.store.clone());
-        self.ground
-            .station
-            .host
-            .offload(move || store.examine(tenant, usize::MAX).and_then(|()| store.health.of(tenant)))
-            .await?;
-        Ok(state)
+        let snapshot = self.current_snapshot(tenant).await?;
+
+        let store = self.context.store.clone();
+        let verify = move || {
+            store.verify_tenant(tenant, usize::MAX)?;
+            store.integrity.check(tenant)
+        };
+        self.context.node.host.offload(verify).await?;
+        Ok(snapshot)
     }
 
+    /// Commits a command that does not come from a [`CallContext`].
     pub async fn commit(&self, command: Arc<Command>) -> Answer {
-        self.ground.commit(command).await
+        self.context.commit(command).await
     }
 
-    /// Opens a desk for the credential that `find` names.
+    /// Authenticates the credential whose id `find_credential` returns, and creates its [`CallContext`].
     pub async fn authenticate(
         &self,
         tenant: TenantId,
-        find: impl FnOnce(View<'_>) -> Result<Id>,
+        find_credential: impl FnOnce(View<'_>) -> Result<Id>,
     ) -> Result<CallContext> {
-        let state = self.checked(tenant).await?;
-        let view = state.view(tenant);
+        let snapshot = self.current_snapshot(tenant).await?;
+        let view = snapshot.view(tenant);
         let epoch = Placement::serving(view)?;
-        let caller = authenticate(view, find(view)?, self.ground.station.host.now())?;
-        CallContext::open(self.resident(tenant), caller, view.tenant()?, epoch).await
+
+        let credential_id = find_credential(view)?;
+        let caller = authenticate(view, credential_id, self.context.node.host.now())?;
+        CallContext::open(self.tenant_actors(tenant), caller, view.tenant()?, epoch).await
     }
 
-    /// Redeems an invite, by the command `id`. Gives the names of its tenant and principal.
-    pub async fn redeem(&self, tenant: TenantId, id: Id, redeem: Redeem) -> Result<(Name, Name)> {
-        let host = &self.ground.station.host;
+    /// Redeems an invite, and returns the names of its tenant and its principal.
+    pub async fn redeem(&self, tenant: TenantId, command_id: Id, redeem: Redeem) -> Result<(Name, Name)> {
+        // The caller is not authenticated, so an invalid invite must not cause a write to the journal.
         let check = |view: View<'_>| {
-            Ok((Placement::serving(view)?, redeem.check(view, host.now())?, view.tenant()?.name))
+            let epoch = Placement::serving(view)?;
+            redeem.check(view, self.context.node.host.now())?;
+            Ok((epoch, view.tenant()?.name))
         };
-        let (epoch, _, name) = self.read(tenant, check).await?;
-        match self.commit(Arc::new(Command { id, tenant, epoch, op: Op::Redeem(Box::new(redeem)) })).await? {
-            Reply::Redeemed { principal } => Ok((name, principal)),
+        let (epoch, tenant_name) = self.read(tenant, check).await?;
+
+        let command = Command { id: command_id, tenant, epoch, op: Op::Redeem(Box::new(redeem)) };
+        match self.commit(Arc::new(command)).await? {
+            Reply::Redeemed { principal } => Ok((tenant_name, principal)),
             other => other.unexpected(),
         }
     }
 
-    pub(crate) fn resident(&self, tenant: TenantId) -> Arc<Resident> {
-        if let Some(resident) = self.residents.read().get(&tenant) {
-            return resident.touch();
+    /// Returns the tenant's actors, and starts them if they are not running.
+    pub(crate) fn tenant_actors(&self, tenant: TenantId) -> Arc<TenantActors> {
+        if let Some(actors) = self.active_tenants.read().get(&tenant) {
+            actors.mark_used();
+            return actors.clone();
         }
-        self.residents
-            .write()
-            .entry(tenant)
-            .or_insert_with(|| Resident::start(self.ground.clone(), tenant))
-            .touch()
+
+        let mut active_tenants = self.active_tenants.write();
+        let actors =
+            active_tenants.entry(tenant).or_insert_with(|| TenantActors::start(self.context.clone(), tenant));
+        actors.mark_used();
+        actors.clone()
     }
 }

@@ -1,92 +1,103 @@
-//! The threshold collector: looks after a tenant's open requests.
+//! The threshold collector: the actor that manages one tenant's open requests.
 //!
-//! It gathers the tenant's votes and other commands into the journal, wakes those who wait on a
-//! request, proposes expiry and reviews, and keeps an outbox for each channel with something to
-//! send. Tallies and deadlines are read from the store, so a new collector needs nothing from the old.
+//! The collector has four jobs:
+//!
+//! - It passes the tenant's votes and other commands to the shard's [queue](crate::queue).
+//! - It wakes the long polls that wait for a request to be decided.
+//! - It runs [maintenance](super::maintenance), one round at a time.
+//! - It keeps an outbox running for each of the tenant's webhooks and peers.
+//!
+//! Vote tallies and deadlines are in the store, so a restarted collector needs nothing from the
+//! previous one. The API calls that were waiting send their messages again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use countersign_core::approval::{ReviewStep, Status};
-use countersign_core::machine::{Answer, Chore, Command, Reply as Outcome};
+use countersign_core::approval::Status;
+use countersign_core::machine::{Answer, Command};
 use countersign_core::state::table;
 use countersign_core::{Id, Result};
 use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 
+use super::maintenance;
+use crate::Permit;
 use crate::notify::Outboxes;
-use crate::supervisor::{self, Reply};
-use crate::tenant::{Long, Tenancy};
+use crate::supervisor::{ActorResult, ReplySender};
+use crate::tenant::TenantContext;
 
-/// Past this many new events, it is cheaper for every waiting caller to look for itself.
-const EVENT_LIMIT: usize = 1024;
-/// How long chores rest after a round that may not have helped, as when clocks differ.
-const REST: Duration = Duration::from_millis(20);
+/// With this many new events, it is cheaper to wake every long poll than to read the events.
+const MAX_EVENTS_TO_READ: usize = 1024;
 
-pub(crate) enum Collect {
-    Propose(Arc<Command>, Reply<Answer>, Option<Arc<crate::Permit>>),
-    /// Answers once the request may have stopped being pending.
-    Wait(Id, Reply<()>),
-    /// Answers once every deadline that has passed is recorded, and no review is under way.
-    CatchUp(Reply<Result<()>>),
-    Changed,
-    Work,
-    ChoresDone(Result<()>),
+pub(crate) enum CollectorMessage {
+    /// Commits a command. The permit stays held for as long as the command is queued.
+    Commit { command: Arc<Command>, permit: Option<Arc<Permit>>, reply: ReplySender<Answer> },
+    /// Replies when the request may no longer be pending. The sender must read the request again.
+    WaitWhilePending { request_id: Id, reply: ReplySender<()> },
+    /// Replies when every deadline that has passed is recorded, and no review is in progress.
+    CatchUp(ReplySender<Result<()>>),
+    /// The tenant's rows may have changed.
+    StateChanged,
+    /// Maintenance or a delivery may be due. Only the shard's leader sends this.
+    WorkDue,
+    /// The current round of maintenance has ended.
+    MaintenanceDone(Result<()>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Collector(pub Arc<Tenancy>);
+pub(crate) struct Collector {
+    pub tenant: Arc<TenantContext>,
+}
 
 #[derive(Default)]
-pub(crate) struct Collection {
-    waiting: BTreeMap<Id, Vec<Reply<()>>>,
-    /// The last event of the feed that those who wait have been woken for.
-    seen: u64,
-    chores: JoinSet<()>,
-    /// Who waits for the round of chores that is under way, if one is, and who came too late for it.
-    round: Option<Vec<Reply<Result<()>>>>,
-    next_round: Vec<Reply<Result<()>>>,
+pub(crate) struct CollectorState {
+    /// The waiting long polls, by request id.
+    long_polls: BTreeMap<Id, Vec<ReplySender<()>>>,
+    /// The number of the last event in the feed for which long polls have been woken.
+    feed_cursor: u64,
+    /// Owns the maintenance task, so that the task is aborted when the actor stops.
+    maintenance_task: JoinSet<()>,
+    /// The waiters for the round of maintenance in progress, or `None` if there is no such round.
+    current_round: Option<Vec<ReplySender<Result<()>>>>,
+    /// Waiters that arrived after the current round began, which may have missed their deadline.
+    next_round: Vec<ReplySender<Result<()>>>,
     outboxes: Outboxes,
 }
 
 impl Actor for Collector {
-    type Msg = Collect;
-    type State = Collection;
+    type Msg = CollectorMessage;
+    type State = CollectorState;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Collect>, (): ()) -> supervisor::Outcome<Collection> {
-        Ok(Collection::default())
+    async fn pre_start(&self, _: ActorRef<CollectorMessage>, (): ()) -> ActorResult<CollectorState> {
+        Ok(CollectorState::default())
     }
 
     async fn handle(
         &self,
-        me: ActorRef<Collect>,
-        message: Collect,
-        state: &mut Collection,
-    ) -> supervisor::Outcome {
+        myself: ActorRef<CollectorMessage>,
+        message: CollectorMessage,
+        state: &mut CollectorState,
+    ) -> ActorResult {
         match message {
-            Collect::Propose(command, reply, pass) => self.0.ground.queue.push(command, reply, pass),
-            Collect::Wait(id, reply) => self.wait(state, id, reply),
-            Collect::Changed => self.wake(state),
-            Collect::CatchUp(reply) => {
+            CollectorMessage::Commit { command, permit, reply } => {
+                self.tenant.shard.queue.push(command, reply, permit);
+            }
+            CollectorMessage::WaitWhilePending { request_id, reply } => {
+                self.add_long_poll(state, request_id, reply);
+            }
+            CollectorMessage::CatchUp(reply) => {
                 state.next_round.push(reply);
-                self.start_chores(me, state);
+                self.start_maintenance(myself, state);
             }
-            Collect::Work => {
-                let now = self.0.ground.station.host.now();
-                let Ok(ledger) = self.0.read(|view| view.ledger()) else { return Ok(()) };
-                if ledger.review.is_some() || ledger.next_sweep().is_some_and(|at| at <= now) {
-                    self.start_chores(me, state);
+            CollectorMessage::StateChanged => self.wake_long_polls(state),
+            CollectorMessage::WorkDue => self.start_due_work(myself, state),
+            CollectorMessage::MaintenanceDone(result) => {
+                for waiter in state.current_round.take().unwrap_or_default() {
+                    let _ = waiter.send(result.clone());
                 }
-                if self.0.ground.station.settings.deliveries_enabled {
-                    state.outboxes.tend(&self.0);
-                }
-            }
-            Collect::ChoresDone(result) => {
-                state.round.take().into_iter().flatten().for_each(|reply| drop(reply.send(result.clone())));
                 if !state.next_round.is_empty() {
-                    self.start_chores(me, state);
+                    self.start_maintenance(myself, state);
                 }
             }
         }
@@ -95,77 +106,86 @@ impl Actor for Collector {
 }
 
 impl Collector {
-    fn wait(&self, state: &mut Collection, id: Id, reply: Reply<()>) {
-        let found = self.0.read(|view| Ok((view.get(table::OPEN, &id)?, view.ledger()?.feed)));
-        let (Some(feed), true) = (
-            found.as_ref().map(|(_, feed)| *feed).ok(),
-            matches!(&found, Ok((Some(it), _)) if it.status == Status::Pending) && self.0.is_current(),
-        ) else {
-            return reply.send(()).unwrap_or_default();
+    /// Registers a long poll, or wakes it immediately if there is any doubt that it should wait.
+    fn add_long_poll(&self, state: &mut CollectorState, request_id: Id, reply: ReplySender<()>) {
+        // Both values come from one snapshot, so no event can fall between them.
+        let found = self.tenant.read(|view| Ok((view.get(table::OPEN, &request_id)?, view.ledger()?.feed)));
+        let latest_event = match found {
+            Ok((Some(request), latest))
+                if request.status == Status::Pending && self.tenant.is_available() =>
+            {
+                latest
+            }
+            _ => {
+                let _ = reply.send(());
+                return;
+            }
         };
-        if state.waiting.is_empty() {
-            state.seen = feed;
+
+        if state.long_polls.is_empty() {
+            state.feed_cursor = latest_event;
         }
-        let waiting = state.waiting.entry(id).or_default();
-        waiting.retain(|other| !other.is_closed());
-        waiting.push(reply);
+        let long_polls = state.long_polls.entry(request_id).or_default();
+        long_polls.retain(|other| !other.is_closed());
+        long_polls.push(reply);
     }
 
-    fn wake(&self, state: &mut Collection) {
-        if state.waiting.is_empty() {
+    /// Wakes the long polls of the requests that have new events. Waking too many is harmless, so this
+    /// wakes all of them when it cannot tell which.
+    fn wake_long_polls(&self, state: &mut CollectorState) {
+        if state.long_polls.is_empty() {
             return;
         }
-        let events = self.0.read(|view| view.rows(table::FEED).after(Some(&state.seen)).up_to(EVENT_LIMIT));
-        let woken: Vec<_> = match events {
-            Ok(events) if events.len() < EVENT_LIMIT && self.0.is_current() => {
-                state.seen = events.last().map_or(state.seen, |(number, _)| *number);
-                events.iter().filter_map(|(_, event)| state.waiting.remove(&event.request)).collect()
+
+        let cursor = state.feed_cursor;
+        let events =
+            self.tenant.read(|view| view.rows(table::FEED).after(Some(&cursor)).up_to(MAX_EVENTS_TO_READ));
+
+        let mut to_wake = Vec::new();
+        match events {
+            Ok(events) if events.len() < MAX_EVENTS_TO_READ && self.tenant.is_available() => {
+                for (number, event) in events {
+                    state.feed_cursor = number;
+                    to_wake.extend(state.long_polls.remove(&event.request));
+                }
             }
-            _ => std::mem::take(&mut state.waiting).into_values().collect(),
-        };
-        woken.into_iter().flatten().for_each(|reply| reply.send(()).unwrap_or_default());
+            _ => to_wake.extend(std::mem::take(&mut state.long_polls).into_values()),
+        }
+
+        for long_poll in to_wake.into_iter().flatten() {
+            let _ = long_poll.send(());
+        }
     }
 
-    fn start_chores(&self, me: ActorRef<Collect>, state: &mut Collection) {
-        if state.round.is_some() {
+    fn start_due_work(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {
+        let node = self.tenant.node();
+        let now = node.host.now();
+        let Ok(counters) = self.tenant.read(|view| view.ledger()) else { return };
+
+        if counters.review.is_some() || counters.next_sweep().is_some_and(|due| due <= now) {
+            self.start_maintenance(myself, state);
+        }
+        if node.settings.deliveries_enabled {
+            state.outboxes.reconcile_and_wake(&self.tenant);
+        }
+    }
+
+    /// Starts a round of maintenance in a task, unless one is in progress.
+    fn start_maintenance(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {
+        if state.current_round.is_some() {
             return;
         }
-        state.round = Some(std::mem::take(&mut state.next_round));
-        while state.chores.try_join_next().is_some() {}
-        let (tenancy, asked) = (self.0.clone(), state.round.as_ref().is_some_and(|round| !round.is_empty()));
-        state.chores.spawn(async move {
-            let result = chores(&tenancy, asked).await;
-            if result.is_err() && !asked {
-                tokio::time::sleep(REST).await;
-            }
-            me.send_message(Collect::ChoresDone(result)).ok();
+        let waiters = std::mem::take(&mut state.next_round);
+        let has_waiters = !waiters.is_empty();
+        state.current_round = Some(waiters);
+
+        // A `JoinSet` keeps finished tasks until they are joined.
+        while state.maintenance_task.try_join_next().is_some() {}
+
+        let tenant = self.tenant.clone();
+        state.maintenance_task.spawn(async move {
+            let result = maintenance::run_round(&tenant, has_waiters).await;
+            let _ = myself.send_message(CollectorMessage::MaintenanceDone(result));
         });
     }
-}
-
-/// Records the deadlines that have passed, and finishes the review that is under way.
-async fn chores(tenancy: &Arc<Tenancy>, asked: bool) -> Result<()> {
-    let station = &tenancy.ground.station;
-    let ledger = tenancy.read(|view| view.ledger())?;
-    if ledger.next_sweep().is_some_and(|at| at <= station.host.now()) {
-        while tenancy.chore(Chore::Sweep(tenancy.ground.sweep())).await? == Outcome::More {}
-        if !asked && tenancy.read(|view| view.ledger())?.next_sweep() == ledger.next_sweep() {
-            tokio::time::sleep(REST).await;
-        }
-    }
-    while let Some(version) =
-        tenancy.read(|view| view.ledger()?.review.map(|_| Ok(view.tenant()?.policy_version)).transpose())?
-    {
-        let policy = tenancy.policy(version).await?;
-        if let Some(step) = tenancy
-            .at_length(Long::Job, move |tenancy| tenancy.read(|view| ReviewStep::prepare(view, &policy)))
-            .await?
-        {
-            match tenancy.chore(Chore::Review(step)).await {
-                Err(fault) if fault.code != countersign_core::Code::Outdated => return Err(fault),
-                _ => {}
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,168 +1,221 @@
-//! The fan-out: reads a tenant's feed once, encodes each frame once, and offers it to every subscriber.
+//! The fan-out: the actor that delivers one tenant's new events to all its subscribers.
 //!
-//! Whenever it is in doubt about a subscriber, or is itself lost, it closes the inbox. The
-//! subscription then authenticates again and reads on from the store, so no frame is missed.
+//! The store holds each tenant's *feed*, a numbered sequence of events. The fan-out keeps one cursor
+//! into the feed. It reads each new event once, encodes it once as a server-sent event (a *frame*),
+//! and adds the frame to the [`Inbox`] of every subscriber that may see it.
+//!
+//! A subscriber that starts behind the cursor reads the difference from the store by itself:
+//!
+//! ```text
+//! feed:  1  2  3  4  5  6  7  8  9
+//!           ▲           ▲
+//!           │           └ the fan-out's cursor when the subscriber joined: 7 onwards come by inbox
+//!           └ the subscriber's position: it reads 3 to 6 from the store
+//! ```
+//!
+//! Invariants:
+//!
+//! - The fan-out never waits for a subscriber, so a slow client cannot delay the others.
+//! - A subscriber's credential and principal are checked against the same snapshot that its frames
+//!   are read from, so it receives no event that was committed after it lost its access.
+//! - Dropping a subscriber is always safe, and is how the fan-out handles every doubt and its own
+//!   restart. That closes the inbox. The [`Subscription`](super::Subscription) then authenticates
+//!   again, joins again, and reads what it missed from the store.
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
 use countersign_core::approval::{Frame, RESUME_LIMIT, event_id};
 use countersign_core::identity::{Caller, CredentialState, Principal, Serial, authenticate};
 use countersign_core::state::View;
-use countersign_core::{Label, Result, Vault};
+use countersign_core::{Label, Result, Timestamp, Vault};
 use ractor::{Actor, ActorRef};
 
-use super::inbox::Inbox;
-use crate::supervisor::{Outcome, Reply};
-use crate::tenant::Tenancy;
+use super::inbox::{EncodedFrame, Inbox};
+use crate::supervisor::{ActorResult, ReplySender};
+use crate::tenant::TenantContext;
 
-/// How many events are read at once, before others get a turn.
-pub(super) const CHUNK: u64 = 128;
+/// How many events are read before yielding to other tasks.
+pub(super) const EVENTS_PER_CHUNK: u64 = 128;
 
-/// An event as the stream carries it.
-pub(super) struct Encoded {
-    number: u64,
+/// An encoded event, together with the fields that determine who may see it.
+pub(super) struct FeedEvent {
+    frame: EncodedFrame,
     requester: Serial,
     namespace: Label,
-    text: Bytes,
 }
 
-impl Encoded {
-    pub fn load(view: View<'_>, vault: &Vault, numbers: RangeInclusive<u64>) -> Result<Vec<Self>> {
-        let (epoch, mut frames) = (view.tenant()?.epoch, Vec::new());
-        for number in numbers {
-            let Some(Frame { requester, data }) = Frame::load(view, number)? else { continue };
-            let mut text = format!(
-                "id: {}\nevent: {}\ndata: ",
-                event_id(vault, view.tenant_id, epoch, number),
-                data.event
-            )
-            .into_bytes();
-            serde_json::to_writer(&mut text, &data).expect("a frame is plain JSON");
-            text.extend_from_slice(b"\n\n");
-            frames.push(Self { number, requester, namespace: data.namespace, text: text.into() });
-        }
-        Ok(frames)
+/// Reads and encodes the events with the given numbers, skipping any that have been pruned.
+pub(super) fn load_events(
+    view: View<'_>,
+    vault: &Vault,
+    numbers: RangeInclusive<u64>,
+) -> Result<Vec<FeedEvent>> {
+    let epoch = view.tenant()?.epoch;
+    let mut events = Vec::new();
+    for number in numbers {
+        let Some(Frame { requester, data }) = Frame::load(view, number)? else { continue };
+
+        let id = event_id(vault, view.tenant_id, epoch, number);
+        let mut text = format!("id: {}\nevent: {}\ndata: ", id, data.event).into_bytes();
+        serde_json::to_writer(&mut text, &data).expect("a frame is plain JSON");
+        text.extend_from_slice(b"\n\n");
+
+        let frame = EncodedFrame { number, text: text.into() };
+        events.push(FeedEvent { frame, requester, namespace: data.namespace });
     }
-
-    pub fn seen_by<'a>(frames: &'a [Self], reader: &'a Principal) -> impl Iterator<Item = (u64, Bytes)> + 'a {
-        frames
-            .iter()
-            .filter(|frame| reader.sees(frame.requester, &frame.namespace))
-            .map(|frame| (frame.number, frame.text.clone()))
-    }
+    Ok(events)
 }
 
-pub(crate) enum Fan {
-    /// Answers with the number of the last event that the inbox will not be offered.
-    Subscribe(Box<Caller>, Weak<Inbox>, Reply<Result<u64>>),
-    Changed,
+/// The frames of those `events` that `reader` may see.
+pub(super) fn visible_frames(events: &[FeedEvent], reader: &Principal) -> impl Iterator<Item = EncodedFrame> {
+    events
+        .iter()
+        .filter(|event| reader.sees(event.requester, &event.namespace))
+        .map(|event| event.frame.clone())
 }
 
+pub(crate) enum FanOutMessage {
+    /// Adds a subscriber, and replies with the cursor. The inbox receives only the events after it.
+    Subscribe { caller: Box<Caller>, inbox: Weak<Inbox>, reply: ReplySender<Result<u64>> },
+    /// The tenant's rows may have changed.
+    StateChanged,
+}
+
+/// The fan-out's end of a subscription. Dropping it closes the inbox.
 struct Subscriber {
     caller: Caller,
     inbox: Weak<Inbox>,
 }
 
 impl Subscriber {
-    fn stands(&self, view: View<'_>, now: countersign_core::Timestamp) -> bool {
+    fn is_connected(&self) -> bool {
+        self.inbox.strong_count() > 0
+    }
+
+    /// Whether the credential still authenticates, with the same principal and rights as before.
+    fn is_unchanged(&self, view: View<'_>, now: Timestamp) -> bool {
         authenticate(view, self.caller.credential.id, now).is_ok_and(|caller| caller == self.caller)
     }
 }
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.inbox.upgrade().inspect(|inbox| inbox.close(false));
+        if let Some(inbox) = self.inbox.upgrade() {
+            inbox.close();
+        }
     }
-}
-
-#[derive(Default)]
-pub(crate) struct Audience {
-    subscribers: Vec<Subscriber>,
-    /// The last event that has been offered.
-    cursor: u64,
-    /// The version of the roster that the subscribers were checked against.
-    roster: u64,
 }
 
 #[derive(Clone)]
-pub(crate) struct FanOut(pub Arc<Tenancy>);
+pub(crate) struct FanOut {
+    pub tenant: Arc<TenantContext>,
+}
+
+#[derive(Default)]
+pub(crate) struct FanOutState {
+    subscribers: Vec<Subscriber>,
+    /// The number of the last event that has been delivered to the inboxes.
+    cursor: u64,
+    /// The version of the tenant's principals and credentials that the subscribers were checked against.
+    roster_version: u64,
+}
 
 impl Actor for FanOut {
-    type Msg = Fan;
-    type State = Audience;
+    type Msg = FanOutMessage;
+    type State = FanOutState;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Fan>, (): ()) -> Outcome<Audience> {
-        Ok(Audience::default())
+    async fn pre_start(&self, _: ActorRef<FanOutMessage>, (): ()) -> ActorResult<FanOutState> {
+        Ok(FanOutState::default())
     }
 
-    async fn handle(&self, _: ActorRef<Fan>, message: Fan, audience: &mut Audience) -> Outcome {
+    async fn handle(
+        &self,
+        _: ActorRef<FanOutMessage>,
+        message: FanOutMessage,
+        state: &mut FanOutState,
+    ) -> ActorResult {
         match message {
-            Fan::Subscribe(caller, inbox, reply) => {
-                reply
-                    .send(
-                        self.0.read(|view| {
-                            self.subscribe(view, audience, Subscriber { caller: *caller, inbox })
-                        }),
-                    )
-                    .ok();
+            FanOutMessage::Subscribe { caller, inbox, reply } => {
+                let cursor = self
+                    .tenant
+                    .read(|view| self.subscribe(view, state, Subscriber { caller: *caller, inbox }));
+                let _ = reply.send(cursor);
             }
-            Fan::Changed => loop {
-                match self.0.read(|view| self.offer(view, audience)) {
-                    Ok(true) => tokio::task::yield_now().await,
-                    Ok(false) => break,
-                    Err(_) => break audience.subscribers.clear(),
-                }
-            },
+            FanOutMessage::StateChanged => self.deliver_new_events(state).await,
         }
         Ok(())
     }
 }
 
 impl FanOut {
-    fn subscribe(&self, view: View<'_>, audience: &mut Audience, subscriber: Subscriber) -> Result<u64> {
-        // Each sweep for those who have left is paid for by as many who have joined.
-        if audience.subscribers.len().is_power_of_two() {
-            audience.subscribers.retain(|subscriber| subscriber.inbox.strong_count() > 0);
+    fn subscribe(&self, view: View<'_>, state: &mut FanOutState, subscriber: Subscriber) -> Result<u64> {
+        // Removing the disconnected subscribers only at powers of two amortises the cost of the pass.
+        if state.subscribers.len().is_power_of_two() {
+            state.subscribers.retain(Subscriber::is_connected);
         }
-        if !audience.subscribers.iter().any(|subscriber| subscriber.inbox.strong_count() > 0) {
-            let ledger = view.ledger()?;
-            *audience = Audience { subscribers: Vec::new(), cursor: ledger.feed, roster: ledger.roster };
+
+        // The cursor does not advance while there are no subscribers, so move it to the end of the feed.
+        if !state.subscribers.iter().any(Subscriber::is_connected) {
+            let counters = view.ledger()?;
+            state.subscribers.clear();
+            state.cursor = counters.feed;
+            state.roster_version = counters.roster;
         }
-        if subscriber.stands(view, self.0.ground.station.host.now()) {
-            audience.subscribers.push(subscriber);
+
+        if subscriber.is_unchanged(view, self.tenant.node().host.now()) {
+            state.subscribers.push(subscriber);
         }
-        Ok(audience.cursor)
+        Ok(state.cursor)
     }
 
-    /// Offers the next events. Says whether more are left.
-    fn offer(&self, view: View<'_>, audience: &mut Audience) -> Result<bool> {
-        let (station, ledger) = (&self.0.ground.station, view.ledger()?);
-        if !self.0.is_current() || ledger.feed.abs_diff(audience.cursor) > RESUME_LIMIT {
-            audience.subscribers.clear();
+    async fn deliver_new_events(&self, state: &mut FanOutState) {
+        loop {
+            match self.tenant.read(|view| self.deliver_chunk(view, state)) {
+                Ok(true) => tokio::task::yield_now().await,
+                Ok(false) => return,
+                Err(_) => {
+                    state.subscribers.clear();
+                    return;
+                }
+            }
         }
-        let (now, changed) =
-            (station.host.now(), std::mem::replace(&mut audience.roster, ledger.roster) != ledger.roster);
-        audience.subscribers.retain(|subscriber| {
-            subscriber.inbox.strong_count() > 0
+    }
+
+    /// Delivers the next chunk of events, and returns whether more events remain.
+    fn deliver_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<bool> {
+        let node = self.tenant.node();
+        let counters = view.ledger()?;
+        let latest_event = counters.feed;
+
+        if !self.tenant.is_available() || latest_event.abs_diff(state.cursor) > RESUME_LIMIT {
+            state.subscribers.clear();
+        }
+
+        // A credential can expire without any write, so its state is checked every time.
+        let now = node.host.now();
+        let roster_changed = state.roster_version != counters.roster;
+        state.roster_version = counters.roster;
+        state.subscribers.retain(|subscriber| {
+            subscriber.is_connected()
                 && subscriber.caller.credential.state_at(now) == CredentialState::Active
-                && (!changed || subscriber.stands(view, now))
+                && (!roster_changed || subscriber.is_unchanged(view, now))
         });
-        if audience.subscribers.is_empty() || audience.cursor >= ledger.feed {
+        if state.subscribers.is_empty() || state.cursor >= latest_event {
             return Ok(false);
         }
-        let through = ledger.feed.min(audience.cursor + CHUNK);
-        let frames = Encoded::load(view, &station.vault, audience.cursor + 1..=through)?;
-        for subscriber in &audience.subscribers {
-            let seen = Encoded::seen_by(&frames, &subscriber.caller.principal);
-            subscriber
-                .inbox
-                .upgrade()
-                .inspect(|inbox| inbox.offer(seen, through, station.settings.stream_capacity));
+
+        let chunk_end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
+        let events = load_events(view, &node.vault, state.cursor + 1..=chunk_end)?;
+        for subscriber in &state.subscribers {
+            if let Some(inbox) = subscriber.inbox.upgrade() {
+                let frames = visible_frames(&events, &subscriber.caller.principal);
+                inbox.push(frames, chunk_end, node.settings.stream_capacity);
+            }
         }
-        audience.cursor = through;
-        Ok(through < ledger.feed)
+
+        state.cursor = chunk_end;
+        Ok(chunk_end < latest_event)
     }
 }

@@ -1,10 +1,11 @@
-//! The actors that look after a tenant's requests, and those who watch them.
+//! The per-tenant actors that manage open requests and stream their changes to subscribers.
 
 mod collector;
 mod fan_out;
 mod inbox;
+mod maintenance;
 mod subscription;
 
-pub(crate) use collector::{Collect, Collector};
-pub(crate) use fan_out::{Fan, FanOut};
+pub(crate) use collector::{Collector, CollectorMessage};
+pub(crate) use fan_out::{FanOut, FanOutMessage};
 pub use subscription::Subscription;

@@ -1,7 +1,8 @@
-//! One subscriber's place in the feed.
+//! One subscriber's cursor into a tenant's feed.
 //!
-//! It reads from the store up to where its inbox begins, and from the inbox after that. It yields
-//! every frame that its principal may see, once and in order, or else says `lagged`.
+//! A subscription joins the [fan-out](super::fan_out), reads from the store up to the event at which
+//! its inbox begins, and reads from the inbox after that. If the inbox closes, it joins again. It yields
+//! every frame that its principal may see, once and in order, or else yields `lagged` at the gap.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,119 +13,159 @@ use countersign_core::identity::{Caller, CredentialRef, Tenant, authenticate};
 use countersign_core::state::View;
 use countersign_core::{Code, Result};
 
-use super::Fan;
-use super::fan_out::{CHUNK, Encoded};
+use super::FanOutMessage;
+use super::fan_out::{EVENTS_PER_CHUNK, load_events, visible_frames};
 use super::inbox::Inbox;
-use crate::admission::Seat;
-use crate::tenant::Resident;
+use crate::admission::CountedPermit;
+use crate::tenant::TenantActors;
 
-const LAGGED: &[u8] = b"event: lagged\ndata: {\"lagged\":true}\n\n";
+const LAGGED_FRAME: &[u8] = b"event: lagged\ndata: {\"lagged\":true}\n\n";
 
 pub struct Subscription {
-    resident: Arc<Resident>,
+    actors: Arc<TenantActors>,
     credential: CredentialRef,
-    /// The last event that has been yielded, or passed over.
+    /// The number of the last event that has been yielded or skipped.
     position: u64,
+    /// Whether the next output must begin with a `lagged` frame.
     lagged: bool,
-    /// Its inbox, and the last event that must come from the store instead.
-    joined: Option<(Arc<Inbox>, u64)>,
-    _seat: Seat,
+    /// `None` until the subscription joins the fan-out, and again after its inbox closes.
+    joined: Option<Joined>,
+    /// Counts this subscription against the tenant's quota of subscribers.
+    _permit: CountedPermit,
+}
+
+#[derive(Clone)]
+struct Joined {
+    inbox: Arc<Inbox>,
+    /// The events up to this number must be read from the store. The inbox receives the later ones.
+    replay_end: u64,
 }
 
 impl Subscription {
-    /// Misses nothing that is committed after this returns.
+    /// Opens a subscription that misses nothing that is committed after this returns. With a
+    /// `last_event_id` it resumes after that event, or starts with `lagged` if it cannot.
     pub(crate) fn open(
-        resident: Arc<Resident>,
+        actors: Arc<TenantActors>,
         credential: CredentialRef,
         tenant: &Tenant,
         last_event_id: Option<&str>,
     ) -> Result<Self> {
-        let (tenancy, limit) = (&resident.tenancy, tenant.settings.quotas.subscribers);
-        let Some(_seat) = tenancy.subscribers.take(limit) else {
+        let context = &actors.context;
+        let limit = tenant.settings.quotas.subscribers;
+        let Some(permit) = context.subscribers.try_acquire(limit) else {
             return Code::QuotaExceeded
                 .refuse(format!("the quota subscribers ({limit}) is used up: close a stream first"));
         };
-        let latest = tenancy.read(|view| view.ledger())?.feed;
-        let resumed = last_event_id
-            .map(|id| resume_after(&tenancy.ground.station.vault, (tenancy.id, tenant), latest, id));
-        let (position, lagged) = (resumed.flatten().unwrap_or(latest), resumed == Some(None));
-        Ok(Self { resident, credential, position, lagged, joined: None, _seat })
+
+        let latest_event = context.read(|view| view.ledger())?.feed;
+        let start = match last_event_id {
+            Some(id) => resume_after(&context.node().vault, (context.id, tenant), latest_event, id),
+            None => Some(latest_event),
+        };
+
+        Ok(Self {
+            actors,
+            credential,
+            position: start.unwrap_or(latest_event),
+            lagged: start.is_none(),
+            joined: None,
+            _permit: permit,
+        })
     }
 
-    /// The next frames, as server-sent events. An `Err` ends the stream. Nothing is lost if this
-    /// is dropped before it is ready.
+    /// Waits for the next frames, and returns them as the text of server-sent events. An error ends the
+    /// stream. This is cancel safe.
     pub async fn next(&mut self) -> Result<Bytes> {
         loop {
-            let frames: Vec<Bytes> = match self.joined.clone() {
-                _ if self.lagged => Vec::new(),
-                None => {
-                    self.join().await?;
-                    continue;
-                }
-                Some((_, stored)) if self.position < stored => {
-                    tokio::task::yield_now().await;
-                    self.replay(stored)?
-                }
-                Some((inbox, _)) => {
-                    let taken = inbox.take().await;
-                    let before = self.position;
-                    (self.position, self.lagged) = (before.max(taken.through), taken.lagged);
-                    self.joined.take_if(|_| taken.closed);
-                    taken
-                        .frames
-                        .into_iter()
-                        .filter(|(number, _)| *number > before)
-                        .map(|(_, text)| text)
-                        .collect()
-                }
-            };
-            let lagged = std::mem::take(&mut self.lagged).then_some(LAGGED);
-            lagged.inspect(|_| _ = self.resident.tenancy.ground.station.lags.fetch_add(1, Ordering::Relaxed));
-            match (lagged, frames.as_slice()) {
-                (None, []) => {}
-                (None, [only]) => return Ok(only.clone()),
-                _ => {
-                    return Ok(lagged
-                        .into_iter()
-                        .chain(frames.iter().map(|frame| &frame[..]))
-                        .collect::<Vec<_>>()
-                        .concat()
-                        .into());
-                }
+            let mut frames = if self.lagged { Vec::new() } else { self.advance().await? };
+
+            if std::mem::take(&mut self.lagged) {
+                self.actors.context.node().lag_count.fetch_add(1, Ordering::Relaxed);
+                frames.insert(0, Bytes::from_static(LAGGED_FRAME));
+            }
+
+            match frames.as_slice() {
+                [] => {}
+                // A single frame shares its buffer with the other subscribers.
+                [only] => return Ok(only.clone()),
+                several => return Ok(several.concat().into()),
             }
         }
     }
 
-    fn caller(&self, view: View<'_>) -> Result<Caller> {
-        let tenancy = &self.resident.tenancy;
-        if !tenancy.is_current() {
-            return Code::Unavailable.refuse("the node is stopping, or is cut off from its majority");
+    /// Takes one step, which may produce no frames: joins, reads from the store, or reads the inbox.
+    async fn advance(&mut self) -> Result<Vec<Bytes>> {
+        let Some(Joined { inbox, replay_end }) = self.joined.clone() else {
+            self.join().await?;
+            return Ok(Vec::new());
+        };
+
+        if self.position < replay_end {
+            tokio::task::yield_now().await;
+            self.replay_chunk(replay_end)
+        } else {
+            Ok(self.read_inbox(&inbox).await)
         }
-        let caller = authenticate(view, self.credential.id, tenancy.ground.station.host.now())?;
-        Some(caller)
-            .filter(|caller| caller.credential.reference() == self.credential)
-            .ok_or_else(Caller::unknown)
     }
 
     async fn join(&mut self) -> Result<()> {
-        let (caller, inbox) =
-            (self.resident.tenancy.read(|view| self.caller(view))?, Arc::new(Inbox::default()));
-        let subscribe = |reply| Fan::Subscribe(Box::new(caller.clone()), Arc::downgrade(&inbox), reply);
-        let stored = self.resident.fan_out().ask(subscribe).await??;
-        if stored.saturating_sub(self.position) > 2 * RESUME_LIMIT {
-            (self.position, self.lagged) = (stored, true);
+        let caller = self.actors.context.read(|view| self.authenticate(view))?;
+        let inbox = Arc::new(Inbox::default());
+        let subscribe = |reply| FanOutMessage::Subscribe {
+            caller: Box::new(caller.clone()),
+            inbox: Arc::downgrade(&inbox),
+            reply,
+        };
+        let replay_end = self.actors.fan_out().ask(subscribe).await??;
+
+        // A subscription may resume `RESUME_LIMIT` events back, and the feed may grow before it joins.
+        if replay_end.saturating_sub(self.position) > 2 * RESUME_LIMIT {
+            self.position = replay_end;
+            self.lagged = true;
         }
-        self.joined = Some((inbox, stored));
+        self.joined = Some(Joined { inbox, replay_end });
         Ok(())
     }
 
-    fn replay(&mut self, stored: u64) -> Result<Vec<Bytes>> {
-        let (tenancy, through) = (&self.resident.tenancy, stored.min(self.position + CHUNK));
-        let frames = tenancy.read(|view| {
-            let frames = Encoded::load(view, &tenancy.ground.station.vault, self.position + 1..=through)?;
-            Ok(Encoded::seen_by(&frames, &self.caller(view)?.principal).map(|(_, text)| text).collect())
+    fn replay_chunk(&mut self, replay_end: u64) -> Result<Vec<Bytes>> {
+        let context = &self.actors.context;
+        let chunk_end = replay_end.min(self.position + EVENTS_PER_CHUNK);
+        let frames = context.read(|view| {
+            let events = load_events(view, &context.node().vault, self.position + 1..=chunk_end)?;
+            let caller = self.authenticate(view)?;
+            Ok(visible_frames(&events, &caller.principal).map(|frame| frame.text).collect())
         })?;
-        self.position = through;
+
+        self.position = chunk_end;
         Ok(frames)
+    }
+
+    async fn read_inbox(&mut self, inbox: &Inbox) -> Vec<Bytes> {
+        let contents = inbox.take().await;
+
+        // The fan-out's cursor can be behind this subscription, so the inbox may hold old frames.
+        let position = self.position;
+        let new_frames = contents.frames.into_iter().filter(|frame| frame.number > position);
+
+        self.position = position.max(contents.last_event);
+        self.lagged = contents.lagged;
+        if contents.closed {
+            self.joined = None;
+        }
+        new_frames.map(|frame| frame.text).collect()
+    }
+
+    /// Authenticates the subscriber again, and returns its current rights.
+    fn authenticate(&self, view: View<'_>) -> Result<Caller> {
+        let context = &self.actors.context;
+        if !context.is_available() {
+            return Code::Unavailable.refuse("the node is stopping, or is cut off from its majority");
+        }
+
+        let caller = authenticate(view, self.credential.id, context.node().host.now())?;
+        if caller.credential.reference() != self.credential {
+            return Err(Caller::unknown());
+        }
+        Ok(caller)
     }
 }

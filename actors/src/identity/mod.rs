@@ -1,7 +1,7 @@
-//! The actors that a signed call meets before it may cost a write.
+//! The actors that check a signed API call before it can cause a write.
 
-mod nonces;
+mod nonce_cache;
 mod verifier;
 
-pub(crate) use nonces::Nonces;
-pub(crate) use verifier::Verifiers;
+pub(crate) use nonce_cache::NonceCache;
+pub(crate) use verifier::VerifierPool;

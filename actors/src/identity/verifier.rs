@@ -1,5 +1,7 @@
-//! The verifiers: a pool that checks costly signatures, off the HTTP and writer threads. They have no state.
+//! The verifiers: a pool of stateless actors that check signatures on dedicated threads, so that this
+//! work delays neither the HTTP threads nor the store's writer.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -7,13 +9,55 @@ use countersign_core::identity::{Caller, SignedCall, Verified};
 use countersign_core::{Result, TenantId, Vault};
 use ractor::{Actor, ActorRef};
 
-use crate::supervisor::{Handle, Outcome, Reply, Scope, Supervisor};
+use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope, Supervisor};
 use crate::{Host, Permit};
 
-/// One checks 20,000 Ed25519 signatures a second, which is more than a shard can commit.
-const POOL: usize = 2;
+/// One verifier checks 20,000 Ed25519 signatures a second, which is more than a shard can commit.
+const POOL_SIZE: usize = 2;
 
-type Check = (Arc<(SignedCall, Arc<Caller>, TenantId, Option<Arc<Permit>>)>, Reply<Result<Verified>>);
+pub(crate) struct VerifierPool {
+    verifiers: Vec<ActorHandle<VerifyMessage>>,
+    /// Counts the jobs, in order to assign them round-robin.
+    job_count: AtomicUsize,
+}
+
+impl VerifierPool {
+    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, vault: &Arc<Vault>) -> io::Result<Self> {
+        let mut verifiers = Vec::new();
+        for number in 0..POOL_SIZE {
+            let name = format!("verifier {number}");
+            let executor = Arc::new(host.new_executor(&name)?);
+            let verifier = Verifier { host: host.clone(), vault: vault.clone() };
+            verifiers.push(supervisor.supervise(name, Scope::Node(executor), verifier));
+        }
+        Ok(Self { verifiers, job_count: AtomicUsize::new(0) })
+    }
+
+    /// Verifies the signature of `call`. The permit stays held for as long as the job is queued.
+    pub async fn verify(
+        &self,
+        call: SignedCall,
+        caller: Arc<Caller>,
+        tenant: TenantId,
+        permit: Option<Arc<Permit>>,
+    ) -> Result<Verified> {
+        let index = self.job_count.fetch_add(1, Ordering::Relaxed) % POOL_SIZE;
+        let job = Arc::new(VerifyJob { call, caller, tenant, _permit: permit });
+        self.verifiers[index].ask(|reply| VerifyMessage { job: job.clone(), reply }).await?
+    }
+}
+
+struct VerifyJob {
+    call: SignedCall,
+    caller: Arc<Caller>,
+    tenant: TenantId,
+    _permit: Option<Arc<Permit>>,
+}
+
+struct VerifyMessage {
+    job: Arc<VerifyJob>,
+    reply: ReplySender<Result<Verified>>,
+}
 
 #[derive(Clone)]
 struct Verifier {
@@ -22,51 +66,18 @@ struct Verifier {
 }
 
 impl Actor for Verifier {
-    type Msg = Check;
+    type Msg = VerifyMessage;
     type State = ();
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Check>, (): ()) -> Outcome {
+    async fn pre_start(&self, _: ActorRef<VerifyMessage>, (): ()) -> ActorResult {
         Ok(())
     }
 
-    async fn handle(&self, _: ActorRef<Check>, (check, reply): Check, (): &mut ()) -> Outcome {
-        let (call, caller, tenant, _) = &*check;
-        reply.send(call.verify(&caller.credential, &self.vault, *tenant, self.host.now())).ok();
+    async fn handle(&self, _: ActorRef<VerifyMessage>, message: VerifyMessage, (): &mut ()) -> ActorResult {
+        let VerifyMessage { job, reply } = message;
+        let result = job.call.verify(&job.caller.credential, &self.vault, job.tenant, self.host.now());
+        let _ = reply.send(result);
         Ok(())
-    }
-}
-
-pub(crate) struct Verifiers {
-    pool: Vec<Handle<Check>>,
-    turn: AtomicUsize,
-}
-
-impl Verifiers {
-    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, vault: &Arc<Vault>) -> std::io::Result<Self> {
-        let start = |number| {
-            let name = format!("verifier {number}");
-            let lane = Arc::new(host.new_executor(&name)?);
-            Ok(supervisor.supervise(
-                name,
-                Scope::Node(lane),
-                Verifier { host: host.clone(), vault: vault.clone() },
-            ))
-        };
-        Ok(Self { pool: (0..POOL).map(start).collect::<std::io::Result<_>>()?, turn: AtomicUsize::new(0) })
-    }
-
-    pub async fn verify(
-        &self,
-        call: SignedCall,
-        caller: Arc<Caller>,
-        tenant: TenantId,
-        pass: Option<Arc<Permit>>,
-    ) -> Result<Verified> {
-        let (verifier, check) = (
-            &self.pool[self.turn.fetch_add(1, Ordering::Relaxed) % POOL],
-            Arc::new((call, caller, tenant, pass)),
-        );
-        verifier.ask(|reply| (check.clone(), reply)).await?
     }
 }

@@ -1,4 +1,4 @@
-//! What leaves the node of its own accord, and the seams that it leaves through.
+//! Outbound deliveries to webhooks and peers, and the traits of the transports that carry them.
 
 mod outbox;
 
@@ -12,20 +12,21 @@ use futures_util::future::BoxFuture;
 
 pub(crate) use outbox::Outboxes;
 
-/// Posts webhooks.
 pub trait WebhookSender: Send + Sync + 'static {
-    /// An `Err` is a code for the record, never the receiver's words.
+    /// Posts one message. An error is a short code that is stored with the delivery, and must never
+    /// contain text from the receiver.
     fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Label>>;
 }
 
-/// Carries notes to peers.
 pub trait PeerTransport: Send + Sync + 'static {
-    /// Speaks as the tenant of `key`. Gives the peer's last word on each of the first few notes;
-    /// the rest must be sent again. With no notes, it only tries the link.
+    /// Sends `messages` to `peer`, authenticating as the tenant that owns `key`.
+    ///
+    /// Returns the peer's final answers to a prefix of the messages. The rest must be sent again. With
+    /// no messages, this only tests the connection.
     fn send<'a>(
         &'a self,
         key: &'a Arc<TenantKey>,
         peer: &'a PeerSpec,
-        notes: &'a [Note],
+        messages: &'a [Note],
     ) -> BoxFuture<'a, Result<Vec<Result<()>>>>;
 }

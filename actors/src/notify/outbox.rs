@@ -1,13 +1,20 @@
-//! The outbox: delivers one webhook's or one peer's queue, in order, from the shard's leader.
+//! The outbox: the actor that delivers one webhook's or one peer's queue, in order. Only the shard's
+//! leader delivers.
 //!
-//! The queue is in the store, and a delivery leaves it only once its result is committed. So a new
-//! outbox, here or on the next leader, goes on where the last one stopped.
+//! The queue is in the store, and an entry leaves it only when the result of its delivery has been
+//! committed. A new outbox, on this node or on the next leader, therefore continues where the previous
+//! one stopped. Delivery is at least once: after a crash between sending and committing, the entry is
+//! sent again.
+//!
+//! An outbox has no timer. While a tenant has queued entries, the [dispatcher](crate::dispatcher) has
+//! its outboxes woken on every tick.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use countersign_core::federation::wire::Note;
 use countersign_core::federation::{find_peer, next_notes};
 use countersign_core::identity::Serial;
 use countersign_core::machine::Chore;
@@ -17,81 +24,130 @@ use countersign_core::{Code, Name, Result};
 use ractor::{Actor, ActorRef};
 use tokio::time::Instant;
 
-use crate::supervisor::{Handle, Outcome, Scope};
-use crate::tenant::Tenancy;
+use crate::supervisor::{ActorHandle, ActorResult, Scope};
+use crate::tenant::TenantContext;
 
-/// A peer that is down is tried again after this long at first, and at least as often as the next.
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const RETRY_LIMIT: Duration = Duration::from_secs(5);
+/// The bounds of the exponential backoff after an error, such as an unreachable peer. A failed post to a
+/// webhook is not such an error: its retry is scheduled by the state machine.
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Channel {
-    Webhook(Name, Serial),
-    Peer(Name),
+enum Destination {
+    Webhook { name: Name, serial: Serial },
+    Peer { name: Name },
 }
 
-/// A tenant's outboxes. Each is sent word whenever there may be more in its queue.
+/// The running outboxes of one tenant.
 #[derive(Default)]
-pub(crate) struct Outboxes(BTreeMap<Channel, (Handle<()>, Arc<AtomicBool>)>);
+pub(crate) struct Outboxes {
+    running: BTreeMap<Destination, OutboxHandle>,
+}
 
 impl Outboxes {
-    pub fn tend(&mut self, tenancy: &Arc<Tenancy>) {
-        let Ok(tenant) = tenancy.read(|view| view.tenant()) else { return };
-        let webhooks =
-            tenant.channels.into_iter().map(|channel| Channel::Webhook(channel.name, channel.serial));
-        let channels: Vec<_> = webhooks.chain(tenant.peers.into_iter().map(Channel::Peer)).collect();
-        self.0.retain(|channel, (outbox, _)| channels.contains(channel) && !outbox.is_abandoned());
-        for channel in channels {
-            let (outbox, told) = self.0.entry(channel.clone()).or_insert_with(|| {
-                let (Channel::Webhook(name, _) | Channel::Peer(name)) = &channel;
-                let (name, told) = (format!("outbox {} {name}", tenancy.id), Arc::<AtomicBool>::default());
-                let outbox = Outbox { tenancy: tenancy.clone(), channel, told: told.clone() };
-                (tenancy.ground.station.supervisor.supervise(name, Scope::Tenant, outbox), told)
-            });
-            // One word is enough, however long the outbox is kept waiting by its receiver.
-            if !told.swap(true, Ordering::SeqCst) {
-                outbox.tell(());
-            }
+    /// Starts and stops outboxes to match the tenant's webhooks and peers, and wakes all of them.
+    pub fn reconcile_and_wake(&mut self, tenant: &Arc<TenantContext>) {
+        let Ok(record) = tenant.read(|view| view.tenant()) else { return };
+        let mut destinations = Vec::new();
+        for webhook in record.channels {
+            destinations.push(Destination::Webhook { name: webhook.name, serial: webhook.serial });
+        }
+        for name in record.peers {
+            destinations.push(Destination::Peer { name });
+        }
+
+        // An outbox that the supervisor has abandoned is removed here, and so replaced below.
+        self.running
+            .retain(|destination, outbox| destinations.contains(destination) && !outbox.actor.is_abandoned());
+        for destination in destinations {
+            let entry = self.running.entry(destination);
+            entry.or_insert_with_key(|destination| OutboxHandle::start(tenant, destination)).wake();
         }
     }
 }
 
-#[derive(Clone)]
-struct Outbox {
-    tenancy: Arc<Tenancy>,
-    channel: Channel,
-    /// Whether word waits in its mailbox.
-    told: Arc<AtomicBool>,
+struct OutboxHandle {
+    actor: ActorHandle<Wake>,
+    is_wake_queued: Arc<AtomicBool>,
 }
 
-/// When a peer may next be tried, and how long the wait was.
-type Backoff = Option<(Instant, Duration)>;
+impl OutboxHandle {
+    fn start(tenant: &Arc<TenantContext>, destination: &Destination) -> Self {
+        let (Destination::Webhook { name, .. } | Destination::Peer { name }) = destination;
+        let actor_name = format!("outbox {} {name}", tenant.id);
+
+        let is_wake_queued = Arc::new(AtomicBool::new(false));
+        let outbox = Outbox {
+            tenant: tenant.clone(),
+            destination: destination.clone(),
+            is_wake_queued: is_wake_queued.clone(),
+        };
+        let actor = tenant.node().supervisor.supervise(actor_name, Scope::Tenant, outbox);
+        Self { actor, is_wake_queued }
+    }
+
+    /// Sends [`Wake`] unless one is already queued, so that the mailbox cannot grow while the outbox
+    /// waits for a slow receiver.
+    fn wake(&self) {
+        if !self.is_wake_queued.swap(true, Ordering::SeqCst) {
+            self.actor.tell(Wake);
+        }
+    }
+}
+
+/// Tells an outbox that its queue may have entries to deliver.
+struct Wake;
+
+#[derive(Clone)]
+struct Outbox {
+    tenant: Arc<TenantContext>,
+    destination: Destination,
+    /// Whether a [`Wake`] is in the mailbox.
+    is_wake_queued: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy)]
+struct Backoff {
+    retry_at: Instant,
+    delay: Duration,
+}
+
+impl Backoff {
+    fn after(previous: Option<Self>) -> Self {
+        let delay = previous.map_or(MIN_BACKOFF, |previous| MAX_BACKOFF.min(2 * previous.delay));
+        Self { retry_at: Instant::now() + delay, delay }
+    }
+
+    fn has_elapsed(self) -> bool {
+        self.retry_at <= Instant::now()
+    }
+}
 
 impl Actor for Outbox {
-    type Msg = ();
-    type State = Backoff;
+    type Msg = Wake;
+    type State = Option<Backoff>;
     type Arguments = ();
 
-    async fn pre_start(&self, me: ActorRef<()>, (): ()) -> Outcome<Backoff> {
-        me.send_message(())?;
+    async fn pre_start(&self, myself: ActorRef<Wake>, (): ()) -> ActorResult<Option<Backoff>> {
+        // A restart loses the mailbox, possibly with `is_wake_queued` still set.
+        myself.send_message(Wake)?;
         Ok(None)
     }
 
-    async fn handle(&self, _: ActorRef<()>, (): (), backoff: &mut Backoff) -> Outcome {
-        self.told.store(false, Ordering::SeqCst);
-        while self.tenancy.ground.journal.leads() && backoff.is_none_or(|(until, _)| until <= Instant::now())
-        {
-            let sent = match &self.channel {
-                Channel::Webhook(name, serial) => self.post(name, *serial).await,
-                Channel::Peer(name) => self.tell(name).await,
+    async fn handle(&self, _: ActorRef<Wake>, _: Wake, backoff: &mut Option<Backoff>) -> ActorResult {
+        self.is_wake_queued.store(false, Ordering::SeqCst);
+
+        while self.tenant.shard.journal.leads() && backoff.is_none_or(Backoff::has_elapsed) {
+            let had_work = match &self.destination {
+                Destination::Webhook { name, serial } => self.post_to_webhook(name, *serial).await,
+                Destination::Peer { name } => self.send_to_peer(name).await,
             };
-            match sent {
+            match had_work {
                 Ok(true) => *backoff = None,
                 Ok(false) => break,
                 Err(fault) => {
-                    tracing::debug!(tenant = %self.tenancy.id, "an outbox waits: {fault}");
-                    let wait = backoff.map_or(FIRST_RETRY, |(_, wait)| RETRY_LIMIT.min(2 * wait));
-                    *backoff = Some((Instant::now() + wait, wait));
+                    tracing::debug!(tenant = %self.tenant.id, "an outbox waits: {fault}");
+                    *backoff = Some(Backoff::after(*backoff));
                 }
             }
         }
@@ -100,55 +156,78 @@ impl Actor for Outbox {
 }
 
 impl Outbox {
-    /// Reads what is next, and only if there is something makes sure that this leader is not
-    /// deposed, since one that is would send what its successor already has.
-    async fn next<T>(&self, read: impl Fn(View<'_>) -> Result<Option<T>>) -> Result<Option<T>> {
-        if self.tenancy.read(&read)?.is_none() {
+    /// Looks for work with `find`, and confirms any that it finds after a read barrier. Without the
+    /// barrier, a deposed leader would send entries that its successor has already delivered.
+    async fn find_work<T>(&self, find: impl Fn(View<'_>) -> Result<Option<T>>) -> Result<Option<T>> {
+        if self.tenant.read(&find)?.is_none() {
             return Ok(None);
         }
-        self.tenancy.ground.journal.barrier().await?;
-        self.tenancy.read(read)
+        self.tenant.shard.journal.barrier().await?;
+        self.tenant.read(find)
     }
 
-    /// Makes one attempt at the first delivery, if it is due. Says whether it did.
-    async fn post(&self, name: &Name, channel: Serial) -> Result<bool> {
-        let station = &self.tenancy.ground.station;
-        let due = |view: View<'_>| {
-            Ok(next_queued(view, channel, 1)?.pop().filter(|(_, first)| first.is_due(station.host.now())))
+    /// Makes one attempt at the webhook's first delivery, and returns whether one was due.
+    async fn post_to_webhook(&self, name: &Name, serial: Serial) -> Result<bool> {
+        let node = self.tenant.node();
+        let find_due = |view: View<'_>| {
+            let first = next_queued(view, serial, 1)?.pop();
+            Ok(first.filter(|(_, delivery)| delivery.is_due(node.host.now())))
         };
-        let Some((id, delivery)) = self.next(due).await? else { return Ok(false) };
-        let (vault, url, now) = (&station.vault, &station.settings.public_url, station.host.now());
-        let message = self.tenancy.read(|view| Message::of_delivery(view, vault, (id, name), url, now))?;
-        let error = station.webhook_sender.post(message).await.err();
-        self.tenancy.chore(Chore::Attempted(Attempted { id, earlier: delivery.attempts, error })).await?;
+        let Some((id, delivery)) = self.find_work(find_due).await? else { return Ok(false) };
+
+        let public_url = &node.settings.public_url;
+        let now = node.host.now();
+        let message =
+            self.tenant.read(|view| Message::of_delivery(view, &node.vault, (id, name), public_url, now))?;
+        let error = node.webhook_sender.post(message).await.err();
+
+        let attempt = Attempted { id, earlier: delivery.attempts, error };
+        self.tenant.commit_maintenance(Chore::Attempted(attempt)).await?;
         Ok(true)
     }
 
-    /// Sends the peer its first notes. Says whether there were any.
-    async fn tell(&self, name: &Name) -> Result<bool> {
-        let (station, key) = (&self.tenancy.ground.station, self.tenancy.key()?);
-        if self
-            .next(|view| Ok(view.get(table::PEERS, name)?.filter(|peer| peer.backlog > 0)))
-            .await?
-            .is_none()
-        {
+    /// Sends the first messages in the peer's queue, and returns whether there were any.
+    async fn send_to_peer(&self, name: &Name) -> Result<bool> {
+        let node = self.tenant.node();
+        let key = self.tenant.signing_key()?;
+        let find_backlog = |view: View<'_>| Ok(view.get(table::PEERS, name)?.filter(|peer| peer.backlog > 0));
+        if self.find_work(find_backlog).await?.is_none() {
             return Ok(false);
         }
-        let (peer, queued) = self.tenancy.read(|view| {
+
+        let (peer, entries) = self.tenant.read(|view| {
             let peer = find_peer(view, name)?;
-            next_notes(view, &peer, key, station.host.now()).map(|queued| (peer, queued))
+            let entries = next_notes(view, &peer, key, node.host.now())?;
+            Ok((peer, entries))
         })?;
-        let Some(&(last, _)) = queued.last() else { return Ok(false) };
-        let notes: Vec<_> = queued.into_iter().filter_map(|(_, note)| note).collect();
-        let words =
-            if notes.is_empty() { Vec::new() } else { station.envoy.send(key, &peer.spec, &notes).await? };
-        let through = notes.get(words.len()).map_or(last, |untaken| untaken.number - 1);
-        // A vote that its home no longer needs is no fault of either side.
-        let refused = notes.iter().zip(words).rev().find_map(|(note, word)| {
-            let refusal = word.err().filter(|refusal| refusal.code != Code::NotPending)?;
-            Some(format!("it refused a note on the request {}: {refusal}", note.id))
-        });
-        self.tenancy.chore(Chore::Sent { peer: name.clone(), through, refused }).await?;
+        let Some(&(last_number, _)) = entries.last() else { return Ok(false) };
+
+        // An entry has no message if the peer may no longer see its request.
+        let messages: Vec<_> = entries.into_iter().filter_map(|(_, message)| message).collect();
+        let answers = if messages.is_empty() {
+            Vec::new()
+        } else {
+            node.peer_transport.send(key, &peer.spec, &messages).await?
+        };
+
+        let through = match messages.get(answers.len()) {
+            Some(first_unanswered) => first_unanswered.number - 1,
+            None => last_number,
+        };
+        let refused = describe_last_rejection(&messages, answers);
+        self.tenant.commit_maintenance(Chore::Sent { peer: name.clone(), through, refused }).await?;
         Ok(true)
     }
+}
+
+fn describe_last_rejection(messages: &[Note], answers: Vec<Result<()>>) -> Option<String> {
+    for (message, answer) in messages.iter().zip(answers).rev() {
+        // A vote on a request that has already been decided is normal, and not worth reporting.
+        if let Err(refusal) = answer
+            && refusal.code != Code::NotPending
+        {
+            return Some(format!("it refused a note on the request {}: {refusal}", message.id));
+        }
+    }
+    None
 }

@@ -1,94 +1,113 @@
-//! Copying a whole state: to a replica that is too far behind, or into and out of a backup.
+//! Copies a shard's whole state, for example to a replica that is too far behind to use the journal.
+//!
+//! The source reads a [`Flushed`] in chunks. The receiver writes the chunks to a staging table in
+//! its own state file, and compares their multiset hashes with the source's. It then replaces its rows
+//! with the staging table in one transaction, so a crash leaves either the old state or the new one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_core::state::{Key, KeyRange, Row};
-use countersign_core::vault::Weight;
-use countersign_core::{Code, Result, TenantId};
+use countersign_core::{Code, Result};
 use redb::{TableDefinition, WriteTransaction};
 
-use super::file::{Head, ROWS, Rows, broken_seal};
+use super::file::{Header, ROWS, RowTable, Sums};
+use super::flushed::bad_mac;
 use super::{Flushed, Snapshot, Store, disk_fault};
 
-/// For each tenant, the weight of its live set and of its history.
-pub type Sums = BTreeMap<TenantId, [Weight; 2]>;
+const STAGING: RowTable = TableDefinition::new("countersign.incoming");
 
-/// A copy is gathered beside the state, which it replaces in one commit.
-const INCOMING: Rows = TableDefinition::new("countersign.incoming");
-
-/// How many bytes of rows are read at once.
+/// A chunk ends once its rows have this many bytes.
 const CHUNK_BYTES: usize = 4 << 20;
 
 impl Flushed {
-    /// Some rows of any tenant, after `after`. None are left once this is empty. This blocks.
+    /// Reads the next chunk of rows after the key `after`, across all tenants. An empty chunk marks the
+    /// end. This blocks.
     pub fn rows_after(&self, after: &Key) -> Result<Vec<Row>> {
-        let (mut range, mut rows, mut bytes) = (KeyRange::under(&[]), Vec::new(), 0);
+        let mut range = KeyRange::under(&[]);
         range.start_after(after);
+
+        let mut chunk = Vec::new();
+        let mut chunk_bytes = 0;
         for row in self.range(&range)? {
-            let (key, value) = row?;
-            let (value, _) = value.ok_or_else(|| broken_seal(&key))?;
-            bytes += key.len() + value.len();
-            rows.push((key, value));
-            if bytes >= CHUNK_BYTES {
+            let row = row?;
+            let value = row.verified.ok_or_else(|| bad_mac(&row.key))?.value;
+            chunk_bytes += row.key.len() + value.len();
+            chunk.push((row.key, value));
+            if chunk_bytes >= CHUNK_BYTES {
                 break;
             }
         }
-        Ok(rows)
+        Ok(chunk)
     }
 }
 
-/// A copy that is arriving. A store takes one at a time, and every method here blocks.
+/// A copy that is being received. A store can receive only one at a time. All its writes block.
 pub struct Incoming {
     store: Arc<Store>,
-    sums: Sums,
+    /// The multiset hashes of the rows received so far.
+    hashes: Sums,
 }
 
 impl Incoming {
+    /// Starts a copy, and discards the rows of any earlier copy that was not installed.
     pub fn begin(store: Arc<Store>) -> Result<Self> {
-        Self { store, sums: Sums::new() }.commit(|_, writing| {
-            writing.delete_table(INCOMING).map_err(disk_fault)?;
-            writing.open_table(INCOMING).map(drop).map_err(disk_fault)
-        })
+        write_or_fail_store(&store, |transaction| {
+            transaction.delete_table(STAGING).map_err(disk_fault)?;
+            transaction.open_table(STAGING).map_err(disk_fault)?;
+            Ok(())
+        })?;
+        Ok(Self { store, hashes: Sums::new() })
     }
 
-    pub fn with(self, rows: &[Row]) -> Result<Self> {
-        self.commit(|Self { store, sums }, writing| {
-            let changes = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
-            store.file.write((writing, INCOMING), sums, changes)
-        })
-    }
-
-    /// A file takes no write after one has failed, so a fault here fails the store, to be opened again.
-    fn commit(mut self, change: impl FnOnce(&mut Self, &WriteTransaction) -> Result<()>) -> Result<Self> {
-        let committed = self.store.file.begin().and_then(|writing| {
-            change(&mut self, &writing)?;
-            writing.commit().map_err(disk_fault)
-        });
-        committed.inspect_err(|fault| self.store.fail(fault.clone()))?;
+    pub fn with(mut self, rows: &[Row]) -> Result<Self> {
+        let changes = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
+        write_or_fail_store(&self.store, |transaction| {
+            self.store.file.write_rows(transaction, STAGING, &mut self.hashes, changes)
+        })?;
         Ok(self)
     }
 
-    /// Refuses a copy whose rows are not all that its source's head promised.
-    pub fn check(&self, promised: &Sums) -> Result<()> {
-        let weighty = |(_, sums): &(&TenantId, &[Weight; 2])| **sums != [0, 0];
-        if self.sums.iter().filter(weighty).eq(promised.iter().filter(weighty)) {
+    /// Returns an error unless the received rows have the hashes in the source's header.
+    pub fn check(&self, expected: &Sums) -> Result<()> {
+        // The source can still have an entry, with zero hashes, for a tenant that has no rows left.
+        let received = self.hashes.iter().filter(|(_, hashes)| **hashes != [0, 0]);
+        let expected = expected.iter().filter(|(_, hashes)| **hashes != [0, 0]);
+        if received.eq(expected) {
             return Ok(());
         }
         Code::IntegrityFailed.refuse("the copy's records are not those that its source should have")
     }
 
-    /// Makes the copy the state. Only the writer calls this, while no flush is under way.
-    pub(super) fn install(&self, mark: Bytes) -> Result<()> {
-        let (store, writing) = (&self.store, self.store.file.begin()?);
-        writing.delete_table(ROWS).map_err(disk_fault)?;
-        writing.rename_table(INCOMING, ROWS).map_err(disk_fault)?;
-        store.file.commit(writing, &Head { mark: mark.clone(), sums: self.sums.clone() })?;
-        let (before, flushed) = (store.read().tenants(), Arc::new(store.file.read()?));
-        store.update(|snapshot| *snapshot = Snapshot::of(flushed, store.health.clone()));
-        store.flushes.send_modify(|state| *state = state.clone().map(|_| mark));
-        store.announce(before.into_iter().chain(self.sums.keys().copied()));
+    /// Replaces the store's state with the copy. Only the writer calls this, with the flush lock held.
+    pub(super) fn install(&self, position: Bytes) -> Result<()> {
+        let store = &self.store;
+        let transaction = store.file.begin_write()?;
+        transaction.delete_table(ROWS).map_err(disk_fault)?;
+        transaction.rename_table(STAGING, ROWS).map_err(disk_fault)?;
+        store
+            .file
+            .commit(transaction, &Header { position: position.clone(), hashes: self.hashes.clone() })?;
+
+        let previous_tenants = store.read().tenants();
+        let flushed = Arc::new(store.file.read()?);
+        store.publish(|snapshot| *snapshot = Snapshot::new(flushed, store.integrity.clone()));
+        store.record_flush(position);
+        store.announce_changes(previous_tenants.into_iter().chain(self.hashes.keys().copied()));
         Ok(())
     }
+}
+
+/// Runs `write` in a transaction. redb accepts no more writes after one has failed, so an error also
+/// fails the store, which makes the replica reopen it.
+fn write_or_fail_store(store: &Store, write: impl FnOnce(&WriteTransaction) -> Result<()>) -> Result<()> {
+    let result = store.file.begin_write().and_then(|transaction| {
+        write(&transaction)?;
+        transaction.commit().map_err(disk_fault)
+    });
+
+    if let Err(error) = &result {
+        store.fail(error.clone());
+    }
+    result
 }

@@ -1,48 +1,74 @@
-//! Ranges of keys that hold no row, which a scan may leap over.
+//! A cache of *gaps*: key ranges that are known to hold no rows, and that a scan can therefore skip.
 //!
-//! A deleted row stays in a scan's way until the next flush. Pruning, purging and draining a queue
-//! each take a chunk from the front again and again, and would walk all the earlier chunks each time.
+//! A deleted row stays in the overlay as a tombstone until the next flush, and scans have to step over
+//! it. Pruning, purging and draining a queue all repeatedly delete a chunk from the front of a range.
+//! Without this cache, each chunk would step over all the earlier ones, which takes quadratic time.
+//!
+//! Invariants:
+//!
+//! - Gaps do not overlap.
+//! - A gap holds no rows in its `empty_since` version of the overlay, nor in any later version. A reader
+//!   of an earlier version must not skip it.
+//! - Forgetting a gap, or a part of one, is always safe.
 
 use std::collections::BTreeMap;
 
 use countersign_core::state::{Key, KeyRange};
 
-/// By its start, each gap's end and the version of the overlay from which on it is empty. None overlap.
+#[derive(Clone)]
+struct Gap {
+    range: KeyRange,
+    empty_since: u64,
+}
+
 #[derive(Default)]
-pub(super) struct Gaps(BTreeMap<Key, (Key, u64)>);
+pub(super) struct Gaps {
+    by_start: BTreeMap<Key, Gap>,
+}
 
 impl Gaps {
-    /// Joins `gap`, which is empty from `version` on, to those that it touches, and gives the whole.
-    pub fn join(&mut self, mut gap: KeyRange, version: u64) -> KeyRange {
-        let touching =
-            self.0.range::<Key, _>(..=&gap.end).rev().take_while(|(_, (end, _))| *end >= gap.start);
-        let touching: Vec<_> = touching.map(|(start, rest)| (start.clone(), rest.clone())).collect();
-        if touching.iter().any(|(_, (_, since))| *since > version) {
-            return gap;
+    /// Records that `range` is empty from `version` onwards, and merges it with the gaps that it overlaps
+    /// or adjoins. Returns the range that a reader of `version` can skip.
+    pub fn insert(&mut self, mut range: KeyRange, version: u64) -> KeyRange {
+        let neighbours: Vec<Gap> = self
+            .by_start
+            .range::<Key, _>(..=&range.end)
+            .rev()
+            .map(|(_, gap)| gap)
+            .take_while(|gap| gap.range.end >= range.start)
+            .cloned()
+            .collect();
+
+        // A gap from a later version may still hold rows in this one.
+        if neighbours.iter().any(|gap| gap.empty_since > version) {
+            return range;
         }
-        // One that gains nothing keeps its version, and so stays of use to older readers.
-        let since = match touching.as_slice() {
-            [(start, (end, since))] if *start <= gap.start && gap.end <= *end => *since,
+
+        // A gap that does not grow keeps its version, so that older readers can still skip it.
+        let empty_since = match neighbours.as_slice() {
+            [gap] if gap.range.start <= range.start && range.end <= gap.range.end => gap.empty_since,
             _ => version,
         };
-        for (start, (end, _)) in touching {
-            self.0.remove(&start);
-            gap = KeyRange { start: gap.start.min(start), end: gap.end.max(end) };
+
+        for gap in neighbours {
+            self.by_start.remove(&gap.range.start);
+            range = KeyRange { start: range.start.min(gap.range.start), end: range.end.max(gap.range.end) };
         }
-        self.0.insert(gap.start.clone(), (gap.end.clone(), since));
-        gap
+        self.by_start.insert(range.start.clone(), Gap { range: range.clone(), empty_since });
+        range
     }
 
-    /// A row is being put at `key`.
-    pub fn fill(&mut self, key: &Key) {
-        if let Some((_, (end, _))) = self.0.range_mut::<Key, _>(..=key).next_back()
-            && key < end
+    /// Shortens the gap that contains `key`, if there is one, because a row is being written there.
+    pub fn truncate_at(&mut self, key: &Key) {
+        if let Some((_, gap)) = self.by_start.range_mut::<Key, _>(..=key).next_back()
+            && *key < gap.range.end
         {
-            end.clone_from(key);
+            gap.range.end.clone_from(key);
         }
     }
 
-    pub fn give_up(&mut self, version: u64) {
-        self.0.retain(|_, (_, since)| *since < version);
+    /// Forgets the gaps that depend on `version`, which is being rolled back.
+    pub fn roll_back(&mut self, version: u64) {
+        self.by_start.retain(|_, gap| gap.empty_since < version);
     }
 }

@@ -1,14 +1,38 @@
-//! A shard's state: one redb file, beneath a bounded overlay in memory.
+//! A shard's state: one redb file, with a bounded overlay of recent changes in memory.
 //!
-//! The journal is what makes a change durable. The writer applies it to the overlay, which reads
-//! consult, and now and then flushes that to the file in key order, in one durable commit. After a
-//! crash the file is as of its last flush, and the journal replays the rest.
+//! A change is durable once it is in the journal, so the state file does not have to be written for each
+//! commit. The [`Writer`] applies committed batches to the *active* overlay. From time to time it
+//! *freezes* that overlay and starts a new one, and a background thread *flushes* the frozen overlay to
+//! the file, in key order and in one durable transaction. This is like the memtables of an LSM tree.
+//!
+//! ```text
+//! journal ─► writer ─► active overlay ─┐
+//!                         │ freeze     │
+//!                      frozen overlay ─┼─► Snapshot: the topmost layer that has a key wins
+//!                         │ flush      │
+//!                      state file ─────┘
+//! ```
+//!
+//! Invariants:
+//!
+//! - The file always holds the exact state at some position in the journal, and records that position in
+//!   the same transaction. After a crash, the journal is replayed from there.
+//! - A [`Snapshot`] never changes, and contains only whole batches.
+//! - At most one flush runs at a time, so there is at most one frozen overlay.
+//! - After a write to the file has failed, the store stays failed and must be opened again.
+//! - Every row that is read from the file is checked against its MAC. A tenant whose rows have been
+//!   tampered with fails by itself, without failing the store.
+//!
+//! `docs/storage.md` describes the file format and the commit protocol.
 
 mod copy;
 mod file;
+mod flush;
+mod flushed;
 mod gaps;
-mod health;
+mod integrity;
 mod overlay;
+mod scrub;
 mod snapshot;
 mod writer;
 
@@ -21,28 +45,31 @@ use countersign_core::{Code, Refusal, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-pub use copy::{Incoming, Sums};
-pub use file::{FORMAT, Flushed, disk_fault, open_database};
+pub use copy::Incoming;
+pub use file::{FORMAT, Sums, disk_fault, open_database};
+pub use flushed::Flushed;
 pub use snapshot::Snapshot;
 pub use writer::Writer;
 
-use self::file::File;
-use self::health::Health;
+use self::file::StateFile;
+use self::integrity::IntegrityStatus;
 use crate::NodeContext;
 
 pub struct Store {
+    /// The shard's number.
     pub shard: u32,
-    file: File,
+    file: StateFile,
     current: RwLock<Arc<Snapshot>>,
-    pub(crate) health: Arc<Health>,
-    /// Held while the file is being written.
-    flushing: Arc<tokio::sync::Mutex<()>>,
-    /// Whether the overlay is full, and waits for the flush of the one before it.
-    pub(crate) behind: watch::Sender<bool>,
-    /// The mark of the last flush, or why the file can no longer be trusted.
-    flushes: watch::Sender<Result<Bytes>>,
-    touched: Mutex<BTreeSet<TenantId>>,
-    pub(crate) published: Notify,
+    pub(crate) integrity: Arc<IntegrityStatus>,
+    /// Held during a flush, during the installation of a copy, and while the file is being closed.
+    flush_lock: Arc<tokio::sync::Mutex<()>>,
+    /// Whether the active overlay is full while the previous flush is still running.
+    pub(crate) is_behind: watch::Sender<bool>,
+    /// The journal position of the last flush, or the error with which the store has failed.
+    flush_status: watch::Sender<Result<Bytes>>,
+    changed_tenants: Mutex<BTreeSet<TenantId>>,
+    /// Wakes the dispatcher, which then calls [`Store::take_changed_tenants`].
+    pub(crate) tenants_changed: Notify,
 }
 
 impl Store {
@@ -50,84 +77,111 @@ impl Store {
         format!("shard-{shard}.state")
     }
 
-    /// Opens a shard's file, making it if there is none. This blocks.
-    pub fn open(station: &NodeContext, shard: u32) -> Result<Arc<Self>> {
-        let file = File::open(&*station.disk, station.vault.clone(), shard)?;
+    /// Opens a shard's state file, and creates it if it does not exist. This blocks.
+    pub fn open(node: &NodeContext, shard: u32) -> Result<Arc<Self>> {
+        let file = StateFile::open(&*node.disk, node.vault.clone(), shard)?;
         let flushed = Arc::new(file.read()?);
-        let health = Arc::new(Health::new(flushed.tenants()));
+        let integrity = Arc::new(IntegrityStatus::new(flushed.tenants()));
+
         Ok(Arc::new(Self {
             shard,
-            flushes: watch::Sender::new(Ok(flushed.mark().clone())),
-            current: RwLock::new(Arc::new(Snapshot::of(flushed, health.clone()))),
+            flush_status: watch::Sender::new(Ok(flushed.mark().clone())),
+            current: RwLock::new(Arc::new(Snapshot::new(flushed, integrity.clone()))),
             file,
-            health,
-            flushing: Arc::default(),
-            behind: watch::Sender::new(false),
-            touched: Mutex::default(),
-            published: Notify::new(),
+            integrity,
+            flush_lock: Arc::default(),
+            is_behind: watch::Sender::new(false),
+            changed_tenants: Mutex::default(),
+            tenants_changed: Notify::new(),
         }))
     }
 
-    /// The state as of the last batch that was applied. It never changes.
+    /// Returns the state as of the last batch that was applied.
     pub fn read(&self) -> Arc<Snapshot> {
         self.current.read().clone()
     }
 
+    /// Watches the journal position of the last flush, which turns into an error if the store fails.
     pub fn flushes(&self) -> watch::Receiver<Result<Bytes>> {
-        self.flushes.subscribe()
+        self.flush_status.subscribe()
     }
 
-    /// Waits until a tenant's records are found to have been changed behind the node's back.
+    /// Waits until any tenant fails an integrity check, and returns the error.
     pub async fn damaged(&self) -> Refusal {
-        self.health.damaged().await
+        self.integrity.wait_for_failure().await
     }
 
-    /// Refuses a command that this store would not apply, since its tenant has failed here.
+    /// Returns an error if this store would not apply `command`, because its tenant is damaged here.
     pub fn would_apply(&self, command: &Command) -> Result<()> {
-        if writer::purges(command) { Ok(()) } else { self.health.of(command.tenant) }
+        if writer::is_purge(command) { Ok(()) } else { self.integrity.check(command.tenant) }
     }
 
-    /// Has every tenant's rows summed again, soon.
+    /// Makes the scrubber verify every tenant's rows again, without waiting for its interval.
     pub fn suspect(&self) {
-        self.health.suspicion.notify_one();
+        self.integrity.scrub_requested.notify_one();
     }
 
-    /// Lets go of the file, whoever may still be reading it.
-    pub async fn close(self: Arc<Self>, station: &NodeContext) {
-        let _quiet = self.flushing.clone().lock_owned().await;
+    /// Waits for any running flush, and closes the file even if snapshots of it still exist.
+    pub async fn close(self: Arc<Self>, node: &NodeContext) {
+        let _flush_guard = self.flush_lock.clone().lock_owned().await;
         self.fail(Code::Storage.because("the store is closed"));
-        station.host.offload(move || self.file.close()).await.ok();
+        let _ = node.host.offload(move || self.file.close()).await;
     }
 
-    fn set_behind(&self, now: bool) {
-        self.behind.send_if_modified(|behind| std::mem::replace(behind, now) != now);
+    /// Returns the tenants that have changed since the previous call.
+    pub(crate) fn take_changed_tenants(&self) -> BTreeSet<TenantId> {
+        std::mem::take(&mut self.changed_tenants.lock())
     }
 
-    fn check(&self) -> Result<()> {
-        self.flushes.borrow().as_ref().map(drop).map_err(Refusal::clone)
+    fn announce_changes(&self, tenants: impl IntoIterator<Item = TenantId>) {
+        self.changed_tenants.lock().extend(tenants);
+        self.tenants_changed.notify_one();
     }
 
-    fn fail(&self, cause: Refusal) {
-        self.flushes.send_if_modified(|state| state.is_ok() && std::mem::replace(state, Err(cause)).is_ok());
-    }
-
-    fn update(&self, change: impl FnOnce(&mut Snapshot)) {
+    /// Atomically replaces the current snapshot with a modified copy.
+    fn publish(&self, modify: impl FnOnce(&mut Snapshot)) {
         let mut current = self.current.write();
         let mut next = Snapshot::clone(&current);
-        change(&mut next);
-        let old = std::mem::replace(&mut *current, Arc::new(next));
-        // Freeing an overlay takes a while, and readers need not wait for that.
+        modify(&mut next);
+        let previous = std::mem::replace(&mut *current, Arc::new(next));
+
+        // Freeing an overlay is slow, so release the lock first.
         drop(current);
-        drop(old);
+        drop(previous);
     }
 
-    fn announce(&self, tenants: impl IntoIterator<Item = TenantId>) {
-        self.touched.lock().extend(tenants);
-        self.published.notify_one();
+    fn set_behind(&self, is_behind: bool) {
+        self.is_behind.send_if_modified(|current| {
+            let changed = *current != is_behind;
+            *current = is_behind;
+            changed
+        });
     }
 
-    /// The tenants that have changed since this was last asked.
-    pub(crate) fn take_touched(&self) -> BTreeSet<TenantId> {
-        std::mem::take(&mut self.touched.lock())
+    /// Announces that the file now holds the state at `position`. A failed store stays failed.
+    fn record_flush(&self, position: Bytes) {
+        self.flush_status.send_modify(|status| {
+            if status.is_ok() {
+                *status = Ok(position);
+            }
+        });
+    }
+
+    /// Fails the store. Only the first cause is kept.
+    fn fail(&self, cause: Refusal) {
+        self.flush_status.send_if_modified(|status| {
+            let is_first_failure = status.is_ok();
+            if is_first_failure {
+                *status = Err(cause);
+            }
+            is_first_failure
+        });
+    }
+
+    fn check_not_failed(&self) -> Result<()> {
+        match &*self.flush_status.borrow() {
+            Ok(_) => Ok(()),
+            Err(cause) => Err(cause.clone()),
+        }
     }
 }

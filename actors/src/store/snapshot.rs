@@ -1,4 +1,17 @@
-//! The state at one moment: two overlays over the file.
+//! [`Snapshot`]: an immutable view of a shard's state at one position in its journal.
+//!
+//! A snapshot has three layers. From newest to oldest, they are the active overlay, the frozen overlay
+//! and the state file. A lookup returns the first layer's entry for the key, and a scan is a three-way
+//! merge. In both, a tombstone in a newer layer hides the row in the older ones.
+//!
+//! Invariants:
+//!
+//! - Each layer is pinned, an overlay by its version and the file by a read transaction. Later writes and
+//!   flushes do not change what a snapshot reads, and cloning a snapshot copies no rows.
+//! - A row from the file is returned only if its MAC is correct. A wrong MAC fails the read, and marks
+//!   the tenant as damaged.
+//! - A scan records long runs of tombstones as [gaps](super::gaps), so that later scans can skip them.
+//!   This never changes the result of a scan.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,140 +21,203 @@ use countersign_core::state::{KeyRange, Order, Row, Source, View, tenant_of};
 use countersign_core::{Result, TenantId};
 
 use super::Flushed;
-use super::file::{Stored, broken_seal};
-use super::health::Health;
-use super::overlay::{Change, Overlay};
+use super::flushed::{StoredRow, bad_mac};
+use super::integrity::IntegrityStatus;
+use super::overlay::{Overlay, RowChange};
 
-/// After this many deleted rows on end, a scan notes them as a gap, and leaps the rest of one that is known.
-const STRIDE: usize = 32;
-
-type Layer<'a> = Box<dyn Iterator<Item = Result<Change>> + 'a>;
+/// After every this many consecutive tombstones, a scan records them as a gap and tries to skip ahead.
+const TOMBSTONES_PER_GAP_CHECK: usize = 32;
 
 #[derive(Clone)]
 pub struct Snapshot {
-    /// What has changed since the last flush began.
+    /// The changes since the last flush began.
     pub(super) active: Overlay,
-    /// What that flush is writing.
+    /// The changes that the running flush is writing. This is empty if no flush is running.
     pub(super) frozen: Overlay,
     pub flushed: Arc<Flushed>,
-    /// How far the journal has been applied, in the journal's own words.
+    /// How far the journal has been applied. Only the journal can decode this.
     pub mark: Bytes,
-    /// Whether scans give keys with empty values, which is all that deleting takes, and so pass
-    /// over broken seals.
+    /// Whether scans return the file's rows with empty values and ignore their MACs. A purge sets this,
+    /// because it needs only the keys and must be able to delete damaged rows.
     pub(super) keys_only: bool,
-    health: Arc<Health>,
+    integrity: Arc<IntegrityStatus>,
+}
+
+struct ScanResult {
+    rows: Vec<Row>,
+    /// The work that the scan wasted. Tests use this to check that gaps are skipped.
+    tombstones_visited: usize,
 }
 
 impl Snapshot {
-    pub(super) fn of(flushed: Arc<Flushed>, health: Arc<Health>) -> Self {
+    /// Creates a snapshot of the file alone, with empty overlays.
+    pub(super) fn new(flushed: Arc<Flushed>, integrity: Arc<IntegrityStatus>) -> Self {
         Self {
             active: Overlay::default(),
             frozen: Overlay::default(),
             mark: flushed.mark().clone(),
             flushed,
             keys_only: false,
-            health,
+            integrity,
         }
     }
 
+    /// Returns a view that can read only the rows of `tenant`.
     pub fn view(&self, tenant: TenantId) -> View<'_> {
         View::new(self, tenant)
     }
 
-    /// Every tenant that has, or had, rows in this shard.
+    /// Every tenant that has rows in this shard, or has had any.
     pub fn tenants(&self) -> BTreeSet<TenantId> {
         self.flushed.tenants().chain(self.active.tenants()).chain(self.frozen.tenants()).collect()
     }
 
-    fn checked(&self, (key, value): Stored) -> Result<Change> {
-        match value {
-            Some((value, _)) => Ok((key, Some(value))),
-            None => Err(self.health.fail(tenant_of(&key).unwrap_or(TenantId::DEFAULT), broken_seal(&key))),
+    /// Returns the key and value of a row from the file, or marks its tenant as damaged.
+    fn require_valid_mac(&self, row: StoredRow) -> Result<Row> {
+        match row.verified {
+            Some(verified) => Ok((row.key, verified.value)),
+            None => {
+                let tenant = tenant_of(&row.key).unwrap_or(TenantId::DEFAULT);
+                Err(self.integrity.record_failure(tenant, bad_mac(&row.key)))
+            }
         }
     }
 
-    /// What the newest layer says of each key in `range`, which is not empty.
-    fn changes(&self, range: KeyRange, order: Order) -> Result<impl FnMut() -> Result<Option<Change>>> {
-        let stored = self.flushed.range(&range)?.map(|stored| {
-            if self.keys_only { Ok((stored?.0, Some(Bytes::new()))) } else { self.checked(stored?) }
-        });
-        let mut layers: [Layer<'_>; 3] = [
-            Box::new(self.active.scan(range.clone(), order).map(Ok)),
-            Box::new(self.frozen.scan(range, order).map(Ok)),
-            if order == Order::Oldest { Box::new(stored) } else { Box::new(stored.rev()) },
-        ];
-        let mut heads =
-            [layers[0].next().transpose()?, layers[1].next().transpose()?, layers[2].next().transpose()?];
-        Ok(move || {
-            // Of equal keys the first is taken, which is the newest layer's.
-            let first = heads
-                .iter()
-                .flatten()
-                .reduce(|a, b| if a.0 == b.0 || (a.0 < b.0) == (order == Order::Oldest) { a } else { b });
-            let Some(change) = first.cloned() else { return Ok(None) };
-            for (head, layer) in heads.iter_mut().zip(&mut layers) {
-                if head.as_ref().is_some_and(|head| head.0 == change.0) {
-                    *head = layer.next().transpose()?;
-                }
+    /// Starts a merge of the three layers over `range`, which must not be empty.
+    fn merge_layers(&self, range: KeyRange, order: Order) -> Result<Merge<'_>> {
+        let file_rows = self.flushed.range(&range)?.map(|row| {
+            if self.keys_only {
+                return Ok((row?.key, Some(Bytes::new())));
             }
-            Ok(Some(change))
-        })
+            let (key, value) = self.require_valid_mac(row?)?;
+            Ok((key, Some(value)))
+        });
+
+        let active = Layer::new(self.active.scan(range.clone(), order).map(Ok))?;
+        let frozen = Layer::new(self.frozen.scan(range, order).map(Ok))?;
+        let file = match order {
+            Order::Oldest => Layer::new(file_rows)?,
+            Order::Newest => Layer::new(file_rows.rev())?,
+        };
+        Ok(Merge { layers: [active, frozen, file], order })
     }
 
-    /// The first `limit` rows in `left`, and how many deleted ones were in the way.
-    fn walk(&self, mut left: KeyRange, order: Order, limit: usize) -> Result<(Vec<Row>, usize)> {
-        let (mut rows, mut passed) = (Vec::<Row>::new(), 0);
-        'leap: while !left.is_empty() {
-            let (mut next, mut on_end) = (self.changes(left.clone(), order)?, 0);
-            while rows.len() < limit
-                && let Some((key, value)) = next()?
+    /// Reads the first `limit` rows of `range`.
+    fn scan_rows(&self, mut range: KeyRange, order: Order, limit: usize) -> Result<ScanResult> {
+        let mut result = ScanResult { rows: Vec::new(), tombstones_visited: 0 };
+
+        // Skipping a gap shrinks `range`, and restarts the merge on what is left.
+        'restart: while !range.is_empty() {
+            let mut merge = self.merge_layers(range.clone(), order)?;
+            let mut consecutive_tombstones = 0;
+            while result.rows.len() < limit
+                && let Some((key, value)) = merge.next_change()?
             {
                 if let Some(value) = value {
-                    rows.push((key, value));
-                    on_end = 0;
+                    result.rows.push((key, value));
+                    consecutive_tombstones = 0;
                     continue;
                 }
-                (passed, on_end) = (passed + 1, on_end + 1);
-                if on_end % STRIDE == 0 {
-                    rows.last().into_iter().for_each(|(last, _)| left.pass(last, order));
-                    if self.leap(&mut left, &key, order) {
-                        continue 'leap;
+
+                result.tombstones_visited += 1;
+                consecutive_tombstones += 1;
+                if consecutive_tombstones % TOMBSTONES_PER_GAP_CHECK == 0 {
+                    if let Some((last_row_key, _)) = result.rows.last() {
+                        range.pass(last_row_key, order);
+                    }
+                    if self.skip_gap(&mut range, &key, order) {
+                        continue 'restart;
                     }
                 }
             }
             break;
         }
-        Ok((rows, passed))
+        Ok(result)
     }
 
-    /// Takes from `left` its keys through `deleted`, which hold no row. Says whether it could take more.
-    fn leap(&self, left: &mut KeyRange, deleted: &[u8], order: Order) -> bool {
-        let KeyRange { start, end } = left.clone();
-        left.pass(deleted, order);
-        let (edge, further) = match order {
+    /// Given that `range` holds no rows up to and including `tombstone`, records that part as a gap and
+    /// removes it from `range`. Returns whether a known gap allowed removing more than that.
+    fn skip_gap(&self, range: &mut KeyRange, tombstone: &[u8], order: Order) -> bool {
+        let original = range.clone();
+        range.pass(tombstone, order);
+
+        match order {
             Order::Oldest => {
-                let gap = self.active.widen(KeyRange { start, end: left.start.clone() });
-                (&mut left.start, gap.end)
+                let gap =
+                    self.active.record_gap(KeyRange { start: original.start, end: range.start.clone() });
+                let skipped_more = gap.end != range.start;
+                range.start = gap.end;
+                skipped_more
             }
             Order::Newest => {
-                let gap = self.active.widen(KeyRange { start: left.end.clone(), end });
-                (&mut left.end, gap.start)
+                let gap = self.active.record_gap(KeyRange { start: range.end.clone(), end: original.end });
+                let skipped_more = gap.start != range.end;
+                range.end = gap.start;
+                skipped_more
             }
-        };
-        std::mem::replace(edge, further) != *edge
+        }
     }
 }
 
 impl Source for Snapshot {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        match self.active.get(key).or_else(|| self.frozen.get(key)) {
-            Some(value) => Ok(value),
-            None => self.flushed.get(key)?.map_or(Ok(None), |stored| Ok(self.checked(stored)?.1)),
+        if let Some(value) = self.active.get(key).or_else(|| self.frozen.get(key)) {
+            return Ok(value);
         }
+
+        let Some(row) = self.flushed.get(key)? else { return Ok(None) };
+        let (_, value) = self.require_valid_mac(row)?;
+        Ok(Some(value))
     }
 
     fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
-        self.walk(range.clone(), order, limit).map(|(rows, _)| rows)
+        Ok(self.scan_rows(range.clone(), order, limit)?.rows)
+    }
+}
+
+/// One sorted input of a [`Merge`].
+struct Layer<'a> {
+    /// The next change, or `None` if the layer is exhausted.
+    head: Option<RowChange>,
+    rest: Box<dyn Iterator<Item = Result<RowChange>> + 'a>,
+}
+
+impl<'a> Layer<'a> {
+    fn new(changes: impl Iterator<Item = Result<RowChange>> + 'a) -> Result<Self> {
+        let mut layer = Self { head: None, rest: Box::new(changes) };
+        layer.advance()?;
+        Ok(layer)
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        self.head = self.rest.next().transpose()?;
+        Ok(())
+    }
+}
+
+/// Yields each key of the layers once, in order, with its change from the newest layer that has one.
+struct Merge<'a> {
+    /// The newest layer comes first.
+    layers: [Layer<'a>; 3],
+    order: Order,
+}
+
+impl Merge<'_> {
+    fn next_change(&mut self) -> Result<Option<RowChange>> {
+        // Among equal keys `min_by` returns the first, which comes from the newest layer.
+        let heads = self.layers.iter().filter_map(|layer| layer.head.as_ref());
+        let first = heads.min_by(|(a, _), (b, _)| match self.order {
+            Order::Oldest => a.cmp(b),
+            Order::Newest => b.cmp(a),
+        });
+        let Some((key, value)) = first.cloned() else { return Ok(None) };
+
+        for layer in &mut self.layers {
+            if layer.head.as_ref().is_some_and(|(head_key, _)| *head_key == key) {
+                layer.advance()?;
+            }
+        }
+        Ok(Some((key, value)))
     }
 }
 
@@ -151,100 +227,151 @@ mod tests {
     use countersign_core::state::{Key, Memory, Writes};
     use rand::rngs::StdRng;
     use rand::{RngExt as _, SeedableRng as _};
+    use tempfile::TempDir;
 
-    use super::super::file::{File, Head, ROWS};
+    use super::super::file::{Header, ROWS, StateFile};
     use super::*;
     use crate::LocalDisk;
 
-    const STORED: u16 = 3000;
+    const ROWS_IN_FILE: u16 = 3000;
 
     fn key(number: u16) -> Key {
         [&[1; 9][..], &number.to_be_bytes()].concat().into()
     }
 
-    fn from(number: u16) -> KeyRange {
+    fn range_from(number: u16) -> KeyRange {
         KeyRange { start: key(number), end: key(u16::MAX) }
     }
 
-    /// A state whose file has the first rows, and a copy of it.
-    fn stored() -> (Snapshot, Memory, impl Sized) {
-        let (folder, mut head, mut copy) = (tempfile::tempdir().unwrap(), Head::default(), Memory::default());
-        let file =
-            File::open(&LocalDisk(folder.path().into()), Arc::new(Vault::new(&[7; 32]).unwrap()), 0).unwrap();
-        let rows: Writes = (0..STORED).map(|number| (key(number), Some(Bytes::new()))).collect();
-        let writing = file.begin().unwrap();
-        file.write((&writing, ROWS), &mut head.sums, rows.clone().into_iter()).unwrap();
-        file.commit(writing, &head).unwrap();
-        copy.write(rows);
-        let state = Snapshot::of(Arc::new(file.read().unwrap()), Arc::new(Health::new([].into_iter())));
-        (state, copy, (file, folder))
+    fn initial_rows() -> Writes {
+        (0..ROWS_IN_FILE).map(|number| (key(number), Some(Bytes::new()))).collect()
     }
 
-    fn delete(rows: Vec<Row>) -> Writes {
+    fn tombstones_for(rows: Vec<Row>) -> Writes {
         rows.into_iter().map(|(key, _)| (key, None)).collect()
     }
 
+    /// A temporary state file that holds the [`initial_rows`].
+    struct TestFile {
+        file: StateFile,
+        _directory: TempDir,
+    }
+
+    impl TestFile {
+        fn new() -> Self {
+            let directory = tempfile::tempdir().unwrap();
+            let vault = Arc::new(Vault::new(&[7; 32]).unwrap());
+            let file = StateFile::open(&LocalDisk(directory.path().into()), vault, 0).unwrap();
+
+            let mut header = Header::default();
+            let transaction = file.begin_write().unwrap();
+            file.write_rows(&transaction, ROWS, &mut header.hashes, initial_rows().into_iter()).unwrap();
+            file.commit(transaction, &header).unwrap();
+            Self { file, _directory: directory }
+        }
+
+        fn to_snapshot(&self) -> Snapshot {
+            let integrity = IntegrityStatus::new(std::iter::empty());
+            Snapshot::new(Arc::new(self.file.read().unwrap()), Arc::new(integrity))
+        }
+    }
+
     #[test]
-    fn taking_chunks_does_not_walk_the_earlier_ones_again() {
-        for (order, staying) in
-            [(Order::Oldest, 0), (Order::Oldest, 3), (Order::Newest, 0), (Order::Newest, 3)]
-        {
-            let ((mut state, _, _file), mut taken) = (stored(), 0);
-            while taken + staying < STORED.into() {
-                let reader = state.clone();
-                state.active = state.active.begin();
-                let (mut chunk, passed) = reader.walk(from(0), order, 100).unwrap();
-                assert!(passed <= 100 + 2 * STRIDE, "{passed} were passed after {taken} had been taken");
-                taken += chunk.len() - staying;
-                state.active.write(delete(chunk.split_off(staying)));
+    fn deleting_in_chunks_does_not_visit_the_earlier_chunks_again() {
+        for order in [Order::Oldest, Order::Newest] {
+            // The first `kept` rows are never deleted, so the gap does not start at the edge of the range.
+            for kept in [0, 3] {
+                let file = TestFile::new();
+                let mut snapshot = file.to_snapshot();
+                let mut deleted = 0;
+                while deleted + kept < ROWS_IN_FILE.into() {
+                    let reader = snapshot.clone();
+                    snapshot.active = snapshot.active.begin_version();
+
+                    let mut chunk = reader.scan_rows(range_from(0), order, 100).unwrap();
+                    let visited = chunk.tombstones_visited;
+                    assert!(
+                        visited <= 100 + 2 * TOMBSTONES_PER_GAP_CHECK,
+                        "{visited} tombstones were visited after {deleted} deletions"
+                    );
+
+                    deleted += chunk.rows.len() - kept;
+                    snapshot.active.write(tombstones_for(chunk.rows.split_off(kept)));
+                }
             }
         }
     }
 
     #[test]
-    fn a_reader_still_leaps_a_gap_that_the_writer_has_used_since() {
-        let (mut reader, _, _file) = stored();
-        reader.active = reader.active.begin();
-        reader.active.write((0..STORED - 1).map(|number| (key(number), None)).collect());
-        let writer = Snapshot { active: reader.active.begin(), ..reader.clone() };
-        let passed =
-            [&reader, &writer, &reader].map(|state| state.walk(from(0), Order::Oldest, 1).unwrap().1);
-        assert!(passed[0] == usize::from(STORED - 1) && passed[2] < 2 * STRIDE, "{passed:?}");
+    fn a_reader_still_skips_a_gap_that_the_writer_has_used_since() {
+        let file = TestFile::new();
+        let mut reader = file.to_snapshot();
+        reader.active = reader.active.begin_version();
+        reader.active.write((0..ROWS_IN_FILE - 1).map(|number| (key(number), None)).collect());
+        let writer = Snapshot { active: reader.active.begin_version(), ..reader.clone() };
+
+        let tombstones_visited = |snapshot: &Snapshot| {
+            snapshot.scan_rows(range_from(0), Order::Oldest, 1).unwrap().tombstones_visited
+        };
+        assert_eq!(tombstones_visited(&reader), usize::from(ROWS_IN_FILE - 1));
+        tombstones_visited(&writer);
+        assert!(tombstones_visited(&reader) < 2 * TOMBSTONES_PER_GAP_CHECK);
+    }
+
+    /// A snapshot, with a plain map of the rows that it should show.
+    #[derive(Clone)]
+    struct ModelledSnapshot {
+        snapshot: Snapshot,
+        model: Memory,
+    }
+
+    impl ModelledSnapshot {
+        /// Runs a random scan, compares it with the model, and returns its rows.
+        fn check_random_scan(&self, random: &mut StdRng) -> Vec<Row> {
+            let start = if random.random() { 0 } else { random.random_range(0..ROWS_IN_FILE) };
+            let mut range = range_from(start);
+            range.end_before(&key(random.random_range(0..3 * ROWS_IN_FILE)));
+            let order = [Order::Oldest, Order::Newest][random.random_range(0..2)];
+            let limit = random.random_range(0..80);
+
+            let rows = self.snapshot.scan(&range, order, limit).unwrap();
+            assert_eq!(rows, self.model.scan(&range, order, limit).unwrap());
+            rows
+        }
     }
 
     #[test]
     fn gaps_hide_no_row_from_any_version() {
-        let (random, (state, copy, _file)) = (&mut StdRng::seed_from_u64(1), stored());
-        let check = |(state, copy): &(Snapshot, Memory), random: &mut StdRng| {
-            let mut range = from(if random.random() { 0 } else { random.random_range(0..STORED) });
-            range.end_before(&key(random.random_range(0..3 * STORED)));
-            let (order, limit) =
-                ([Order::Oldest, Order::Newest][random.random_range(0..2)], random.random_range(0..80));
-            let rows = state.scan(&range, order, limit).unwrap();
-            assert_eq!(rows, copy.scan(&range, order, limit).unwrap());
-            rows
-        };
-        let mut kept = vec![(state, copy)];
+        let random = &mut StdRng::seed_from_u64(1);
+        let file = TestFile::new();
+        let mut model = Memory::default();
+        model.write(initial_rows());
+
+        let mut published = vec![ModelledSnapshot { snapshot: file.to_snapshot(), model }];
         for round in 0..100 {
-            let mut next = kept.last().unwrap().clone();
+            let mut next = published.last().unwrap().clone();
             if round == 10 {
-                next.0.frozen = std::mem::take(&mut next.0.active);
-                kept.push(next.clone());
+                next.snapshot.frozen = std::mem::take(&mut next.snapshot.active);
+                published.push(next.clone());
             }
-            next.0.active = next.0.active.begin();
+
+            next.snapshot.active = next.snapshot.active.begin_version();
             for _ in 0..3 {
-                let mut writes = delete(check(&next, random));
-                writes.extend(
-                    random
-                        .random_bool(0.3)
-                        .then(|| (key(random.random_range(0..STORED)), Some(Bytes::new()))),
-                );
-                next.1.write(writes.clone());
-                next.0.active.write(writes);
-                check(&kept[random.random_range(0..kept.len())], random);
-                check(kept.last().unwrap(), random);
+                let mut writes = tombstones_for(next.check_random_scan(random));
+                if random.random_bool(0.3) {
+                    writes.insert(key(random.random_range(0..ROWS_IN_FILE)), Some(Bytes::new()));
+                }
+                next.model.write(writes.clone());
+                next.snapshot.active.write(writes);
+
+                published[random.random_range(0..published.len())].check_random_scan(random);
+                published.last().unwrap().check_random_scan(random);
             }
-            kept.extend(random.random_bool(0.8).then_some(next));
+
+            // The other versions are abandoned.
+            if random.random_bool(0.8) {
+                published.push(next);
+            }
         }
     }
 }

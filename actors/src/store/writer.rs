@@ -1,7 +1,19 @@
-//! The store writer: the only one that changes a shard's state, on a thread of its own.
+//! The store writer: the actor that applies committed batches to a shard's state, on its own thread.
 //!
-//! It applies committed batches through `core` to a new version of the overlay, and publishes that
-//! in the same breath as it answers. So one that is lost midway has changed nothing.
+//! For each group of batches, the writer begins a new version of the overlay, runs every command through
+//! the state machine in `core`, and publishes the version as the store's current snapshot. It also
+//! decides when to [flush](super::flush).
+//!
+//! Invariants:
+//!
+//! - Nothing else changes the shard's state.
+//! - There is no `await` between beginning a version, publishing it and replying. A writer that is killed
+//!   or fails has therefore either done all three or published nothing, and the batches can be resent.
+//! - Replicas must not diverge. An error that every replica would get becomes the command's answer. An
+//!   error that only this replica gets, such as a disk fault, stops this replica.
+//! - The overlay is bounded. A flush starts at `flush_bytes`. If the previous flush is still running, the
+//!   store is *behind* and the [queue](crate::queue) throttles commands. At twice `flush_bytes`, the
+//!   writer waits for that flush.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -9,231 +21,273 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::machine::{self, Answer, Command, Op, Step};
-use countersign_core::state::{KeyRange, Order, table};
+use countersign_core::state::Writes;
 use countersign_core::transfer::Transfer;
 use countersign_core::{Code, Result, TenantId, Timestamp};
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::file::{Head, ROWS, sum_if_gone};
-use super::{Incoming, Snapshot, Store, disk_fault};
-use crate::supervisor::{Handle, Outcome, Reply, Scope};
+use super::{Incoming, Snapshot, Store, disk_fault, flush};
+use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
 use crate::{Batch, Host, NodeContext};
 
-/// A shard that has been quiet this long is flushed, so that its journal can be emptied.
-const QUIET: Duration = Duration::from_secs(2);
-/// A shard that is never quiet is flushed at least this often.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(60);
+/// A shard that has been idle for this long is flushed, so that its journal can be purged.
+const IDLE_FLUSH_DELAY: Duration = Duration::from_secs(2);
+/// A shard that is never idle is flushed at least this often.
+const MAX_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 
-enum Job {
-    Apply {
-        batches: Arc<[Arc<Batch>]>,
-        mark: Bytes,
-        replicated: bool,
-        reply: Reply<Result<Vec<Vec<Answer>>>>,
-    },
-    Flush(Reply<Result<()>>),
-    Install(Arc<Incoming>, Bytes, Reply<Result<()>>),
-    Tick,
-}
-
+/// A handle to a shard's writer.
 pub struct Writer {
     pub store: Arc<Store>,
-    actor: Handle<Job>,
+    actor: ActorHandle<WriterMessage>,
 }
 
 impl Writer {
-    pub fn start(station: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
+    pub fn start(node: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
         let name = format!("writer {}", store.shard);
-        let lane = Arc::new(station.host.new_executor(&name).map_err(disk_fault)?);
-        let actor = Writing {
+        let executor = Arc::new(node.host.new_executor(&name).map_err(disk_fault)?);
+        let prototype = WriterActor {
             store: store.clone(),
-            host: station.host.clone(),
-            flush_bytes: station.settings.flush_bytes,
+            host: node.host.clone(),
+            flush_bytes: node.settings.flush_bytes,
         };
-        Ok(Arc::new(Self { store, actor: station.supervisor.supervise(name, Scope::Node(lane), actor) }))
+        let actor = node.supervisor.supervise(name, Scope::Node(executor), prototype);
+        Ok(Arc::new(Self { store, actor }))
     }
 
-    /// Applies `batches`, which bring the state to `mark`. After an `Err` the shard must stop.
+    /// Applies `batches`, which end at `position` in the journal, and returns the answers of each batch.
+    /// After an error, the shard must stop.
     ///
-    /// If the shard is `replicated`, a damaged tenant is such an error, since the other replicas
-    /// will apply what this one cannot.
+    /// If the shard is `replicated`, a command for a damaged tenant causes such an error, because the
+    /// other replicas will apply what this one cannot.
     pub async fn apply(
         &self,
         batches: Arc<[Arc<Batch>]>,
-        mark: Bytes,
+        position: Bytes,
         replicated: bool,
     ) -> Result<Vec<Vec<Answer>>> {
-        self.actor
-            .ask(|reply| Job::Apply { batches: batches.clone(), mark: mark.clone(), replicated, reply })
-            .await?
+        let message = |reply| WriterMessage::Apply {
+            batches: batches.clone(),
+            position: position.clone(),
+            replicated,
+            reply,
+        };
+        self.actor.ask(message).await?
     }
 
-    /// Returns once all that has been applied is in the file.
+    /// Waits until everything that has been applied is in the state file.
     pub async fn flush(&self) -> Result<()> {
-        self.actor.ask(Job::Flush).await??;
-        drop(self.store.flushing.lock().await);
-        self.store.check()
+        self.actor.ask(WriterMessage::StartFlush).await?;
+
+        // The flush holds this lock until it ends.
+        drop(self.store.flush_lock.lock().await);
+        self.store.check_not_failed()
     }
 
-    pub async fn install(&self, copy: Incoming, mark: Bytes) -> Result<()> {
+    /// Replaces the whole state with `copy`, which corresponds to `position` in the journal.
+    pub async fn install(&self, copy: Incoming, position: Bytes) -> Result<()> {
         let copy = Arc::new(copy);
-        self.actor.ask(|reply| Job::Install(copy.clone(), mark.clone(), reply)).await?
+        let message =
+            |reply| WriterMessage::Install { copy: copy.clone(), position: position.clone(), reply };
+        self.actor.ask(message).await?
     }
 
+    /// Makes the writer check whether it is time for a flush.
     pub(crate) fn tick(&self) {
-        self.actor.tell(Job::Tick);
+        self.actor.tell(WriterMessage::Tick);
     }
 }
 
+enum WriterMessage {
+    Apply {
+        batches: Arc<[Arc<Batch>]>,
+        position: Bytes,
+        replicated: bool,
+        reply: ReplySender<Result<Vec<Vec<Answer>>>>,
+    },
+    /// Replies when the flush has started.
+    StartFlush(ReplySender<()>),
+    Install {
+        copy: Arc<Incoming>,
+        position: Bytes,
+        reply: ReplySender<Result<()>>,
+    },
+    Tick,
+}
+
 #[derive(Clone)]
-struct Writing {
+struct WriterActor {
     store: Arc<Store>,
     host: Arc<dyn Host>,
     flush_bytes: usize,
 }
 
-/// When the last flush began, and when a batch was last applied.
-struct Unflushed {
-    since: Instant,
-    latest: Instant,
+struct FlushTimers {
+    last_flush: Instant,
+    last_apply: Instant,
 }
 
-impl Actor for Writing {
-    type Msg = Job;
-    type State = Unflushed;
+impl FlushTimers {
+    fn is_flush_due(&self) -> bool {
+        self.last_apply.elapsed() >= IDLE_FLUSH_DELAY || self.last_flush.elapsed() >= MAX_FLUSH_INTERVAL
+    }
+}
+
+impl Actor for WriterActor {
+    type Msg = WriterMessage;
+    type State = FlushTimers;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> Outcome<Unflushed> {
-        Ok(Unflushed { since: Instant::now(), latest: Instant::now() })
+    async fn pre_start(&self, _: ActorRef<WriterMessage>, (): ()) -> ActorResult<FlushTimers> {
+        Ok(FlushTimers { last_flush: Instant::now(), last_apply: Instant::now() })
     }
 
-    async fn handle(&self, _: ActorRef<Job>, job: Job, unflushed: &mut Unflushed) -> Outcome {
-        let mut due = false;
-        match job {
-            Job::Apply { batches, mark, replicated, reply } => {
-                // The disk is not keeping up, and the overlay must stay bounded.
-                if self.fill() >= 2 * self.flush_bytes {
-                    self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
+    async fn handle(
+        &self,
+        _: ActorRef<WriterMessage>,
+        message: WriterMessage,
+        timers: &mut FlushTimers,
+    ) -> ActorResult {
+        let mut is_flush_due = false;
+        match message {
+            WriterMessage::Apply { batches, position, replicated, reply } => {
+                if self.overlay_size() >= 2 * self.flush_bytes {
+                    self.wait_and_start_flush(timers).await;
                 }
-                unflushed.latest = Instant::now();
-                reply.send(self.apply(&batches, mark, replicated)).ok();
+                timers.last_apply = Instant::now();
+                let _ = reply.send(self.apply_batches(&batches, position, replicated));
             }
-            Job::Flush(reply) => {
-                self.flush(self.store.flushing.clone().lock_owned().await, unflushed);
-                reply.send(Ok(())).ok();
+            WriterMessage::StartFlush(reply) => {
+                self.wait_and_start_flush(timers).await;
+                let _ = reply.send(());
             }
-            Job::Install(copy, mark, reply) => {
-                let _quiet = self.store.flushing.lock().await;
-                reply.send(self.store.check().and_then(|()| copy.install(mark))).ok();
+            WriterMessage::Install { copy, position, reply } => {
+                let _flush_guard = self.store.flush_lock.lock().await;
+                let result = self.store.check_not_failed().and_then(|()| copy.install(position));
+                let _ = reply.send(result);
             }
-            Job::Tick => {
-                due = unflushed.latest.elapsed() >= QUIET || unflushed.since.elapsed() >= FLUSH_INTERVAL
-            }
+            WriterMessage::Tick => is_flush_due = timers.is_flush_due(),
         }
-        if (due || self.fill() >= self.flush_bytes)
-            && let Ok(turn) = self.store.flushing.clone().try_lock_owned()
+
+        if (is_flush_due || self.is_overlay_full())
+            && let Ok(flush_guard) = self.store.flush_lock.clone().try_lock_owned()
         {
-            self.flush(turn, unflushed);
+            self.start_flush(flush_guard, timers);
         }
-        self.store.set_behind(self.fill() >= self.flush_bytes);
+
+        // Starting a flush empties the active overlay, so it is still full only if that was not possible.
+        self.store.set_behind(self.is_overlay_full());
         Ok(())
     }
 }
 
-impl Writing {
-    fn fill(&self) -> usize {
-        self.store.read().active.weight()
+impl WriterActor {
+    fn overlay_size(&self) -> usize {
+        self.store.read().active.size()
     }
 
-    fn apply(&self, batches: &[Arc<Batch>], mark: Bytes, replicated: bool) -> Result<Vec<Vec<Answer>>> {
-        self.store.check()?;
-        let (mut state, mut touched) = (Snapshot::clone(&self.store.read()), Vec::new());
-        state.active = state.active.begin();
-        let mut answers = Vec::with_capacity(batches.len());
+    fn is_overlay_full(&self) -> bool {
+        self.overlay_size() >= self.flush_bytes
+    }
+
+    /// Waits for the running flush, if there is one, and starts the next.
+    async fn wait_and_start_flush(&self, timers: &mut FlushTimers) {
+        let flush_guard = self.store.flush_lock.clone().lock_owned().await;
+        self.start_flush(flush_guard, timers);
+    }
+
+    fn start_flush(&self, flush_guard: OwnedMutexGuard<()>, timers: &mut FlushTimers) {
+        timers.last_flush = Instant::now();
+        flush::start(&self.store, &*self.host, flush_guard);
+    }
+
+    fn apply_batches(
+        &self,
+        batches: &[Arc<Batch>],
+        position: Bytes,
+        replicated: bool,
+    ) -> Result<Vec<Vec<Answer>>> {
+        self.store.check_not_failed()?;
+        let mut working = Snapshot::clone(&self.store.read());
+        working.active = working.active.begin_version();
+
+        let mut changed_tenants = Vec::new();
+        let mut answers_by_batch = Vec::with_capacity(batches.len());
         for batch in batches {
-            let apply = |command: &Arc<Command>| {
-                let Step { writes, answer } = self.step(&mut state, batch.at, command, replicated)?;
-                if !writes.is_empty() && touched.last() != Some(&command.tenant) {
-                    touched.push(command.tenant);
+            let mut answers = Vec::with_capacity(batch.commands.len());
+            for command in &batch.commands {
+                let Step { writes, answer } =
+                    self.run_command(&mut working, batch.at, command, replicated)?;
+                if !writes.is_empty() && changed_tenants.last() != Some(&command.tenant) {
+                    changed_tenants.push(command.tenant);
                 }
-                state.active.write(writes);
-                Ok(answer)
-            };
-            answers.push(batch.commands.iter().map(apply).collect::<Result<_>>()?);
+                working.active.write(writes);
+                answers.push(answer);
+            }
+            answers_by_batch.push(answers);
         }
-        self.store.update(|current| (current.active, current.mark) = (state.active, mark));
-        self.store.announce(touched);
-        Ok(answers)
-    }
 
-    /// What one command comes to. A fault that every replica would meet is its answer; one that
-    /// is this replica's own is an `Err`.
-    fn step(&self, state: &mut Snapshot, at: Timestamp, command: &Command, replicated: bool) -> Result<Step> {
-        state.keys_only = purges(command);
-        let trusted = if state.keys_only { Ok(()) } else { self.store.vouch_for(command.tenant) };
-        let step = trusted.and_then(|()| {
-            catch_unwind(AssertUnwindSafe(|| machine::apply(state, at, command))).unwrap_or_else(|_| {
-                Code::Unavailable.refuse("the node failed at this call, and changed nothing: see its log")
-            })
+        // A flush may have replaced the other layers in the meantime, so they are left as they are.
+        self.store.publish(|current| {
+            current.active = working.active;
+            current.mark = position;
         });
-        let fault = match step {
+        self.store.announce_changes(changed_tenants);
+        Ok(answers_by_batch)
+    }
+
+    /// Computes the writes and the answer of one command. An `Err` means that this replica must stop.
+    fn run_command(
+        &self,
+        working: &mut Snapshot,
+        now: Timestamp,
+        command: &Command,
+        replicated: bool,
+    ) -> Result<Step> {
+        let error = match self.run_state_machine(working, now, command) {
             Ok(step) => return Ok(step),
-            Err(fault) if fault.code == Code::Storage => return Err(fault),
-            Err(fault) => fault,
+            Err(error) => error,
         };
-        if fault.code == Code::IntegrityFailed {
-            // A missing row is this replica's own only if its sums say so.
-            match self
-                .store
-                .health
-                .of(command.tenant)
-                .and_then(|()| self.store.examine(command.tenant, usize::MAX))
-            {
-                Err(own) if replicated || own.code == Code::Storage => return Err(own),
-                _ => {}
-            }
+
+        if error.code == Code::Storage {
+            return Err(error);
         }
-        Ok(Step { writes: Default::default(), answer: Err(fault) })
+
+        // A row can also be missing on every replica, because of a bug. The damage is local only if the
+        // MACs or the multiset hashes show it.
+        if error.code == Code::IntegrityFailed
+            && let Err(local_error) = self.check_for_local_damage(command.tenant)
+            && (replicated || local_error.code == Code::Storage)
+        {
+            return Err(local_error);
+        }
+
+        Ok(Step { writes: Writes::default(), answer: Err(error) })
     }
 
-    /// Freezes the overlay, and has it written while the next one fills.
-    fn flush(&self, turn: OwnedMutexGuard<()>, unflushed: &mut Unflushed) {
-        unflushed.since = Instant::now();
-        let (store, state) = (self.store.clone(), self.store.read());
-        if store.check().is_err() || (state.active.weight() == 0 && state.mark == state.flushed.mark()) {
-            return;
+    fn run_state_machine(&self, working: &mut Snapshot, now: Timestamp, command: &Command) -> Result<Step> {
+        working.keys_only = is_purge(command);
+        if !is_purge(command) {
+            self.store.ensure_verified(command.tenant)?;
         }
-        store.update(|current| current.frozen = std::mem::take(&mut current.active));
-        self.host.spawn_blocking(Box::new(move || {
-            let written = catch_unwind(AssertUnwindSafe(|| write(&store, &state)));
-            if let Err(fault) = written.unwrap_or_else(|_| Err(disk_fault("the flush panicked"))) {
-                store.fail(fault);
+
+        // The command is in the journal, so a panic that escaped would recur on every replay.
+        match catch_unwind(AssertUnwindSafe(|| machine::apply(working, now, command))) {
+            Ok(result) => result,
+            Err(_) => {
+                Code::Unavailable.refuse("the node failed at this call, and changed nothing: see its log")
             }
-            drop(turn);
-            store.set_behind(false);
-        }));
+        }
+    }
+
+    fn check_for_local_damage(&self, tenant: TenantId) -> Result<()> {
+        self.store.integrity.check(tenant)?;
+        self.store.verify_tenant(tenant, usize::MAX)
     }
 }
 
-fn write(store: &Store, state: &Snapshot) -> Result<()> {
-    let (writing, mut sums) = (store.file.begin()?, state.flushed.sums().clone());
-    store.file.write((&writing, ROWS), &mut sums, state.active.scan(KeyRange::under(&[]), Order::Oldest))?;
-    let placed = |tenant: &TenantId| state.active.get(&table::PLACEMENT.key(*tenant, &())).is_some();
-    let mut gone = Vec::new();
-    for tenant in state.active.tenants().into_iter().filter(placed) {
-        gone.extend(sum_if_gone(&store.file, &writing, &mut sums, tenant)?.then_some(tenant));
-    }
-    store.file.commit(writing, &Head { mark: state.mark.clone(), sums })?;
-    let flushed = Arc::new(store.file.read()?);
-    store.update(|current| (current.flushed, current.frozen) = (flushed, Default::default()));
-    gone.into_iter().for_each(|tenant| store.health.clear(tenant));
-    store.flushes.send_modify(|flushed| *flushed = flushed.clone().map(|_| state.mark.clone()));
-    Ok(())
-}
-
-/// A tenant can be deleted even when it cannot be trusted.
-pub(super) fn purges(command: &Command) -> bool {
+/// Whether `command` deletes a tenant's rows. This is the only command that a damaged tenant accepts.
+pub(super) fn is_purge(command: &Command) -> bool {
     matches!(command.op, Op::Transfer(Transfer::Purge))
 }

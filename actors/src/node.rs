@@ -1,4 +1,4 @@
-//! What all the shards of one node share.
+//! [`NodeContext`]: the settings and services that all the shards of one node share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,14 +10,15 @@ use ractor::ActorCell;
 use tokio::time::Instant;
 
 use crate::admission::Budgets;
-use crate::clock::ClockGuard;
-use crate::identity::Verifiers;
+use crate::clock_guard::ClockGuard;
+use crate::identity::VerifierPool;
 use crate::supervisor::Supervisor;
 use crate::{Disk, Host, PeerTransport, WebhookSender};
 
-/// How many frames a subscriber may fall behind, unless the config says.
+/// The default of [`Settings::stream_capacity`].
 pub const DEFAULT_STREAM_CAPACITY: usize = 1024;
 
+/// The outside world of a node, which is either real or simulated.
 pub struct Environment {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
@@ -26,13 +27,14 @@ pub struct Environment {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// What links start with, without a final slash.
+    /// The base URL of links to this node, without a trailing slash.
     pub public_url: String,
-    /// How many frames a subscriber may fall behind.
+    /// How many frames a subscriber may fall behind before it is told `lagged`.
     pub stream_capacity: usize,
-    /// How many bytes a shard writes between flushes. This bounds its memory, and its replay.
+    /// How many bytes a shard writes before it starts a flush. This bounds the shard's memory, and the
+    /// part of its journal that is replayed after a crash.
     pub flush_bytes: usize,
-    /// Whether outboxes run. A node that is being restored speaks to nobody.
+    /// Whether the node sends webhooks and peer messages. This is off while a backup is being restored.
     pub deliveries_enabled: bool,
 }
 
@@ -53,52 +55,54 @@ pub struct NodeContext {
     pub vault: Arc<Vault>,
     pub settings: Settings,
     pub(crate) webhook_sender: Arc<dyn WebhookSender>,
-    pub(crate) envoy: Arc<dyn PeerTransport>,
+    pub(crate) peer_transport: Arc<dyn PeerTransport>,
     pub(crate) supervisor: Supervisor,
-    pub(crate) verifiers: Verifiers,
+    pub(crate) verifiers: VerifierPool,
     pub(crate) budgets: Budgets,
-    pub(crate) lags: AtomicU64,
-    clock: Mutex<ClockGuard>,
+    pub(crate) lag_count: AtomicU64,
+    clock_guard: Mutex<ClockGuard>,
 }
 
 impl NodeContext {
+    /// Starts the supervisor and the verifiers.
     pub async fn start(
         environment: Environment,
-        envoy: Arc<dyn PeerTransport>,
+        peer_transport: Arc<dyn PeerTransport>,
         vault: Arc<Vault>,
         settings: Settings,
     ) -> std::io::Result<Arc<Self>> {
         let Environment { host, disk, webhook_sender } = environment;
         let supervisor = Supervisor::start(host.clone()).await?;
-        let verifiers = Verifiers::start(&supervisor, &host, &vault)?;
-        let clock = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
-        let budgets = Budgets::of_node();
+        let verifiers = VerifierPool::start(&supervisor, &host, &vault)?;
+        let clock_guard = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
+
         Ok(Arc::new(Self {
             host,
             disk,
             vault,
             settings,
             webhook_sender,
-            envoy,
+            peer_transport,
             supervisor,
             verifiers,
-            budgets,
-            lags: AtomicU64::new(0),
-            clock,
+            budgets: Budgets::for_node(),
+            lag_count: AtomicU64::new(0),
+            clock_guard,
         }))
     }
 
-    /// The actors that are running, by name.
+    /// Lists the running actors with their names.
     pub fn actors(&self) -> Vec<(String, ActorCell)> {
         self.supervisor.actors()
     }
 
-    /// How often a subscriber has been told `lagged`.
+    /// How many `lagged` frames this node has sent.
     pub fn lag_count(&self) -> u64 {
-        self.lags.load(Ordering::Relaxed)
+        self.lag_count.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn sweep(&self) -> Sweep {
-        self.clock.lock().sweep(self.host.now(), Instant::now())
+    /// Returns a sweep that deletes only by the time that the [`ClockGuard`] trusts.
+    pub(crate) fn sweep_command(&self) -> Sweep {
+        self.clock_guard.lock().sweep_command(self.host.now(), Instant::now())
     }
 }

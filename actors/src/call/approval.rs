@@ -1,0 +1,242 @@
+//! The API calls in the life of a request: submit, wait, vote, consume, report and cancel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use countersign_core::approval::wire::{
+    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, OutcomeBody, SubmitBody,
+};
+use countersign_core::approval::{
+    self, Ballot, Consume, Decide, Decision, Report, Request, Showing, Status, Submit, receipt,
+};
+use countersign_core::identity::{Caller, Placement, SignedCall, authenticate};
+use countersign_core::machine::{Called, Op, Reply, Signed};
+use countersign_core::policy::{Policy, Verdict};
+use countersign_core::state::table;
+use countersign_core::{Code, Id, Label, Result, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::{ALWAYS_OFFLOAD, CallContext};
+use crate::admission::ADMISSION_TIMEOUT;
+use crate::approval::CollectorMessage;
+use crate::store::Snapshot;
+
+/// How many long polls a tenant may have at once. This is well below what one node can relay.
+const MAX_LONG_POLLS: u64 = 10_000;
+
+impl CallContext {
+    /// Submits a call for approval. Returns the request, and whether it was newly created.
+    pub async fn submit(
+        &self,
+        body: SubmitBody,
+        idempotency_key: Option<Label>,
+        agent_id: Option<Label>,
+    ) -> Result<(Approval, bool)> {
+        let prepare = async |policy: Arc<Policy>| {
+            let cost = if policy.is_costly_for(&body.action) {
+                ALWAYS_OFFLOAD
+            } else {
+                body.arguments.as_ref().map_or(0, |arguments| arguments.as_str().len())
+            };
+
+            let body = body.clone();
+            let idempotency_key = idempotency_key.clone();
+            let agent_id = agent_id.clone();
+            let salt = self.node_context().host.random();
+            let caller = self.caller.clone();
+            let tenant_name = self.tenant.name.clone();
+            let job = move || {
+                let requester = (&caller.principal, agent_id.as_ref());
+                Submit::prepare(body, idempotency_key.as_ref(), requester, (&tenant_name, &policy), salt)
+            };
+            let submit = self.offload_if_large(cost, job).await?;
+
+            // Checking the quotas here saves a journal write for a submit that would be rejected anyway.
+            let quotas = &self.tenant.settings.quotas;
+            self.read(|view| submit.check_ahead(view, quotas, self.node_context().host.now()))?;
+            Ok(self.unsigned_op(Called::Submit(Box::new(submit))))
+        };
+
+        match self.commit_with_policy(prepare).await? {
+            Reply::Submitted { id, created, released } => {
+                let request = self.render_after_commit(id, released).await?;
+                Ok((request, created))
+            }
+            other => other.unexpected(),
+        }
+    }
+
+    /// Returns the request `id` as soon as it is not pending, or after `wait` at the latest.
+    pub async fn show(&self, id: Id, wait: Duration) -> Result<Approval> {
+        let context = self.tenant_context();
+        let deadline = Instant::now() + wait;
+        let mut long_poll_permit = None;
+        loop {
+            self.catch_up().await?;
+            let must_reply = Instant::now() >= deadline || !context.is_available();
+
+            // The caller is authenticated again, because it may have lost its access during the wait.
+            let (reader, request, policy_version) = self.read(|view| {
+                let reader = authenticate(view, self.caller.credential.id, self.node_context().host.now())?;
+                let request = approval::find_visible(view, &reader.principal, id)?;
+                Ok((reader, request, view.tenant()?.policy_version))
+            })?;
+
+            if must_reply || request.status != Status::Pending {
+                let drifted = request.policy_version != policy_version;
+                let snapshot = context.shard.store.read();
+                self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
+                let rendered = self.render(snapshot, request, Arc::new(reader)).await?;
+                return Ok(Approval { drifted, ..rendered });
+            }
+
+            // A long poll gives up its memory and its permits, so that it does not keep out API calls
+            // that have work to do. Long polls have their own limit instead.
+            drop(reader);
+            drop(request);
+            drop(self.take_permits());
+            if long_poll_permit.is_none() {
+                long_poll_permit = context.long_polls.try_acquire(MAX_LONG_POLLS);
+            }
+            if long_poll_permit.is_none() {
+                return Code::Overloaded.refuse("too many calls are waiting: try again shortly");
+            }
+
+            let message = |reply| CollectorMessage::WaitWhilePending { request_id: id, reply };
+            if let Ok(woken) = timeout_at(deadline, self.actors.collector.ask(message)).await {
+                woken?;
+            }
+        }
+    }
+
+    /// Casts the vote in `call`, whose target is the id of the request.
+    pub async fn decide(&self, call: SignedCall) -> Result<(Decided, Decision)> {
+        let body = call.body.clone();
+        let id = call.target.parse::<Id>().ok();
+        let verified = self.verify_signature(call, id).await?;
+
+        let has_public_key = verified.evidence().public_key.is_some();
+        let ballot = match Ballot::read(&body, has_public_key) {
+            Ok(ballot) => ballot,
+            Err(error) => return Err(self.reject_signed(verified, error).await),
+        };
+        let Some(id) = id else {
+            return Err(self.reject_signed(verified, Request::unknown()).await);
+        };
+
+        let prepare = async |policy| {
+            let verdict = self.refresh_verdict(id, policy).await?;
+            let decide = Decide { id, ballot: ballot.clone(), verdict };
+            Ok(Op::Signed(Box::new(verified.clone()), Box::new(Signed::Decide(Box::new(decide)))))
+        };
+        let answer = self.commit_with_policy(prepare).await;
+        self.record_signed_answer(&verified, &answer);
+
+        match answer? {
+            Reply::Decided(decided) => Ok((decided, ballot.decision)),
+            other => other.unexpected(),
+        }
+    }
+
+    /// Casts several votes in order, and reports the result of each.
+    pub async fn decide_batch(&self, batch: BatchBody) -> Result<BatchReply> {
+        let calls = batch.into_calls()?;
+        self.check_integrity()?;
+
+        let mut reply = BatchReply::default();
+        for call in calls {
+            let id = call.target.clone();
+            // After one vote has gone unanswered, each further vote would probably time out as well.
+            let result = if reply.summary.unknown == 0 {
+                self.decide(call).await
+            } else {
+                Code::Overloaded
+                    .refuse("this was not tried, as the entry before it got no answer: send it again")
+            };
+            reply.add(id, result);
+        }
+        Ok(reply)
+    }
+
+    /// Exchanges an approved request for its receipt.
+    pub async fn consume(&self, id: Id, body: Bytes) -> Result<Consumed> {
+        let body_size = body.len();
+        let parse = move || Ok(Consume::prepare(id, json::read_body::<ConsumeBody>(&body)?));
+        let consume = self.offload_if_large(body_size, parse).await?;
+
+        let prepare = async |policy| {
+            let mut consume = consume.clone();
+            consume.verdict = self.refresh_verdict(id, policy).await?;
+            Ok(self.unsigned_op(Called::Consume(Box::new(consume))))
+        };
+        self.commit_with_policy(prepare).await?;
+
+        let mut request = self.render_after_commit(id, true).await?;
+        let receipt = request.receipt.take().ok_or_else(Request::unknown)?;
+        Ok(Consumed { receipt, mode: consume.mode, request })
+    }
+
+    /// Records the outcome of a released call.
+    pub async fn report(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
+        self.execute(Called::Report(Report::prepare(id, body)?)).await?;
+        self.render_after_commit(id, false).await
+    }
+
+    pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Approval> {
+        self.execute(Called::Cancel { id, reason }).await?;
+        self.render_after_commit(id, false).await
+    }
+
+    /// Ends a session. One command does bounded work, so a large session takes several.
+    pub async fn end_session(&self, session: Label) -> Result<()> {
+        while self.execute(Called::EndSession(session.clone())).await? == Reply::More {}
+        Ok(())
+    }
+
+    /// Evaluates `policy` on the request `id`, if the request is open and its stored verdict came from
+    /// another version of the policy.
+    async fn refresh_verdict(&self, id: Id, policy: Arc<Policy>) -> Result<Option<Verdict>> {
+        // Version 0 is a tenant's initial policy, so no verdict can be older.
+        if policy.version() == 0 {
+            return Ok(None);
+        }
+
+        let Some(request) = self.read(|view| view.get(table::OPEN, &id))? else { return Ok(None) };
+        if request.verdict.version == policy.version() || !request.is_visible_to(&self.caller.principal) {
+            return Ok(None);
+        }
+        self.compute(move |view, _| request.new_verdict(view, &policy)).await
+    }
+
+    /// Renders the request `id` for the reply to a committed command, and signs its receipt if the
+    /// command `released` the call.
+    pub(super) async fn render_after_commit(&self, id: Id, released: bool) -> Result<Approval> {
+        // This reads the store directly, because the caller must learn the result of its command even if
+        // the tenant has since been paused for a move.
+        let snapshot = self.tenant_context().shard.store.read();
+        let request =
+            approval::find(snapshot.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
+        let receipt = if released { receipt::sign(&request, self.tenant_key()?) } else { None };
+
+        self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
+        let rendered = self.render(snapshot, request, self.caller.clone()).await?;
+        Ok(Approval { receipt, ..rendered })
+    }
+
+    /// Converts a stored request to its full API form, as `reader` sees it.
+    fn render(
+        &self,
+        snapshot: Arc<Snapshot>,
+        request: Request,
+        reader: Arc<Caller>,
+    ) -> impl Future<Output = Result<Approval>> {
+        let context = self.tenant_context().clone();
+        let tenant = self.tenant.clone();
+        self.offload_if_large(request.size as usize, move || {
+            let view = snapshot.view(context.id);
+            let roster = context.roster(view)?;
+            Showing { view, tenant: &tenant, roster: &roster, reader: &reader.principal }.whole(request)
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The API calls that list requests or subscribe to their changes.
+
+use countersign_core::approval::Showing;
+use countersign_core::approval::wire::{ApprovalList, Integrity, ListQuery, PendingList, PendingQuery};
+use countersign_core::{Code, Result};
+
+use super::CallContext;
+use crate::Subscription;
+use crate::tenant::{TenantContext, WorkKind};
+
+impl CallContext {
+    /// Returns one page of requests, encoded by `encode`.
+    pub async fn list<U: Send + 'static>(
+        &self,
+        query: ListQuery,
+        encode: fn(&ApprovalList) -> U,
+    ) -> Result<U> {
+        let filters = query.normalised()?;
+        let empty_page = |integrity| ApprovalList::empty(filters, integrity);
+        self.encoded_page(move |showing| showing.list(&query), empty_page, encode).await
+    }
+
+    /// Returns one page of pending requests, encoded by `encode`.
+    pub async fn list_pending<U: Send + 'static>(
+        &self,
+        query: PendingQuery,
+        encode: fn(&PendingList) -> U,
+    ) -> Result<U> {
+        let empty_page = |integrity| PendingList { count: 0, next: None, pending: Vec::new(), integrity };
+        self.encoded_page(move |showing| showing.pending(&query), empty_page, encode).await
+    }
+
+    pub fn subscribe(&self, last_event_id: Option<&str>) -> Result<Subscription> {
+        let credential = self.caller.credential.reference();
+        Subscription::open(self.actors.clone(), credential, &self.tenant, last_event_id)
+    }
+
+    /// Reads a page and encodes it. After an integrity failure, the result is an empty page that gives
+    /// the reason.
+    async fn encoded_page<T: 'static, U: Send + 'static>(
+        &self,
+        read_page: impl FnOnce(Showing<'_>) -> Result<T> + Send + 'static,
+        empty_page: impl FnOnce(Integrity) -> T,
+        encode: fn(&T) -> U,
+    ) -> Result<U> {
+        // One job both reads and encodes, so that pages cannot pile up in memory between the two steps.
+        let reader = self.caller.principal.clone();
+        let job = move |context: &TenantContext| {
+            let page = context.read(|view| {
+                let tenant = view.tenant()?;
+                let roster = context.roster(view)?;
+                read_page(Showing { view, tenant: &tenant, roster: &roster, reader: &reader })
+            })?;
+            Ok(encode(&page))
+        };
+
+        let result = match self.catch_up().await {
+            Ok(()) => self.tenant_context().run_blocking(WorkKind::Scan, job).await,
+            Err(error) => Err(error),
+        };
+
+        match result {
+            Err(error) if error.code == Code::IntegrityFailed => {
+                let integrity = Integrity { ok: false, reasons: vec![error.message] };
+                Ok(encode(&empty_page(integrity)))
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! [`CallContext`]: everything that one authenticated API call can do, whether it came by HTTP, by A2A
+//! or from a peer.
+//!
+//! A context is created after a read barrier, so its reads include every write that had been
+//! acknowledged when the API call arrived. For a write, the context does the expensive work in advance
+//! (parsing, checking signatures, evaluating the policy) and puts the results in a command. The state
+//! machine then checks that those results still hold, and makes every decision.
+
+mod admin;
+mod approval;
+mod federation;
+mod listing;
+mod permits;
+mod signed;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use countersign_core::identity::{Caller, Tenant, TenantKey};
+use countersign_core::machine::{Answer, Called, Command, Op};
+use countersign_core::policy::Policy;
+use countersign_core::state::View;
+use countersign_core::{Code, Id, Result, TenantId, json};
+use futures_util::future::Either;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+pub use admin::ChangeOutcome;
+
+use self::permits::HeldPermits;
+use crate::NodeContext;
+use crate::approval::CollectorMessage;
+use crate::tenant::{TenantActors, TenantContext, WorkKind};
+
+/// The size up to which a body or a reply is small. Small ones are processed on the async threads, and a
+/// small reply needs no permit.
+const SMALL_BYTES: usize = 16 << 10;
+/// The size to give [`CallContext::offload_if_large`] for work that is expensive on any input.
+const ALWAYS_OFFLOAD: usize = usize::MAX;
+/// How many times a command is prepared and committed if the policy keeps changing in between.
+const MAX_COMMIT_ATTEMPTS: usize = 4;
+
+pub struct CallContext {
+    pub caller: Arc<Caller>,
+    /// The tenant's record at the time of authentication.
+    pub tenant: Arc<Tenant>,
+    permits: Mutex<HeldPermits>,
+    /// The epoch of the tenant's placement. Commands carry it, so that they fail if the tenant has moved.
+    epoch: u64,
+    actors: Arc<TenantActors>,
+}
+
+impl CallContext {
+    /// Creates the context of an authenticated caller, and records the first use of its credential.
+    pub(crate) async fn open(
+        actors: Arc<TenantActors>,
+        caller: Caller,
+        tenant: Tenant,
+        epoch: u64,
+    ) -> Result<Self> {
+        let context = Self {
+            caller: Arc::new(caller),
+            tenant: Arc::new(tenant),
+            permits: Mutex::default(),
+            epoch,
+            actors,
+        };
+
+        if context.caller.credential.unused {
+            // Boxed so that this rare step does not enlarge the future of every API call.
+            Box::pin(context.execute(Called::FirstUse)).await?;
+        }
+        Ok(context)
+    }
+
+    fn tenant_context(&self) -> &Arc<TenantContext> {
+        &self.actors.context
+    }
+
+    pub fn tenant_id(&self) -> TenantId {
+        self.tenant_context().id
+    }
+
+    pub fn node_context(&self) -> &Arc<NodeContext> {
+        self.tenant_context().node()
+    }
+
+    pub fn tenant_key(&self) -> Result<&Arc<TenantKey>> {
+        self.tenant_context().signing_key()
+    }
+
+    /// Returns an error if the tenant has failed an integrity check.
+    pub fn check_integrity(&self) -> Result<()> {
+        self.tenant_context().check_integrity()
+    }
+
+    /// Runs `read` on the current thread, so it must read only a few rows.
+    pub fn read<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+        self.tenant_context().read(read)
+    }
+
+    /// Runs `read` on a blocking thread, so it may read any number of rows.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.check_integrity()?;
+        self.scan_unchecked(read).await
+    }
+
+    /// Like [`CallContext::scan`], but also works after an integrity failure, in order to diagnose it.
+    pub async fn scan_unchecked<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let caller = self.caller.clone();
+        let job = move |tenant: &TenantContext| tenant.read_unchecked(|view| read(view, &caller));
+        self.tenant_context().run_blocking(WorkKind::Scan, job).await
+    }
+
+    /// Runs work on a blocking thread that is expensive but reads few rows, such as evaluating the policy.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let caller = self.caller.clone();
+        let job = move |tenant: &TenantContext| tenant.read(|view| work(view, &caller));
+        self.tenant_context().run_blocking(WorkKind::Compute, job).await
+    }
+
+    /// Runs a job whose cost grows with `bytes`: immediately if that is small, and otherwise on a
+    /// blocking thread, where it cannot delay other tenants.
+    pub fn offload_if_large<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        // This is not an `async fn`, because the future of one would hold several copies of `job`.
+        if bytes <= SMALL_BYTES {
+            Either::Left(std::future::ready(job()))
+        } else {
+            Either::Right(Box::pin(self.tenant_context().run_blocking(WorkKind::Compute, |_| job())))
+        }
+    }
+
+    /// Parses a body as strict JSON.
+    pub async fn parse<T: DeserializeOwned + Send + 'static>(&self, body: Bytes) -> Result<T> {
+        self.offload_if_large(body.len(), move || json::read_body(&body)).await
+    }
+
+    /// The tenant's compiled policy, which is at least as new as it was at authentication.
+    pub async fn policy(&self) -> Result<Arc<Policy>> {
+        self.tenant_context().policy(self.tenant.policy_version).await
+    }
+
+    /// Waits until every deadline that has passed is recorded, and no request has an outdated verdict.
+    pub async fn catch_up(&self) -> Result<()> {
+        let counters = self.read(|view| view.ledger())?;
+        if counters.review.is_some() || counters.is_overdue(self.node_context().host.now()) {
+            self.actors.collector.ask(CollectorMessage::CatchUp).await??;
+        }
+        Ok(())
+    }
+
+    /// Commits an operation that needs only the caller's API key, and no signature.
+    pub async fn execute(&self, operation: Called) -> Answer {
+        self.commit(self.node_context().host.new_id(), self.unsigned_op(operation)).await
+    }
+
+    fn unsigned_op(&self, operation: Called) -> Op {
+        Op::Called(self.caller.credential.reference(), Box::new(operation))
+    }
+
+    async fn commit(&self, id: Id, op: Op) -> Answer {
+        self.check_integrity()?;
+
+        let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, op });
+        let message =
+            |reply| CollectorMessage::Commit { command: command.clone(), permit: self.call_permit(), reply };
+        self.actors.collector.ask(message).await?
+    }
+
+    /// Commits the operation that `prepare` builds from the policy, and retries if the state machine
+    /// finds it outdated. All the attempts have the same command id, so at most one takes effect.
+    async fn commit_with_policy<F>(&self, prepare: impl Fn(Arc<Policy>) -> F) -> Answer
+    where
+        F: Future<Output = Result<Op>>,
+    {
+        let command_id = self.node_context().host.new_id();
+        let mut policy_version = self.tenant.policy_version;
+        let mut attempts = 0;
+        loop {
+            let policy = self.tenant_context().policy(policy_version).await?;
+            let op = prepare(policy).await?;
+            attempts += 1;
+
+            match self.commit(command_id, op).await {
+                Err(error) if error.code == Code::Outdated && attempts < MAX_COMMIT_ATTEMPTS => {
+                    policy_version = self.read(|view| view.tenant())?.policy_version;
+                }
+                answer => return answer,
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The steps of a signed API call: verify the signature, consult the nonce cache, and commit.
+
+use countersign_core::approval;
+use countersign_core::identity::{SignedCall, Verified, nonce};
+use countersign_core::machine::{Answer, Op, Signed};
+use countersign_core::{Code, Id, Refusal, Result};
+
+use super::{CallContext, SMALL_BYTES};
+
+impl CallContext {
+    /// Verifies the signature of `call`, and rejects it if the nonce cache knows it as a replay.
+    ///
+    /// For a vote, `request_id` is the request voted on. A replayed vote is passed on while that request
+    /// still records replays, so that the state machine rejects it and writes it to the audit log.
+    pub(super) async fn verify_signature(
+        &self,
+        call: SignedCall,
+        request_id: Option<Id>,
+    ) -> Result<Verified> {
+        let node = self.node_context();
+        let tenant_id = self.tenant_id();
+        let credential = &self.caller.credential;
+
+        // Computing the HMAC of a small body takes less time than waking a verifier.
+        let is_hmac = credential.signer.public_key().is_none();
+        let result = if is_hmac && call.body.len() <= SMALL_BYTES {
+            call.verify(credential, &node.vault, tenant_id, node.host.now())
+        } else {
+            node.verifiers.verify(call, self.caller.clone(), tenant_id, self.call_permit()).await
+        };
+        let verified = result.inspect_err(|error| self.log_if_signature_error(error))?;
+
+        let is_replay = self.tenant_context().shard.nonce_cache.is_spent(tenant_id, verified.nonce()).await?;
+        if is_replay && !self.records_replays(request_id)? {
+            let error = nonce::replayed();
+            self.log_if_signature_error(&error);
+            return Err(error);
+        }
+        Ok(verified)
+    }
+
+    fn records_replays(&self, request_id: Option<Id>) -> Result<bool> {
+        let Some(id) = request_id else { return Ok(false) };
+        let Some(request) = self.read(|view| approval::find(view, id))? else { return Ok(false) };
+        Ok(request.logs_replays() && request.is_visible_to(&self.caller.principal))
+    }
+
+    pub(super) async fn commit_signed(&self, verified: Verified, operation: Signed) -> Answer {
+        let op = Op::Signed(Box::new(verified.clone()), Box::new(operation));
+        let answer = self.commit(self.node_context().host.new_id(), op).await;
+        self.record_signed_answer(&verified, &answer);
+        answer
+    }
+
+    /// Updates the nonce cache and the log with the answer to a signed command.
+    pub(super) fn record_signed_answer(&self, verified: &Verified, answer: &Answer) {
+        if is_signature_spent(answer) {
+            self.tenant_context().shard.nonce_cache.insert(self.tenant_id(), verified.nonce());
+        }
+        if let Err(error) = answer {
+            self.log_if_signature_error(error);
+        }
+    }
+
+    /// Rejects a correctly signed API call that could not be parsed, and returns the error for the
+    /// caller. The rejection is committed, which spends the signature so that it cannot be replayed.
+    pub(super) async fn reject_signed(&self, verified: Verified, error: Refusal) -> Refusal {
+        // After a transient error, the caller may retry with the same signature.
+        if error.code.is_passing() {
+            return error;
+        }
+
+        // The message may quote the body, which may hold a secret, so it stays out of the journal.
+        let redacted = error.code.because("the call could not be read");
+        match self.commit_signed(verified.without_body(), Signed::Refuse(redacted.clone())).await {
+            Err(commit_error) if commit_error != redacted => commit_error,
+            _ => error,
+        }
+    }
+
+    fn log_if_signature_error(&self, refusal: &Refusal) {
+        let is_signature_error = matches!(
+            refusal.code,
+            Code::SignatureRequired
+                | Code::NoSigningKey
+                | Code::BadSignature
+                | Code::StaleSignature
+                | Code::FutureSignature
+                | Code::SignatureReplay
+        );
+        if is_signature_error {
+            tracing::warn!(
+                tenant = %self.tenant.name,
+                principal = %self.caller.principal.name,
+                credential = %self.caller.credential.id,
+                code = %refusal.code,
+                "K10 approval rejected: {refusal}"
+            );
+        }
+    }
+}
+
+/// Whether `answer` proves that the state machine has stored the command's nonce. It does so even for a
+/// command that it rejects, unless the caller or the signature's timestamp is at fault.
+fn is_signature_spent(answer: &Answer) -> bool {
+    let Err(error) = answer else { return true };
+    let rejected_before_nonce =
+        matches!(error.code, Code::Unauthenticated | Code::StaleSignature | Code::FutureSignature);
+    !error.code.is_passing() && !rejected_before_nonce
+}

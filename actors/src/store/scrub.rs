@@ -1,0 +1,174 @@
+//! Verifies a tenant's rows in the [state file](super::file) against their MACs and multiset hashes.
+//!
+//! A tenant's live rows are verified before its first use after the store is opened, together with its
+//! history if that is short. In the background, the *scrubber* then verifies all the rows of all tenants,
+//! slowly and repeatedly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use countersign_core::state::{Key, KeyRange, table};
+use countersign_core::vault::Weight;
+use countersign_core::{Code, Refusal, Result, TenantId};
+
+use super::flushed::bad_mac;
+use super::{Flushed, Store};
+use crate::Host;
+
+/// The scrubber reads this many rows at a time, and pauses between the chunks.
+const SCRUB_CHUNK_ROWS: usize = 1024;
+const SCRUB_PAUSE: Duration = Duration::from_millis(20);
+/// The time between two passes of the scrubber.
+const SCRUB_INTERVAL: Duration = Duration::from_secs(6 * 3600);
+
+/// How many rows of a tenant's history its initial check reads. A longer history is left to the scrubber.
+const INITIAL_HISTORY_ROWS: usize = 20_000;
+
+/// The verification of one multiset hash, which can proceed in chunks.
+struct HashCheck {
+    flushed: Arc<Flushed>,
+    tenant: TenantId,
+    unread: KeyRange,
+    /// The header's hash minus the hashes of the rows read so far. It must be zero at the end.
+    remainder: Weight,
+    /// Describes a row of this set in the error message.
+    row_description: &'static str,
+}
+
+impl HashCheck {
+    /// Returns the checks of the tenant's live rows and of its history, in that order.
+    fn for_tenant(flushed: Arc<Flushed>, tenant: TenantId) -> [Self; 2] {
+        let [live_hash, history_hash] = flushed.sums().get(&tenant).copied().unwrap_or_default();
+
+        // All the live tables sort before all the history tables.
+        let all_rows = KeyRange::under(&tenant.0);
+        let history_start = KeyRange::under(&[&tenant.0[..], &[table::HISTORY]].concat()).start;
+
+        let live = Self {
+            flushed: flushed.clone(),
+            tenant,
+            unread: KeyRange { start: all_rows.start, end: history_start.clone() },
+            remainder: live_hash,
+            row_description: "a live record",
+        };
+        let history = Self {
+            flushed,
+            tenant,
+            unread: KeyRange { start: history_start, end: all_rows.end },
+            remainder: history_hash,
+            row_description: "a record of its history",
+        };
+        [live, history]
+    }
+
+    /// Verifies up to `max_rows` more rows, and returns whether the check is complete.
+    fn advance(&mut self, max_rows: usize) -> Result<bool> {
+        for (index, row) in self.flushed.range(&self.unread)?.enumerate() {
+            let row = row?;
+            let verified = row.verified.ok_or_else(|| bad_mac(&row.key))?;
+            self.remainder = self.remainder.wrapping_sub(verified.hash);
+            self.check_arguments_if_open_request(&row.key)?;
+
+            if index + 1 >= max_rows {
+                self.unread.start_after(&row.key);
+                return Ok(false);
+            }
+        }
+
+        if self.remainder != 0 {
+            let set = self.row_description;
+            return Code::IntegrityFailed.refuse(format!("{set} was added, removed or rolled back"));
+        }
+        Ok(true)
+    }
+
+    /// A request's arguments are part of the history, because they are written only once. A release
+    /// depends on them while the request is open, though, so they are verified with the live rows too.
+    fn check_arguments_if_open_request(&self, key: &Key) -> Result<()> {
+        let Some(request_id) = table::OPEN.parts(key) else { return Ok(()) };
+        let arguments_key = table::ARGUMENTS.key(self.tenant, &request_id);
+        match self.flushed.get(&arguments_key)? {
+            Some(row) if row.verified.is_some() => Ok(()),
+            _ => Err(bad_mac(&arguments_key)),
+        }
+    }
+}
+
+impl Store {
+    /// Returns an error if the tenant is damaged. This blocks if the initial check has yet to be run.
+    pub(crate) fn ensure_verified(&self, tenant: TenantId) -> Result<()> {
+        if self.integrity.initial_check_lock(tenant).is_some() {
+            self.verify_tenant(tenant, INITIAL_HISTORY_ROWS)?;
+        }
+        self.integrity.check(tenant)
+    }
+
+    /// Verifies all the tenant's live rows, and up to `max_history_rows` of its history. This blocks.
+    pub(crate) fn verify_tenant(&self, tenant: TenantId, max_history_rows: usize) -> Result<()> {
+        let [mut live, mut history] = HashCheck::for_tenant(self.read().flushed.clone(), tenant);
+        let result = live
+            .advance(usize::MAX)
+            .and_then(|_| history.advance(max_history_rows))
+            .map_err(|error| self.record_if_integrity_failure(tenant, error));
+
+        // A disk error proves nothing about the rows, so the tenant stays unchecked.
+        let is_disk_error = result.as_ref().is_err_and(|error| error.code == Code::Storage);
+        if !is_disk_error {
+            self.integrity.mark_checked(tenant);
+        }
+        result.map(|_| ())
+    }
+
+    /// Runs the scrubber. This returns only if the file cannot be read, with the error.
+    pub(crate) async fn run_scrubber(self: &Arc<Self>, host: &dyn Host) -> Refusal {
+        loop {
+            let tenants = self.read().tenants();
+            for tenant in tenants {
+                if let Err(error) = self.scrub_tenant(host, tenant).await
+                    && error.code != Code::IntegrityFailed
+                {
+                    return error;
+                }
+            }
+            let _ = tokio::time::timeout(SCRUB_INTERVAL, self.integrity.scrub_requested.notified()).await;
+        }
+    }
+
+    async fn scrub_tenant(self: &Arc<Self>, host: &dyn Host, tenant: TenantId) -> Result<()> {
+        let guard = match self.integrity.initial_check_lock(tenant) {
+            Some(lock) => Some(lock.lock_owned().await),
+            None => None,
+        };
+        let store = self.clone();
+        let initial_check = move || {
+            let _guard = guard;
+            store.ensure_verified(tenant)
+        };
+        host.offload(initial_check).await?;
+
+        let checks = HashCheck::for_tenant(self.read().flushed.clone(), tenant);
+        for check in checks {
+            run_slowly(check, host).await.map_err(|error| self.record_if_integrity_failure(tenant, error))?;
+        }
+        Ok(())
+    }
+
+    fn record_if_integrity_failure(&self, tenant: TenantId, error: Refusal) -> Refusal {
+        if error.code == Code::IntegrityFailed { self.integrity.record_failure(tenant, error) } else { error }
+    }
+}
+
+/// Completes `check` one chunk at a time, with pauses that leave the disk to API calls.
+async fn run_slowly(mut check: HashCheck, host: &dyn Host) -> Result<()> {
+    loop {
+        let verify_chunk = move || {
+            let is_complete = check.advance(SCRUB_CHUNK_ROWS)?;
+            Ok(if is_complete { None } else { Some(check) })
+        };
+        match host.offload(verify_chunk).await? {
+            Some(unfinished) => check = unfinished,
+            None => return Ok(()),
+        }
+        tokio::time::sleep(SCRUB_PAUSE).await;
+    }
+}

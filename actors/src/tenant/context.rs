@@ -1,0 +1,190 @@
+//! [`TenantContext`]: the limits and caches that one tenant's actors and API calls share.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use countersign_core::identity::{Placement, Roster, TenantKey};
+use countersign_core::machine::{Answer, Chore, Command, Op};
+use countersign_core::policy::Policy;
+use countersign_core::state::View;
+use countersign_core::{Code, Result, TenantId};
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::timeout;
+
+use crate::NodeContext;
+use crate::admission::{Budgets, PermitCounter};
+use crate::shard::ShardContext;
+
+/// How long a blocking job waits for the tenant's earlier jobs of the same kind.
+const BLOCKING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The kinds of blocking work. A tenant runs one job of each kind at a time, so it cannot occupy every
+/// core. The kinds are separate so that a long scan cannot delay a vote or a revocation.
+#[derive(Clone, Copy)]
+pub(crate) enum WorkKind {
+    /// Work that grows with the size of one call or one policy.
+    Compute,
+    /// Work that grows with the number of the tenant's rows.
+    Scan,
+}
+
+struct CachedRoster {
+    version: u64,
+    roster: Arc<Roster>,
+}
+
+pub(crate) struct TenantContext {
+    pub id: TenantId,
+    pub shard: Arc<ShardContext>,
+    pub budgets: Budgets,
+    /// Approvers have separate budgets of the same size, so agents cannot starve votes or revocations.
+    pub approver_budgets: Budgets,
+    pub subscribers: PermitCounter,
+    pub long_polls: PermitCounter,
+    pub webhook_tests: PermitCounter,
+    pub(super) is_shutting_down: AtomicBool,
+    compute_lock: Arc<AsyncMutex<()>>,
+    scan_lock: Arc<AsyncMutex<()>>,
+    cached_policy: Mutex<Arc<Policy>>,
+    cached_roster: Mutex<Option<CachedRoster>>,
+    cached_signing_key: OnceLock<Arc<TenantKey>>,
+}
+
+impl TenantContext {
+    pub(super) fn new(shard: Arc<ShardContext>, id: TenantId) -> Self {
+        Self {
+            id,
+            shard,
+            budgets: Budgets::for_tenant(),
+            approver_budgets: Budgets::for_tenant(),
+            subscribers: PermitCounter::default(),
+            long_polls: PermitCounter::default(),
+            webhook_tests: PermitCounter::default(),
+            is_shutting_down: AtomicBool::new(false),
+            compute_lock: Arc::default(),
+            scan_lock: Arc::default(),
+            cached_policy: Mutex::default(),
+            cached_roster: Mutex::default(),
+            cached_signing_key: OnceLock::new(),
+        }
+    }
+
+    pub fn node(&self) -> &Arc<NodeContext> {
+        &self.shard.node
+    }
+
+    /// Whether streams and long polls on this node can expect to see new changes. They must end if the
+    /// node is shutting down or has lost its majority.
+    pub fn is_available(&self) -> bool {
+        !self.is_shutting_down.load(Ordering::SeqCst) && self.shard.journal.is_connected()
+    }
+
+    /// Returns an error if the tenant has failed an integrity check.
+    pub fn check_integrity(&self) -> Result<()> {
+        self.shard.store.integrity.check(self.id)
+    }
+
+    /// Reads this node's latest snapshot, without a read barrier. This fails if the tenant is damaged, or
+    /// if this shard does not serve it.
+    pub fn read<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+        self.check_integrity()?;
+        self.read_unchecked(read)
+    }
+
+    /// Like [`TenantContext::read`], but also works after an integrity failure.
+    pub fn read_unchecked<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+        let snapshot = self.shard.store.read();
+        let view = snapshot.view(self.id);
+        Placement::serving(view)?;
+
+        let result = read(view);
+        // The read may have found a row missing, which only the multiset hashes can confirm as damage.
+        if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
+            self.shard.store.suspect();
+        }
+        result
+    }
+
+    /// Runs `job` on a blocking thread, after the tenant's earlier jobs of the same kind.
+    pub async fn run_blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        kind: WorkKind,
+        job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let lock = match kind {
+            WorkKind::Compute => self.compute_lock.clone(),
+            WorkKind::Scan => self.scan_lock.clone(),
+        };
+        let Ok(guard) = timeout(BLOCKING_JOB_TIMEOUT, lock.lock_owned()).await else {
+            return Code::Unavailable.refuse(
+                "this tenant has too much under way, so a write may or may not have happened: try again",
+            );
+        };
+
+        let tenant = self.clone();
+        let job = move || {
+            // The thread holds the lock, because the job continues even if this future is dropped.
+            let _guard = guard;
+            job(&tenant)
+        };
+        self.node().host.offload(job).await
+    }
+
+    /// Returns the compiled policy, at `min_version` or newer. Each version is compiled only once.
+    pub async fn policy(self: &Arc<Self>, min_version: u64) -> Result<Arc<Policy>> {
+        if let Some(policy) = self.cached_policy(min_version) {
+            return Ok(policy);
+        }
+
+        let compile = move |tenant: &Self| {
+            // Another job may have compiled the policy while this one waited.
+            if let Some(policy) = tenant.cached_policy(min_version) {
+                return Ok(policy);
+            }
+            let policy = Arc::new(tenant.read(Policy::load)?);
+            *tenant.cached_policy.lock() = policy.clone();
+            Ok(policy)
+        };
+        self.run_blocking(WorkKind::Compute, compile).await
+    }
+
+    fn cached_policy(&self, min_version: u64) -> Option<Arc<Policy>> {
+        let policy = self.cached_policy.lock().clone();
+        (policy.version() >= min_version).then_some(policy)
+    }
+
+    /// Returns the roster of principals as of `view`. The most recently used version is cached.
+    pub fn roster(&self, view: View<'_>) -> Result<Arc<Roster>> {
+        let version = view.ledger()?.roster;
+        if let Some(cached) = &*self.cached_roster.lock()
+            && cached.version == version
+        {
+            return Ok(cached.roster.clone());
+        }
+
+        let roster = Arc::new(Roster::load(view)?);
+        *self.cached_roster.lock() = Some(CachedRoster { version, roster: roster.clone() });
+        Ok(roster)
+    }
+
+    /// Returns the tenant's signing key, which is decrypted on first use.
+    pub fn signing_key(&self) -> Result<&Arc<TenantKey>> {
+        if let Some(key) = self.cached_signing_key.get() {
+            return Ok(key);
+        }
+
+        let record = self.read_unchecked(|view| view.tenant())?;
+        let key = TenantKey::open(&self.node().vault, self.id, &record.name, &record.signing_key)?;
+        Ok(self.cached_signing_key.get_or_init(|| Arc::new(key)))
+    }
+
+    /// Commits an operation that the node performs by itself, on behalf of no caller.
+    pub async fn commit_maintenance(&self, operation: Chore) -> Answer {
+        let id = self.node().host.new_id();
+        let epoch = self.read(Placement::serving)?;
+        let command = Command { id, tenant: self.id, epoch, op: Op::Chore(operation) };
+        self.shard.commit(Arc::new(command)).await
+    }
+}
