@@ -1,34 +1,57 @@
-// Decides what a page load shows: an invite, the way to sign in, or the console.
+// The console's entry point. A page load shows an invite, the sign-in page, or the console itself.
+//
+//   client/    API calls, signing, stored devices and live updates
+//   inbox/     the list of requests
+//   request/   one request, and voting on it
+//   pages/     every other page
+//   text/      formatting, JSON, diffs, and the safe display of untrusted text
+//   ui/        DOM helpers, shared components and routing
+//   api.d.ts   the types of the node's API
 
-import { NAMED_TENANT } from "./node/http.js";
-import { devices } from "./node/keyring.js";
-import { Session } from "./node/session.js";
-import { failure, invitation, inviteIn, signedOut } from "./pages/entrance.js";
-import { shell } from "./shell.js";
-import { homeOf } from "./ui/router.js";
+import { deviceForThisPage, listDevices } from "./client/devices.js";
+import { Session } from "./client/session.js";
+import { showConsole } from "./layout.js";
+import { findInviteCode, showInvite, showSignIn, showStartupError } from "./pages/sign-in.js";
+import { consoleRoot, lastPathSegment } from "./ui/router.js";
 
 async function start() {
   if (!isSecureContext) {
-    throw new Error("Browsers sign only over HTTPS, or on localhost. Give the node a certificate, or put it behind a proxy that has one.");
+    throw new Error(
+      "Browsers sign only over HTTPS, or on localhost. Give the node a certificate, or put it behind a proxy that has one.",
+    );
   }
-  const [kept, code] = [await devices(), inviteIn(location.hash)];
-  if (code) return invitation(code, kept);
-  const device = kept.find(({ tenant }) => tenant === (NAMED_TENANT ?? tenant));
-  if (!device) return signedOut(kept);
 
-  const page = location.pathname.split("/").at(-1);
-  history.replaceState(null, "", homeOf(device.tenant) + page + location.search);
-  const ended = new AbortController();
-  const session = new Session(device, () => ended.abort());
-  ended.signal.onabort = () => signedOut(kept, device);
+  const devices = await listDevices();
+  const inviteCode = findInviteCode(location.hash);
+  if (inviteCode) {
+    showInvite(inviteCode, devices);
+    return;
+  }
+
+  const device = deviceForThisPage(devices);
+  if (!device) {
+    showSignIn(devices);
+    return;
+  }
+
+  // With the tenant in the URL, a reload or a copied link stays in the same tenant.
+  history.replaceState(null, "", consoleRoot(device.tenant) + lastPathSegment() + location.search);
+
+  const signedOut = new AbortController();
+  signedOut.signal.onabort = () => showSignIn(devices, device);
+  const session = new Session(device, () => signedOut.abort());
   try {
-    await session.open();
-    shell(session, ended.signal);
+    await session.loadIdentity();
+    showConsole(session, signedOut.signal);
   } catch (error) {
-    if (!ended.signal.aborted) throw error;
+    // If the node rejected the credential, the sign-in page already says so.
+    if (!signedOut.signal.aborted) throw error;
   }
 }
 
-// An invite link that is pasted into an open tab changes only the fragment.
-addEventListener("hashchange", () => inviteIn(location.hash) && location.reload());
-start().catch(failure);
+// Pasting an invite link into an open tab changes only the fragment, which does not reload the page.
+addEventListener("hashchange", () => {
+  if (findInviteCode(location.hash)) location.reload();
+});
+
+start().catch(showStartupError);

@@ -1,80 +1,127 @@
-// The inbox's filters. They live in the address, under the names that `GET /approvals` gives them.
+// The inbox's filters. They are stored in the URL, under the parameter names of `GET /approvals`.
 
-import { figure, phrase } from "../text/words.js";
+import { formatNumber, humanize } from "../text/format.js";
+import { enumOptions, field, select, verbatimInput } from "../ui/components.js";
 import { h } from "../ui/dom.js";
-import { exactInput, field, select } from "../ui/parts.js";
-import { currentQuery, go, here } from "../ui/router.js";
+import { currentQuery, navigate, urlWithQuery } from "../ui/router.js";
 
-/** @import { Status } from "../node/wire.js" */
+/** @typedef {{parameter: string, label: string, control: HTMLInputElement | HTMLSelectElement}} Filter */
 
 const STATUSES = ["pending", "approved", "consumed", "denied", "expired", "cancelled", "all"];
-const CLASSES = ["read_only", "write_low", "write_high", "deploy", "network_external", "security", "financial", "data_export", "identity"];
-const TIMES = ["created_after", "created_before"];
+const RISK_TIERS = ["low", "medium", "high", "critical"];
+const ACTION_CLASSES = [
+  "read_only",
+  "write_low",
+  "write_high",
+  "deploy",
+  "network_external",
+  "security",
+  "financial",
+  "data_export",
+  "identity",
+];
+const ORDERS = [
+  { value: "", label: "Newest first" },
+  { value: "oldest", label: "Oldest first" },
+];
+const TIME_INPUT = "datetime-local";
 
-/** @param {string[]} words */
-const anyOf = (words) => select([["", "Any"], ...words.map((word) => /** @type {[string, string]} */ ([word, phrase(word)]))]);
+export class InboxFilters {
+  /**
+   * Every filter except the status, which has its own control above the form.
+   * @type {Filter[]}
+   */
+  #filters = [
+    { parameter: "risk_tier", label: "Risk", control: optionalSelect(RISK_TIERS) },
+    { parameter: "action_class", label: "Class", control: optionalSelect(ACTION_CLASSES) },
+    { parameter: "agent_id", label: "Agent", control: verbatimInput() },
+    { parameter: "namespace", label: "Namespace", control: verbatimInput() },
+    { parameter: "effective_mode", label: "Mode", control: optionalSelect(["execute", "simulate"]) },
+    { parameter: "query", label: "Part of an id", control: verbatimInput() },
+    { parameter: "created_after", label: "Asked after", control: verbatimInput("", TIME_INPUT) },
+    { parameter: "created_before", label: "Asked before", control: verbatimInput("", TIME_INPUT) },
+    { parameter: "order", label: "Order", control: select(ORDERS) },
+  ];
 
-/** @param {string} time As the local time that its input takes. */
-function local(time) {
-  const date = new Date(time);
-  return Number.isNaN(+date) ? "" : new Date(+date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  constructor() {
+    this.statusSelect = select(enumOptions(STATUSES));
+    this.statusSelect.ariaLabel = "Status";
+    this.statusSelect.onchange = () => {
+      const status = this.statusSelect.value;
+      navigate(urlWithQuery({ status: status === "pending" ? "" : status }));
+    };
+
+    this.form = h(
+      "form.filters",
+      { hidden: true, "aria-label": "Filters" },
+      this.#filters.map(({ label, control }) => field(label, control)),
+      h("button", { type: "button", onclick: () => this.#clear() }, "Clear filters"),
+    );
+    this.form.onchange = () => this.#writeToUrl();
+    this.form.onsubmit = (event) => event.preventDefault();
+
+    this.toggleButton = h("button", { "aria-expanded": "false" });
+    this.toggleButton.onclick = () => {
+      this.form.hidden = !this.form.hidden;
+      this.toggleButton.ariaExpanded = String(!this.form.hidden);
+    };
+  }
+
+  /** Sets the controls from the URL, and returns the query string for `GET /approvals`. */
+  readFromUrl() {
+    const urlQuery = currentQuery();
+    const apiQuery = new URLSearchParams();
+    for (const { parameter, control } of this.#filters) {
+      const value = urlQuery.get(parameter) ?? "";
+      control.value = control.type === TIME_INPUT ? toLocalInputValue(value) : value;
+      if (value) apiQuery.set(parameter, value);
+    }
+    this.toggleButton.textContent = apiQuery.size ? `Filters (${apiQuery.size})` : "Filters";
+
+    const status = urlQuery.get("status") ?? "pending";
+    this.statusSelect.value = status;
+    if (status !== "all") apiQuery.set("status", status);
+    return String(apiQuery);
+  }
+
+  /** @param {Record<string, number | undefined>} counts The number of requests with each status. */
+  showCounts(counts) {
+    for (const option of this.statusSelect.options) {
+      const count = counts[option.value];
+      const text = humanize(option.value) + (count ? ` (${formatNumber(count)})` : "");
+      if (option.text !== text) option.text = text;
+    }
+  }
+
+  #writeToUrl() {
+    /** @type {Record<string, string>} */
+    const changes = {};
+    for (const { parameter, control } of this.#filters) {
+      const isTime = control.type === TIME_INPUT && control.value !== "";
+      changes[parameter] = isTime ? new Date(control.value).toISOString() : control.value.trim();
+    }
+    navigate(urlWithQuery(changes));
+  }
+
+  #clear() {
+    const changes = Object.fromEntries(this.#filters.map(({ parameter }) => [parameter, ""]));
+    navigate(urlWithQuery(changes));
+  }
 }
 
-export function filters() {
-  const status = select(STATUSES.map((word) => [word, phrase(word)]));
-  status.ariaLabel = "Status";
-  status.onchange = () => go(here({ status: status.value === "pending" ? "" : status.value }));
-  /** @type {[name: string, label: string, control: HTMLInputElement | HTMLSelectElement][]} */
-  const controls = [
-    ["risk_tier", "Risk", anyOf(["low", "medium", "high", "critical"])],
-    ["action_class", "Class", anyOf(CLASSES)],
-    ["agent_id", "Agent", exactInput()],
-    ["namespace", "Namespace", exactInput()],
-    ["effective_mode", "Mode", anyOf(["execute", "simulate"])],
-    ["query", "Part of an id", exactInput()],
-    ["created_after", "Asked after", exactInput("", "datetime-local")],
-    ["created_before", "Asked before", exactInput("", "datetime-local")],
-    ["order", "Order", select([["", "Newest first"], ["oldest", "Oldest first"]])],
-  ];
-  function apply() {
-    const typed = controls.map(([name, , { value }]) => [name, value && TIMES.includes(name) ? new Date(value).toISOString() : value.trim()]);
-    go(here(Object.fromEntries(typed)));
-  }
-  const clear = () => go(here(Object.fromEntries(controls.map(([name]) => [name, ""]))));
-  const form = h("form.filters", { hidden: true, "aria-label": "Filters", onchange: apply, onsubmit: (event) => event.preventDefault() },
-    controls.map(([, label, control]) => field(label, control)),
-    h("button", { type: "button", onclick: clear }, "Clear filters"),
-  );
-  const toggle = h("button", { "aria-expanded": "false" });
-  toggle.onclick = () => {
-    form.hidden = !form.hidden;
-    toggle.ariaExpanded = String(!form.hidden);
-  };
+/** @param {string[]} values */
+function optionalSelect(values) {
+  return select([{ value: "", label: "Any" }, ...enumOptions(values)]);
+}
 
-  return {
-    status,
-    toggle,
-    form,
-    /** Shows the address's filters, and gives them as the list's query. */
-    read() {
-      const [address, query] = [currentQuery(), new URLSearchParams()];
-      for (const [name, , control] of controls) {
-        const value = address.get(name) ?? "";
-        control.value = TIMES.includes(name) ? local(value) : value;
-        if (value) query.set(name, value);
-      }
-      toggle.textContent = query.size ? `Filters (${query.size})` : "Filters";
-      const wanted = (status.value = address.get("status") ?? "pending");
-      if (wanted !== "all") query.set("status", wanted);
-      return query;
-    },
-    /** @param {Record<Status, number>} counts */
-    count(counts) {
-      for (const option of status.options) {
-        const count = counts[/** @type {Status} */ (option.value)];
-        const text = phrase(option.value) + (count ? ` (${figure(count)})` : "");
-        if (option.text !== text) option.text = text;
-      }
-    },
-  };
+/**
+ * Converts a timestamp to the local `YYYY-MM-DDTHH:MM` that a time input expects.
+ * @param {string} timestamp
+ */
+function toLocalInputValue(timestamp) {
+  const date = new Date(timestamp);
+  if (Number.isNaN(date.getTime())) return "";
+
+  const shifted = new Date(date.getTime() - date.getTimezoneOffset() * 60_000);
+  return shifted.toISOString().slice(0, "YYYY-MM-DDTHH:MM".length);
 }

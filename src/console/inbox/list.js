@@ -1,50 +1,51 @@
-// The list of requests. It never puts another request under a click.
+// The list of requests. A live update must never put a different request under a click, so:
 //
-// While a pointer is on it no row moves: those that left stay, dimmed, and new ones wait. A finger
-// gives no warning before it lands, so a row that has just moved also ignores clicks for a moment.
+// - While the pointer is over the list, the list is frozen and no row moves. Requests that no longer match
+//   stay in place as stale rows, and new requests are held back.
+// - A touch has no hover before it, so a row that has just moved also ignores clicks for a moment.
 
+import { ignoreClicksBriefly } from "../ui/click-guard.js";
 import { h } from "../ui/dom.js";
-import { currentQuery, here } from "../ui/router.js";
-import { unsettle } from "../ui/steady.js";
-import { ListRow } from "./row.js";
+import { currentQuery, urlWithQuery } from "../ui/router.js";
+import { RequestRow } from "./row.js";
 
-/** @import { Row } from "../node/wire.js" */
+/** @import { Approval } from "../api.js" */
 
-/** How long the list keeps still after a finger has left it. */
-const AFTER_TOUCH = 4000;
+const FREEZE_AFTER_TOUCH_MS = 4000;
 
-export class List {
-  /** @type {Map<string, ListRow>} */
+export class RequestList {
+  /**
+   * The rows on the screen by request id, from the top.
+   * @type {Map<string, RequestRow>}
+   */
   #rows = new Map();
-  /** @type {Row[]} What the node last said. */
-  #latest = [];
-  #held = false;
-  #release = 0;
+  /**
+   * The node's latest list, which the rows lag behind while they are frozen.
+   * @type {Approval[]}
+   */
+  #latestRequests = [];
+  #isFrozen = false;
+  #unfreezeTimer = 0;
   #onChange;
-  /** How many new requests wait for the pointer to leave. */
-  waiting = 0;
+  /** The number of new requests that will appear when the list unfreezes. */
+  heldBackCount = 0;
 
   /** @param {() => void} onChange Called when the rows or the selection change. */
   constructor(onChange) {
     this.#onChange = onChange;
     this.element = h("ul.rows", { "aria-label": "Requests" });
+    this.element.onkeydown = moveFocusWithArrowKeys;
+
     this.element.onpointerenter = () => {
-      clearTimeout(this.#release);
-      this.#held = true;
+      clearTimeout(this.#unfreezeTimer);
+      this.#isFrozen = true;
     };
-    this.element.onpointerleave = ({ pointerType }) => {
-      const release = () => {
-        this.#held = false;
-        this.show(this.#latest);
-      };
-      this.#release = setTimeout(release, pointerType === "touch" ? AFTER_TOUCH : 0);
-    };
-    this.element.onkeydown = (event) => {
-      const row = event.target instanceof Element ? event.target.closest("li") : null;
-      const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
-      if (!next) return;
-      event.preventDefault();
-      next.querySelector("a")?.focus();
+    this.element.onpointerleave = (event) => {
+      const delayMs = event.pointerType === "touch" ? FREEZE_AFTER_TOUCH_MS : 0;
+      this.#unfreezeTimer = setTimeout(() => {
+        this.#isFrozen = false;
+        this.update(this.#latestRequests);
+      }, delayMs);
     };
   }
 
@@ -52,60 +53,100 @@ export class List {
     return this.#rows.size === 0;
   }
 
-  /** The rows that can be selected, from the top. */
-  get open() {
-    return [...this.#rows.values()].filter(({ box }) => !box.disabled);
+  /** The rows that the user can vote on, from the top. */
+  get selectableRows() {
+    return [...this.#rows.values()].filter((row) => !row.checkbox.disabled);
+  }
+
+  get selectedIds() {
+    return this.selectableRows.filter((row) => row.checkbox.checked).map((row) => row.request.id);
   }
 
   clear() {
     this.#rows.clear();
-    this.#latest = [];
+    this.#latestRequests = [];
     this.element.replaceChildren();
   }
 
   /** @param {string} id */
-  focus(id) {
+  focusRow(id) {
     this.#rows.get(id)?.link.focus();
   }
 
-  /** Points each row at its request under the address's filters, and marks the one that is open. */
-  relink() {
-    const shown = currentQuery().get("approval");
-    for (const [id, { link }] of this.#rows) {
-      link.href = here({ approval: id });
-      link.ariaCurrent = id === shown ? "true" : null;
+  /** Makes each row's link keep the current filters, and highlights the row of the request on display. */
+  updateLinks() {
+    const displayedId = currentQuery().get("approval");
+    for (const [id, row] of this.#rows) {
+      row.link.href = urlWithQuery({ approval: id });
+      row.link.ariaCurrent = id === displayedId ? "true" : null;
     }
   }
 
-  /** @param {Row[]} requests */
-  show(requests) {
-    this.#latest = requests;
-    const [fresh, before] = [new Map(requests.map((request) => [request.id, request])), [...this.#rows.keys()]];
-    let order = [...fresh.keys()];
-    if (this.#held) {
-      // New rows may join at the end, where they move nothing.
-      order = [...before, ...order.slice(order.findLastIndex((id) => this.#rows.has(id)) + 1)];
-    }
-    const rows = new Map(order.map((id) => [id, this.#rows.get(id) ?? new ListRow(/** @type {Row} */ (fresh.get(id)), this.#onChange)]));
-    const focused = [...this.#rows.values()].findIndex(({ element }) => element.contains(document.activeElement));
-    for (const [id, { element }] of this.#rows) if (!rows.has(id)) element.remove();
+  /** @param {Approval[]} requests */
+  update(requests) {
+    this.#latestRequests = requests;
+    const oldRows = [...this.#rows.values()];
+    const focusedIndex = oldRows.findIndex((row) => row.element.contains(document.activeElement));
 
-    let place = this.element.firstElementChild;
-    for (const [at, [id, row]] of [...rows].entries()) {
-      row.draw(fresh.get(id) ?? row.request, !fresh.has(id));
-      if (row.element === place) place = place.nextElementSibling;
-      else this.element.insertBefore(row.element, place);
-      if (at < before.length && before[at] !== id) unsettle(row.element);
+    const newRows = this.#rowsFor(requests);
+    this.#rows = new Map(newRows.map((row) => [row.request.id, row]));
+    for (const row of oldRows) {
+      if (!this.#rows.has(row.request.id)) row.element.remove();
     }
-    this.#rows = rows;
-    // The keyboard keeps its place in the list, without another request taking the focus.
-    if (focused >= 0 && !rows.has(before[focused])) {
-      const near = [...rows.values()][Math.min(focused, rows.size - 1)]?.element;
-      near?.setAttribute("tabindex", "-1");
-      near?.focus({ preventScroll: true });
+
+    const requestsById = new Map(requests.map((request) => [request.id, request]));
+    let nextElement = this.element.firstElementChild;
+    for (const [index, row] of newRows.entries()) {
+      const request = requestsById.get(row.request.id);
+      row.update(request ?? row.request, { isStale: !request });
+
+      // A row that is already in place is not reinserted, because that would drop its focus.
+      if (row.element === nextElement) {
+        nextElement = nextElement.nextElementSibling;
+      } else {
+        this.element.insertBefore(row.element, nextElement);
+      }
+
+      const replacesAnotherRow = index < oldRows.length && oldRows[index] !== row;
+      if (replacesAnotherRow) ignoreClicksBriefly(row.element);
     }
-    this.waiting = requests.filter(({ id }) => !rows.has(id)).length;
-    this.relink();
+
+    // If the focused row was removed, keep the keyboard's position in the list. The focus goes to the
+    // nearest row's container and not to its link, so that Enter does not open a different request.
+    if (focusedIndex >= 0 && !this.#rows.has(oldRows[focusedIndex].request.id)) {
+      const nearest = newRows[Math.min(focusedIndex, newRows.length - 1)]?.element;
+      nearest?.setAttribute("tabindex", "-1");
+      nearest?.focus({ preventScroll: true });
+    }
+
+    this.heldBackCount = requests.filter((request) => !this.#rows.has(request.id)).length;
+    this.updateLinks();
     this.#onChange();
   }
+
+  /**
+   * The rows to show for `requests`, from the top. Existing rows are reused.
+   * @param {Approval[]} requests
+   */
+  #rowsFor(requests) {
+    /** @param {Approval} request */
+    const rowFor = (request) => this.#rows.get(request.id) ?? new RequestRow(request, this.#onChange);
+    if (!this.#isFrozen) return requests.map(rowFor);
+
+    // A frozen list can still grow at its end, because that moves no row.
+    const lastShownIndex = requests.findLastIndex((request) => this.#rows.has(request.id));
+    return [...this.#rows.values(), ...requests.slice(lastShownIndex + 1).map(rowFor)];
+  }
+}
+
+/** @param {KeyboardEvent} event */
+function moveFocusWithArrowKeys(event) {
+  const row = event.target instanceof Element ? event.target.closest("li") : null;
+  let neighbour;
+  if (event.key === "ArrowDown") neighbour = row?.nextElementSibling;
+  if (event.key === "ArrowUp") neighbour = row?.previousElementSibling;
+  if (!neighbour) return;
+
+  event.preventDefault();
+  neighbour.querySelector("a")?.focus();
 }

@@ -1,141 +1,189 @@
-// The inbox: the list beside the open request, or on a phone one of the two.
+// The inbox page: the list of requests beside the request on display. A phone shows one pane at a time.
 
-import { refresher } from "../node/live.js";
+import { createRefresher } from "../client/refresher.js";
 import { requestView } from "../request/view.js";
-import { figure, plural } from "../text/words.js";
-import { fill, h } from "../ui/dom.js";
-import { nothing, problem } from "../ui/parts.js";
-import { currentPage, currentQuery, go, here } from "../ui/router.js";
-import { BATCH_LIMIT, decideSeveral } from "./batch.js";
-import { filters } from "./filters.js";
-import { List } from "./list.js";
+import { formatNumber } from "../text/format.js";
+import { emptyState, errorNotice } from "../ui/components.js";
+import { h, setChildren } from "../ui/dom.js";
+import { currentPage, currentQuery, navigate, urlWithQuery } from "../ui/router.js";
+import { openBatchDialog } from "./batch.js";
+import { InboxFilters } from "./filters.js";
+import { RequestList } from "./list.js";
+import { SelectionBar } from "./selection-bar.js";
 
-/** @import { Session } from "../node/session.js" */
-/** @import { ApprovalList } from "../node/wire.js" */
-/** @import { Context } from "../shell.js" */
+/** @import { ApprovalList } from "../api.js" */
+/** @import { Session } from "../client/session.js" */
+/** @import { ViewContext } from "../layout.js" */
 
-const STEP = 50;
-const PAGE_LIMIT = 200;
+const INITIAL_ROW_LIMIT = 50;
+/** The most requests that the node returns in one page. */
+const MAX_PAGE_SIZE = 200;
 
-/** @param {Session} session @param {string} query @param {number} wanted */
-async function fetchRows(session, query, wanted) {
-  const page = async (/** @type {number} */ left, cursor = "") =>
-    /** @type {ApprovalList} */ (await session.get(`/approvals?limit=${Math.min(left, PAGE_LIMIT)}&${query}${cursor}`));
-  const list = await page(wanted);
-  while (list.next && list.requests.length < wanted) {
-    const { requests, next } = await page(wanted - list.requests.length, `&cursor=${list.next}`);
-    list.requests.push(...requests);
-    list.next = next;
+/**
+ * Fetches up to `limit` requests, in as many pages as that takes.
+ * @param {Session} session
+ * @param {string} query
+ * @param {number} limit
+ */
+async function fetchRequests(session, query, limit) {
+  /**
+   * @param {number} remaining
+   * @returns {Promise<ApprovalList>}
+   */
+  const fetchPage = (remaining, cursor = "") =>
+    session.get(`/approvals?limit=${Math.min(remaining, MAX_PAGE_SIZE)}&${query}${cursor}`);
+
+  const result = await fetchPage(limit);
+  while (result.next && result.requests.length < limit) {
+    const page = await fetchPage(limit - result.requests.length, `&cursor=${result.next}`);
+    result.requests.push(...page.requests);
+    result.next = page.next;
   }
-  return list;
+  return result;
 }
 
-/** @param {Context} context */
-export function inbox(context) {
-  const { session, live, signal } = context;
-  const [filter, list] = [filters(), new List(summarise)];
-  const [pane, foot, tools] = [h("div.pane"), h("div.foot"), h("span.buttons")];
-  const all = h("input", { type: "checkbox", onchange: pickAll });
-  const [picked, fresh] = [h("span"), h("span.badge.info", { hidden: true })];
-  const review = h("button.primary.small", { hidden: true, onclick: () => decideSeveral(context, chosen().map(({ request }) => request.id)) });
-  /** @type {ApprovalList | undefined} */
-  let last;
-  /** @type {string | null | undefined} */
-  let opened;
-  let [query, wanted, closing] = ["?", STEP, new AbortController()];
+/** @param {ViewContext} context */
+export function inboxPage(context) {
+  const { session, liveUpdates, signal } = context;
+  const filters = new InboxFilters();
+  const list = new RequestList(() => selectionBar.update());
+  /** @type {SelectionBar} */
+  const selectionBar = new SelectionBar(list, (ids) => openBatchDialog(context, ids));
+  const footer = h("div.list-footer");
+  const showMoreButton = h("button", { onclick: showMore });
+  const requestPane = h("div.request-pane");
+  const refresh = createRefresher(loadList, (error) => setChildren(footer, errorNotice(error)), signal);
 
-  const chosen = () => list.open.filter(({ box }) => box.checked);
+  /**
+   * The list's query string. It is `null` until the URL is first read.
+   * @type {string | null}
+   */
+  let query = null;
+  let rowLimit = INITIAL_ROW_LIMIT;
+  /** Whether the last response counted no requests of any status. */
+  let hasNoRequests = false;
+  /**
+   * The id of the request on display, `null` for none, or `undefined` until the URL is first read.
+   * @type {string | null | undefined}
+   */
+  let displayedId;
+  let requestViewLifetime = new AbortController();
 
-  function pickAll() {
-    list.open.forEach(({ box }, at) => (box.checked = all.checked && at < BATCH_LIMIT));
-    summarise();
-  }
+  async function loadList() {
+    const requestedQuery = query;
+    const response = await fetchRequests(session, requestedQuery ?? "", rowLimit);
+    // If the filters changed during the fetch, another load is already scheduled.
+    if (requestedQuery !== query) return;
 
-  function summarise() {
-    const [count, open] = [chosen().length, list.open.length];
-    all.disabled = open === 0;
-    all.checked = count > 0 && count >= Math.min(open, BATCH_LIMIT);
-    all.indeterminate = count > 0 && !all.checked;
-    picked.textContent = count ? `${count} selected` : plural(last?.matched ?? 0, "request");
-    review.hidden = count === 0;
-    review.textContent = `Review ${count}`;
-    fresh.hidden = list.waiting === 0;
-    fresh.textContent = `${figure(list.waiting)} new`;
-  }
-
-  async function load() {
-    const asked = query;
-    const reply = await fetchRows(session, asked, wanted);
-    if (asked !== query) return;
-    if (!reply.integrity.ok) {
+    if (!response.integrity.ok) {
       list.clear();
-      throw new Error(`This tenant's records failed their integrity check, so nothing is listed or released: ${reply.integrity.reasons.join("; ")}`);
+      const reasons = response.integrity.reasons.join("; ");
+      throw new Error(
+        `This tenant's records failed their integrity check, so nothing is listed or released: ${reasons}`,
+      );
     }
-    last = reply;
-    filter.count(reply.counts);
-    list.show(reply.requests);
-    more.textContent = `Show more (${figure(reply.requests.length)} of ${figure(reply.matched)})`;
-    if (reply.next) {
-      if (!more.isConnected) fill(foot, more);
-    } else if (reply.requests.length > 0) fill(foot);
-    else if (query === "status=pending") fill(foot, nothing("Nothing is waiting", "A request appears here as soon as an agent asks."));
-    else fill(foot, nothing("No request matches", "Try another status, or clear the filters."));
-    if (!opened) invite();
-  }
-  const refresh = refresher(load, (error) => fill(foot, problem(error)), signal);
-  const more = h("button", {
-    onclick() {
-      wanted += wanted < PAGE_LIMIT ? PAGE_LIMIT - STEP : PAGE_LIMIT;
-      void refresh();
-    },
-  });
 
-  function invite() {
-    const unused = last !== undefined && session.has("owner") && Object.values(last.counts).every((count) => count === 0);
-    const hint = unused
-      ? nothing("Try it out", "Ask for something as an agent would:", h("code.sample", "countersign exec -- echo approved"))
-      : !list.isEmpty && nothing("Choose a request", "You will see exactly what it does before you sign.");
-    if (pane.textContent !== (hint ? hint.textContent : "")) fill(pane, hint);
+    hasNoRequests = Object.values(response.counts).every((count) => count === 0);
+    selectionBar.matchedCount = response.matched;
+    filters.showCounts(response.counts);
+    list.update(response.requests);
+    updateFooter(response);
+    if (!displayedId) showPlaceholder();
   }
 
-  function openNext() {
-    const next = list.open.find(({ request }) => request.id !== opened);
-    go(here({ approval: next?.request.id ?? "" }));
+  /** @param {ApprovalList} response */
+  function updateFooter({ requests, matched, next }) {
+    showMoreButton.textContent = `Show more (${formatNumber(requests.length)} of ${formatNumber(matched)})`;
+    if (next) {
+      // Reinserting the button would drop its focus.
+      if (!showMoreButton.isConnected) setChildren(footer, showMoreButton);
+    } else if (requests.length > 0) {
+      setChildren(footer);
+    } else if (query === "status=pending") {
+      setChildren(footer, emptyState("Nothing is waiting", "A request appears here as soon as an agent asks."));
+    } else {
+      setChildren(footer, emptyState("No request matches", "Try another status, or clear the filters."));
+    }
   }
 
-  function route() {
+  /** Raises the limit to the next multiple of the page size. */
+  function showMore() {
+    rowLimit = rowLimit < MAX_PAGE_SIZE ? MAX_PAGE_SIZE : rowLimit + MAX_PAGE_SIZE;
+    void refresh();
+  }
+
+  /** Fills the request pane while no request is on display. */
+  function showPlaceholder() {
+    let placeholder = null;
+    if (hasNoRequests && session.hasRole("owner")) {
+      const command = h("code.sample", "countersign exec -- echo approved");
+      placeholder = emptyState("Try it out", "Ask for something as an agent would:", command);
+    } else if (!list.isEmpty) {
+      placeholder = emptyState("Choose a request", "You will see exactly what it does before you sign.");
+    }
+
+    // Rendering the same text again would clear the user's text selection.
+    if (requestPane.textContent !== (placeholder?.textContent ?? "")) setChildren(requestPane, placeholder);
+  }
+
+  function goToNextRequest() {
+    const nextRow = list.selectableRows.find((row) => row.request.id !== displayedId);
+    navigate(urlWithQuery({ approval: nextRow?.request.id ?? "" }));
+  }
+
+  /** @param {string} newQuery */
+  function restartList(newQuery) {
+    query = newQuery;
+    rowLimit = INITIAL_ROW_LIMIT;
+    hasNoRequests = false;
+    selectionBar.matchedCount = 0;
+    list.clear();
+    setChildren(footer, h("p.muted", "Loading…"));
+    void refresh();
+  }
+
+  /** @param {string | null} id */
+  function displayRequest(id) {
+    const previousId = displayedId;
+    displayedId = id;
+    requestViewLifetime.abort();
+    requestViewLifetime = new AbortController();
+
+    requestPane.classList.toggle("open", Boolean(id));
+    if (id) {
+      const viewContext = { ...context, signal: AbortSignal.any([signal, requestViewLifetime.signal]) };
+      setChildren(requestPane, requestView(viewContext, id, goToNextRequest));
+    } else {
+      showPlaceholder();
+    }
+
+    requestPane.scrollTop = 0;
+    if (!id && previousId) list.focusRow(previousId);
+  }
+
+  function syncWithUrl() {
     if (currentPage() !== "approvals") return;
-    const [asked, id] = [String(filter.read()), currentQuery().get("approval")];
-    if (asked !== query) {
-      [query, wanted, last] = [asked, STEP, undefined];
-      list.clear();
-      fill(foot, h("p.quiet", "Loading…"));
-      void refresh();
-    }
-    list.relink();
-    if (id === opened) return;
-    const left = opened;
-    opened = id;
-    closing.abort();
-    closing = new AbortController();
-    pane.classList.toggle("open", Boolean(id));
-    if (id) fill(pane, requestView({ ...context, signal: AbortSignal.any([signal, closing.signal]) }, id, openNext));
-    else invite();
-    pane.scrollTop = 0;
-    if (!id && left) list.focus(left);
+
+    const newQuery = filters.readFromUrl();
+    if (newQuery !== query) restartList(newQuery);
+    list.updateLinks();
+
+    const id = currentQuery().get("approval");
+    if (id !== displayedId) displayRequest(id);
   }
 
-  live.listen(({ connected }) => connected && void refresh(), signal);
-  addEventListener("popstate", route, { signal });
-  route();
-  fill(tools, fresh, review);
-  return [
-    h("div.queue",
-      h("div.head", h("h1", "Inbox"), filter.status, filter.toggle),
-      filter.form,
-      h("div.picks", h("label.pick", all, h("span.unseen-label", "Select all")), picked, tools),
-      h("div.scroll", list.element, foot),
-    ),
-    pane,
-  ];
+  liveUpdates.subscribe(({ connected }) => {
+    if (connected) void refresh();
+  }, signal);
+  addEventListener("popstate", syncWithUrl, { signal });
+  syncWithUrl();
+
+  const listPane = h(
+    "div.list-pane",
+    h("div.list-header", h("h1", "Inbox"), filters.statusSelect, filters.toggleButton),
+    filters.form,
+    selectionBar.element,
+    h("div.scroll", list.element, footer),
+  );
+  return [listPane, requestPane];
 }

@@ -1,39 +1,77 @@
-// One's own sign-in: devices, notifications, the browser's other sign-ins, and signing out.
+// The Account page: the user's devices, notifications, this browser's other sign-ins, and signing out.
 
-import { devices } from "../node/keyring.js";
-import { code } from "../text/visible.js";
-import { listed } from "../text/words.js";
-import { confirm } from "../ui/dialog.js";
-import { fill, h } from "../ui/dom.js";
-import { notifySwitch } from "../ui/notify.js";
-import { card, loaded, matching, notice } from "../ui/parts.js";
-import { credentialsView, invite, pathOf } from "./credentials.js";
-import { switcher } from "./entrance.js";
+import { listDevices } from "../client/devices.js";
+import { joinList } from "../text/format.js";
+import { code } from "../text/untrusted.js";
+import { asyncView } from "../ui/async.js";
+import { card, notice, pageHeader, patternView } from "../ui/components.js";
+import { openConfirmDialog } from "../ui/dialog.js";
+import { h, setChildren } from "../ui/dom.js";
+import { notificationToggle } from "../ui/notifications.js";
+import { credentialsTable, openInviteDialog, principalPath } from "./credentials.js";
+import { deviceSwitcher } from "./sign-in.js";
 
-/** @import { Principal } from "../node/wire.js" */
-/** @import { Context } from "../shell.js" */
+/** @import { PrincipalInfo } from "../api.js" */
+/** @import { Session } from "../client/session.js" */
+/** @import { ViewContext } from "../layout.js" */
 
-/** @param {Context} context */
-export function account({ session }) {
+/** @param {ViewContext} context */
+export function accountPage({ session }) {
   const { principal, tenant, roles, namespaces, credential } = session.me;
-  const reach = listed(namespaces.map((pattern) => matching(pattern, "namespace")));
-  const out = h("div", { role: "status" });
-  const own = loaded(async () =>
-    credentialsView(session, /** @type {Principal} */ (await session.get(pathOf(principal))), async (news) => {
-      fill(out, news);
-      await own.reload();
-    }),
-  );
-  const others = loaded(async () => switcher((await devices()).filter((device) => device.credential !== credential)));
-  const warning = [
-    h("p", "This browser's key ends for good, and coming back takes a new invite. The votes that you have cast still count."),
-    session.has("owner") && notice("warn", "If no other device of an owner is signed in, only ", code("countersign recover"), " on the node can make that invite."),
-  ];
-  const signOut = () => confirm({ title: "Sign out?", verb: "Sign out", danger: true }, warning, () => session.signOut().then(() => location.assign(".")));
+  const output = h("div", { role: "status" });
+
+  const credentials = asyncView(async () => {
+    /** @type {PrincipalInfo} */
+    const info = await session.get(principalPath(principal));
+    return credentialsTable(session, info, async (message) => {
+      setChildren(output, message);
+      await credentials.reload();
+    });
+  });
+  const otherSignIns = asyncView(async () => {
+    const devices = await listDevices();
+    return deviceSwitcher(devices.filter((device) => device.credential !== credential));
+  });
+
+  const namespaceList = joinList(namespaces.map((pattern) => patternView(pattern, "namespace")));
+  const addDeviceButton = h("button", { onclick: () => openInviteDialog(session, principal) }, "Add a device…");
+  const signOutButton = h("button.danger", { onclick: () => confirmSignOut(session) }, "Sign out…");
   return [
-    h("header", h("h1", "Account"), h("p", `You are ${principal} in ${tenant}: `, listed(roles, " and "), " in ", reach, ".")),
-    out,
-    card("Your devices", own.element, h("div.buttons", h("button", { onclick: () => invite(session, principal) }, "Add a device…"))),
-    card("This browser", notifySwitch(), others.element, h("div.buttons", h("button.danger", { onclick: signOut }, "Sign out…"))),
+    pageHeader("Account", [
+      `You are ${principal} in ${tenant}: `,
+      joinList(roles, " and "),
+      " in ",
+      namespaceList,
+      ".",
+    ]),
+    output,
+    card("Your devices", credentials.element, h("div.buttons", addDeviceButton)),
+    card("This browser", notificationToggle(), otherSignIns.element, h("div.buttons", signOutButton)),
   ];
+}
+
+/** @param {Session} session */
+function confirmSignOut(session) {
+  openConfirmDialog({
+    title: "Sign out?",
+    content: [
+      h(
+        "p",
+        "This browser's key ends for good, and coming back takes a new invite. The votes that you have cast still count.",
+      ),
+      session.hasRole("owner") &&
+        notice(
+          "warn",
+          "If no other device of an owner is signed in, only ",
+          code("countersign recover"),
+          " on the node can make that invite.",
+        ),
+    ],
+    confirmLabel: "Sign out",
+    danger: true,
+    async onConfirm() {
+      await session.signOut();
+      location.assign(".");
+    },
+  });
 }

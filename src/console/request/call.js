@@ -1,48 +1,78 @@
-// The call that a request is about: all that its digest covers, and what its sender says of it.
+// Shows the call that a request is about: who asked, the arguments, and the agent's own summary. For a
+// proposal, it shows the proposed change instead.
 
-import { canonical, isObject } from "../text/json.js";
-import { code, hasTricks, prose } from "../text/visible.js";
+import { canonicalJson, isObject } from "../text/json.js";
+import { code, hasSuspiciousCharacters, prose } from "../text/untrusted.js";
+import { notice } from "../ui/components.js";
 import { h } from "../ui/dom.js";
-import { notice } from "../ui/parts.js";
-import { difference } from "./change.js";
-import { valueView } from "./value.js";
+import { diffView } from "./diff-view.js";
+import { jsonView } from "./json-view.js";
+import { isProposal } from "./state.js";
 
-/** @import { Approval, Row } from "../node/wire.js" */
+/** @import { JsonObject } from "../text/json.js" */
+/** @import { FullRequest } from "./review.js" */
+/** @typedef {"h2" | "h4"} HeadingTag */
 
 /**
- * Whether the node itself wrote it, which no agent can pass for.
- * @param {Row} request
+ * @param {FullRequest} request
+ * @param {HeadingTag} headingTag
  */
-export const isProposal = ({ action, origin }) => action.startsWith("countersign.") && !origin;
+export function callView(request, headingTag) {
+  const signedFields = canonicalJson([request.action, request.agent_id, request.namespace, request.arguments]);
+  const warning =
+    hasSuspiciousCharacters(signedFields) &&
+    notice("warn", "This request holds invisible or look-alike characters. Each is marked where it stands.");
 
-/** @param {Approval} request @param {"h2" | "h4"} heading */
-export function callView(request, heading) {
-  const { action, agent_id, arguments: given, namespace, origin, requested_by, summary } = request;
-  const asker = h("p.asker",
-    isProposal(request) ? "Proposed by " : "Asked by ", code(agent_id),
+  const details =
+    isProposal(request) && isObject(request.arguments)
+      ? proposedChangeView(request.arguments, request.summary, headingTag)
+      : argumentsView(request, headingTag);
+  return [requesterView(request), warning, details];
+}
+
+/** @param {FullRequest} request */
+function requesterView(request) {
+  const { agent_id, namespace, origin, requested_by } = request;
+  const isTenantWideProposal = isProposal(request) && namespace === "*";
+  return h(
+    "p.requester",
+    isProposal(request) ? "Proposed by " : "Asked by ",
+    code(agent_id),
     agent_id !== requested_by && [" with the key of ", code(requested_by)],
     origin && [" for its agent ", code(origin.agent_id)],
-    !(isProposal(request) && namespace === "*") && [" in ", code(namespace)],
+    !isTenantWideProposal && [" in ", code(namespace)],
   );
-  const tricks = hasTricks(canonical([action, agent_id, namespace, given])) &&
-    notice("warn", "This request holds invisible or look-alike characters. Each is marked where it stands.");
-  if (isProposal(request) && isObject(given)) {
-    const { name = null, before = null, after = null, ...rest } = given;
-    return [
-      asker,
-      tricks,
-      summary && notice("warn", prose(summary), "."),
-      h("section.call",
-        h(heading, "The change to ", code(typeof name === "string" ? name : canonical(name))),
-        before === null && after === null ? h("p", "It is removed.") : difference(before, after),
-        Object.keys(rest).length > 0 && valueView(rest),
-      ),
-    ];
-  }
+}
+
+/**
+ * The summary is kept apart from the arguments, because the digest does not cover it.
+ * @param {FullRequest} request
+ * @param {HeadingTag} headingTag
+ */
+function argumentsView(request, headingTag) {
+  const argumentsHeading = h(headingTag, "Arguments ", h("small", "from the agent, as you sign them"));
+  const summaryHeading = h(headingTag, "The agent says ", h("small", "in words that nothing checks"));
   return [
-    asker,
-    tricks,
-    h("section.call", h(heading, "Arguments ", h("small", "from the agent, as you sign them")), valueView(given)),
-    summary && h("section.says", h(heading, "The agent says ", h("small", "in words that nothing checks")), h("blockquote", prose(summary, { lines: true }))),
+    h("section.call", argumentsHeading, jsonView(request.arguments)),
+    request.summary &&
+      h("section.agent-summary", summaryHeading, h("blockquote", prose(request.summary, { multiline: true }))),
+  ];
+}
+
+/**
+ * @param {JsonObject} change The proposal's arguments.
+ * @param {string | null | undefined} summary The node's description of the change.
+ * @param {HeadingTag} headingTag
+ */
+function proposedChangeView(change, summary, headingTag) {
+  const { name = null, before = null, after = null, ...otherFields } = change;
+  return [
+    summary && notice("warn", prose(summary), "."),
+    h(
+      "section.call",
+      h(headingTag, "The change to ", code(typeof name === "string" ? name : canonicalJson(name))),
+      before === null && after === null ? h("p", "It is removed.") : diffView(before, after),
+      Object.keys(otherFields).length > 0 && jsonView(otherFields),
+    ),
   ];
 }

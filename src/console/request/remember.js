@@ -1,39 +1,67 @@
-// What remembering a vote would allow or refuse, in a sentence.
+// The choices for remembering a vote, and a description of the later calls that each choice would decide.
 
+import { formatNumber, joinList } from "../text/format.js";
 import { isObject } from "../text/json.js";
-import { code } from "../text/visible.js";
-import { figure, listed } from "../text/words.js";
+import { code } from "../text/untrusted.js";
 import { h } from "../ui/dom.js";
 
-/** @import { Approval, Remember } from "../node/wire.js" */
+/** @import { Remember } from "../api.js" */
+/** @import { FullRequest } from "./review.js" */
 
-/** @type {[Remember, string][]} */
-const CHOICES = [["once", "Just this once"], ["session", "For this session"], ["forever", "Until revoked"]];
+/**
+ * From the shortest duration to the longest.
+ * @type {{value: Remember, label: string}[]}
+ */
+const REMEMBER_OPTIONS = [
+  { value: "once", label: "Just this once" },
+  { value: "session", label: "For this session" },
+  { value: "forever", label: "Until revoked" },
+];
 
-/** @param {Approval} request */
-export const choices = ({ remember_limit, origin }) =>
-  CHOICES.slice(0, origin ? 1 : CHOICES.findIndex(([value]) => value === remember_limit) + 1);
-
-/** @param {Approval} request */
-function pinned({ shape, arguments: given }) {
-  // A shape that names nothing in the call pins all of it.
-  if (!shape || !isObject(given) || (shape.length > 0 && !shape.some((name) => Object.hasOwn(given, name)))) {
-    return "with exactly these arguments";
-  }
-  if (shape.length === 0) return ["with ", h("strong", "any arguments")];
-  return ["with the same ", listed(shape.map(code), " and "), " and ", h("strong", "any other arguments")];
+/**
+ * The choices that the request's rule allows. A vote on a peer's request cannot be remembered.
+ * @param {FullRequest} request
+ */
+export function rememberOptions({ remember_limit, origin }) {
+  const limit = origin ? "once" : remember_limit;
+  const limitIndex = REMEMBER_OPTIONS.findIndex((option) => option.value === limit);
+  return REMEMBER_OPTIONS.slice(0, limitIndex + 1);
 }
 
-/** @param {Approval} request @param {Remember} remember */
-export function sentence(request, remember) {
-  const { action, agent_id, amount, effective_mode, namespace, quorum, rule, session } = request;
-  return remember !== "once" && [
-    "Approving lets ", code(agent_id), effective_mode === "simulate" ? " simulate " : " run ", code(action), " in ", code(namespace),
-    " again without asking, ", pinned(request),
-    amount !== null && `, for up to ${figure(amount)} each time`,
-    ", as often as it likes under the rule ", code(rule),
-    remember === "session" ? [", until its session ", code(session), " ends and for 12 hours at most. "] : ", until someone revokes that. ",
+/**
+ * @param {FullRequest} request
+ * @param {Remember} remember
+ */
+export function explainRemember(request, remember) {
+  if (remember === "once") return null;
+
+  const { action, agent_id, effective_mode, namespace, quorum, rule, session } = request;
+  const amount = request.amount ?? null;
+  const verb = effective_mode === "simulate" ? " simulate " : " run ";
+  const duration =
+    remember === "session"
+      ? [", until its session ", code(session), " ends and for 12 hours at most. "]
+      : ", until someone revokes that. ";
+  return [
+    ["Approving lets ", code(agent_id), verb, code(action), " in ", code(namespace)],
+    [" again without asking, ", describeCoveredArguments(request)],
+    amount !== null && `, for up to ${formatNumber(amount)} each time`,
+    [", as often as it likes under the rule ", code(rule), duration],
     quorum.required > 1 && "Every approver must choose at least as long. ",
     "Denying refuses such calls for as long.",
   ];
+}
+
+/**
+ * A rule's `shape` lists the arguments that a later call must repeat.
+ * @param {FullRequest} request
+ */
+function describeCoveredArguments({ shape, arguments: callArguments }) {
+  const exactMatch = "with exactly these arguments";
+  if (!shape || !isObject(callArguments)) return exactMatch;
+  if (shape.length === 0) return ["with ", h("strong", "any arguments")];
+
+  // If the call has none of the listed arguments, the node requires all of its arguments to match.
+  if (!shape.some((name) => Object.hasOwn(callArguments, name))) return exactMatch;
+  return ["with the same ", joinList(shape.map(code), " and "), " and ", h("strong", "any other arguments")];
 }

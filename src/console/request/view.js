@@ -1,146 +1,146 @@
-// The page of one request. Its call is drawn once, and only its state changes after that.
+// The view of one request. The call is rendered once and never replaced, so it cannot change while the
+// user reads it. Later reloads update only the request's status, votes and history.
 
-import { refused } from "../node/http.js";
-import { refresher } from "../node/live.js";
-import { timeLeft } from "../text/time.js";
-import { code, prose } from "../text/visible.js";
-import { figure, phrase } from "../text/words.js";
-import { fill, h } from "../ui/dom.js";
-import { badge, facts, nothing, notice, problem, risk } from "../ui/parts.js";
-import { here } from "../ui/router.js";
-import { callView, isProposal } from "./call.js";
-import { decision } from "./decide.js";
+import { hasErrorCode } from "../client/http.js";
+import { createRefresher } from "../client/refresher.js";
+import { code } from "../text/untrusted.js";
+import { card, emptyState, errorNotice } from "../ui/components.js";
+import { h, setChildren } from "../ui/dom.js";
+import { urlWithQuery } from "../ui/router.js";
+import { callView } from "./call.js";
+import { identifiersView, resultNotice, ruleView, statusBadges } from "./details.js";
 import { historyView } from "./history.js";
-import { isUnasked, quorumView, tally } from "./quorum.js";
-import { fetchShown } from "./shown.js";
-import { exact } from "./value.js";
+import { quorumView } from "./quorum.js";
+import { fetchForReview } from "./review.js";
+import { isOpen } from "./state.js";
+import { VoteControls } from "./vote-controls.js";
 
-/** @import { Approval } from "../node/wire.js" */
-/** @import { Context } from "../shell.js" */
-/** @import { Shown } from "./shown.js" */
+/** @import { ViewContext } from "../layout.js" */
+/** @import { FullRequest, Review } from "./review.js" */
 
-/** No frame tells of an outcome, or of a change of policy or roles, so an unsettled request is asked for again. */
-const RECHECK = 5000;
-
-/** @param {Approval} request */
-function verdict(request) {
-  const { status, decided_by, reason, outcome, origin, expires_at } = request;
-  const why = reason && [": ", h("q", prose(reason))];
-  if (status === "pending") return null;
-  if (status === "expired") return notice("warn", "This request expired, so it will not run.");
-  if (status === "denied" || status === "cancelled") return notice(status === "denied" ? "bad" : "plain", `${phrase(status)} by `, prose(decided_by ?? ""), why || ".");
-  if (origin) return notice("good", `It is ${status} here, and ${origin.status} at ${origin.peer}.`);
-  if (status === "approved") return notice("good", "Approved, and waiting for the agent to use it: ", timeLeft(expires_at), ".");
-  if (isProposal(request)) return notice("good", "The change has been made.");
-  const detail = outcome?.detail ? [": ", h("q", prose(outcome.detail))] : ".";
-  if (outcome?.state === "unknown") return notice("good", "Released to the agent, which has not reported an outcome.");
-  return notice(outcome?.state === "failed" ? "warn" : "good", `Released. The agent reports that it ${outcome?.state}`, detail);
-}
-
-/** @param {Approval} request */
-const glance = (request) => [
-  badge(request.status),
-  risk(request.risk_tier),
-  request.effective_mode === "simulate" && h("span.badge.info", "Simulation only"),
-  !isUnasked(request) && tally(request.quorum),
-  request.status === "pending" && timeLeft(request.expires_at),
-];
-
-/** @param {Approval} request */
-const ruleView = ({ rule, rule_reason, action_class, amount, drifted, policy_version, origin }) => [
-  rule_reason && h("p", prose(rule_reason)),
-  facts([
-    ["Name", code(rule)],
-    ["Class", phrase(action_class)],
-    ["Amount", amount !== null && figure(amount)],
-    ["Policy", `Version ${policy_version}${drifted ? ", which has changed since" : ""}`],
-    ["Home", origin && `The peer ${origin.peer}, where it is ${origin.status}`],
-  ]),
-];
-
-/** @param {Shown} shown */
-function particulars({ request, digest }) {
-  const json = h("div");
-  return h("details.particulars", { ontoggle: () => fill(json, exact(request.arguments)) },
-    h("summary", "Ids, digest and exact JSON"),
-    facts([
-      ["Id", code(request.id)],
-      ["Session", code(request.session)],
-      ["Correlation", request.correlation_id !== null && code(request.correlation_id)],
-      ["Digest", [code(digest), h("small", " computed in this browser")]],
-    ]),
-    json,
-  );
-}
+/** The stream has no event for an outcome or a change of policy or roles, so the view also polls. */
+const POLL_INTERVAL_MS = 5000;
 
 /**
- * Says so while the end of the call is still below the window, since the buttons never are.
- * @param {HTMLElement} end
- * @param {HTMLElement} scroller
- * @param {AbortSignal} signal
+ * @param {ViewContext} context
+ * @param {string} id
+ * @param {() => void} goToNextRequest
  */
-function moreBelow(end, scroller, signal) {
-  const hint = h("button.more", { hidden: true, onclick: () => scroller.scrollBy({ top: 0.8 * scroller.clientHeight }) }, "The arguments go on below ↓");
-  // The margin counts all that has been scrolled past as seen.
-  const watcher = new IntersectionObserver((seen) => (hint.hidden = seen.at(-1)?.isIntersecting ?? false), { root: scroller, rootMargin: "10000000px 0px 0px" });
-  watcher.observe(end);
-  signal.addEventListener("abort", () => watcher.disconnect());
-  return hint;
-}
-
-/** @param {Context} context @param {string} id @param {() => void} openNext */
-export function requestView(context, id, openNext) {
-  const { session, live, signal } = context;
-  const back = h("a.back", { href: here({ approval: "" }) }, "← Inbox");
-  const [state, ending, signers, rule, history, trouble] = [h("div.glance"), h("div"), h("div.stack"), h("div.stack"), h("div"), h("div")];
-  const sheet = h("div.sheet", back, h("h1.unseen-label", "Request"), trouble);
-  const scroller = h("div.scroll", { tabindex: 0, role: "group", "aria-label": "Request" }, sheet);
+export function requestView(context, id, goToNextRequest) {
+  const { session, liveUpdates, signal } = context;
+  const backLink = h("a.back", { href: urlWithQuery({ approval: "" }) }, "← Inbox");
+  const errorSlot = h("div");
+  const statusSlot = h("div.status-line");
+  const resultSlot = h("div");
+  const quorumSlot = h("div.stack");
+  const ruleSlot = h("div.stack");
+  const historySlot = h("div");
+  const body = h("div.request-body", backLink, h("h1.visually-hidden", "Request"), errorSlot);
+  const scroller = h("div.scroll", { tabindex: 0, role: "group", "aria-label": "Request" }, body);
   const article = h("article.request", { "data-id": id }, scroller);
-  /** @type {{digest: string, update: (shown: Shown) => void} | undefined} */
-  let drawn;
-  let [settled, told] = [false, ""];
 
-  /** @param {Shown} shown */
-  function draw(shown) {
-    const [title, controls] = [h("h1", { tabindex: -1 }, code(shown.request.action)), decision(context, shown, openNext)];
-    const end = h("div");
-    fill(sheet,
-      back, h("header", title, state), trouble, ending, callView(shown.request, "h2"),
-      h("div.columns", h("section.card", h("h2", "Signatures"), signers), h("section.card", h("h2", "The rule"), rule)),
-      h("section.card", h("h2", "History"), history),
-      particulars(shown),
+  /**
+   * Set once the call is on the screen.
+   * @type {{digest: string, controls: VoteControls} | undefined}
+   */
+  let displayed;
+  let renderedState = "";
+  let canStillChange = true;
+
+  /** @param {Review} review */
+  function renderCall(review) {
+    const title = h("h1", { tabindex: -1 }, code(review.request.action));
+    setChildren(
+      body,
+      backLink,
+      h("header", title, statusSlot),
+      errorSlot,
+      resultSlot,
+      callView(review.request, "h2"),
+      h("div.columns", card("Signatures", quorumSlot), card("The rule", ruleSlot)),
+      card("History", historySlot),
+      identifiersView(review),
     );
-    sheet.querySelector(".call")?.append(end);
-    article.append(h("section.decide", { "aria-label": "Your decision" }, moreBelow(end, scroller, signal), controls.element));
+
+    const endOfCall = h("div");
+    body.querySelector(".call")?.append(endOfCall);
+    const controls = new VoteControls(context, review, goToNextRequest);
+    const hint = scrollHint(endOfCall, scroller, signal);
+    article.append(h("section.vote-panel", { "aria-label": "Your decision" }, hint, controls.element));
+
     title.focus({ preventScroll: true });
-    return { digest: shown.digest, update: controls.update };
+    return { digest: review.digest, controls };
+  }
+
+  /** @param {FullRequest} request */
+  async function renderState(request) {
+    // Rendering an unchanged state would clear the user's text selection. The two overridden fields may
+    // contain a bigint, which `JSON.stringify` rejects.
+    const state = JSON.stringify({ ...request, arguments: null, amount: String(request.amount) });
+    if (state === renderedState) return;
+
+    setChildren(statusSlot, statusBadges(request));
+    setChildren(resultSlot, resultNotice(request));
+    setChildren(quorumSlot, quorumView(request, session.me.principal));
+    setChildren(ruleSlot, ruleView(request));
+    setChildren(historySlot, await historyView(session, request).catch(errorNotice));
+    renderedState = state;
   }
 
   async function load() {
-    const shown = await fetchShown(session, id, drawn?.digest);
-    const { request } = shown;
-    (drawn ??= draw(shown)).update(shown);
-    fill(trouble);
-    settled = !["pending", "approved"].includes(request.status) && request.outcome?.state !== "unknown";
-    // Drawing the same again would drop a selection of text.
-    const telling = JSON.stringify({ ...request, arguments: null, amount: String(request.amount) });
-    if (telling === told) return;
-    fill(state, glance(request));
-    fill(ending, verdict(request));
-    fill(signers, quorumView(request, session.me.principal));
-    fill(rule, ruleView(request));
-    fill(history, await historyView(session, request).catch(problem));
-    told = telling;
+    const review = await fetchForReview(session, id, displayed?.digest);
+    displayed ??= renderCall(review);
+    displayed.controls.update(review);
+    setChildren(errorSlot);
+
+    const { request } = review;
+    canStillChange = isOpen(request) || request.outcome?.state === "unknown";
+    await renderState(request);
   }
 
-  const refresh = refresher(load, (error) => {
-    settled = refused(error, "not_found");
-    const missing = nothing("There is no such request", `Or ${session.me.principal} may not see it. Check the link, and who is signed in.`);
-    fill(trouble, settled ? missing : problem(error));
+  /** @param {unknown} error */
+  function showError(error) {
+    const isMissing = hasErrorCode(error, "not_found");
+    canStillChange = !isMissing;
+    if (isMissing) {
+      const advice = `Or ${session.me.principal} may not see it. Check the link, and who is signed in.`;
+      setChildren(errorSlot, emptyState("There is no such request", advice));
+    } else {
+      setChildren(errorSlot, errorNotice(error));
+    }
+  }
+
+  const refresh = createRefresher(load, showError, signal);
+  liveUpdates.subscribe(({ connected, ids }) => {
+    if (connected && (!ids || ids.includes(id))) void refresh();
   }, signal);
-  live.listen(({ connected, ids }) => connected && (!ids || ids.includes(id)) && void refresh(), signal);
-  const timer = setInterval(() => settled || document.hidden || refresh(), RECHECK);
-  signal.addEventListener("abort", () => clearInterval(timer));
+
+  const pollTimer = setInterval(() => {
+    if (canStillChange && !document.hidden) void refresh();
+  }, POLL_INTERVAL_MS);
+  signal.addEventListener("abort", () => clearInterval(pollTimer));
+
   void refresh();
   return article;
+}
+
+/**
+ * A button that is visible while the end of the call is below the window. The vote buttons are always on
+ * the screen, so without it a user could approve a call without noticing that it continues.
+ * @param {HTMLElement} endOfCall
+ * @param {HTMLElement} scroller
+ * @param {AbortSignal} signal
+ */
+function scrollHint(endOfCall, scroller, signal) {
+  const scrollDown = () => scroller.scrollBy({ top: 0.8 * scroller.clientHeight });
+  const button = h("button.scroll-hint", { hidden: true, onclick: scrollDown }, "The arguments go on below ↓");
+
+  // The huge top margin makes the end count as visible after the user has scrolled past it.
+  const options = { root: scroller, rootMargin: "10000000px 0px 0px" };
+  const observer = new IntersectionObserver((entries) => {
+    button.hidden = entries.at(-1)?.isIntersecting ?? false;
+  }, options);
+  observer.observe(endOfCall);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return button;
 }

@@ -1,13 +1,17 @@
-// Times as people say them. Each element here keeps itself up to date, by the node's clock.
+// Formats durations and times. Relative times update themselves every second, using the node's clock.
 
-import { now } from "../node/clock.js";
+import { nodeTime } from "../client/clock.js";
 import { h } from "../ui/dom.js";
 
-/** A deadline that is nearer than this is shown as urgent. */
-const SOON = 60_000;
+/** A deadline that is nearer than this is styled as urgent. */
+const URGENT_MS = 60_000;
+/** A past time that is more recent than this is shown as "just now". */
+const JUST_NOW_MS = 5000;
+
+const DATE_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /** @param {number} milliseconds */
-export function duration(milliseconds) {
+export function formatDuration(milliseconds) {
   const seconds = Math.max(0, Math.floor(milliseconds / 1000));
   if (seconds < 1) return "< 1 s";
   if (seconds < 100) return `${seconds} s`;
@@ -16,31 +20,51 @@ export function duration(milliseconds) {
   return `${Math.round(seconds / 86400)} days`;
 }
 
-const FULL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+/** @param {string} timestamp */
+export const absoluteTime = (timestamp) =>
+  h("time", { datetime: timestamp }, DATE_AND_TIME.format(new Date(timestamp)));
 
-/** @param {string} at */
-export const moment = (at) => h("time", { datetime: at }, FULL.format(new Date(at)));
+/**
+ * An element such as "5 min ago".
+ * @param {string} timestamp
+ */
+export const timeAgo = (timestamp) => relativeTime(timestamp, "ago");
 
-/** @param {HTMLElement} element */
-function tick(element) {
-  const ahead = Date.parse(element.getAttribute("datetime") ?? "") - now();
-  const past = ahead > -5000 ? "just now" : `${duration(-ahead)} ago`;
-  const left = ahead > 0 ? `${duration(ahead)} left` : "time is up";
-  const text = element.dataset.tells === "left" ? left : past;
-  if (element.textContent !== text) element.textContent = text;
-  element.classList.toggle("urgent", element.dataset.tells === "left" && ahead < SOON);
+/**
+ * An element such as "5 min left".
+ * @param {string} deadline
+ */
+export const timeLeft = (deadline) => relativeTime(deadline, "left");
+
+/**
+ * @param {string} timestamp
+ * @param {"ago" | "left"} direction
+ */
+function relativeTime(timestamp, direction) {
+  const title = DATE_AND_TIME.format(new Date(timestamp));
+  const element = h("time", { datetime: timestamp, title, "data-relative": direction });
+  updateRelativeTime(element);
   return element;
 }
 
-/** @param {string} at @param {"ago" | "left"} tells */
-const ticking = (at, tells) => tick(h("time", { datetime: at, title: FULL.format(new Date(at)), "data-tells": tells }));
+/** @param {HTMLTimeElement} element */
+function updateRelativeTime(element) {
+  const remainingMs = Date.parse(element.dateTime) - nodeTime();
+  const isDeadline = element.dataset.relative === "left";
 
-/** @param {string} at */
-export const ago = (at) => ticking(at, "ago");
+  let text;
+  if (isDeadline) {
+    text = remainingMs > 0 ? `${formatDuration(remainingMs)} left` : "time is up";
+  } else {
+    text = -remainingMs < JUST_NOW_MS ? "just now" : `${formatDuration(-remainingMs)} ago`;
+  }
 
-/** @param {string} deadline */
-export const timeLeft = (deadline) => ticking(deadline, "left");
+  if (element.textContent !== text) element.textContent = text;
+  element.classList.toggle("urgent", isDeadline && remainingMs < URGENT_MS);
+}
 
 setInterval(() => {
-  for (const element of document.querySelectorAll("time")) if (element.dataset.tells) tick(element);
+  for (const element of document.querySelectorAll("time")) {
+    if (element.dataset.relative) updateRelativeTime(element);
+  }
 }, 1000);

@@ -1,39 +1,50 @@
-// The address is the console's state: every view can be linked to, reloaded and gone back to.
+// Client-side routing. The URL holds the console's state, so every view can be linked to, reloaded and
+// reached with the back button. Views listen for `popstate` to learn that the URL has changed.
 
-import { PREFIX } from "../node/http.js";
+import { PATH_PREFIX } from "../client/http.js";
 
 /** @param {string} tenant */
-export const homeOf = (tenant) => `${PREFIX}/w/${encodeURIComponent(tenant)}/console/`;
+export const consoleRoot = (tenant) => `${PATH_PREFIX}/w/${encodeURIComponent(tenant)}/console/`;
 
-export const currentPage = () => location.pathname.split("/").at(-1) || "approvals";
+export const lastPathSegment = () => location.pathname.split("/").at(-1) ?? "";
+
+export const currentPage = () => lastPathSegment() || "approvals";
 
 export const currentQuery = () => new URLSearchParams(location.search);
 
-/** @param {string} id */
+/**
+ * The relative URL at which a request is reviewed.
+ * @param {string} id
+ */
 export const reviewLink = (id) => `approvals?${new URLSearchParams({ approval: id })}`;
 
 /**
- * This page's address, with some parameters changed. An empty one is left out.
+ * The current page's relative URL, with some query parameters changed. An empty value removes its parameter.
  * @param {Record<string, string>} changes
  */
-export function here(changes) {
-  const query = Object.entries({ ...Object.fromEntries(currentQuery()), ...changes }).filter(([, value]) => value);
-  return `${currentPage()}${query.length ? `?${new URLSearchParams(query)}` : ""}`;
+export function urlWithQuery(changes) {
+  const merged = { ...Object.fromEntries(currentQuery()), ...changes };
+  const parameters = Object.entries(merged).filter(([, value]) => value);
+  return parameters.length > 0 ? `${currentPage()}?${new URLSearchParams(parameters)}` : currentPage();
 }
 
-/** @param {string} address */
-export function go(address) {
-  if (new URL(address, location.href).href !== location.href) history.pushState(null, "", address);
+/** @param {string} url */
+export function navigate(url) {
+  if (new URL(url, location.href).href !== location.href) history.pushState(null, "", url);
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
-/** Has links within this tenant's console change the page without loading it again. */
-export function followLinks() {
+/** Makes links within this tenant's console navigate without a page load. */
+export function interceptLinks() {
   document.addEventListener("click", (event) => {
     const link = event.target instanceof Element && event.target.closest("a");
-    if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
-    if (link.hash || new URL(".", link.href).href !== new URL(".", location.href).href) return;
+    const hasModifier = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+    if (!link || event.defaultPrevented || hasModifier) return;
+
+    const isSameConsole = new URL(".", link.href).href === new URL(".", location.href).href;
+    if (link.hash || !isSameConsole) return;
+
     event.preventDefault();
-    go(link.href);
+    navigate(link.href);
   });
 }

@@ -1,4 +1,5 @@
-// Headless Chromium. A test fails if a page throws, breaks its content security policy or opens an alert.
+// Drives headless Chromium. The run fails if any page throws, violates its content security policy or opens
+// a native dialog.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -6,28 +7,43 @@ import { after } from "node:test";
 
 import { chromium } from "playwright-core";
 
-import { DEADLINE, Node, eventually } from "./node.js";
+import { TIMEOUT_MS, TestNode, eventually } from "./node.js";
 
-const chrome = await chromium.launch({
+const browser = await chromium.launch({
   executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
   args: ["--disable-gpu", "--disable-quic"],
 });
-after(() => chrome.close());
+after(() => browser.close());
 
-/** A tab in a browser profile of its own. */
-export async function browser(t, options = {}) {
-  const context = await chrome.newContext({ viewport: { width: 1280, height: 800 }, ...options });
+/**
+ * Opens a tab in a new browser profile, which closes with the test `t`. Options other than
+ * `allowPolicyViolations` go to Playwright's `newContext`.
+ */
+export async function newProfile(t, { allowPolicyViolations = false, ...contextOptions } = {}) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...contextOptions });
+  context.setDefaultTimeout(TIMEOUT_MS);
+
   const faults = [];
-  context.setDefaultTimeout(DEADLINE);
   context.on("weberror", (fault) => faults.push(fault.error().stack));
-  context.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
-  context.on("console", (message) => /Content Security Policy|Trusted/.test(message.text()) && !options.framing && faults.push(message.text()));
+  context.on("dialog", (dialog) => {
+    faults.push(`a dialog: ${dialog.message()}`);
+    return dialog.dismiss();
+  });
+  context.on("console", (message) => {
+    const isViolation = /Content Security Policy|Trusted/.test(message.text());
+    if (isViolation && !allowPolicyViolations) faults.push(message.text());
+  });
+
   if (process.env.CONSOLE_FROM_DISK) {
-    await context.route("**/console/assets/**", (route) => route.fulfill({ path: `src/console/${route.request().url().split("/assets/")[1]}` }));
+    await context.route("**/console/assets/**", (route) => {
+      const name = route.request().url().split("/assets/")[1];
+      return route.fulfill({ path: `src/console/${name}` });
+    });
   }
+
   t.after(async () => {
     await context.close();
-    // A hook that throws keeps the later ones from running, and those end processes.
+    // Throwing here would skip the later hooks, which stop the test's processes.
     if (faults.length > 0) process.exitCode = 1;
     for (const fault of faults) console.error(`A page in "${t.name}" went wrong: ${fault}`);
   });
@@ -35,36 +51,51 @@ export async function browser(t, options = {}) {
 }
 
 export const button = (page, name) => page.getByRole("button", { name, exact: true });
-export const click = (page, name) => button(page, name).click();
-export const sees = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
-export const live = (page) => page.locator('.connection[data-state="Live"]').waitFor();
 
-export async function accept(page, link) {
+export const click = (page, name) => button(page, name).click();
+
+export const textsOf = (page, selector) => page.locator(selector).allTextContents();
+
+export const waitForText = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+
+export const waitUntilLive = (page) => page.locator('.connection[data-state="Live"]').waitFor();
+
+/** Waits until the inbox lists exactly `requests`, in order. Stale rows do not count. */
+export function waitForList(page, requests) {
+  const expectedIds = requests.map((request) => request.id);
+  return eventually(async () => {
+    const ids = await page.locator(".row:not(.stale)").evaluateAll((rows) => rows.map((row) => row.dataset.id));
+    assert.deepEqual(ids, expectedIds);
+  });
+}
+
+export async function acceptInvite(page, link) {
   await page.goto(link);
   await click(page, "Accept invite");
   await page.waitForURL((url) => url.hash === "");
-  await live(page);
+  await waitUntilLive(page);
+}
+
+/** Accepts an invite in a new browser profile, and returns its tab. */
+export async function signIn(t, link, options) {
+  const page = await newProfile(t, options);
+  await acceptInvite(page, link);
   return page;
 }
 
-export const signIn = async (t, link, options) => accept(await browser(t, options), link);
+/** Loads another page of the console that `page` is showing. */
+export const visit = (page, relativeUrl) => page.goto(new URL(relativeUrl, page.url()).href);
 
-/** Opens a page of the console that `page` is in. */
-export const visit = (page, address) => page.goto(new URL(address, page.url()).href);
-
-export async function review(page, { id }) {
-  await visit(page, `approvals?approval=${id}`);
-  await page.locator(".decide").waitFor();
+export async function openRequest(page, request) {
+  await visit(page, `approvals?approval=${request.id}`);
+  await page.locator(".vote-panel").waitFor();
 }
 
-/** The ids of the requests that the list says are in it. */
-export const listed = (page) => page.locator(".row:not(.gone)").evaluateAll((rows) => rows.map((row) => row.dataset.id));
-
-export const lists = (page, requests) => eventually(async () => assert.deepEqual(await listed(page), requests.map(({ id }) => id)));
-
-/** A node with an agent, and a browser that is signed in as its owner. */
-export async function stage(t, options) {
-  const node = await Node.start(t);
-  const bot = await node.admin.principal("bot", ["agent"], { acts_as: ["*"] });
-  return { node, admin: node.admin, bot, page: await signIn(t, await node.admin.invite("admin"), options) };
+/** Starts a node that has the agent `bot`, and a browser that is signed in as the node's owner, `admin`. */
+export async function setUp(t, options) {
+  const node = await TestNode.start(t);
+  const { admin } = node;
+  const bot = await admin.addPrincipal("bot", ["agent"], { acts_as: ["*"] });
+  const page = await signIn(t, await admin.inviteLink("admin"), options);
+  return { node, admin, bot, page };
 }

@@ -21,16 +21,21 @@ macro_rules! embed {
 }
 
 static FILES: &[(&str, &str)] = embed! {
-    "icon.svg" "index.html" "main.js" "shell.js"
+    "icon.svg" "index.html" "layout.js" "main.js"
+    "client/clock.js" "client/devices.js" "client/enrol.js" "client/http.js" "client/live-updates.js"
+    "client/refresher.js" "client/session.js"
     "inbox/batch.js" "inbox/filters.js" "inbox/list.js" "inbox/page.js" "inbox/row.js"
-    "node/clock.js" "node/http.js" "node/keyring.js" "node/live.js" "node/session.js"
-    "pages/account.js" "pages/audit.js" "pages/changes.js" "pages/charts.js" "pages/credentials.js"
-    "pages/entrance.js" "pages/grants.js" "pages/people.js" "pages/policy.js" "pages/system.js"
-    "request/call.js" "request/change.js" "request/decide.js" "request/history.js" "request/quorum.js"
-    "request/remember.js" "request/shown.js" "request/value.js" "request/view.js"
+    "inbox/selection-bar.js"
+    "pages/account.js" "pages/audit-charts.js" "pages/audit.js" "pages/change-notice.js"
+    "pages/credentials.js" "pages/grants.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
+    "pages/sign-in.js" "pages/system.js"
+    "request/call.js" "request/details.js" "request/diff-view.js" "request/history.js"
+    "request/json-view.js" "request/quorum.js" "request/remember.js" "request/review.js" "request/state.js"
+    "request/view.js" "request/vote-controls.js" "request/vote.js"
     "style/base.css" "style/inbox.css" "style/pages.css" "style/request.css"
-    "text/diff.js" "text/json.js" "text/time.js" "text/visible.js" "text/words.js"
-    "ui/dialog.js" "ui/dom.js" "ui/notify.js" "ui/parts.js" "ui/router.js" "ui/steady.js"
+    "text/diff.js" "text/encoding.js" "text/format.js" "text/json.js" "text/time.js" "text/untrusted.js"
+    "ui/async.js" "ui/click-guard.js" "ui/components.js" "ui/dialog.js" "ui/dom.js" "ui/notifications.js"
+    "ui/paginator.js" "ui/router.js"
 };
 
 /// One tag for them all, so that a browser never mixes the modules of two versions.

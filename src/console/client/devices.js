@@ -1,0 +1,84 @@
+// Stores this browser's credentials, called devices, in IndexedDB. Their private keys are
+// non-extractable: a script can sign with a key, but cannot read it.
+
+import { TENANT_IN_URL } from "./http.js";
+
+/**
+ * @typedef {object} Device
+ * @property {string} tenant
+ * @property {string} principal
+ * @property {string} credential The credential's id.
+ * @property {CryptoKey} key The private key.
+ * @property {number} chosenAt When the user last selected this device. The console uses the latest one.
+ */
+
+const STORE_NAME = "devices";
+
+/** @returns {Promise<IDBDatabase>} */
+function openDatabase() {
+  return new Promise((resolve, reject) => {
+    const opening = indexedDB.open("countersign", 1);
+    opening.onupgradeneeded = () => opening.result.createObjectStore(STORE_NAME, { keyPath: "credential" });
+    opening.onsuccess = () => resolve(opening.result);
+    opening.onerror = () => reject(opening.error);
+  });
+}
+
+/**
+ * Runs `operation` in a transaction, and resolves once the transaction is on disk.
+ * @template T
+ * @param {IDBTransactionMode} mode
+ * @param {(store: IDBObjectStore) => IDBRequest<T>} operation
+ * @returns {Promise<T>}
+ */
+async function inTransaction(mode, operation) {
+  const database = await openDatabase();
+  return new Promise((resolve, reject) => {
+    const transaction = database.transaction(STORE_NAME, mode, { durability: "strict" });
+    const request = operation(transaction.objectStore(STORE_NAME));
+    transaction.oncomplete = () => resolve(request.result);
+    transaction.onabort = () => reject(transaction.error);
+    // The connection closes only after the transaction has finished.
+    database.close();
+  });
+}
+
+/** @returns {Promise<Device[]>} The stored devices, with the most recently selected one first. */
+export async function listDevices() {
+  const devices = await inTransaction("readonly", (store) => store.getAll());
+  return devices.sort((a, b) => b.chosenAt - a.chosenAt);
+}
+
+/**
+ * The first device that belongs to the tenant in the URL, or the first of all if the URL has no tenant.
+ * @param {Device[]} devices
+ */
+export function deviceForThisPage(devices) {
+  return devices.find((device) => !TENANT_IN_URL || device.tenant === TENANT_IN_URL);
+}
+
+/**
+ * Stores `device`, and makes it the one in use for its tenant.
+ * @param {Omit<Device, "chosenAt">} device
+ */
+export async function selectDevice(device) {
+  await inTransaction("readwrite", (store) => store.put({ ...device, chosenAt: Date.now() }));
+}
+
+/** @param {string} credential */
+export async function deleteDevice(credential) {
+  await inTransaction("readwrite", (store) => store.delete(credential));
+}
+
+/**
+ * Generates a key pair and checks that this browser can store it, so that an invite is not used up on a
+ * key that would be lost.
+ */
+export async function generateStorableKeyPair() {
+  const keyPair = /** @type {CryptoKeyPair} */ (await crypto.subtle.generateKey("Ed25519", false, ["sign"]));
+  await inTransaction("readwrite", (store) => {
+    store.put({ credential: "trial", key: keyPair.privateKey });
+    return store.delete("trial");
+  });
+  return keyPair;
+}

@@ -1,0 +1,31 @@
+// Redeems an invite, which registers a new key of this browser as a credential.
+
+import { base64url } from "../text/encoding.js";
+import { generateStorableKeyPair, selectDevice } from "./devices.js";
+import { fetchFromNode, readJson } from "./http.js";
+
+/** @import { Device } from "./devices.js" */
+
+/**
+ * Stores the new device, and returns the tenant that it belongs to.
+ * @param {string} code The invite's code.
+ * @param {string} label A name for the device.
+ */
+export async function enrolDevice(code, label) {
+  const keyPair = await generateStorableKeyPair().catch((cause) => {
+    throw new Error(
+      `This browser cannot make and keep an Ed25519 key (${cause}). The invite is unspent: open it in a current browser.`,
+    );
+  });
+  const publicKey = await crypto.subtle.exportKey("raw", keyPair.publicKey);
+
+  const body = JSON.stringify({ code, label, public_key: base64url(publicKey) });
+  const response = await fetchFromNode("/console/device/enrol", { method: "POST", body });
+  /** @type {Pick<Device, "tenant" | "principal" | "credential">} */
+  const enrolled = await readJson(response);
+
+  await selectDevice({ ...enrolled, key: keyPair.privateKey });
+  // Ask the browser not to evict the key when it runs short of space.
+  void navigator.storage?.persist?.();
+  return enrolled.tenant;
+}

@@ -1,0 +1,88 @@
+// The stateless sections of a request's view: its status, its result, its rule and its identifiers.
+
+import { formatNumber, humanize } from "../text/format.js";
+import { timeLeft } from "../text/time.js";
+import { code, prose } from "../text/untrusted.js";
+import { definitionList, notice, riskBadge, statusBadge } from "../ui/components.js";
+import { h, setChildren } from "../ui/dom.js";
+import { rawJsonView } from "./json-view.js";
+import { quorumProgress } from "./quorum.js";
+import { isProposal, wasDecidedAutomatically } from "./state.js";
+
+/** @import { FullRequest, Review } from "./review.js" */
+
+/** @param {FullRequest} request */
+export function statusBadges(request) {
+  return [
+    statusBadge(request.status),
+    riskBadge(request.risk_tier),
+    request.effective_mode === "simulate" && h("span.badge.info", "Simulation only"),
+    !wasDecidedAutomatically(request) && quorumProgress(request.quorum),
+    request.status === "pending" && timeLeft(request.expires_at),
+  ];
+}
+
+/**
+ * Says what became of a request that is no longer pending.
+ * @param {FullRequest} request
+ */
+export function resultNotice(request) {
+  const { status, decided_by, reason, outcome, origin, expires_at } = request;
+  if (status === "pending") return null;
+  if (status === "expired") return notice("warn", "This request expired, so it will not run.");
+  if (status === "denied" || status === "cancelled") {
+    const tone = status === "denied" ? "bad" : "plain";
+    return notice(tone, `${humanize(status)} by `, prose(decided_by ?? ""), quoteOrFullStop(reason));
+  }
+  if (origin) return notice("good", `It is ${status} here, and ${origin.status} at ${origin.peer}.`);
+  if (status === "approved")
+    return notice("good", "Approved, and waiting for the agent to use it: ", timeLeft(expires_at), ".");
+
+  // The request has been consumed.
+  if (isProposal(request)) return notice("good", "The change has been made.");
+  if (outcome?.state === "unknown") return notice("good", "Released to the agent, which has not reported an outcome.");
+  const tone = outcome?.state === "failed" ? "warn" : "good";
+  return notice(tone, `Released. The agent reports that it ${outcome?.state}`, quoteOrFullStop(outcome?.detail));
+}
+
+/**
+ * Ends a sentence, with a quotation if there is one.
+ * @param {string | null | undefined} text
+ */
+function quoteOrFullStop(text) {
+  return text ? [": ", h("q", prose(text))] : ".";
+}
+
+/** @param {FullRequest} request */
+export function ruleView({ rule, rule_reason, action_class, amount = null, drifted, policy_version, origin }) {
+  return [
+    rule_reason && h("p", prose(rule_reason)),
+    definitionList({
+      Name: code(rule),
+      Class: humanize(action_class),
+      Amount: amount !== null && formatNumber(amount),
+      Policy: `Version ${policy_version}${drifted ? ", which has changed since" : ""}`,
+      Home: origin && `The peer ${origin.peer}, where it is ${origin.status}`,
+    }),
+  ];
+}
+
+/**
+ * The raw JSON can be large, so it is rendered only when the user expands the section.
+ * @param {Review} review
+ */
+export function identifiersView({ request, digest }) {
+  const rawJson = h("div");
+  return h(
+    "details.identifiers",
+    { ontoggle: () => setChildren(rawJson, rawJsonView(request.arguments)) },
+    h("summary", "Ids, digest and exact JSON"),
+    definitionList({
+      Id: code(request.id),
+      Session: code(request.session),
+      Correlation: typeof request.correlation_id === "string" && code(request.correlation_id),
+      Digest: [code(digest), h("small", " computed in this browser")],
+    }),
+    rawJson,
+  );
+}

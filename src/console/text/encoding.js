@@ -1,0 +1,15 @@
+// Encodes bytes as text.
+
+/**
+ * Encodes without padding.
+ * @param {ArrayBuffer} bytes
+ */
+export function base64url(bytes) {
+  const base64 = btoa(String.fromCharCode(...new Uint8Array(bytes)));
+  return base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+}
+
+/** @param {ArrayBuffer} bytes */
+export function hex(bytes) {
+  return Array.from(new Uint8Array(bytes), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
