@@ -1,4 +1,4 @@
-"""Real nodes on loopback, each with a home of its own."""
+"""Fixtures that start real nodes on loopback, each with its own home directory."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ SECRET = "the-admin-hmac-secret"
 
 @dataclass
 class Node:
-    """A running node. `api_key` and `secret` are the credential of its `admin`."""
+    """A cleanup node. `api_key` and `secret` are the credential of its `admin`."""
 
     url: str
     home: Path
@@ -26,8 +26,8 @@ class Node:
 
 @pytest.fixture
 def start_node(tmp_path_factory):
-    """Gives a function that starts a node with more lines in its config. Each stops with the test."""
-    with contextlib.ExitStack() as running:
+    """A function that starts a node, with optional extra config. The nodes stop when the test ends."""
+    with contextlib.ExitStack() as cleanup:
 
         def start(config=""):
             home = tmp_path_factory.mktemp("node")
@@ -37,8 +37,9 @@ def start_node(tmp_path_factory):
             )
             serve = [BINARY, "serve", "--config", "config.toml"]
             process = subprocess.Popen(serve, cwd=home, env={"HOME": home}, stdout=subprocess.PIPE, text=True)
-            running.enter_context(process)
-            running.callback(process.kill)
+            cleanup.enter_context(process)
+            cleanup.callback(process.kill)
+
             ready = process.stdout.readline()
             assert "is ready" in ready
             return Node(ready.split()[-1], home, process)

@@ -1,6 +1,13 @@
-"""One step of a LangGraph agent, as a process: `start`, `force`, `tamper` or `resume`, `sync` or `async`.
+"""Runs one step of a LangGraph agent: `python -m scripted_langgraph STEP sync|async`.
 
-It prints the requests that it is paused for, or each call's result.
+The steps are:
+
+- `start`: begins the run.
+- `resume`: continues from the saved state.
+- `force`: continues, after approving the calls through the framework and not through countersign.
+- `tamper`: continues with a changed amount.
+
+The program prints the ids of the pending requests if the run pauses, and each call's result if it ends.
 """
 
 import asyncio
@@ -20,8 +27,8 @@ from langgraph.types import Command
 from scripted_tools import CALLS, lookup, refund
 
 
-class Scripted(BaseChatModel):
-    """Makes its calls, and then repeats their results."""
+class ScriptedModel(BaseChatModel):
+    """A model that first makes the calls in `CALLS`, and then replies with their results."""
 
     _llm_type = property(lambda _: "scripted")
 
@@ -29,22 +36,28 @@ class Scripted(BaseChatModel):
         return self
 
     def _generate(self, messages, *_, **__):
-        results = {it.tool_call_id: it.content for it in messages if isinstance(it, ToolMessage)}
-        calls = [{"id": id, "name": name, "args": arguments} for id, (name, arguments) in CALLS.items()]
-        message = AIMessage(json.dumps(results)) if results else AIMessage("", tool_calls=calls)
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        results = {
+            message.tool_call_id: message.content for message in messages if isinstance(message, ToolMessage)
+        }
+        if results:
+            reply = AIMessage(json.dumps(results))
+        else:
+            calls = [{"id": call_id, "name": name, "args": args} for call_id, (name, args) in CALLS.items()]
+            reply = AIMessage("", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-model = Scripted()
+model = ScriptedModel()
 
 
-async def main(step, flavour):
-    client = AsyncClient(patience=30) if flavour == "async" else Client(patience=30)
+async def main(step, client_kind):
+    client = AsyncClient(patience=30) if client_kind == "async" else Client(patience=30)
     builder = StateGraph(MessagesState)
     builder.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
     builder.add_node("tools", gated_tool_node(client, [lookup, refund], handle_tool_errors=True))
     builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
     builder.add_edge("tools", "model")
+
     thread = {"configurable": {"thread_id": "ticket-1"}}
     async with AsyncSqliteSaver.from_conn_string("saved") as saver:
         graph = builder.compile(saver)
@@ -52,8 +65,9 @@ async def main(step, flavour):
             message = (await graph.aget_state(thread)).values["messages"][-1]
             message.tool_calls[0]["args"]["amount"] = 99999
             await graph.aupdate_state(thread, {"messages": message}, as_node="model")
-        given = {"start": {"messages": "Go"}, "force": Command(resume=True)}.get(step)
-        result = await graph.ainvoke(given, thread)
+        graph_input = {"start": {"messages": "Go"}, "force": Command(resume=True)}.get(step)
+        result = await graph.ainvoke(graph_input, thread)
+
     if "__interrupt__" in result:
         print(json.dumps([request["id"] for request in result["__interrupt__"][0].value["countersign"]]))
     else:

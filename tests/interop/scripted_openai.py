@@ -1,6 +1,13 @@
-"""One step of an OpenAI Agents SDK run, as a process: `start`, `force`, `tamper` or `resume`.
+"""Runs one step of an OpenAI Agents SDK agent: `python -m scripted_openai STEP`.
 
-It prints the requests that it is paused for, or each call's result.
+The steps are:
+
+- `start`: begins the run.
+- `resume`: continues from the saved state.
+- `force`: continues, after approving the calls through the framework and not through countersign.
+- `tamper`: continues with a changed amount.
+
+The program prints the ids of the pending requests if the run pauses, and each call's result if it ends.
 """
 
 import asyncio
@@ -18,35 +25,45 @@ from scripted_tools import CALLS, lookup, refund
 set_tracing_disabled(True)
 
 
-class Scripted(Model):
-    """Makes its calls, and then repeats their results."""
+class ScriptedModel(Model):
+    """A model that first makes the calls in `CALLS`, and then replies with their results."""
 
     async def get_response(self, system_instructions, input, *_, **__):
-        results = {it["call_id"]: it["output"] for it in input if it.get("type") == "function_call_output"}
-        calls = [function_call(name, arguments, call_id=id) for id, (name, arguments) in CALLS.items()]
-        return ModelResponse([assistant_message(json.dumps(results))] if results else calls, Usage(), None)
+        results = {
+            item["call_id"]: item["output"] for item in input if item.get("type") == "function_call_output"
+        }
+        if results:
+            output = [assistant_message(json.dumps(results))]
+        else:
+            output = [function_call(name, args, call_id=call_id) for call_id, (name, args) in CALLS.items()]
+        return ModelResponse(output, Usage(), None)
 
     stream_response = None
 
 
-model = Scripted()
+model = ScriptedModel()
 
 
 async def main(step):
-    gate, saved = Gate(AsyncClient(patience=30), "ticket-1"), Path("saved")
-    tools = [function_tool(it, failure_error_function=lambda _, error: str(error)) for it in (lookup, refund)]
+    gate = Gate(AsyncClient(patience=30), "ticket-1")
+    saved = Path("saved")
+    tools = [
+        function_tool(tool, failure_error_function=lambda _, error: str(error)) for tool in (lookup, refund)
+    ]
     agent = Agent("billing", model=model, tools=[gate.tool(tool) for tool in tools])
-    given = "Go"
+
+    run_input = "Go"
     if step == "tamper":
-        # The SDK itself refuses a saved state that was edited, so this run is retried with another amount.
+        # The SDK rejects an edited state, so the run starts again with the same call id and another amount.
         CALLS["call"][1]["amount"] = 99999
     elif step != "start":
-        given = await RunState.from_string(agent, saved.read_text())
-        await gate.settle(given)
+        run_input = await RunState.from_string(agent, saved.read_text())
+        await gate.settle(run_input)
         if step == "force":
-            for item in given.get_interruptions():
-                given.approve(item)
-    result = await Runner.run(agent, given)
+            for item in run_input.get_interruptions():
+                run_input.approve(item)
+
+    result = await Runner.run(agent, run_input)
     if result.interruptions:
         state = result.to_state()
         saved.write_text(state.to_string())

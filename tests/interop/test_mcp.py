@@ -1,4 +1,4 @@
-"""`mcp` and `mcp-proxy`, between the official Python client and real servers, set up as in the manual."""
+"""Tests `mcp` and `mcp-proxy` with the official Python client and real servers, set up as in the manual."""
 
 import asyncio
 import json
@@ -15,18 +15,22 @@ from httpx_sse import aconnect_sse
 from mcp import Client, MCPError, StdioServerParameters, types
 
 from conftest import BINARY
+from helpers import run_cli
 
 pytestmark = pytest.mark.anyio
 
 MANUAL = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
 POLICY = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
-SERVERS = {
+# The arguments of each server that the manual configures, by the server's name.
+SERVER_ARGS = {
     name: server["args"]
     for block in re.findall(r"```json\n(.*?)```", MANUAL, re.DOTALL)
     for name, server in json.loads(block)["mcpServers"].items()
 }
-PROTOCOLS = pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
-DEADLINE = 120
+for_each_protocol = pytest.mark.parametrize(
+    ("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")]
+)
+TIMEOUT = 120
 
 
 @pytest.fixture
@@ -40,37 +44,54 @@ class Gate:
     def __init__(self, node):
         self.node = node
         self.env = {"HOME": str(node.home), "PATH": os.environ["PATH"], "COUNTERSIGN_URL": node.url}
-        self.admin("policy", "set", "-", input=POLICY)
-        self.admin("principals", "set", "bot", "--roles", "agent")
-        self.agent_key = self.admin("principals", "issue", "bot")["api_key"]
-        self.admin("login", "--no-passphrase", "--profile", "operator", self.invite())
+        self.cli("policy", "set", "-", stdin=POLICY)
+        self.cli("principals", "set", "bot", "--roles", "agent")
+        self.agent_key = self.cli("principals", "issue", "bot")["api_key"]
+        self.cli("login", "--no-passphrase", "--profile", "operator", self.invite_link())
 
-    def admin(self, *words, **more):
-        env = {**self.env, "COUNTERSIGN_API_KEY": self.node.api_key, "COUNTERSIGN_SECRET": self.node.secret}
-        return json.loads(subprocess.check_output([BINARY, "--json", *words], env=env, text=True, **more))
+    def cli(self, *arguments, stdin=""):
+        """Runs a command as `admin`, and returns its JSON output."""
+        return json.loads(run_cli(self.node, "--json", *arguments, stdin=stdin))
 
-    def invite(self):
-        code = self.admin("principals", "invite", "admin")["code"]
+    def http(self, api_key):
+        return httpx.AsyncClient(
+            base_url=f"{self.node.url}/api/v1",
+            headers={"x-api-key": api_key},
+            timeout=TIMEOUT,
+            trust_env=False,
+        )
+
+    async def submit(self, body):
+        """Submits a call as the agent, and returns the request's id."""
+        async with self.http(self.agent_key) as agent:
+            response = await agent.post("/approvals", json=body)
+        return response.json()["id"]
+
+    def invite_link(self):
+        code = self.cli("principals", "invite", "admin")["code"]
         return f"{self.node.url}/w/default/console/#invite={code}"
 
-    def client(self, args, **more):
-        """A client of `countersign ARGS`, which first writes its process id to the file `pid`."""
+    def client(self, args, **options):
+        """Returns an MCP client of `countersign ARGS`. That process's id is written to the file `pid`."""
         args = ["-c", 'echo $$ >"$HOME/pid"; exec "$@"', "sh", str(BINARY), *args]
         env = {**self.env, "COUNTERSIGN_API_KEY": self.agent_key}
         server = StdioServerParameters(command="sh", args=args, env=env)
-        return Client(server, read_timeout_seconds=DEADLINE, **more)
+        return Client(server, read_timeout_seconds=TIMEOUT, **options)
 
     def requests(self, status):
-        return self.admin("approvals", "list", "--status", status, "--order", "oldest")["requests"]
+        return self.cli("approvals", "list", "--status", status, "--order", "oldest")["requests"]
 
-    async def pending(self, count):
-        async with asyncio.timeout(DEADLINE):
+    async def wait_for_pending(self, count):
+        """Waits until exactly `count` requests are pending, and returns their ids."""
+        async with asyncio.timeout(TIMEOUT):
             while len(requests := self.requests("pending")) != count:
                 await asyncio.sleep(0.1)
         return [request["id"] for request in requests]
 
 
 class Repository:
+    """A git repository with one staged file, for the git MCP server to work on."""
+
     def __init__(self, path):
         self.path = str(path)
         self.git("init", "--quiet")
@@ -79,19 +100,21 @@ class Repository:
         self.git("commit", "--quiet", "--allow-empty", "--message", "start")
         self.stage("first")
 
-    def git(self, *words):
+    def git(self, *arguments):
         env = {"HOME": self.path, "PATH": os.environ["PATH"]}
-        return subprocess.check_output(["git", *words], cwd=self.path, env=env, text=True)
+        return subprocess.check_output(["git", *arguments], cwd=self.path, env=env, text=True)
 
     def stage(self, name):
         Path(self.path, name).write_text(name)
         self.git("add", name)
 
-    def commits(self):
+    def commit_count(self):
+        """Counts the commits that `start_commit` has made."""
         return self.git("log", "--format=%s").split().count("change")
 
-    def commit(self, client, **more):
-        call = client.call_tool("git_commit", {"repo_path": self.path, "message": "change"}, **more)
+    def start_commit(self, client, **options):
+        """Calls the commit tool in a background task, because the call may wait for approval."""
+        call = client.call_tool("git_commit", {"repo_path": self.path, "message": "change"}, **options)
         return asyncio.create_task(call)
 
 
@@ -105,124 +128,156 @@ def repository(tmp_path):
     return Repository(tmp_path)
 
 
-def text(result):
+def text_of(result):
     return result.content[0].text
 
 
-@PROTOCOLS
-async def test_an_operator_lists_approves_and_rejects(gate, mode, version):
-    def http(key):
-        url = f"{gate.node.url}/api/v1"
-        return httpx.AsyncClient(base_url=url, headers={"x-api-key": key}, timeout=DEADLINE, trust_env=False)
+def json_of(result):
+    return json.loads(text_of(result))
+
+
+DEPLOY_CALL = {"action": "deploy", "arguments": {"build": 2**64 - 1}}
+
+
+@for_each_protocol
+async def test_an_operator_lists_pending_requests(gate, mode, version):
+    for _ in range(2):
+        await gate.submit(DEPLOY_CALL)
 
     async with (
-        gate.client(SERVERS["approvals"], mode=mode) as client,
-        http(gate.agent_key) as agent,
-        http(gate.node.api_key) as admin,
+        gate.client(SERVER_ARGS["approvals"], mode=mode) as client,
+        gate.http(gate.node.api_key) as admin,
     ):
         assert client.protocol_version == version
         names = [tool.name for tool in (await client.list_tools()).tools]
         assert names == ["memory_pending_list", "memory_pending_approve", "memory_pending_reject"]
 
-        body = {"action": "deploy", "arguments": {"build": 2**64 - 1}}
-        first, second = [(await agent.post("/approvals", json=body)).json()["id"] for _ in range(2)]
-        listed = text(await client.call_tool("memory_pending_list"))
-        assert listed == (await admin.get("/pending")).text
-        assert [row["payload"] for row in json.loads(listed)["pending"]] == [body["arguments"]] * 2
-        assert json.loads(text(await client.call_tool("memory_pending_list", {"limit": 1})))["count"] == 1
+        listed = await client.call_tool("memory_pending_list")
+        assert text_of(listed) == (await admin.get("/pending")).text
+        assert [row["payload"] for row in json_of(listed)["pending"]] == [DEPLOY_CALL["arguments"]] * 2
+        assert json_of(await client.call_tool("memory_pending_list", {"limit": 1}))["count"] == 1
 
-        async with aconnect_sse(admin, "GET", "/approvals/stream") as stream:
-            frames = stream.aiter_sse()
-            for tool, arguments, status, remember in [
-                ("memory_pending_reject", {"id": first, "reason": "Not today"}, "denied", "once"),
-                ("memory_pending_approve", {"id": second, "remember": "session"}, "approved", "session"),
-            ]:
-                reply = json.loads(text(await client.call_tool(tool, arguments)))
-                assert (reply["status"], reply["remember"]) == (status, remember)
-                frame = await anext(frames)
-                assert frame.event == "approval_decided"
-                assert (frame.json()["pending_id"], frame.json()["status"]) == (arguments["id"], status)
+
+@for_each_protocol
+async def test_an_operator_approves_and_rejects(gate, mode, version):
+    first = await gate.submit(DEPLOY_CALL)
+    second = await gate.submit(DEPLOY_CALL)
+    votes = [
+        ("memory_pending_reject", {"id": first, "reason": "Not today"}, "denied", "once"),
+        ("memory_pending_approve", {"id": second, "remember": "session"}, "approved", "session"),
+    ]
+
+    async with (
+        gate.client(SERVER_ARGS["approvals"], mode=mode) as client,
+        gate.http(gate.agent_key) as agent,
+        gate.http(gate.node.api_key) as admin,
+        aconnect_sse(admin, "GET", "/approvals/stream") as stream,
+    ):
+        frames = stream.aiter_sse()
+        for tool, arguments, status, remember in votes:
+            reply = json_of(await client.call_tool(tool, arguments))
+            assert (reply["status"], reply["remember"]) == (status, remember)
+            frame = await anext(frames)
+            assert frame.event == "approval_decided"
+            assert (frame.json()["pending_id"], frame.json()["status"]) == (arguments["id"], status)
+
         assert (await agent.get(f"/approvals/{first}")).json()["reason"] == "Not today"
-        denied = json.loads(text(await client.call_tool("memory_pending_list", {"status": "denied"})))
+        denied = json_of(await client.call_tool("memory_pending_list", {"status": "denied"}))
         assert [row["id"] for row in denied["pending"]] == [first]
 
-        for arguments, code in [({"id": first}, "not_pending"), ({"id": "x"}, "invalid"), ({}, "invalid")]:
+
+@for_each_protocol
+async def test_an_operators_invalid_tool_call_gets_an_error(gate, mode, version):
+    denied = await gate.submit(DEPLOY_CALL)
+    gate.cli("approvals", "deny", denied)
+
+    async with gate.client(SERVER_ARGS["approvals"], mode=mode) as client:
+        for arguments, code in [({"id": denied}, "not_pending"), ({"id": "x"}, "invalid"), ({}, "invalid")]:
             result = await client.call_tool("memory_pending_approve", arguments)
-            assert result.is_error and json.loads(text(result))["code"] == code
+            assert result.is_error
+            assert json_of(result)["code"] == code
         with pytest.raises(MCPError, match="no tool is named"):
             await client.call_tool("memory_pending_forget")
 
 
-@PROTOCOLS
+@for_each_protocol
 async def test_git_reads_freely_and_commits_once_for_each_approval(gate, repository, mode, version):
-    async with gate.client(SERVERS["git"], mode=mode) as client:
+    async with gate.client(SERVER_ARGS["git"], mode=mode) as client:
         assert client.protocol_version == version
-        assert "first" in text(await client.call_tool("git_status", {"repo_path": repository.path}))
+        assert "first" in text_of(await client.call_tool("git_status", {"repo_path": repository.path}))
 
-        notices = asyncio.Queue()
+        progress_messages = asyncio.Queue()
 
         async def on_progress(_progress, _total, message):
-            notices.put_nowait(message)
+            progress_messages.put_nowait(message)
 
-        commit = repository.commit(client, progress_callback=on_progress)
-        [request] = await gate.pending(1)
-        assert (await asyncio.wait_for(notices.get(), DEADLINE)).endswith(f"?approval={request}")
-        assert repository.commits() == 0
-        gate.admin("approvals", "approve", request)
-        assert not (await commit).is_error and repository.commits() == 1
+        commit = repository.start_commit(client, progress_callback=on_progress)
+        [request] = await gate.wait_for_pending(1)
+        assert (await asyncio.wait_for(progress_messages.get(), TIMEOUT)).endswith(f"?approval={request}")
+        assert repository.commit_count() == 0
+        gate.cli("approvals", "approve", request)
+        assert not (await commit).is_error and repository.commit_count() == 1
 
         repository.stage("second")
-        commits = [repository.commit(client), repository.commit(client)]
-        approved, denied = await gate.pending(2)
-        gate.admin("approvals", "approve", approved)
-        [ran], [waiting] = await asyncio.wait(commits, return_when=asyncio.FIRST_COMPLETED)
-        assert not ran.result().is_error
+        commits = [repository.start_commit(client), repository.start_commit(client)]
+        approved, denied = await gate.wait_for_pending(2)
+        gate.cli("approvals", "approve", approved)
+        [finished], [waiting] = await asyncio.wait(commits, return_when=asyncio.FIRST_COMPLETED)
+        assert not finished.result().is_error
         repository.stage("third")
-        gate.admin("approvals", "deny", denied, "--reason", "One is enough")
-        assert (await waiting).is_error and "One is enough" in text(waiting.result())
-    assert repository.commits() == 2
+        gate.cli("approvals", "deny", denied, "--reason", "One is enough")
+        assert (await waiting).is_error and "One is enough" in text_of(waiting.result())
+    assert repository.commit_count() == 2
     assert [request["outcome"]["state"] for request in gate.requests("consumed")] == ["succeeded"] * 3
 
 
-async def test_an_approval_after_a_timeout_is_picked_up_by_the_retry(gate, repository):
-    async with gate.client(["mcp-proxy", "--wait", "8s", *SERVERS["git"][1:]]) as client:
-        # First the client gives up, and then the proxy.
+async def test_a_retry_after_a_timeout_resumes_the_same_request(gate, repository):
+    async with gate.client(["mcp-proxy", "--wait", "8s", *SERVER_ARGS["git"][1:]]) as client:
+        # The first call hits the client's timeout, and the second the proxy's.
         with pytest.raises(MCPError, match="timed out"):
-            await repository.commit(client, read_timeout_seconds=4)
-        result = await repository.commit(client)
-        [request] = await gate.pending(1)
-        assert result.is_error and "still pending" in text(result) and request in text(result)
+            await repository.start_commit(client, read_timeout_seconds=4)
+        result = await repository.start_commit(client)
+        [request] = await gate.wait_for_pending(1)
+        assert result.is_error and "still pending" in text_of(result) and request in text_of(result)
 
-        gate.admin("approvals", "approve", request)
-        assert repository.commits() == 0
-        assert not (await repository.commit(client)).is_error
-    assert repository.commits() == 1
+        gate.cli("approvals", "approve", request)
+        assert repository.commit_count() == 0
+        assert not (await repository.start_commit(client)).is_error
+    assert repository.commit_count() == 1
     assert [request["id"] for request in gate.requests("consumed")] == [request]
 
 
-async def test_killing_the_proxy_or_the_node_runs_nothing_unapproved(gate, repository):
-    async with gate.client(SERVERS["git"]) as client:
-        commit = repository.commit(client)
-        [request] = await gate.pending(1)
+async def test_a_waiting_call_does_not_run_after_the_proxy_is_killed(gate, repository):
+    async with gate.client(SERVER_ARGS["git"]) as client:
+        commit = repository.start_commit(client)
+        [request] = await gate.wait_for_pending(1)
         os.kill(int((gate.node.home / "pid").read_text()), signal.SIGKILL)
         with pytest.raises(MCPError):
             await commit
-    gate.admin("approvals", "approve", request)
-    gate.admin("approvals", "cancel", request)
+    gate.cli("approvals", "approve", request)
+    gate.cli("approvals", "cancel", request)
 
-    async with gate.client(["mcp-proxy", "--wait", "8s", *SERVERS["git"][1:]]) as client:
-        commit = repository.commit(client)
-        await gate.pending(1)
+    # A new proxy does not run the abandoned call either.
+    async with gate.client(SERVER_ARGS["git"]) as client:
+        assert "first" in text_of(await client.call_tool("git_status", {"repo_path": repository.path}))
+    assert repository.commit_count() == 0
+
+
+async def test_no_call_runs_after_the_node_is_killed(gate, repository):
+    async with gate.client(["mcp-proxy", "--wait", "8s", *SERVER_ARGS["git"][1:]]) as client:
+        commit = repository.start_commit(client)
+        await gate.wait_for_pending(1)
         gate.node.process.kill()
-        waited, fresh = await asyncio.gather(commit, repository.commit(client))
-        assert waited.is_error and "not run" in text(waited)
-        assert fresh.is_error and "no node answered" in text(fresh)
-    assert repository.commits() == 0
+        waited, fresh = await asyncio.gather(commit, repository.start_commit(client))
+        assert waited.is_error and "not run" in text_of(waited)
+        assert fresh.is_error and "no node answered" in text_of(fresh)
+    assert repository.commit_count() == 0
 
 
-async def explore(connect):
-    """All that a client sees of server-everything, with the requests that the server makes of it."""
-    seen, roots_asked = {}, asyncio.Event()
+async def exercise_server(connect):
+    """Uses every feature of server-everything. Returns what the client saw, and the server's environment."""
+    seen = {}
+    roots_asked = asyncio.Event()
 
     async def roots(_context):
         roots_asked.set()
@@ -237,8 +292,9 @@ async def explore(connect):
         seen.setdefault("progress", []).append((progress, total))
 
     async with connect(list_roots_callback=roots, sampling_callback=sample) as client:
-        await asyncio.wait_for(roots_asked.wait(), DEADLINE)
-        seen["hello"] = (client.protocol_version, client.server_info, client.server_capabilities)
+        await asyncio.wait_for(roots_asked.wait(), TIMEOUT)
+        seen["handshake"] = (client.protocol_version, client.server_info, client.server_capabilities)
+
         seen["tools"] = await client.list_tools()
         seen["prompts"] = await client.list_prompts()
         seen["prompt"] = await client.get_prompt("args-prompt", {"city": "Zürich"})
@@ -248,6 +304,7 @@ async def explore(connect):
         seen["resource"] = await client.read_resource(uri)
         prompt = types.PromptReference(type="ref/prompt", name="completable-prompt")
         seen["completion"] = await client.complete(prompt, {"name": "department", "value": "E"})
+
         seen["empty"] = [
             await client.send_ping(),
             await client.set_logging_level("error"),
@@ -262,17 +319,18 @@ async def explore(connect):
         seen["sampled"] = await client.call_tool("trigger-sampling-request", {"prompt": "hello"})
         slow = {"duration": 0.2, "steps": 2}
         seen["slow"] = await client.call_tool("trigger-long-running-operation", slow, None, on_progress)
-        return seen, json.loads(text(await client.call_tool("get-env")))
+        return seen, json.loads(text_of(await client.call_tool("get-env")))
 
 
 @pytest.mark.filterwarnings("ignore:.*as of 2026-07-28")
 async def test_server_everything_behaves_as_it_does_without_the_proxy(gate):
-    gate.admin("policy", "set", "-", input='[[rule]]\nname = "all"\naction = "every.*"\neffect = "allow"')
+    gate.cli("policy", "set", "-", stdin='[[rule]]\nname = "all"\naction = "every.*"\neffect = "allow"')
     server = [shutil.which("mcp-server-everything"), "stdio"]
-    alone = StdioServerParameters(command=server[0], args=server[1:])
-    direct, _ = await explore(lambda **more: Client(alone, mode="legacy", **more))
+    unproxied = StdioServerParameters(command=server[0], args=server[1:])
+    direct, _ = await exercise_server(lambda **options: Client(unproxied, mode="legacy", **options))
+
     proxy = ["mcp-proxy", "--name", "every", "--", *server]
-    proxied, env = await explore(lambda **more: gate.client(proxy, mode="legacy", **more))
+    proxied, env = await exercise_server(lambda **options: gate.client(proxy, mode="legacy", **options))
 
     assert proxied == direct
     assert direct["sampling"] and direct["progress"] and direct["completion"].completion.values

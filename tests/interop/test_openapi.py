@@ -29,7 +29,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from parties import PATIENCE, Owner, Signer
+from helpers import TIMEOUT, Owner, Signer
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 EXAMPLES = 10
@@ -70,7 +70,7 @@ class Api:
         self.api_key, self.signer = node.api_key, Signer(node.secret)
         self.session = requests.Session()
         self.session.trust_env = False
-        document = self.session.get(f"{node.url}/api/v1/openapi.json", timeout=PATIENCE).json()
+        document = self.session.get(f"{node.url}/api/v1/openapi.json", timeout=TIMEOUT).json()
         self.schema = schemathesis.openapi.from_dict(closed(document))
         self.schema.validate()
         self.schema.config.generation.update(with_security_parameters=False)
@@ -99,7 +99,7 @@ class Api:
         return request
 
     def send(self, case):
-        options = {"session": self.session, "auth": self.hook, "allow_redirects": False, "timeout": PATIENCE}
+        options = {"session": self.session, "auth": self.hook, "allow_redirects": False, "timeout": TIMEOUT}
         response = case.call(base_url=self.node.url, **options)
         case.validate_response(response, checks=CHECKS)
         self.statuses.setdefault(case.operation.definition.raw["operationId"], set()).add(

@@ -1,5 +1,6 @@
-"""A tool server's check of the receipts that a real node signs."""
+"""`ReceiptChecker`, which a tool server uses, with receipts that a real node has signed."""
 
+import math
 import random
 import struct
 import time
@@ -9,12 +10,13 @@ from datetime import datetime, timedelta
 import jwt
 import pytest
 from countersign import Call, Client, Unavailable
-from countersign.canonical import canonical, digest
+from countersign.canonical import canonical_json, digest
 from countersign.receipts import BadReceipt, ReceiptChecker, SqliteStore, fetch_keys
 
-from parties import Owner
+from helpers import Owner
 
-ACTION, ARGUMENTS = "tool.lookup", {"charge": "ch_1", "amount": 2**53 + 1}
+ACTION = "tool.lookup"
+ARGUMENTS = {"charge": "ch_1", "amount": 2**53 + 1}
 
 
 @pytest.fixture
@@ -24,112 +26,151 @@ def owner(node, tmp_path, monkeypatch):
     return Owner(node)
 
 
-def receipt_of(owner, arguments=ARGUMENTS, **more):
-    with Client(owner.url, owner.agent_key) as client, client.approved(Call(ACTION, arguments, **more)) as it:
-        return it.receipt
+@pytest.fixture
+def checker(owner):
+    return ReceiptChecker("default")
 
 
-def test_a_receipt_is_good_for_its_own_call_once_even_after_a_restart(owner):
-    receipt, checker = receipt_of(owner), ReceiptChecker("default")
-    for action, arguments, namespace in [
+@pytest.fixture
+def receipt(owner):
+    return get_receipt(owner)
+
+
+def get_receipt(owner, arguments=ARGUMENTS, **fields):
+    with (
+        Client(owner.url, owner.agent_key) as client,
+        client.approved(Call(ACTION, arguments, **fields)) as release,
+    ):
+        return release.receipt
+
+
+def test_a_receipt_is_accepted_only_for_its_own_call(owner, checker, receipt):
+    other_calls = [
         ("tool.lookups", ARGUMENTS, "default"),
         (ACTION, {**ARGUMENTS, "amount": 2**53}, "default"),
         (ACTION, {**ARGUMENTS, "amount": float(2**53 + 1)}, "default"),
         (ACTION, ARGUMENTS, "prod"),
-    ]:
+    ]
+    for action, arguments, namespace in other_calls:
         with pytest.raises(BadReceipt, match="for another call"):
             checker.check(receipt, action, arguments, namespace=namespace)
     with pytest.raises(BadReceipt, match="not JSON"):
         checker.check(receipt, ACTION, {"charge": object()})
+
     accepted = checker.check(receipt, ACTION, ARGUMENTS)
-    assert (accepted.request_id, accepted.agent_id) == (owner.requests()[0]["id"], "billing-bot")
+    assert accepted.request_id == owner.requests()[0]["id"]
+    assert accepted.agent_id == "billing-bot"
+
+
+def test_a_used_receipt_is_refused_after_a_restart(checker, receipt):
+    checker.check(receipt, ACTION, ARGUMENTS)
     with pytest.raises(BadReceipt, match="has been used"):
         ReceiptChecker("default").check(receipt, ACTION, ARGUMENTS)
 
 
-def test_of_servers_that_race_for_a_receipt_one_accepts_it(owner):
-    receipt, checkers = receipt_of(owner), [ReceiptChecker("default") for _ in range(6)]
+def test_only_one_of_several_concurrent_checkers_accepts_a_receipt(receipt):
+    checkers = [ReceiptChecker("default") for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        checks = [pool.submit(checker.check, receipt, ACTION, ARGUMENTS) for checker in checkers]
-    assert sorted(type(check.exception()).__name__ for check in checks) == ["BadReceipt"] * 5 + ["NoneType"]
+        futures = [pool.submit(checker.check, receipt, ACTION, ARGUMENTS) for checker in checkers]
+
+    errors = [future.exception() for future in futures]
+    assert errors.count(None) == 1
+    assert sum(isinstance(error, BadReceipt) for error in errors) == 5
 
 
-def test_a_receipt_to_simulate_does_not_execute(owner):
-    receipt, checker = receipt_of(owner, mode="simulate"), ReceiptChecker("default")
+def test_a_receipt_for_a_simulation_does_not_permit_execution(owner, checker):
+    receipt = get_receipt(owner, mode="simulate")
     with pytest.raises(BadReceipt, match="to simulate the call, not to execute"):
         checker.check(receipt, ACTION, ARGUMENTS)
     checker.check(receipt, ACTION, ARGUMENTS, mode="simulate")
 
 
-def test_only_the_tenants_own_unexpired_signature_counts(owner, monkeypatch):
-    receipt, checker = receipt_of(owner), ReceiptChecker("default")
-    head, claims, _ = receipt.split(".")
-    read, kid = (
-        jwt.decode(receipt, options={"verify_signature": False}),
-        jwt.get_unverified_header(receipt)["kid"],
-    )
-    for forged in [
+def test_a_forged_receipt_is_refused(owner, checker, receipt):
+    claims = jwt.decode(receipt, options={"verify_signature": False})
+    header = {"kid": jwt.get_unverified_header(receipt)["kid"]}
+    signed_part = receipt.rpartition(".")[0]
+    other_signature = get_receipt(owner).rpartition(".")[2]
+    public_key = fetch_keys("default")["keys"][0]["x"]
+
+    forgeries = [
         None,
         "",
         "\ud800",
-        f"{head}.{claims}.{receipt_of(owner).split('.')[2]}",
-        jwt.encode(read, None, "none", {"kid": kid}),
-        jwt.encode(read, fetch_keys("default")["keys"][0]["x"], "HS256", {"kid": kid}),
-        jwt.encode(read, None, "none"),
-    ]:
+        f"{signed_part}.{other_signature}",
+        jwt.encode(claims, None, "none", header),
+        jwt.encode(claims, public_key, "HS256", header),
+        jwt.encode(claims, None, "none"),
+    ]
+    for forgery in forgeries:
         with pytest.raises(BadReceipt):
-            checker.check(forged, ACTION, ARGUMENTS)
+            checker.check(forgery, ACTION, ARGUMENTS)
+    checker.check(receipt, ACTION, ARGUMENTS)
 
-    owner.signed("PUT", "/tenants/acme", {})
+
+def test_another_tenants_receipt_is_refused(owner, checker, receipt):
+    owner.send_signed("PUT", "/tenants/acme", {})
     with pytest.raises(BadReceipt, match="not signed with a key of the tenant acme"):
         ReceiptChecker("acme").check(receipt, ACTION, ARGUMENTS)
     with pytest.raises(BadReceipt, match="issuer"):
         ReceiptChecker("acme", keys=fetch_keys("default")).check(receipt, ACTION, ARGUMENTS)
+    checker.check(receipt, ACTION, ARGUMENTS)
+
+
+def test_a_checker_cannot_be_created_for_an_unknown_tenant(owner):
     with pytest.raises(Unavailable, match="nobody"):
         ReceiptChecker("nobody")
 
-    class Later(datetime):
+
+def test_an_expired_receipt_is_refused(checker, receipt, monkeypatch):
+    class DatetimeAfterExpiry(datetime):
         @classmethod
         def now(cls, tz=None):
             return datetime.now(tz) + timedelta(seconds=301)
 
     with monkeypatch.context() as patch, pytest.raises(BadReceipt, match="expired"):
-        patch.setattr(jwt.api_jwt, "datetime", Later)
+        patch.setattr(jwt.api_jwt, "datetime", DatetimeAfterExpiry)
         checker.check(receipt, ACTION, ARGUMENTS)
     checker.check(receipt, ACTION, ARGUMENTS)
 
 
-def test_a_store_that_does_not_say_yes_accepts_nothing(owner):
-    class Forgetful:
+def test_a_store_that_does_not_return_true_accepts_nothing(receipt):
+    class FaultyStore:
         def take(self, jti, keep_until):
             return "OK"
 
     with pytest.raises(BadReceipt):
-        ReceiptChecker("default", store=Forgetful()).check(receipt_of(owner), ACTION, ARGUMENTS)
+        ReceiptChecker("default", store=FaultyStore()).check(receipt, ACTION, ARGUMENTS)
 
 
-def test_the_store_forgets_only_what_is_past_its_time(tmp_path):
-    store, now = SqliteStore(tmp_path / "used.db"), int(time.time())
-    assert [store.take("old", now - 1), store.take("new", now + 3600)] == [True, True]
-    assert [store.take("old", now - 1), store.take("new", now + 3600)] == [True, False]
+def test_the_store_forgets_an_id_only_after_its_retention(tmp_path):
+    store = SqliteStore(tmp_path / "used.db")
+    past = int(time.time()) - 1
+    future = int(time.time()) + 3600
+    assert store.take("old", past) is True
+    assert store.take("new", future) is True
+
+    assert store.take("old", past) is True
+    assert store.take("new", future) is False
 
 
-def test_the_digest_is_the_nodes_for_awkward_values(owner):
-    draw = random.Random(9)
-    floats = [struct.unpack("d", draw.randbytes(8))[0] for _ in range(500)]
+def test_the_package_computes_the_same_digest_as_the_node(owner, checker):
+    rng = random.Random(9)
+    random_floats = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(500)]
     arguments = {
-        "floats": [it for it in floats if it - it == 0] + [5.0, -0.0, 1e21, 1e-7, 2.0**63, 2.0**64],
+        "floats": [*filter(math.isfinite, random_floats), 5.0, -0.0, 1e21, 1e-7, 2.0**63, 2.0**64],
         "integers": [2**53 + 1, 2**64 - 1, -(2**63), 10**20, 10**21, -(10**30), True],
         "\ufb01": {"\U0001f600": None, "\ufb01": 1, "": '\0\x1f\x7f\u2028"\\/e\u0301'},
     }
-    # Sent as `json` spells it, so that the node's canonical form owes nothing to the package's.
-    request = (
-        owner.http.post("/approvals", json={"action": "a", "arguments": arguments}).raise_for_status().json()
-    )
-    signed = {name: request[name] for name in ["action", "agent_id", "namespace", "salt", "tenant"]}
-    assert digest({**signed, "arguments": arguments}) == request["digest"]
-    ReceiptChecker("default").check(receipt_of(owner, arguments), ACTION, arguments)
-    for lossy in [2**64, -(2**63) - 1, 10**400]:
-        assert owner.http.post("/approvals", json={"action": "a", "arguments": lossy}).status_code == 400
+
+    # httpx serializes this body, so the node's canonical form does not depend on the package's.
+    request = owner.post("/approvals", {"action": "a", "arguments": arguments})
+    other_fields = {name: request[name] for name in ["action", "agent_id", "namespace", "salt", "tenant"]}
+    assert digest({**other_fields, "arguments": arguments}) == request["digest"]
+    checker.check(get_receipt(owner, arguments), ACTION, arguments)
+
+
+def test_the_package_and_the_node_both_reject_an_integer_that_would_lose_digits(owner):
+    for integer in [2**64, -(2**63) - 1, 10**400]:
+        assert owner.http.post("/approvals", json={"action": "a", "arguments": integer}).status_code == 400
         with pytest.raises(ValueError, match="lose digits"):
-            canonical(lossy)
+            canonical_json(integer)

@@ -1,9 +1,9 @@
-"""Ask countersign before an agent acts. Nothing runs without a receipt, and nothing runs twice."""
+"""The Python client of countersign. A gated call runs only with a receipt, and at most once."""
 
 from .client import AsyncClient, Client, current_release
 from .decorator import gated
 from .errors import AlreadyUsed, Changed, Closed, Error, Pending, Refused, SimulateOnly, Unavailable
-from .request import Call, Release, Request
+from .models import Call, Release, Request
 
 __all__ = [
     "AlreadyUsed",

@@ -1,4 +1,8 @@
-"""The two clients. Each only carries out the steps of `flow`, and neither follows a redirect."""
+"""The blocking client and the asyncio client.
+
+Both only perform the I/O that the operations of `protocol` ask for. Neither follows redirects, which could
+send the API key to another host.
+"""
 
 import asyncio
 import time
@@ -9,46 +13,48 @@ from typing import Self, TypeVar
 
 import httpx
 
-from .flow import Answer, Flow, Flows, Pause
-from .request import Call, Release, Request
+from .failover import Operation, Sleep, StepResult
+from .models import Call, Release, Request
+from .protocol import ApprovalProtocol
+from .settings import BYPASS_PROXY_FOR_LOOPBACK
 
 T = TypeVar("T")
 
-# A proxy from the environment would be shown the API key, and could not reach this machine's loopback.
-NO_PROXY = {"all://127.0.0.1": None, "all://localhost": None, "all://[::1]": None}
+# Connections are unlimited because each waiting call holds one. With a limit, waiting calls could block
+# another call from consuming its approval or reporting its outcome.
+CONNECTION_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
-# Each call that waits holds a connection, and must not keep another from consuming or reporting.
-LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
-
-_release: ContextVar[Release] = ContextVar("countersign_release")
+_current_release: ContextVar[Release] = ContextVar("countersign_release")
 
 
 def current_release() -> Release:
-    """The release under which this code runs, with the receipt for a tool server."""
+    """Returns the release of the enclosing gated call. Its `receipt` can be passed to a tool server."""
     try:
-        return _release.get()
+        return _current_release.get()
     except LookupError:
         raise LookupError("this code is not running under a countersign approval") from None
 
 
 @contextmanager
-def _running(release: Release) -> Iterator[None]:
-    token = _release.set(release)
+def _release_scope(release: Release) -> Iterator[None]:
+    """Makes `release` the current release, and marks it as failed if the block raises."""
+    token = _current_release.set(release)
     try:
         yield
     except Exception as error:
-        # Only the type, since a message may hold a secret and the audit log is for ever.
+        # Report only the exception's type. Its message may contain a secret, and the audit log is permanent.
         release.failure = release.failure or type(error).__name__
         raise
     finally:
-        _release.reset(token)
+        _current_release.reset(token)
 
 
 class Client:
-    """An agent's client, which threads may share.
+    """A blocking client for an agent. It is safe to share between threads.
 
-    `url` (several with commas) and `api_key` default to `COUNTERSIGN_URL` and `COUNTERSIGN_API_KEY`. A call
-    that gets no answer is repeated for `patience` seconds. Pass `http` for your own TLS or proxy settings.
+    `url` and `api_key` default to `COUNTERSIGN_URL` and `COUNTERSIGN_API_KEY`. `url` may list several nodes,
+    separated by commas. `patience` is the retry timeout, in seconds, for an API call that gets no valid
+    response. Pass `http` to use your own TLS or proxy settings.
     """
 
     def __init__(
@@ -60,20 +66,23 @@ class Client:
         patience: float = 10,
         http: httpx.Client | None = None,
     ) -> None:
-        self._flows = Flows(url, api_key, agent_id, patience)
-        self._http = http or httpx.Client(mounts=NO_PROXY, limits=LIMITS)
+        self._protocol = ApprovalProtocol(url, api_key, agent_id, patience)
+        self._http = http or httpx.Client(mounts=BYPASS_PROXY_FOR_LOOPBACK, limits=CONNECTION_LIMITS)
 
     def ask(self, call: Call, key: str) -> Request:
-        """Submits `call`, or finds the request made under `key`. This permits nothing: see `approved`."""
-        return self._drive(self._flows.ask(call, key))
+        """Submits `call`, or returns the request that was already submitted under `key`.
+
+        Even an approved request does not permit running the call. Use `approved` for that.
+        """
+        return self._run(self._protocol.submit(call, key))
 
     def get(self, request_id: str, wait: int = 0) -> Request:
-        """Reads a request, waiting up to `wait` seconds (at most 60) for it to stop being pending."""
-        return self._drive(self._flows.get(request_id, wait))
+        """Fetches a request. If it is pending, waits up to `wait` seconds (at most 60) for a decision."""
+        return self._run(self._protocol.get(request_id, wait))
 
     def cancel(self, request_id: str, reason: str | None = None) -> Request:
-        """Ends a request that is open, and gives it as it then stands."""
-        return self._drive(self._flows.cancel(request_id, reason))
+        """Cancels a request if it is still open, and returns its resulting state."""
+        return self._run(self._protocol.cancel(request_id, reason))
 
     @contextmanager
     def approved(
@@ -84,19 +93,20 @@ class Client:
         wait: float | None = None,
         on_pending: Callable[[Request], object] | None = None,
     ) -> Iterator[Release]:
-        """Asks, waits and consumes, or raises `Error`. Then runs the block, and reports how it went.
+        """Runs the `with` block once `call` is approved, and reports the outcome. Otherwise raises `Error`.
 
-        Under one `key` the block runs at most once, in any process. `wait` is in seconds, and defaults to
-        the life of the request. A block that is interrupted leaves the outcome unknown.
+        With the same `key`, the block runs at most once across all processes. `wait` is a timeout in seconds,
+        and by default the wait lasts until the request expires. If the block is interrupted, for example by
+        `KeyboardInterrupt`, the outcome stays unknown.
         """
-        release = self._drive(self._flows.acquire(call, key, wait, on_pending))
+        release = self._run(self._protocol.acquire(call, key, wait, on_pending))
         try:
-            with _running(release):
+            with _release_scope(release):
                 yield release
         except Exception:
-            self._drive(self._flows.report(release))
+            self._run(self._protocol.report_outcome(release))
             raise
-        self._drive(self._flows.report(release))
+        self._run(self._protocol.report_outcome(release))
 
     def close(self) -> None:
         self._http.close()
@@ -107,26 +117,28 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drive(self, flow: Flow[T]) -> T:
-        answer: Answer = None
+    def _run(self, operation: Operation[T]) -> T:
+        """Performs each step that the operation yields, until it returns."""
+        step_result: StepResult = None
         while True:
             try:
-                step = flow.send(answer)
-            except StopIteration as end:
-                result: T = end.value
+                step = operation.send(step_result)
+            except StopIteration as stop:
+                result: T = stop.value
                 return result
-            if isinstance(step, Pause):
+
+            if isinstance(step, Sleep):
                 time.sleep(step.seconds)
-                answer = None
+                step_result = None
                 continue
             try:
-                answer = self._http.send(step.request, follow_redirects=False)
+                step_result = self._http.send(step.request, follow_redirects=False)
             except httpx.HTTPError as error:
-                answer = error
+                step_result = error
 
 
 class AsyncClient:
-    """`Client` for asyncio, within one event loop."""
+    """The asyncio version of `Client`. Use an instance from only one event loop."""
 
     def __init__(
         self,
@@ -137,20 +149,20 @@ class AsyncClient:
         patience: float = 10,
         http: httpx.AsyncClient | None = None,
     ) -> None:
-        self._flows = Flows(url, api_key, agent_id, patience)
-        self._http = http or httpx.AsyncClient(mounts=NO_PROXY, limits=LIMITS)
+        self._protocol = ApprovalProtocol(url, api_key, agent_id, patience)
+        self._http = http or httpx.AsyncClient(mounts=BYPASS_PROXY_FOR_LOOPBACK, limits=CONNECTION_LIMITS)
 
     async def ask(self, call: Call, key: str) -> Request:
         """See `Client.ask`."""
-        return await self._drive(self._flows.ask(call, key))
+        return await self._run(self._protocol.submit(call, key))
 
     async def get(self, request_id: str, wait: int = 0) -> Request:
         """See `Client.get`."""
-        return await self._drive(self._flows.get(request_id, wait))
+        return await self._run(self._protocol.get(request_id, wait))
 
     async def cancel(self, request_id: str, reason: str | None = None) -> Request:
         """See `Client.cancel`."""
-        return await self._drive(self._flows.cancel(request_id, reason))
+        return await self._run(self._protocol.cancel(request_id, reason))
 
     @asynccontextmanager
     async def approved(
@@ -162,14 +174,14 @@ class AsyncClient:
         on_pending: Callable[[Request], object] | None = None,
     ) -> AsyncIterator[Release]:
         """See `Client.approved`."""
-        release = await self._drive(self._flows.acquire(call, key, wait, on_pending))
+        release = await self._run(self._protocol.acquire(call, key, wait, on_pending))
         try:
-            with _running(release):
+            with _release_scope(release):
                 yield release
         except Exception:
-            await self._drive(self._flows.report(release))
+            await self._run(self._protocol.report_outcome(release))
             raise
-        await self._drive(self._flows.report(release))
+        await self._run(self._protocol.report_outcome(release))
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -180,19 +192,21 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _drive(self, flow: Flow[T]) -> T:
-        answer: Answer = None
+    async def _run(self, operation: Operation[T]) -> T:
+        """Performs each step that the operation yields, until it returns."""
+        step_result: StepResult = None
         while True:
             try:
-                step = flow.send(answer)
-            except StopIteration as end:
-                result: T = end.value
+                step = operation.send(step_result)
+            except StopIteration as stop:
+                result: T = stop.value
                 return result
-            if isinstance(step, Pause):
+
+            if isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
-                answer = None
+                step_result = None
                 continue
             try:
-                answer = await self._http.send(step.request, follow_redirects=False)
+                step_result = await self._http.send(step.request, follow_redirects=False)
             except httpx.HTTPError as error:
-                answer = error
+                step_result = error

@@ -1,14 +1,14 @@
-"""Every reason why a call must not run. Each one's text is fit to hand to the agent."""
+"""The exceptions that stop a call from running. Their messages are safe to show to the model."""
 
-from .request import Request
+from .models import Request
 
 
 class Error(Exception):
-    """The call must not run."""
+    """The base class: the call must not run."""
 
 
 class Closed(Error):
-    """The request was denied or cancelled, or it expired. The text has the approver's reason."""
+    """The request was denied or cancelled, or it expired. The message includes the approver's reason."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -16,13 +16,16 @@ class Closed(Error):
 
     def __str__(self) -> str:
         request = self.request
-        by = f" by {request.decided_by}" if request.decided_by else ""
-        ending = "expired" if request.status == "expired" else f"was {request.status}{by}"
-        return f"the request {ending}" + (f": {request.reason}" if request.reason else "")
+        reason = f": {request.reason}" if request.reason else ""
+        if request.status == "expired":
+            return f"the request expired{reason}"
+
+        decider = f" by {request.decided_by}" if request.decided_by else ""
+        return f"the request was {request.status}{decider}{reason}"
 
 
 class Pending(Error):
-    """Nobody decided in time. The request stays open, and the same key picks it up."""
+    """Nobody decided before the timeout. The request stays open, and a call with the same key resumes it."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -33,11 +36,11 @@ class Pending(Error):
 
 
 class Unavailable(Error):
-    """No node gave an answer that could be read."""
+    """No node gave a valid response before the retry timeout."""
 
 
 class Refused(Error):
-    """The node turned the call down. `code` is the API's."""
+    """The node returned an error. `code` is the API's error code."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
@@ -53,26 +56,30 @@ class AlreadyUsed(Refused):
 
 
 class Changed(Refused):
-    """The key belongs to a request for another call."""
+    """The idempotency key was already used for a different call."""
 
 
 class SimulateOnly(Refused):
     """Only a simulation was approved."""
 
 
-_EXPLAINED = {
+# The error codes that have their own exception class, each with a message written for the model.
+_SPECIFIC_ERRORS = {
     "already_consumed": (AlreadyUsed, "its approval was used by an earlier attempt, which may have run it"),
     "idempotency_conflict": (Changed, "the call has changed since approval was asked for"),
     "simulate_only": (SimulateOnly, "only a simulation was approved"),
 }
 
 
-def refusal(code: str, message: str) -> Refused:
-    """The exception for an error reply."""
-    kind, message = _EXPLAINED.get(code, (Refused, message))
-    return kind(code, message)
+def error_from_response(code: str, message: str) -> Refused:
+    """Returns the exception for an error response of the API."""
+    if code not in _SPECIFIC_ERRORS:
+        return Refused(code, message)
+
+    error_class, specific_message = _SPECIFIC_ERRORS[code]
+    return error_class(code, specific_message)
 
 
-def for_agent(error: Exception) -> str:
-    """What a model is given in place of a tool's result."""
+def message_for_model(error: Exception) -> str:
+    """Returns the text that a model receives instead of the tool's result."""
     return f"countersign stopped this call: {error}"

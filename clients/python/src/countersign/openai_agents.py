@@ -1,7 +1,8 @@
-"""Function tools of the OpenAI Agents SDK that run only when approved.
+"""Function tools for the OpenAI Agents SDK that run only when they are approved.
 
-The SDK's own approval only pauses and resumes the run. A tool consumes its request as it is invoked, so
-`state.approve` alone runs nothing, and a saved state that is resumed twice runs nothing twice.
+The SDK's own approval mechanism is used only to pause and resume the run. Each tool consumes its
+countersign approval when it is invoked. So `state.approve` alone runs nothing, and a saved state that is
+resumed twice runs each tool only once.
 """
 
 import copy
@@ -18,14 +19,15 @@ from agents.tool_context import ToolContext
 
 from .canonical import digest
 from .client import AsyncClient, current_release
-from .errors import Error, for_agent
-from .request import Call, Request
+from .errors import Error, message_for_model
+from .models import Call, KeyedCall, Request
 
 
 class Gate:
-    """Gates the tools of one run. `session` names the run, and must be the same when it is resumed.
+    """Gates the tools of one run.
 
-    A call's action is `prefix` and the tool's name.
+    `session` identifies the run, and must be the same when the run is resumed. A call's action is `prefix`
+    followed by the tool's name.
     """
 
     def __init__(
@@ -35,67 +37,84 @@ class Gate:
         self._session = session
         self._prefix = prefix
         self._namespace = namespace
-        self._names: set[str] = set()
+        self._gated_names: set[str] = set()
 
     def tool(self, tool: FunctionTool) -> FunctionTool:
-        """A copy of `tool` that interrupts the run while its call is pending."""
+        """Returns a copy of `tool` that interrupts the run while its request is pending."""
         if tool.needs_approval is not False:
             raise ValueError(f"{tool.name} has its own needs_approval: remove it, and let policy decide")
         name = tool.qualified_name
+        inner = _with_failure_recording(tool)
 
         async def needs_approval(_: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-            return await self._pending(name, json.dumps(arguments), call_id) is not None
-
-        # The SDK turns a tool's exception into a result, which would be reported as a success.
-        async def note_failure(context: RunContextWrapper[Any], error: Exception) -> str:
-            current_release().failure = type(error).__name__
-            result = await maybe_invoke_function_tool_failure_error_function(
-                function_tool=tool, context=context, error=error
-            )
-            if result is None:
-                raise error
-            return result
-
-        inner = copy.copy(tool)
-        set_function_tool_failure_error_function(inner, note_failure)
+            return await self._pending_request(name, json.dumps(arguments), call_id) is not None
 
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+            # The exit stack lets the `try` cover the approval but not the tool.
             async with AsyncExitStack() as stack:
                 try:
-                    call, key = self._describe(name, arguments, context.tool_call_id)
-                    await stack.enter_async_context(self._client.approved(call, key=key, wait=0))
+                    keyed = self._to_call(name, arguments, context.tool_call_id)
+                    await stack.enter_async_context(self._client.approved(keyed.call, key=keyed.key, wait=0))
                 except (Error, ValueError) as error:
-                    return for_agent(error)
-                # Written out again, so that the tool cannot read the model's text in another way.
-                return await inner.on_invoke_tool(context, json.dumps(call.arguments))
+                    return message_for_model(error)
+
+                # The tool gets the reviewed value and not the model's text, which it might parse differently.
+                return await inner.on_invoke_tool(context, json.dumps(keyed.call.arguments))
 
         gated = copy.copy(tool)
-        gated.needs_approval, gated.on_invoke_tool = needs_approval, invoke
-        self._names.add(name)
+        gated.needs_approval = needs_approval
+        gated.on_invoke_tool = invoke
+        self._gated_names.add(name)
         return gated
 
     async def settle(self, state: RunState[Any, Any]) -> list[Request]:
-        """Lets each interrupted call go on that no longer waits, and gives the requests that still do."""
-        waiting = []
+        """Lets the interrupted calls that are decided continue, and returns the requests still pending."""
+        pending = []
         for item in state.get_interruptions():
-            if item.qualified_name in self._names:
-                if request := await self._pending(item.qualified_name, item.arguments, item.call_id):
-                    waiting.append(request)
-                else:
-                    state.approve(item)
-        return waiting
+            if item.qualified_name not in self._gated_names:
+                continue
 
-    def _describe(self, name: str, arguments: str | None, call_id: str | None) -> tuple[Call, str]:
+            request = await self._pending_request(item.qualified_name, item.arguments, item.call_id)
+            if request is None:
+                state.approve(item)
+            else:
+                pending.append(request)
+        return pending
+
+    def _to_call(self, name: str, arguments: str | None, call_id: str | None) -> KeyedCall:
         parsed = json.loads((arguments or "").strip() or "{}")
         if not isinstance(parsed, dict):
             raise Error("the arguments must be a JSON object")
-        call = Call(self._prefix + name, parsed, self._namespace, session=self._session)
-        return call, digest(["openai-agents", self._session, call_id])
 
-    async def _pending(self, name: str, arguments: str | None, call_id: str | None) -> Request | None:
+        call = Call(self._prefix + name, parsed, self._namespace, session=self._session)
+        return KeyedCall(call, digest(["openai-agents", self._session, call_id]))
+
+    async def _pending_request(self, name: str, arguments: str | None, call_id: str | None) -> Request | None:
+        """Submits a tool call, and returns its request if that is pending."""
         try:
-            request = await self._client.ask(*self._describe(name, arguments, call_id))
+            keyed = self._to_call(name, arguments, call_id)
+            request = await self._client.ask(keyed.call, keyed.key)
         except (Error, ValueError):
-            # Invoking the tool meets the same failure, and tells the model.
+            # Invoking the tool will meet the same error, and report it to the model.
             return None
         return request if request.status == "pending" else None
+
+
+def _with_failure_recording(tool: FunctionTool) -> FunctionTool:
+    """Returns a copy of `tool` that marks the current release as failed when it raises.
+
+    The SDK turns a tool's exception into a result, which would otherwise be reported as a success.
+    """
+
+    async def record_failure(context: RunContextWrapper[Any], error: Exception) -> str:
+        current_release().failure = type(error).__name__
+        result = await maybe_invoke_function_tool_failure_error_function(
+            function_tool=tool, context=context, error=error
+        )
+        if result is None:
+            raise error
+        return result
+
+    recording = copy.copy(tool)
+    set_function_tool_failure_error_function(recording, record_failure)
+    return recording

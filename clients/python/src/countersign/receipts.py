@@ -1,4 +1,4 @@
-"""For tool servers: a receipt is accepted only for the exact call that it released, and only once."""
+"""Checks receipts in a tool server. A receipt is accepted once, and only for the call that it released."""
 
 import os
 import sqlite3
@@ -13,15 +13,14 @@ import httpx
 import jwt
 
 from .canonical import digest
-from .client import NO_PROXY
 from .errors import Error, Unavailable
-from .flow import node_urls
-from .request import Mode
+from .models import Mode
+from .settings import BYPASS_PROXY_FOR_LOOPBACK, node_urls
 
-# Seconds that an id is kept after its receipt expires, so that a clock that is set back revives nothing.
-MARGIN = 86_400
+# How long a used id is kept after its receipt expires, so that setting the clock back cannot allow a reuse.
+RETENTION_SECONDS = 86_400
 
-CLAIMS = ["iss", "sub", "aud", "jti", "exp", "digest", "salt", "approvers"]
+REQUIRED_CLAIMS = ["iss", "sub", "aud", "jti", "exp", "digest", "salt", "approvers"]
 
 
 class BadReceipt(Error):
@@ -30,27 +29,29 @@ class BadReceipt(Error):
 
 @dataclass(frozen=True)
 class Receipt:
+    """What an accepted receipt says about its call."""
+
     request_id: str
     agent_id: str
     approvers: list[str]
 
 
 class Store(Protocol):
-    """The ids of the receipts that were accepted. Every instance of a tool server must share one."""
+    """Records the ids of used receipts. All instances of a tool server must share the same store."""
 
     def take(self, jti: str, keep_until: int) -> bool:
-        """Records `jti` durably until that Unix time, and says in the same atomic step if it was new."""
+        """Atomically and durably records `jti` until a Unix time, and returns whether it was new."""
 
 
 class SqliteStore:
-    """A store for the processes of one machine. It defaults to a file in the user's state folder."""
+    """A store that the processes of one machine can share. By default it is in the user's state folder."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         if path is None:
-            path = Path(
-                os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "countersign/used.db"
-            )
-        # Absolute, so that it is one file wherever the process goes, and never SQLite's `:memory:`.
+            state_home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+            path = Path(state_home, "countersign/used.db")
+
+        # An absolute path is unaffected by a change of directory, and cannot be SQLite's special `:memory:`.
         self._path = Path(path).absolute()
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with closing(self._connect()) as db, db:
@@ -60,29 +61,30 @@ class SqliteStore:
     def take(self, jti: str, keep_until: int) -> bool:
         with closing(self._connect()) as db, db:
             db.execute("DELETE FROM used WHERE keep_until < ?", (time.time(),))
-            return db.execute("INSERT OR IGNORE INTO used VALUES (?, ?)", (jti, keep_until)).rowcount == 1
+            inserted = db.execute("INSERT OR IGNORE INTO used VALUES (?, ?)", (jti, keep_until))
+            return inserted.rowcount == 1
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, timeout=30, isolation_level="IMMEDIATE")
-        # A commit is the removal of the journal, and only this level syncs that.
+        # SQLite commits by deleting its journal file, and only EXTRA fsyncs the directory after that.
         db.execute("PRAGMA synchronous = EXTRA")
         return db
 
 
 def fetch_keys(tenant: str, url: str | None = None) -> dict[str, Any]:
-    """The tenant's JWKS, from the first node that gives it. `url` defaults to `COUNTERSIGN_URL`."""
-    with httpx.Client(mounts=NO_PROXY) as http:
+    """Fetches the tenant's JWKS from the first node that responds. `url` defaults to `COUNTERSIGN_URL`."""
+    with httpx.Client(mounts=BYPASS_PROXY_FOR_LOOPBACK) as http:
         for node in node_urls(url):
             try:
-                reply = http.get(f"{node}/api/v1/tenants/{quote(tenant, safe='')}/jwks.json")
-                return dict(reply.raise_for_status().json())
+                response = http.get(f"{node}/api/v1/tenants/{quote(tenant, safe='')}/jwks.json")
+                return dict(response.raise_for_status().json())
             except (httpx.HTTPError, ValueError, TypeError) as error:
-                cause = error
-    raise Unavailable(f"cannot fetch the keys of the tenant {tenant!r}: {cause}")
+                last_error = error
+    raise Unavailable(f"cannot fetch the keys of the tenant {tenant!r}: {last_error}")
 
 
 class ReceiptChecker:
-    """Checks the receipts of one tenant, without calling a node. `keys` is its JWKS, fetched by default."""
+    """Checks one tenant's receipts offline. `keys` is the tenant's JWKS, which by default is fetched once."""
 
     def __init__(
         self, tenant: str, *, keys: dict[str, Any] | None = None, store: Store | None = None
@@ -94,34 +96,46 @@ class ReceiptChecker:
     def check(
         self, receipt: str, action: str, arguments: Any, *, namespace: str = "default", mode: Mode = "execute"
     ) -> Receipt:
-        """Spends `receipt` on the call that the server is about to run, or raises `BadReceipt`.
+        """Accepts `receipt` for the call that the server is about to run, or raises `BadReceipt`.
 
-        A receipt that is refused for any other reason than reuse is not spent.
+        The receipt is recorded as used only if it passes every other check.
         """
         claims = self._verify(receipt)
         if claims["aud"] != mode:
             raise BadReceipt(f"the receipt is to {claims['aud']} the call, not to {mode} it")
-        call = {"action": action, "arguments": {} if arguments is None else arguments, "namespace": namespace}
+
+        digest_fields = {
+            "action": action,
+            "agent_id": claims["sub"],
+            "arguments": {} if arguments is None else arguments,
+            "namespace": namespace,
+            "salt": claims["salt"],
+            "tenant": self._tenant,
+        }
         try:
-            own = digest({**call, "agent_id": claims["sub"], "salt": claims["salt"], "tenant": self._tenant})
+            call_digest = digest(digest_fields)
         except ValueError as error:
             raise BadReceipt(f"no receipt can cover these arguments: {error}") from None
-        if own != claims["digest"]:
+        if call_digest != claims["digest"]:
             raise BadReceipt("the receipt is for another call: its action, arguments or namespace differ")
-        if self._store.take(claims["jti"], claims["exp"] + MARGIN) is not True:
+
+        # Only `True` counts, so that a faulty store which returns some other truthy value accepts nothing.
+        is_first_use = self._store.take(claims["jti"], claims["exp"] + RETENTION_SECONDS)
+        if is_first_use is not True:
             raise BadReceipt("the receipt has been used: ask for approval again")
         return Receipt(claims["jti"], claims["sub"], claims["approvers"])
 
     def _verify(self, receipt: str) -> dict[str, Any]:
+        """Checks the signature, issuer and expiry, and returns the claims."""
         try:
             key = self._keys[jwt.get_unverified_header(receipt)["kid"]]
-            # A node's clock may be a little ahead of this one, and `iat` protects nothing.
+            # `iat` is not checked: the node's clock may be slightly ahead, and the claim adds no protection.
             return jwt.decode(
                 receipt,
                 key,
                 algorithms=["EdDSA"],
                 issuer=[self._tenant],
-                options={"require": CLAIMS, "verify_aud": False, "verify_iat": False},
+                options={"require": REQUIRED_CLAIMS, "verify_aud": False, "verify_iat": False},
             )
         except KeyError:
             raise BadReceipt(f"the receipt is not signed with a key of the tenant {self._tenant}") from None

@@ -1,4 +1,4 @@
-"""A call, the request that asks for it, and the release that permits it."""
+"""The client's data types: a call, the request for its approval, and the release that permits it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,8 +23,16 @@ class Call:
 
 
 @dataclass(frozen=True)
+class KeyedCall:
+    """A call with the idempotency key under which a framework adapter submits it."""
+
+    call: Call
+    key: str
+
+
+@dataclass(frozen=True)
 class Request:
-    """A request as it stood when it was read. People review it at `link`. `json` is the whole reply."""
+    """A snapshot of an approval request. People review it at `link`, and `json` is the node's response."""
 
     id: str
     status: Status
@@ -36,24 +44,25 @@ class Request:
     json: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def read(cls, reply: dict[str, Any], url: str) -> Self:
-        if reply["status"] not in get_args(Status):
-            raise ValueError(f"unknown status {reply['status']!r}")
+    def from_response(cls, body: dict[str, Any], node_url: str) -> Self:
+        if body["status"] not in get_args(Status):
+            raise ValueError(f"unknown status {body['status']!r}")
+
         return cls(
-            id=reply["id"],
-            status=reply["status"],
-            action=reply["action"],
-            decided_by=reply["decided_by"],
-            reason=reply["reason"],
-            expires_at=datetime.fromisoformat(reply["expires_at"]),
-            link=f"{url}/w/{reply['tenant']}/console/approvals?approval={reply['id']}",
-            json=reply,
+            id=body["id"],
+            status=body["status"],
+            action=body["action"],
+            decided_by=body["decided_by"],
+            reason=body["reason"],
+            expires_at=datetime.fromisoformat(body["expires_at"]),
+            link=f"{node_url}/w/{body['tenant']}/console/approvals?approval={body['id']}",
+            json=body,
         )
 
 
 @dataclass
 class Release:
-    """Leave to run a call, once. Set `failure` to report that it failed without raising."""
+    """Permission to run one call once. Set `failure` to report a failure without raising an exception."""
 
     request: Request
     receipt: str = field(repr=False)
