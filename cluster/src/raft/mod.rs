@@ -1,12 +1,14 @@
-//! What openraft needs of us: its types and timing, a log, a state machine and a network.
+//! Everything that openraft needs in order to run one shard: type parameters, timeouts, a log, a state
+//! machine and a network.
 
 mod log;
-mod machine;
 mod network;
+mod snapshot;
+mod state_machine;
 #[cfg(test)]
-mod suite;
+mod storage_tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use countersign_actors::Batch;
@@ -17,61 +19,70 @@ use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::log::{Identity, Log};
-pub(crate) use machine::{Copy, Machine, Position};
-pub(crate) use network::{Appended, Callers, RaftCall};
+pub(crate) use self::log::{Log, ReplicaIdentity};
+pub(crate) use self::network::{AppendResponse, NetworkFactory, RaftRpc};
+pub(crate) use self::snapshot::receive_snapshot;
+pub(crate) use self::state_machine::{AppliedState, StateMachine};
 
+/// The payload of a normal log entry. It wraps [`Batch`] because openraft requires `Display`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Proposed(pub Arc<Batch>);
+pub struct EntryBatch(pub Arc<Batch>);
 
-impl fmt::Display for Proposed {
+impl fmt::Display for EntryBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} commands", self.0.commands.len())
     }
 }
 
-// Raft's own ids are member ids. What it keeps beside each is the node that the member is on.
-openraft::declare_raft_types!(pub Types: D = Proposed, R = Vec<Answer>, Node = NodeId);
+// What openraft calls a node id is a `MemberId` here. What it calls a node, which is usually an address, is
+// the `NodeId` of the node that holds the member.
+openraft::declare_raft_types!(pub TypeConfig: D = EntryBatch, R = Vec<Answer>, Node = NodeId);
 
-pub(crate) type Raft = openraft::Raft<Types, Machine>;
-pub(crate) type Entry = alias::EntryOf<Types>;
-pub(crate) type LogId = alias::LogIdOf<Types>;
-pub(crate) type Vote = alias::VoteOf<Types>;
-pub(crate) type Members = alias::StoredMembershipOf<Types>;
-pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub(crate) type Raft = openraft::Raft<TypeConfig, StateMachine>;
+type Entry = alias::EntryOf<TypeConfig>;
+type LogId = alias::LogIdOf<TypeConfig>;
+type Vote = alias::VoteOf<TypeConfig>;
+type StoredMembership = alias::StoredMembershipOf<TypeConfig>;
+type SnapshotMeta = alias::SnapshotMetaOf<TypeConfig>;
 
 pub(crate) fn config() -> Arc<Config> {
     Arc::new(Config {
-        // A follower first waits out the longer timeout as the leader's lease, so an election
-        // starts 600 to 800 ms into a silence: eight missed heartbeats, and writes within a second.
+        // In milliseconds. A follower waits for the leader's lease, which lasts `election_timeout_max`, and
+        // then for its own election timeout. An election therefore starts after 600 to 800 ms of silence,
+        // which is at least eight missed heartbeats, and writes resume within a second.
         heartbeat_interval: 75,
         election_timeout_min: 200,
         election_timeout_max: 400,
         enable_pre_vote: Some(true),
-        // A leader that resumed its term after a restart could read from before its last flush.
+        // After a restart, the state is only as new as its last flush. A leader that resumed its old term
+        // could serve a stale read from that state, so it has to win a new election instead.
         enable_leader_restore: Some(false),
-        // The store flushes by itself, and the group decides how much of the journal to keep.
+        // The store decides when to flush, and `group::purge` decides how much of the log to keep.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     })
 }
 
-/// Keeps the first fault of a replica's files, which openraft would only hand back as text.
+/// Remembers the first error of a replica's log or state machine.
+///
+/// openraft stops on such an error, but reports it only as text. The replica needs the error's code in
+/// order to tell damaged files from a failing disk.
 #[derive(Clone, Default)]
-pub(crate) struct Faults(Arc<std::sync::OnceLock<Refusal>>);
+pub(crate) struct FirstFault(Arc<OnceLock<Refusal>>);
 
-impl Faults {
-    pub fn note(&self, fault: Refusal) -> io::Error {
-        self.0.get_or_init(|| fault.clone());
-        io::Error::other(fault)
+impl FirstFault {
+    /// Records `error` if it is the first, and converts it to the type that openraft expects.
+    fn record(&self, error: Refusal) -> io::Error {
+        self.0.get_or_init(|| error.clone());
+        io::Error::other(error)
     }
 
-    /// The first fault, or else `cause`.
-    pub fn or(&self, cause: impl fmt::Display) -> Refusal {
-        self.0
-            .get()
-            .cloned()
-            .unwrap_or_else(|| Code::Unavailable.because(format!("the shard has stopped: {cause}")))
+    /// Explains why Raft stopped: with the recorded error if there is one, and otherwise with `fallback`.
+    pub fn explain_stop(&self, fallback: impl fmt::Display) -> Refusal {
+        match self.0.get() {
+            Some(error) => error.clone(),
+            None => Code::Unavailable.because(format!("the shard has stopped: {fallback}")),
+        }
     }
 }

@@ -1,12 +1,11 @@
-//! Raft's messages, over the links between nodes.
+//! Sends Raft's messages to the other members of a group, as RPCs. `rpc::server` receives them.
 
-use std::future::Future;
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_actors::Host;
-use countersign_actors::store::{Flushed, Store, Sums};
+use countersign_actors::store::{Flushed, Store};
 use countersign_core::cluster::{MemberId, NodeId};
-use countersign_core::state::Key;
 use countersign_core::{Code, Refusal, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
@@ -14,51 +13,54 @@ use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Copy, LogId, SnapshotMeta, Types, Vote};
-use crate::nodes::{Ask, Nodes};
+use super::snapshot::{self, RaftSnapshot, SnapshotData, SnapshotHeader};
+use super::{LogId, SnapshotMeta, TypeConfig, Vote};
+use crate::rpc::{Rpc, RpcClient};
 
-/// How long a member that cannot be reached is left alone. Well under an election timeout, so
-/// that one that comes back hears from its leader before it calls an election.
-const RETRY: std::time::Duration = std::time::Duration::from_millis(100);
+/// How long to wait before retrying an unreachable member. It is well under an election timeout, so that a
+/// member which comes back hears from its leader before it starts an election.
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
+/// Sent by position, so new variants go at the end.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum RaftCall {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    TransferLeader(TransferLeaderRequest<Types>),
-    /// Its rows follow, a frame at a time, up to an empty one.
-    Snapshot(Vote, SnapshotMeta, Sums),
+pub(crate) enum RaftRpc {
+    Append(AppendEntriesRequest<TypeConfig>),
+    Vote(VoteRequest<TypeConfig>),
+    PreVote(VoteRequest<TypeConfig>),
+    TransferLeader(TransferLeaderRequest<TypeConfig>),
+    /// The snapshot's rows follow on the same stream.
+    Snapshot(SnapshotHeader),
 }
 
-/// An [`AppendResult`], which has no wire form of its own.
+/// The wire form of an [`AppendResult`], which openraft does not make serializable.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Appended {
+pub(crate) enum AppendResponse {
     Matched(Option<LogId>),
-    Conflict(LogId, Option<Vec<LogId>>),
+    Conflict { log_id: LogId, hint: Option<Vec<LogId>> },
     HigherVote(Vote),
 }
 
-impl Appended {
-    pub fn of(result: AppendResult<Types>) -> Self {
+impl From<AppendResult<TypeConfig>> for AppendResponse {
+    fn from(result: AppendResult<TypeConfig>) -> Self {
         match result {
             Ok(matched) => Self::Matched(matched),
             Err(AppendError::Conflict { log_id, hint }) => {
-                Self::Conflict(log_id, hint.map(|hint| hint.log_ids))
+                Self::Conflict { log_id, hint: hint.map(|hint| hint.log_ids) }
             }
             Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
         }
     }
+}
 
-    fn into_result(self) -> AppendResult<Types> {
+impl AppendResponse {
+    fn into_result(self) -> AppendResult<TypeConfig> {
         match self {
             Self::Matched(matched) => Ok(matched),
-            Self::Conflict(log_id, hint) => {
+            Self::Conflict { log_id, hint } => {
                 Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
             }
             Self::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
@@ -66,121 +68,120 @@ impl Appended {
     }
 }
 
-/// Makes the callers of one shard's members.
+/// Creates a [`MemberClient`] for each other member of one shard's group.
 #[derive(Clone)]
-pub(crate) struct Callers {
+pub(crate) struct NetworkFactory {
     pub store: Arc<Store>,
-    pub nodes: Arc<Nodes>,
+    pub rpc: Arc<RpcClient>,
     pub host: Arc<dyn Host>,
 }
 
-pub(crate) struct Caller {
-    from: Callers,
+impl RaftNetworkFactory<TypeConfig> for NetworkFactory {
+    type Network = MemberClient;
+
+    async fn new_client(&mut self, member: MemberId, node: &NodeId) -> MemberClient {
+        let Self { store, rpc, host } = self.clone();
+        MemberClient { member, node: *node, store, rpc, host }
+    }
+}
+
+/// Sends messages to `member`, which is on `node`.
+pub(crate) struct MemberClient {
     member: MemberId,
     node: NodeId,
+    /// The sending replica's store.
+    store: Arc<Store>,
+    rpc: Arc<RpcClient>,
+    host: Arc<dyn Host>,
 }
 
-impl RaftNetworkFactory<Types> for Callers {
-    type Network = Caller;
-
-    async fn new_client(&mut self, member: MemberId, node: &NodeId) -> Caller {
-        Caller { from: self.clone(), member, node: *node }
-    }
-}
-
-fn unreachable(fault: Refusal) -> Unreachable<Types> {
-    Unreachable::new(&fault)
-}
-
-impl Caller {
-    fn ask(&self, call: RaftCall) -> Ask {
-        Ask::Raft { shard: self.from.store.shard, member: self.member, call: Box::new(call) }
+impl MemberClient {
+    fn addressed(&self, rpc: RaftRpc) -> Rpc {
+        Rpc::Raft { shard: self.store.shard, member: self.member, rpc: Box::new(rpc) }
     }
 
-    async fn call<T: DeserializeOwned>(&self, call: RaftCall) -> Result<T, RPCError<Types>> {
-        Ok(self.from.nodes.call(self.node, self.ask(call)).await.map_err(unreachable)?)
+    async fn send<T: DeserializeOwned>(&self, rpc: RaftRpc) -> Result<T, RPCError<TypeConfig>> {
+        let response = self.rpc.send(self.node, self.addressed(rpc)).await;
+        Ok(response.map_err(to_unreachable)?)
     }
 
-    async fn stream(
+    async fn send_snapshot(
         &self,
         vote: Vote,
         meta: SnapshotMeta,
         flushed: Arc<Flushed>,
-    ) -> Result<SnapshotResponse<Types>> {
-        let mut pipe = self
-            .from
-            .nodes
-            .open(self.node, self.ask(RaftCall::Snapshot(vote, meta, flushed.sums().clone())))
-            .await?;
-        pipe.defer();
-        let mut after = Key::new();
-        loop {
-            let flushed = flushed.clone();
-            let rows = self.from.host.offload(move || flushed.rows_after(&after)).await?;
-            pipe.send(&rows).await?;
-            let Some((last, _)) = rows.last() else { return pipe.receive().await? };
-            after = last.clone();
-        }
+    ) -> Result<SnapshotResponse<TypeConfig>> {
+        let header = SnapshotHeader { vote, meta, hashes: flushed.sums().clone() };
+        let stream = self.rpc.open(self.node, self.addressed(RaftRpc::Snapshot(header))).await?;
+        snapshot::send_rows(stream, flushed, &self.host).await
     }
 }
 
-impl RaftNetworkV2<Types> for Caller {
-    type SnapshotData = Copy;
+/// Every error is reported to openraft as `Unreachable`, which makes it back off and retry.
+fn to_unreachable(error: Refusal) -> Unreachable<TypeConfig> {
+    Unreachable::new(&error)
+}
+
+impl RaftNetworkV2<TypeConfig> for MemberClient {
+    type SnapshotData = SnapshotData;
 
     async fn append_entries(
         &mut self,
-        request: AppendEntriesRequest<Types>,
+        message: AppendEntriesRequest<TypeConfig>,
         _: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        self.call(RaftCall::Append(request)).await.map(Appended::into_result)
+    ) -> Result<AppendResult<TypeConfig>, RPCError<TypeConfig>> {
+        self.send(RaftRpc::Append(message)).await.map(AppendResponse::into_result)
     }
 
     async fn vote(
         &mut self,
-        request: VoteRequest<Types>,
+        message: VoteRequest<TypeConfig>,
         _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::Vote(request)).await
+    ) -> Result<VoteResponse<TypeConfig>, RPCError<TypeConfig>> {
+        self.send(RaftRpc::Vote(message)).await
     }
 
     async fn pre_vote(
         &mut self,
-        request: VoteRequest<Types>,
+        message: VoteRequest<TypeConfig>,
         _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::PreVote(request)).await
+    ) -> Result<VoteResponse<TypeConfig>, RPCError<TypeConfig>> {
+        self.send(RaftRpc::PreVote(message)).await
     }
 
     async fn transfer_leader(
         &mut self,
-        request: TransferLeaderRequest<Types>,
+        message: TransferLeaderRequest<TypeConfig>,
         _: RPCOption,
-    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::TransferLeader(request)).await
+    ) -> Result<TransferLeaderResponse<TypeConfig>, RPCError<TypeConfig>> {
+        self.send(RaftRpc::TransferLeader(message)).await
     }
 
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: SnapshotOf<Types, Copy>,
+        snapshot: RaftSnapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let Copy::Flushed(flushed) = snapshot.snapshot else {
-            return Err(unreachable(Code::Unavailable.because("only a flush can be sent")).into());
+    ) -> Result<SnapshotResponse<TypeConfig>, StreamingError<TypeConfig>> {
+        let SnapshotData::Flushed(flushed) = snapshot.snapshot else {
+            return Err(to_unreachable(Code::Unavailable.because("only a flush can be sent")).into());
         };
-        let sent = tokio::select! {
+
+        let result = tokio::select! {
             biased;
             closed = cancel => return Err(closed.into()),
-            sent = self.stream(vote, snapshot.meta, flushed) => sent,
+            result = self.send_snapshot(vote, snapshot.meta, flushed) => result,
         };
-        if sent.as_ref().is_err_and(|fault| fault.code == Code::IntegrityFailed) {
-            self.from.store.suspect();
+
+        // Rows that fail their MACs or hashes point to damage in this store, so have it check itself.
+        if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
+            self.store.suspect();
         }
-        Ok(sent.map_err(unreachable)?)
+        Ok(result.map_err(to_unreachable)?)
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        Some(Backoff::new(std::iter::repeat(RETRY)))
+        Some(Backoff::new(std::iter::repeat(RETRY_DELAY)))
     }
 }

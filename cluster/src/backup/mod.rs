@@ -1,0 +1,142 @@
+//! Backs up a running cluster, restores a backup, and recovers a locked-out owner.
+//!
+//! A backup is a sequence of [`BackupPart`]s, which the program writes to a file:
+//!
+//! ```text
+//! Begin   Tenant Rows Rows ...   Tenant Rows ...   Damaged   Tenant Rows ...   End
+//! ```
+//!
+//! A backup neither pauses the cluster nor takes a snapshot of all of it. It lists the tenants, and then
+//! reads each from one snapshot of that tenant's shard. No transaction spans tenants, so that is as
+//! consistent as a restore needs.
+//!
+//! # Invariants
+//!
+//! - All the rows of a tenant are from one moment, and from a shard that had the whole tenant at that moment.
+//!   This holds even if the tenant is being moved.
+//! - Rows that fail their integrity check are never copied, because a restore would give them valid MACs.
+//! - Only a backup that ends with `End` is complete.
+//! - A backup has neither the plan nor the Raft logs, so a restore founds a new cluster with a new cluster
+//!   id. The nodes of the old cluster cannot join it with their old data.
+
+mod recover;
+mod restore;
+
+use countersign_core::identity::{Listing, Presence, listing_of};
+use countersign_core::restore::is_backed_up;
+use countersign_core::state::{Row, table};
+use countersign_core::{Code, Name, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::Node;
+use crate::error::unavailable;
+use crate::tenants::{TenantExport, TenantPage};
+
+/// Stored by position, so fields must keep their order and new variants go at the end.
+#[derive(Serialize, Deserialize)]
+pub enum BackupPart {
+    Begin {
+        at: Timestamp,
+        shards: usize,
+    },
+    /// Starts a tenant, with its directory entry.
+    Tenant(Listing),
+    /// Some rows of the latest `Tenant`.
+    Rows(Vec<Row>),
+    /// The name of a tenant that was left out because it failed its integrity check, and the error.
+    Damaged(Name, String),
+    End,
+    /// Takes the place of `End` if the backup failed, and has the error.
+    Failed(String),
+}
+
+/// An export from a shard that has the whole tenant.
+struct CompleteExport {
+    /// The directory entry that names that shard.
+    listing: Listing,
+    first_page: TenantPage,
+    other_pages: TenantExport,
+}
+
+impl Node {
+    /// Sends a backup to `parts`, no faster than the receiver takes it.
+    pub async fn back_up(&self, parts: mpsc::Sender<BackupPart>) {
+        let last_part = match self.back_up_all_tenants(&parts).await {
+            Ok(()) => {
+                tracing::info!("the backup has been sent");
+                BackupPart::End
+            }
+            Err(error) => {
+                tracing::warn!("the backup failed: {error}");
+                BackupPart::Failed(error.message)
+            }
+        };
+        let _ = parts.send(last_part).await;
+    }
+
+    async fn back_up_all_tenants(&self, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
+        let listings: Vec<_> = self.read_directory(|view| view.rows(table::DIRECTORY).collect()).await?;
+        let begin =
+            BackupPart::Begin { at: self.context.host.now(), shards: self.local_plan()?.shards.len() };
+        send(parts, begin).await?;
+
+        for (name, listing) in listings {
+            match self.back_up_tenant(listing, parts).await {
+                Ok(()) => {}
+                // A backup can do without any tenant but `default`, into which the directory is restored.
+                Err(error) if error.code == Code::IntegrityFailed && name.as_str() != "default" => {
+                    send(parts, BackupPart::Damaged(name, error.message)).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn back_up_tenant(&self, listing: Listing, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
+        let Some(mut export) = self.export_following_moves(listing).await? else { return Ok(()) };
+        send(parts, BackupPart::Tenant(export.listing)).await?;
+
+        let mut rows = export.first_page.rows;
+        while !rows.is_empty() {
+            rows.retain(|(key, _)| is_backed_up(key));
+            send(parts, BackupPart::Rows(rows)).await?;
+
+            // Part of the tenant has been sent, so it is too late to leave it out as `Damaged`. Changing the
+            // error's code makes any error fail the whole backup.
+            rows = export.other_pages.next_page().await.map_err(unavailable)?.rows;
+        }
+        Ok(())
+    }
+
+    /// Starts exporting a tenant, which may have moved since `listing` was read. Returns `None` if the
+    /// tenant has been deleted since then.
+    async fn export_following_moves(&self, mut listing: Listing) -> Result<Option<CompleteExport>> {
+        loop {
+            let mut export = self.export_tenant(&listing).await?;
+            let first_page = export.next_page().await?;
+
+            let is_complete = match first_page.placement {
+                Some(placement) => matches!(placement.presence, Presence::Serving | Presence::Frozen),
+                // The tenant is listed, but is so new that it has no rows yet.
+                None => true,
+            };
+            if is_complete {
+                return Ok(Some(CompleteExport { listing, first_page, other_pages: export }));
+            }
+
+            match self.read_directory(|view| listing_of(view, listing.id)).await? {
+                Some(current) if current.epoch != listing.epoch => listing = current,
+                Some(_) => {
+                    return Err(unavailable(format!("{} is not where the directory says", listing.name)));
+                }
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+async fn send(parts: &mpsc::Sender<BackupPart>, part: BackupPart) -> Result<()> {
+    parts.send(part).await.map_err(unavailable)
+}

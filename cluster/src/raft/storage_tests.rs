@@ -1,0 +1,61 @@
+//! Runs openraft's storage conformance suite against this crate's log and state machine.
+
+use std::sync::Arc;
+
+use countersign_actors::store::{Store, Writer};
+use countersign_actors::{Environment, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
+use countersign_core::notify::Message;
+use countersign_core::{Id, Label, Vault};
+use futures_util::future::BoxFuture;
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::{FirstFault, Log, ReplicaIdentity, StateMachine, TypeConfig};
+use crate::federation::QuicPeerTransport;
+
+struct NoWebhooks;
+
+impl WebhookSender for NoWebhooks {
+    fn post(&self, _: Message) -> BoxFuture<'_, Result<(), Label>> {
+        unreachable!("no tenant has a webhook")
+    }
+}
+
+/// What has to stay alive while one test of the suite runs.
+struct Guard {
+    _directory: TempDir,
+    _context: Arc<NodeContext>,
+}
+
+/// Builds an empty log and state machine in a temporary directory.
+struct EmptyStorage;
+
+impl StoreBuilder<TypeConfig, Log, StateMachine, Guard> for EmptyStorage {
+    async fn build(&self) -> Result<(Guard, Log, StateMachine), StorageError<TypeConfig>> {
+        let directory = TempDir::new().unwrap();
+        let environment = Environment {
+            host: Arc::new(SystemHost),
+            disk: Arc::new(LocalDisk(directory.path().into())),
+            webhook_sender: Arc::new(NoWebhooks),
+        };
+        let keyring = Arc::new(Vault::new(&[b'k'; 32]).unwrap());
+        let peer_transport = Arc::new(QuicPeerTransport::new(None, Vec::new()));
+        let settings = Settings::new(String::new());
+        let context = NodeContext::start(environment, peer_transport, keyring, settings).await.unwrap();
+
+        let writer = Writer::start(&context, Store::open(&context, 0).unwrap()).unwrap();
+        let identity = ReplicaIdentity { cluster_id: Id::default(), member: 0 };
+        let log = Log::open(context.clone(), 0, Some(identity), FirstFault::default()).await;
+        let state_machine =
+            StateMachine::new(writer, context.host.clone(), identity.member, FirstFault::default());
+
+        let guard = Guard { _directory: directory, _context: context };
+        Ok((guard, log.unwrap().unwrap(), state_machine.unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn the_journal_and_the_store_pass_the_storage_suite() {
+    Suite::test_all(EmptyStorage).await.unwrap();
+}

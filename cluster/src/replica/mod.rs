@@ -1,0 +1,240 @@
+//! One shard's files on this node, and the task that keeps them open.
+//!
+//! After a failed write or fsync, nothing in memory can be assumed to match the disk. So a replica never
+//! repairs itself in place. It closes everything, and opens its files again as it would after a crash.
+//!
+//! ```text
+//!          a fault
+//!   Open ───────────► Closed      Open or Closed ───► Stopped, when the node stops, or when the
+//!        ◄───────────                                 files are deleted or quarantined
+//!       after a backoff
+//! ```
+//!
+//! Reopening does not cure files that fail their integrity check. If the shard's other replicas have a
+//! majority without this one, the replica *quarantines* its files by renaming them to `*.damaged`. The
+//! leader then finds that this node has no replica, and adds an empty one as a new member.
+
+mod open;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use countersign_actors::NodeContext;
+use countersign_actors::store::{Store, disk_fault};
+use countersign_core::{Code, Refusal, Result};
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use self::open::OpenReplica;
+use crate::group::GroupStatus;
+use crate::raft::{Log, ReplicaIdentity};
+use crate::rpc::{Rpc, RpcClient};
+
+/// The delay before reopening doubles with each failure, between these limits.
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// How long a replica that is stopping waits for its last flush.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
+
+enum State {
+    Open(Arc<OpenReplica>),
+    /// Closed because of this error.
+    Closed(Refusal),
+    /// Closed permanently.
+    Stopped,
+}
+
+pub(crate) struct Replica {
+    shard: u32,
+    state: watch::Sender<State>,
+    stop_requested: watch::Sender<bool>,
+    delete_on_stop: AtomicBool,
+    context: Arc<NodeContext>,
+    rpc: Arc<RpcClient>,
+}
+
+impl Replica {
+    /// Opens a shard's files, and spawns the task that keeps them open. If the files were never written,
+    /// this creates them with the identity `create_as`, or returns `None` if no identity is given.
+    pub async fn start(
+        context: Arc<NodeContext>,
+        rpc: Arc<RpcClient>,
+        shard: u32,
+        create_as: Option<ReplicaIdentity>,
+    ) -> Result<Option<Arc<Self>>> {
+        let opened = match OpenReplica::open(&context, &rpc, shard, create_as).await {
+            Ok(Some(open)) => Ok(open),
+            Ok(None) => return Ok(None),
+            // Damaged files need not stop the node from starting, if other nodes may be able to rebuild them.
+            Err(error) if error.code == Code::IntegrityFailed && !rpc.other_nodes().is_empty() => Err(error),
+            Err(error) => return Err(error),
+        };
+
+        let state = match opened.clone() {
+            Ok(open) => State::Open(open),
+            Err(error) => State::Closed(error),
+        };
+        let replica = Arc::new(Self {
+            shard,
+            state: watch::Sender::new(state),
+            stop_requested: watch::Sender::new(false),
+            delete_on_stop: AtomicBool::new(false),
+            context,
+            rpc,
+        });
+        tokio::spawn(replica.clone().supervise(opened));
+        Ok(Some(replica))
+    }
+
+    /// Returns the open replica, or the reason why it is not open.
+    pub fn get_open(&self) -> Result<Arc<OpenReplica>> {
+        match &*self.state.borrow() {
+            State::Open(open) => Ok(open.clone()),
+            State::Closed(cause) => Err(closed_error(cause)),
+            State::Stopped => {
+                Code::Unavailable.refuse(format!("this node no longer serves shard {}", self.shard))
+            }
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(*self.state.borrow(), State::Stopped)
+    }
+
+    /// Flushes the store, and closes the files.
+    pub async fn stop(&self) {
+        self.stop_requested.send_replace(true);
+        let _ = self.state.subscribe().wait_for(|state| matches!(state, State::Stopped)).await;
+    }
+
+    /// Stops the replica, and deletes its files. Once started, both happen even if this future is dropped.
+    pub async fn delete(&self) {
+        self.delete_on_stop.store(true, Ordering::SeqCst);
+        self.stop().await;
+    }
+
+    /// Runs the replica and reopens it after each fault, until it is stopped or quarantined.
+    async fn supervise(self: Arc<Self>, mut opened: Result<Arc<OpenReplica>>) {
+        let mut backoff = MIN_BACKOFF;
+        loop {
+            let started_at = Instant::now();
+            let error = match opened {
+                Ok(open) => self.run_and_close(open).await,
+                Err(error) => error,
+            };
+            if self.is_stop_requested() {
+                break;
+            }
+            self.state.send_replace(State::Closed(error.clone()));
+            tracing::error!(shard = self.shard, "the replica is closed, and will open again: {error}");
+
+            let ran_for_long = started_at.elapsed() > MAX_BACKOFF;
+            backoff = if ran_for_long { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * backoff) };
+            let should_reopen = tokio::select! {
+                biased;
+                () = self.wait_for_stop_request() => false,
+                quarantined = self.quarantine_or_back_off(&error, backoff) => !quarantined,
+            };
+            if !should_reopen {
+                break;
+            }
+
+            opened = self.reopen().await;
+        }
+
+        if self.delete_on_stop.load(Ordering::SeqCst) {
+            self.delete_files();
+        }
+        self.state.send_replace(State::Stopped);
+    }
+
+    /// Runs the replica until it fails or is asked to stop, and then closes it. Returns the cause.
+    async fn run_and_close(&self, open: Arc<OpenReplica>) -> Refusal {
+        self.state.send_replace(State::Open(open.clone()));
+        let cause = tokio::select! {
+            biased;
+            error = open.group.run(&open.log, self.context.settings.flush_bytes) => error,
+            error = open.shard.run() => error,
+            error = open.wait_for_repairable_damage() => error,
+            () = self.wait_for_stop_request() => Code::Unavailable.because("the node is stopping"),
+        };
+
+        self.state.send_replace(State::Closed(cause.clone()));
+        open.shard.stop(closed_error(&cause));
+        let _ = open.group.raft.shutdown().await;
+        if self.is_stop_requested() {
+            // The log already has every write. This flush only spares the next start from replaying it.
+            let _ = timeout(FINAL_FLUSH_TIMEOUT, open.writer.flush()).await;
+        }
+
+        open.log.clone().close().await;
+        open.group.store.clone().close(&self.context).await;
+        cause
+    }
+
+    async fn reopen(&self) -> Result<Arc<OpenReplica>> {
+        let opened = OpenReplica::open(&self.context, &self.rpc, self.shard, None).await?;
+        let open = opened.ok_or_else(|| disk_fault("its files are gone"))?;
+        tracing::info!(shard = self.shard, "the replica is open again");
+        Ok(open)
+    }
+
+    /// Returns whether the files were quarantined. If they were not, it returns after `backoff`.
+    async fn quarantine_or_back_off(&self, error: &Refusal, backoff: Duration) -> bool {
+        let quarantined = error.code == Code::IntegrityFailed && self.try_quarantine().await;
+        sleep(if quarantined { Duration::ZERO } else { backoff }).await;
+        quarantined
+    }
+
+    /// Renames the files, but only if the other replicas have a majority without this one.
+    async fn try_quarantine(&self) -> bool {
+        // This replica is closed, so a majority that confirms the status cannot include it.
+        let queries = self.rpc.other_nodes().into_iter().map(|node| {
+            self.rpc.send::<GroupStatus>(node, Rpc::GroupStatus { shard: self.shard, confirmed: true })
+        });
+        let others_have_majority = join_all(queries).await.iter().any(Result::is_ok);
+        if !others_have_majority {
+            return false;
+        }
+
+        tracing::warn!(
+            shard = self.shard,
+            "the replica steps out, to be rebuilt; its files are kept as *.damaged"
+        );
+        for name in self.file_names() {
+            if self.context.disk.rename(&name, &format!("{name}.damaged")).is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn delete_files(&self) {
+        for name in self.file_names() {
+            if let Err(error) = self.context.disk.remove(&name) {
+                tracing::warn!(shard = self.shard, "its files cannot be removed: {error}");
+                return;
+            }
+        }
+        tracing::info!(shard = self.shard, "this node no longer holds the shard");
+    }
+
+    fn file_names(&self) -> [String; 2] {
+        [Store::file_name(self.shard), Log::file_name(self.shard)]
+    }
+
+    fn is_stop_requested(&self) -> bool {
+        *self.stop_requested.borrow()
+    }
+
+    async fn wait_for_stop_request(&self) {
+        let _ = self.stop_requested.subscribe().wait_for(|&requested| requested).await;
+    }
+}
+
+/// The error that API calls get from a replica that closed because of `cause`.
+fn closed_error(cause: &Refusal) -> Refusal {
+    Code::Unavailable.because(format!("{cause}; a write may or may not have happened"))
+}

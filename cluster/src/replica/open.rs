@@ -1,0 +1,136 @@
+//! Opens a replica's two files, checks that they belong together, and starts Raft on them.
+
+use std::sync::Arc;
+
+use countersign_actors::store::{Store, Writer};
+use countersign_actors::{NodeContext, Shard};
+use countersign_core::{Code, Refusal, Result};
+
+use crate::error::wrong_cluster;
+use crate::group::Group;
+use crate::raft::{self, AppliedState, FirstFault, Log, NetworkFactory, Raft, ReplicaIdentity, StateMachine};
+use crate::rpc::RpcClient;
+
+/// A replica whose files are open. Reopening the files creates a new one.
+pub(crate) struct OpenReplica {
+    pub group: Arc<Group>,
+    /// The actors that serve the shard's tenants.
+    pub shard: Arc<Shard>,
+    /// Held while a snapshot is being received, because the store can stage only one at a time.
+    pub snapshot_lock: tokio::sync::Mutex<()>,
+    pub(super) writer: Arc<Writer>,
+    pub(super) log: Log,
+}
+
+impl OpenReplica {
+    /// Opens a shard's files. If they were never written, this creates them with the identity `create_as`,
+    /// or returns `None` if no identity is given. Unless it returns a replica, it leaves both files closed.
+    pub(super) async fn open(
+        context: &Arc<NodeContext>,
+        rpc: &Arc<RpcClient>,
+        shard: u32,
+        create_as: Option<ReplicaIdentity>,
+    ) -> Result<Option<Arc<Self>>> {
+        let store_context = context.clone();
+        let store = context.host.offload(move || Store::open(&store_context, shard)).await?;
+
+        let result = Self::open_with_store(context, rpc, store.clone(), create_as).await;
+        if !matches!(result, Ok(Some(_))) {
+            store.close(context).await;
+        }
+        result
+    }
+
+    async fn open_with_store(
+        context: &Arc<NodeContext>,
+        rpc: &Arc<RpcClient>,
+        store: Arc<Store>,
+        create_as: Option<ReplicaIdentity>,
+    ) -> Result<Option<Arc<Self>>> {
+        let applied = AppliedState::from_mark(&store.read().mark)?;
+        let store_is_empty = applied.last_applied.is_none();
+
+        // A new log beside existing state would hide the loss of the old log.
+        let create_as = if store_is_empty { create_as } else { None };
+        let first_fault = FirstFault::default();
+        let Some(log) = Log::open(context.clone(), store.shard, create_as, first_fault.clone()).await? else {
+            if store_is_empty {
+                return Ok(None);
+            }
+            let log_file = Log::file_name(store.shard);
+            return Code::IntegrityFailed.refuse(format!("{log_file} is missing, or was emptied"));
+        };
+
+        let start = async {
+            check_files_match(rpc, store.shard, &log, &applied)?;
+            Self::start(context, rpc, store, log.clone(), first_fault).await
+        };
+        match start.await {
+            Ok(replica) => Ok(Some(Arc::new(replica))),
+            Err(error) => {
+                log.close().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Starts the store's writer, Raft and the shard's actors.
+    async fn start(
+        context: &Arc<NodeContext>,
+        rpc: &Arc<RpcClient>,
+        store: Arc<Store>,
+        log: Log,
+        first_fault: FirstFault,
+    ) -> Result<Self> {
+        let member = log.identity().member;
+        let host = &context.host;
+
+        let writer = Writer::start(context, store.clone())?;
+        let state_machine = StateMachine::new(writer.clone(), host.clone(), member, first_fault.clone())?;
+        let applied_count = state_machine.applied_count.clone();
+        let network = NetworkFactory { store: store.clone(), rpc: rpc.clone(), host: host.clone() };
+        let raft = Raft::new(member, raft::config(), network, log.clone(), state_machine)
+            .await
+            .map_err(|error| first_fault.explain_stop(error))?;
+
+        // The only voter of a group has no other leader to wait for, so it skips the election timeout.
+        let is_only_voter =
+            raft.with_raft_state(move |state| state.membership_state.effective().voter_ids().eq([member]));
+        if is_only_voter.await == Ok(true) {
+            let _ = raft.trigger().elect(false).await;
+        }
+
+        let group = Arc::new(Group::new(raft, store, applied_count, rpc.clone(), host.clone(), first_fault));
+        let shard = Shard::new(context.clone(), writer.clone(), group.clone());
+        Ok(Self { group, shard, snapshot_lock: Default::default(), writer, log })
+    }
+
+    /// Waits until the store is found to be damaged, and there is another voter to rebuild it from. Without
+    /// another voter the replica stays open, and only the damaged tenant fails.
+    pub(super) async fn wait_for_repairable_damage(&self) -> Refusal {
+        let cause = self.group.store.damaged().await;
+
+        let own_id = self.group.member;
+        let mut status = self.group.status.subscribe();
+        let _ = status.wait_for(|status| status.voters.iter().any(|voter| voter.id != own_id)).await;
+        cause
+    }
+}
+
+/// Checks that the log continues from the state, and belongs to the same cluster as the node's other logs.
+/// The first log that a node opens determines the node's cluster id.
+fn check_files_match(rpc: &RpcClient, shard: u32, log: &Log, applied: &AppliedState) -> Result<()> {
+    let state_file = Store::file_name(shard);
+    let log_file = Log::file_name(shard);
+
+    // The log is purged only up to a flush, so an intact state file has all the purged entries.
+    if log.last_purged() > applied.last_applied {
+        return Code::IntegrityFailed.refuse(format!("{state_file} is missing, or is older than {log_file}"));
+    }
+
+    let cluster_id = log.identity().cluster_id;
+    if *rpc.cluster_id.get_or_init(|| cluster_id) != cluster_id {
+        return Code::Conflict.refuse(format!("{log_file}: {}", wrong_cluster()));
+    }
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! Handles the RPCs that the other nodes of the cluster send to this one.
+
+use std::sync::Arc;
+
+use countersign_actors::Journal as _;
+use countersign_core::cluster::MemberId;
+use countersign_core::{Code, Id, Refusal, Result};
+use quinn::Connection;
+use serde::Serialize;
+
+use super::{Envelope, Rpc};
+use crate::error::{unavailable, wrong_cluster};
+use crate::group::GroupStatus;
+use crate::raft::{self, AppendResponse, RaftRpc};
+use crate::replica::OpenReplica;
+use crate::tenants::TenantPage;
+use crate::{FrameStream, Node, federation};
+
+// The limits of a connection from a node of this cluster, which uses a stream for each API call it relays.
+const MAX_STREAMS: u32 = 16_384;
+const RECEIVE_WINDOW: u32 = 64 << 20;
+
+/// Serves a connection until it closes. The other end must already have presented the cluster key.
+pub(crate) async fn serve_connection(node: Arc<Node>, connection: &Connection) {
+    connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+    connection.set_receive_window(RECEIVE_WINDOW.into());
+
+    while let Ok(stream) = connection.accept_bi().await {
+        let node = node.clone();
+        tokio::spawn(async move { serve_stream(&node, stream.into()).await });
+    }
+}
+
+async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
+    let Envelope { to, cluster_id, rpc } = stream.receive().await?;
+
+    if to != node.id() {
+        let error = Code::Unavailable.because(format!("this address is node {}'s", node.id()));
+        return respond_with_error(stream, error).await;
+    }
+    let own_cluster_id = node.rpc.cluster_id.get().copied();
+    if let (Some(theirs), Some(ours)) = (cluster_id, own_cluster_id)
+        && theirs != ours
+    {
+        return respond_with_error(stream, wrong_cluster()).await;
+    }
+
+    match rpc {
+        Rpc::Hello => respond(stream, Ok(own_cluster_id)).await,
+        Rpc::EnsureReplica { shard } => respond(stream, ensure_replica(node, shard, cluster_id).await).await,
+        Rpc::GroupStatus { shard, confirmed } => {
+            respond(stream, group_status(node, shard, confirmed).await).await
+        }
+        Rpc::Raft { shard, member, rpc } => match replica_of_member(node, shard, member) {
+            Ok(replica) => serve_raft(node, stream, &replica, *rpc).await,
+            Err(error) => respond_with_error(stream, error).await,
+        },
+        Rpc::Commit { shard, commands } => {
+            let commit = async { leader_replica(node, shard)?.group.commit_as_leader(commands).await };
+            respond(stream, commit.await).await
+        }
+        Rpc::ReadIndex { shard } => {
+            let read_index = async { leader_replica(node, shard)?.group.read_index().await };
+            respond(stream, read_index.await).await
+        }
+        Rpc::Execute { shard, command } => {
+            let execute = async { node.serving_replica(shard)?.shard.commit(command).await };
+            respond(stream, execute.await).await
+        }
+        Rpc::ReadTenantPage { shard, tenant, after } => {
+            let read = async {
+                let replica = node.serving_replica(shard)?;
+                replica.shard.read(tenant, |view| TenantPage::read(view, after)).await
+            };
+            respond(stream, read.await).await
+        }
+        Rpc::Relay { shard } => accept_relay(node, stream, shard).await,
+        Rpc::PeerMessages { shard, tenant, key, messages } => {
+            let process = async {
+                let replica = node.serving_replica(shard)?;
+                federation::process_messages(&replica.shard, tenant, key, messages).await
+            };
+            respond(stream, process.await).await
+        }
+        Rpc::CheckCanLead { shard } => respond(stream, check_can_lead(node, shard).await).await,
+        Rpc::ExportTenant { shard, tenant } => node.serve_export(stream, shard, tenant).await,
+    }
+}
+
+async fn serve_raft(node: &Node, mut stream: FrameStream, replica: &OpenReplica, rpc: RaftRpc) -> Result<()> {
+    let raft = &replica.group.raft;
+    match rpc {
+        RaftRpc::Append(message) => {
+            let response = raft.append_entries(message).await.map(AppendResponse::from);
+            respond(stream, response.map_err(unavailable)).await
+        }
+        RaftRpc::Vote(message) => respond(stream, raft.vote(message).await.map_err(unavailable)).await,
+        RaftRpc::PreVote(message) => respond(stream, raft.pre_vote(message).await.map_err(unavailable)).await,
+        RaftRpc::TransferLeader(message) => {
+            respond(stream, raft.handle_transfer_leader(message).await.map_err(unavailable)).await
+        }
+        RaftRpc::Snapshot(header) => {
+            let response = {
+                let _guard = replica.snapshot_lock.lock().await;
+                let store = replica.group.store.clone();
+                raft::receive_snapshot(&mut stream, header, raft, store, &node.context.host).await
+            };
+            respond(stream, response).await
+        }
+    }
+}
+
+async fn ensure_replica(node: &Node, shard: u32, cluster_id: Option<Id>) -> Result<MemberId> {
+    let cluster_id = cluster_id.ok_or_else(wrong_cluster)?;
+    let replica = node.ensure_replica(shard, cluster_id).await?;
+    Ok(replica.group.member)
+}
+
+async fn group_status(node: &Node, shard: u32, confirmed: bool) -> Result<GroupStatus> {
+    let replica = node.serving_replica(shard)?;
+    if confirmed {
+        replica.group.barrier().await?;
+    }
+    Ok(replica.group.current_status())
+}
+
+async fn check_can_lead(node: &Node, shard: u32) -> Result<()> {
+    node.serving_replica(shard)?.group.barrier().await?;
+    node.confirmed_plan().await?;
+    node.check_serving()
+}
+
+/// Tells the sender whether this node will handle its API call. If so, passes the stream on to
+/// [`Node::accept_relay`].
+async fn accept_relay(node: &Node, mut stream: FrameStream, shard: u32) -> Result<()> {
+    let accepted = check_can_serve(node, shard);
+    stream.send(&accepted).await?;
+    accepted?;
+
+    node.relay_sender.send(stream).await.map_err(unavailable)
+}
+
+fn check_can_serve(node: &Node, shard: u32) -> Result<()> {
+    node.check_serving()?;
+    if !node.serving_replica(shard)?.group.is_connected() {
+        return Err(unavailable("it is cut off"));
+    }
+    Ok(())
+}
+
+/// A replica that was rebuilt is a new member, and must not respond to messages for the old one.
+fn replica_of_member(node: &Node, shard: u32, member: MemberId) -> Result<Arc<OpenReplica>> {
+    let replica = node.replica(shard)?;
+    if replica.group.member != member {
+        return Err(unavailable("that member is gone"));
+    }
+    Ok(replica)
+}
+
+fn leader_replica(node: &Node, shard: u32) -> Result<Arc<OpenReplica>> {
+    let replica = node.replica(shard)?;
+    if !replica.group.is_raft_leader() {
+        return Err(unavailable("it is not the leader"));
+    }
+    Ok(replica)
+}
+
+async fn respond<T: Serialize>(stream: FrameStream, response: Result<T>) -> Result<()> {
+    stream.send_last(response).await
+}
+
+/// An `Err` has the same encoding whatever the `Ok` type is, so this is a valid response to every RPC.
+async fn respond_with_error(stream: FrameStream, error: Refusal) -> Result<()> {
+    respond::<()>(stream, Err(error)).await
+}
