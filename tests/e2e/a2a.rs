@@ -1,222 +1,346 @@
-//! A2A as plain JSON-RPC: who gets a receipt, and the errors. `tests/interop` has the official client.
+//! The A2A endpoint, called with plain JSON-RPC. `tests/interop` tests it with the official client.
+//!
+//! An A2A task is a request. The agent consumes it by sending a message that has an `attempt`, and gets the
+//! receipt as the task's artifact.
 
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Caller, Node, Stream, text};
+use crate::harness::*;
 
-fn to(caller: &Caller, path: &str) -> reqwest::RequestBuilder {
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    http.post(format!("{}{path}", caller.url)).bearer_auth(&caller.api_key)
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
+const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
+const INTERNAL_ERROR: i64 = -32603;
+const TASK_NOT_FOUND: i64 = -32001;
+const PUSH_NOT_SUPPORTED: i64 = -32003;
+const UNSUPPORTED_OPERATION: i64 = -32004;
+const CONTENT_TYPE_NOT_SUPPORTED: i64 = -32005;
+const VERSION_NOT_SUPPORTED: i64 = -32009;
+
+const GET_UNKNOWN_TASK: &str =
+    r#"{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": "none"}}"#;
+
+fn build_post(client: &ApiClient, path: &str, body: &str) -> RequestBuilder {
+    http_client().post(format!("{}{path}", client.url)).bearer_auth(&client.api_key).body(body.to_owned())
 }
 
-fn post(caller: &Caller, method: &str, params: Value) -> reqwest::RequestBuilder {
+fn build_rpc(client: &ApiClient, method: &str, params: &Value) -> RequestBuilder {
     let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
-    to(caller, "/a2a").header("a2a-version", "1.0").body(body.to_string())
+    build_post(client, "/a2a", &body.to_string()).header("a2a-version", "1.0")
 }
 
-async fn rpc(caller: &Caller, method: &str, params: Value) -> Answer {
-    let answer = Answer::of(post(caller, method, params)).await;
-    assert_eq!(json!([answer.json["jsonrpc"], answer.json["id"]]), json!(["2.0", 7]), "{}", answer.text);
-    answer
+async fn rpc(client: &ApiClient, method: &str, params: &Value) -> Reply {
+    let reply = send(build_rpc(client, method, params)).await;
+    assert_fields(&reply.json, json!({"jsonrpc": "2.0", "id": 7}));
+    reply
 }
 
-async fn stream(caller: &Caller, method: &str, params: Value) -> Stream {
-    Stream::of(post(caller, method, params).send().await.unwrap())
+async fn streaming_rpc(client: &ApiClient, method: &str, params: &Value) -> EventStream {
+    EventStream::new(build_rpc(client, method, params).send().await.unwrap())
 }
 
-async fn event(stream: &mut Stream) -> Value {
-    stream.next().await.expect("the stream ended").data["result"].clone()
+async fn next_result(stream: &mut EventStream) -> Value {
+    stream.next().await.expect("the stream ended").data["result"].take()
 }
 
+/// The parameters of a `SendMessage` that returns without waiting for a decision.
 fn message(id: &str, data: Value) -> Value {
     let message = json!({"messageId": id, "role": "ROLE_USER", "parts": [{"data": data}]});
     json!({"message": message, "configuration": {"returnImmediately": true}})
 }
 
-fn reply_to(task: &Value, data: Value) -> Value {
-    let mut params = message("a reply", data);
+/// The parameters of a `SendMessage` that continues an existing task.
+fn follow_up(task: &Value, data: Value) -> Value {
+    let mut params = message("a follow-up", data);
     params["message"]["taskId"] = task["id"].clone();
     params
 }
 
-async fn send(caller: &Caller, params: Value) -> Value {
-    let answer = rpc(caller, "SendMessage", params).await.expect(200);
-    assert_eq!(answer["error"], Value::Null);
-    answer["result"]["task"].clone()
+/// Sends a message that must succeed, and returns its task.
+async fn send_message(client: &ApiClient, params: &Value) -> Value {
+    let mut response = rpc(client, "SendMessage", params).await.expect(200);
+    assert_eq!(response["error"], Value::Null);
+    response["result"]["task"].take()
 }
 
-async fn get(caller: &Caller, task: &Value) -> Value {
-    rpc(caller, "GetTask", json!({"id": task["id"]})).await.expect(200)["result"].clone()
+async fn get_task(client: &ApiClient, task: &Value) -> Value {
+    rpc(client, "GetTask", &json!({"id": task["id"]})).await.expect(200)["result"].take()
 }
 
-/// A task's state, and how many artifacts it has.
-fn standing(task: &Value) -> (String, usize) {
-    (text(&task["status"]["state"]).replace("TASK_STATE_", ""), task["artifacts"].as_array().unwrap().len())
+#[track_caller]
+fn assert_task(task: &Value, state: &str, artifact_count: usize) {
+    assert_eq!(task["status"]["state"], format!("TASK_STATE_{state}"), "{task}");
+    assert_eq!(array(&task["artifacts"]).len(), artifact_count, "{task}");
 }
 
-/// The HTTP status, the JSON-RPC code, and the API's own.
-fn error(answer: Answer) -> Value {
-    json!([answer.status, answer.json["error"]["code"], answer.json["error"]["data"][0]["metadata"]["code"]])
+/// Asserts the HTTP status, the JSON-RPC error code, and the error code that the HTTP API would give.
+#[track_caller]
+fn assert_error(reply: Reply, status: u16, rpc_code: i64, api_code: &str) {
+    let error = &reply.expect(status)["error"];
+    assert_eq!(error["code"], rpc_code, "{error}");
+    assert_eq!(error["data"][0]["metadata"]["code"], api_code, "{error}");
 }
 
-async fn approve(admin: &Caller, task: &Value) {
+async fn approve(admin: &ApiClient, task: &Value) {
     admin.approve(&admin.show(task).await).await.expect(200);
 }
 
-async fn scene() -> (Node, Caller, Caller) {
-    let node = Node::start().await;
-    let admin = node.admin();
-    let bot = admin.principal("bot", &["agent"]).await;
-    (node, admin, bot)
+fn refund(attempt: Option<&str>) -> Value {
+    json!({"action": "refund", "arguments": [u64::MAX], "attempt": attempt})
+}
+
+fn deploy_with_attempt() -> Value {
+    json!({"action": "deploy", "attempt": "a1"})
 }
 
 #[tokio::test]
-async fn reading_never_releases_and_only_the_requesters_one_attempt_gets_the_receipt() {
-    let (_node, admin, bot) = scene().await;
-    let other = admin.principal("other", &["agent"]).await;
-    let call = |attempt: Value| json!({"action": "refund", "arguments": [u64::MAX], "attempt": attempt});
-    let ask = message("m1", call(Value::Null));
-    let task = send(&bot, ask.clone()).await;
-    assert_eq!(standing(&task), ("WORKING".into(), 0));
+async fn a_task_is_working_until_it_is_approved_and_then_requires_input() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let task = send_message(&bot, &message("m1", refund(None))).await;
+    assert_task(&task, "WORKING", 0);
     assert_eq!(admin.show(&task).await["arguments"], json!([u64::MAX]));
-    let early = rpc(&bot, "SendMessage", reply_to(&task, call("a1".into()))).await;
-    assert_eq!(error(early), json!([200, -32004, "not_approved"]));
+    let too_early = rpc(&bot, "SendMessage", &follow_up(&task, refund(Some("a1")))).await;
+    assert_error(too_early, 200, UNSUPPORTED_OPERATION, "not_approved");
 
-    let mut watching = stream(&bot, "SubscribeToTask", json!({"id": task["id"]})).await;
-    assert_eq!(event(&mut watching).await["task"], task);
+    let mut stream = streaming_rpc(&bot, "SubscribeToTask", &json!({"id": task["id"]})).await;
+    assert_eq!(next_result(&mut stream).await["task"], task);
     approve(&admin, &task).await;
-    assert_eq!(event(&mut watching).await["statusUpdate"]["status"]["state"], "TASK_STATE_INPUT_REQUIRED");
-    assert_eq!(watching.next().await, None);
-    for read in [get(&bot, &task).await, get(&admin, &task).await, send(&bot, ask.clone()).await] {
-        assert_eq!((&read["id"], standing(&read)), (&task["id"], ("INPUT_REQUIRED".into(), 0)));
-    }
 
-    let claim = reply_to(&task, call("a1".into()));
-    assert_eq!(error(rpc(&admin, "SendMessage", claim.clone()).await), json!([403, -32600, "forbidden"]));
-    assert_eq!(error(rpc(&other, "SendMessage", claim.clone()).await), json!([200, -32001, "not_found"]));
-    let changed = reply_to(&task, json!({"action": "refund", "arguments": [1], "attempt": "a1"}));
-    assert_eq!(error(rpc(&bot, "SendMessage", changed).await), json!([200, -32602, "digest_mismatch"]));
+    assert_eq!(
+        next_result(&mut stream).await["statusUpdate"]["status"]["state"],
+        "TASK_STATE_INPUT_REQUIRED"
+    );
+    assert_eq!(stream.next().await, None);
+}
+
+#[tokio::test]
+async fn reading_a_task_neither_consumes_it_nor_reveals_its_receipt() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let submit = message("m1", refund(None));
+    let task = send_message(&bot, &submit).await;
+    let assert_reads_as = async |state| {
+        for read in
+            [get_task(&bot, &task).await, get_task(&admin, &task).await, send_message(&bot, &submit).await]
+        {
+            assert_eq!(read["id"], task["id"]);
+            assert_task(&read, state, 0);
+        }
+    };
+
+    approve(&admin, &task).await;
+    assert_reads_as("INPUT_REQUIRED").await;
+
+    assert_task(&send_message(&bot, &follow_up(&task, refund(Some("a1")))).await, "COMPLETED", 1);
+    assert_reads_as("COMPLETED").await;
+    assert_eq!(admin.count_requests().await, 1);
+}
+
+#[tokio::test]
+async fn only_one_attempt_by_the_requester_with_the_approved_call_gets_the_receipt() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let other_agent = admin.create_principal("other", "agent").await;
+    let task = send_message(&bot, &message("m1", refund(None))).await;
+    approve(&admin, &task).await;
+    let consume = follow_up(&task, refund(Some("a1")));
+    let with_other_arguments =
+        follow_up(&task, json!({"action": "refund", "arguments": [1], "attempt": "a1"}));
+
+    assert_error(rpc(&admin, "SendMessage", &consume).await, 403, INVALID_REQUEST, "forbidden");
+    assert_error(rpc(&other_agent, "SendMessage", &consume).await, 200, TASK_NOT_FOUND, "not_found");
+    assert_error(
+        rpc(&bot, "SendMessage", &with_other_arguments).await,
+        200,
+        INVALID_PARAMS,
+        "digest_mismatch",
+    );
     assert_eq!(admin.show(&task).await["status"], "approved");
 
-    let released = send(&bot, claim.clone()).await;
-    assert_eq!(standing(&released), ("COMPLETED".into(), 1));
-    assert_eq!(send(&bot, claim).await, released);
-    for read in [get(&bot, &task).await, get(&admin, &task).await, send(&bot, ask.clone()).await] {
-        assert_eq!(standing(&read), ("COMPLETED".into(), 0));
+    let released = send_message(&bot, &consume).await;
+    assert_task(&released, "COMPLETED", 1);
+    assert_eq!(send_message(&bot, &consume).await, released);
+
+    for second_attempt in [follow_up(&task, refund(Some("a2"))), message("m1", refund(Some("a2")))] {
+        assert_error(
+            rpc(&bot, "SendMessage", &second_attempt).await,
+            200,
+            UNSUPPORTED_OPERATION,
+            "already_consumed",
+        );
     }
-    for second in [reply_to(&task, call("a2".into())), message("m1", call("a2".into()))] {
-        assert_eq!(error(rpc(&bot, "SendMessage", second).await), json!([200, -32004, "already_consumed"]));
-    }
-    // A message's id is its sender's own.
-    assert_ne!(send(&other, message("m1", call("a1".into()))).await["id"], task["id"]);
-    assert_eq!(admin.get("/approvals").await.expect(200)["matched"], 2);
+    assert_eq!(admin.count_requests().await, 1);
 }
 
 #[tokio::test]
-async fn a_message_with_an_attempt_waits_and_is_picked_up_again_after_a_restart() {
-    let (mut node, admin, bot) = scene().await;
-    let mut ask = message("m1", json!({"action": "deploy", "attempt": "a1"}));
-    ask["configuration"] = json!({});
-    let mut first = stream(&bot, "SendStreamingMessage", ask.clone()).await;
-    let task = event(&mut first).await["task"].clone();
-    node.stop().await;
-    assert_eq!(first.next().await.unwrap().data["error"]["data"][0]["metadata"]["code"], "unavailable");
-    node.resume().await;
+async fn two_agents_can_use_the_same_message_id() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let other_agent = admin.create_principal("other", "agent").await;
+    let submit = message("m1", refund(Some("a1")));
 
-    let mut second = stream(&bot, "SendStreamingMessage", ask.clone()).await;
-    assert_eq!(event(&mut second).await["task"], task);
-    let (blocked, ()) = tokio::join!(send(&bot, ask), approve(&admin, &task));
-    assert_eq!(standing(&blocked), ("COMPLETED".into(), 1));
-    assert_eq!(event(&mut second).await["artifactUpdate"]["artifact"], blocked["artifacts"][0]);
-    assert_eq!(event(&mut second).await["statusUpdate"]["status"], blocked["status"]);
-    assert_eq!(second.next().await, None);
+    assert_ne!(send_message(&bot, &submit).await["id"], send_message(&other_agent, &submit).await["id"]);
+    assert_eq!(admin.count_requests().await, 2);
 }
 
 #[tokio::test]
-async fn an_approval_that_no_longer_covers_the_call_gives_no_receipt() {
-    let (_node, admin, bot) = scene().await;
-    let ask = |id| message(id, json!({"action": "deploy", "attempt": "a1"}));
-    let task = send(&bot, ask("m1")).await;
-    admin.decide(&task, json!({"decision": "approve_simulate"})).await.expect(200);
-    let task = send(&bot, ask("m1")).await;
-    assert_eq!(
-        (standing(&task), &task["metadata"]["effective_mode"]),
-        (("INPUT_REQUIRED".into(), 0), &json!("simulate"))
-    );
-    let task =
-        send(&bot, reply_to(&task, json!({"action": "deploy", "attempt": "a1", "mode": "simulate"}))).await;
-    assert_eq!(task["artifacts"][0]["parts"][0]["data"]["mode"], "simulate");
+async fn a_waiting_message_can_be_sent_again_after_a_restart_to_get_its_receipt() {
+    let Fixture { mut node, admin, bot, .. } = Fixture::start().await;
+    let waiting_submit = merged(&message("m1", deploy_with_attempt()), json!({"configuration": {}}));
+    let mut interrupted = streaming_rpc(&bot, "SendStreamingMessage", &waiting_submit).await;
+    let task = next_result(&mut interrupted).await["task"].take();
 
-    approve(&admin, &send(&bot, ask("m2")).await).await;
-    admin.set_policy("[default]\napprovals = 2").await;
-    assert_eq!(standing(&send(&bot, ask("m2")).await), ("WORKING".into(), 0));
+    node.restart().await;
+    let last_frame = interrupted.next().await.unwrap();
+    assert_eq!(last_frame.data["error"]["data"][0]["metadata"]["code"], "unavailable");
 
-    let mut brief = message("m3", json!({"action": "deploy", "attempt": "a1", "ttl": 1}));
-    brief["configuration"] = Value::Null;
-    assert_eq!(standing(&send(&bot, brief).await), ("FAILED".into(), 0));
+    let mut stream = streaming_rpc(&bot, "SendStreamingMessage", &waiting_submit).await;
+    assert_eq!(next_result(&mut stream).await["task"], task);
+    let (released, ()) = tokio::join!(send_message(&bot, &waiting_submit), approve(&admin, &task));
+
+    assert_task(&released, "COMPLETED", 1);
+    assert_eq!(next_result(&mut stream).await["artifactUpdate"]["artifact"], released["artifacts"][0]);
+    assert_eq!(next_result(&mut stream).await["statusUpdate"]["status"], released["status"]);
+    assert_eq!(stream.next().await, None);
 }
 
 #[tokio::test]
-async fn bad_calls_get_the_protocols_errors_and_make_nothing() {
-    let (_node, admin, bot) = scene().await;
-    let sound = r#"{"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": "none"}}"#;
-    let raw = async |path: &str, body: &str| {
-        Answer::of(to(&bot, path).body(body.to_owned())).await.expect(200)["error"]["code"].clone()
-    };
-    for (query, code) in [("", -32009), ("0.3", -32009), ("1.1", -32009), ("1.0", -32001), ("1.0.1", -32001)]
-    {
-        assert_eq!(raw(&format!("/a2a?A2A-Version={query}"), sound).await, code, "{query}");
-    }
-    assert_eq!(raw("/a2a", sound).await, -32009);
-    assert_eq!(raw("/a2a", "{").await, -32700);
-    let bodies = [
-        format!("[{sound}]"),
-        sound.replace("2.0", "1.0"),
-        sound.replace("\"id\": 1,", ""),
-        sound.replace("1,", "{},"),
-    ];
-    for body in bodies {
-        assert_eq!(raw("/a2a", &body).await, -32600, "{body}");
-    }
-    Answer::of(post(&Caller::new(&bot.url, "no key"), "GetTask", json!({})))
-        .await
-        .refused(401, "unauthenticated");
+async fn an_approval_to_simulate_gives_a_receipt_only_for_a_simulation() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let submit = message("m1", deploy_with_attempt());
+    let task = send_message(&bot, &submit).await;
+    admin.vote(&task, json!({"decision": "approve_simulate"})).await.expect(200);
 
-    let ask = message("m1", json!({"action": "deploy"}));
-    let task = send(&bot, ask.clone()).await;
-    let with = |pointer: &str, field: &str, value: Value| {
-        let mut params = ask.clone();
+    let task = send_message(&bot, &submit).await;
+    assert_task(&task, "INPUT_REQUIRED", 0);
+    assert_eq!(task["metadata"]["effective_mode"], "simulate");
+
+    let simulate = follow_up(&task, json!({"action": "deploy", "attempt": "a1", "mode": "simulate"}));
+    let released = send_message(&bot, &simulate).await;
+    assert_eq!(released["artifacts"][0]["parts"][0]["data"]["mode"], "simulate");
+}
+
+#[tokio::test]
+async fn a_task_returns_to_working_when_a_stricter_policy_voids_its_approval() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let submit = message("m1", deploy_with_attempt());
+    approve(&admin, &send_message(&bot, &submit).await).await;
+
+    admin.set_policy(TWO_VOTES_POLICY).await;
+
+    assert_task(&send_message(&bot, &submit).await, "WORKING", 0);
+}
+
+#[tokio::test]
+async fn a_task_fails_when_its_request_expires() {
+    let Fixture { bot, node: _node, .. } = Fixture::start().await;
+    let mut waiting_submit = message("m1", json!({"action": "deploy", "attempt": "a1", "ttl": 1}));
+    waiting_submit["configuration"] = Value::Null;
+
+    assert_task(&send_message(&bot, &waiting_submit).await, "FAILED", 0);
+}
+
+#[tokio::test]
+async fn only_version_1_0_of_the_protocol_is_served() {
+    let Fixture { bot, node: _node, .. } = Fixture::start().await;
+
+    for (path, code) in [
+        ("/a2a", VERSION_NOT_SUPPORTED),
+        ("/a2a?A2A-Version=", VERSION_NOT_SUPPORTED),
+        ("/a2a?A2A-Version=0.3", VERSION_NOT_SUPPORTED),
+        ("/a2a?A2A-Version=1.1", VERSION_NOT_SUPPORTED),
+        ("/a2a?A2A-Version=1.0", TASK_NOT_FOUND),
+        ("/a2a?A2A-Version=1.0.1", TASK_NOT_FOUND),
+    ] {
+        let response = send(build_post(&bot, path, GET_UNKNOWN_TASK)).await.expect(200);
+        assert_eq!(response["error"]["code"], code, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_is_not_a_single_json_rpc_request_is_refused() {
+    let Fixture { bot, node: _node, .. } = Fixture::start().await;
+
+    for (body, code) in [
+        ("{".to_owned(), PARSE_ERROR),
+        (format!("[{GET_UNKNOWN_TASK}]"), INVALID_REQUEST),
+        (GET_UNKNOWN_TASK.replace("2.0", "1.0"), INVALID_REQUEST),
+        (GET_UNKNOWN_TASK.replace("\"id\": 1,", ""), INVALID_REQUEST),
+        (GET_UNKNOWN_TASK.replace("1,", "{},"), INVALID_REQUEST),
+    ] {
+        let response = send(build_post(&bot, "/a2a", &body)).await.expect(200);
+        assert_eq!(response["error"]["code"], code, "{body}");
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_api_key_gets_an_http_401() {
+    let node = Node::start().await;
+    let client = ApiClient::new(&node.url, "no key");
+
+    send(build_rpc(&client, "GetTask", &json!({}))).await.expect_error(401, "unauthenticated");
+}
+
+#[tokio::test]
+async fn an_invalid_call_gets_the_protocols_error_code_and_creates_no_request() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    let submit = message("m1", deploy());
+    let task = send_message(&bot, &submit).await;
+    let submit_with = |pointer: &str, field: &str, value: Value| {
+        let mut params = submit.clone();
         params.pointer_mut(pointer).unwrap()[field] = value;
         params
     };
-    let mut elsewhere = reply_to(&task, json!({"action": "deploy", "attempt": "a1"}));
-    elsewhere["message"]["contextId"] = "another".into();
-    let cases = [
-        ("message/send", ask.clone(), -32601),
-        ("ListTasks", json!({}), -32004),
-        ("CreateTaskPushNotificationConfig", json!({}), -32003),
-        ("GetTask", Value::Null, -32602),
-        ("SendMessage", message("m1", json!({"action": "another"})), -32602),
-        ("SendMessage", message("m2", json!({"action": "deploy", "argumnets": {}})), -32602),
-        ("SendMessage", message("", json!({"action": "deploy"})), -32602),
-        ("SendMessage", elsewhere, -32602),
-        ("SendMessage", with("", "tenant", "another".into()), -32602),
-        ("SendMessage", with("/message", "parts", json!([{"text": "may I deploy?"}])), -32005),
-        ("SendMessage", with("/message", "taskId", "none".into()), -32001),
-        ("SendMessage", with("/configuration", "taskPushNotificationConfig", json!({})), -32003),
-    ];
-    for (method, params, code) in cases {
-        assert_eq!(
-            rpc(&bot, method, params.clone()).await.expect(200)["error"]["code"],
-            code,
-            "{method} {params}"
-        );
-    }
-    assert_eq!(send(&bot, with("/message", "aFieldOfALaterVersion", true.into())).await, task);
+    let mut in_other_context = follow_up(&task, deploy_with_attempt());
+    in_other_context["message"]["contextId"] = "another".into();
 
+    for (method, params, code) in [
+        ("message/send", submit.clone(), METHOD_NOT_FOUND),
+        ("ListTasks", json!({}), UNSUPPORTED_OPERATION),
+        ("CreateTaskPushNotificationConfig", json!({}), PUSH_NOT_SUPPORTED),
+        ("GetTask", Value::Null, INVALID_PARAMS),
+        ("SendMessage", message("m1", json!({"action": "another"})), INVALID_PARAMS),
+        ("SendMessage", message("m2", json!({"action": "deploy", "argumnets": {}})), INVALID_PARAMS),
+        ("SendMessage", message("", deploy()), INVALID_PARAMS),
+        ("SendMessage", in_other_context, INVALID_PARAMS),
+        ("SendMessage", submit_with("", "tenant", "another".into()), INVALID_PARAMS),
+        (
+            "SendMessage",
+            submit_with("/message", "parts", json!([{"text": "may I deploy?"}])),
+            CONTENT_TYPE_NOT_SUPPORTED,
+        ),
+        ("SendMessage", submit_with("/message", "taskId", "none".into()), TASK_NOT_FOUND),
+        (
+            "SendMessage",
+            submit_with("/configuration", "taskPushNotificationConfig", json!({})),
+            PUSH_NOT_SUPPORTED,
+        ),
+    ] {
+        let response = rpc(&bot, method, &params).await.expect(200);
+        assert_eq!(response["error"]["code"], code, "{method} {params}");
+    }
+    assert_eq!(admin.count_requests().await, 1);
+}
+
+#[tokio::test]
+async fn an_unknown_field_of_a_message_is_ignored() {
+    let Fixture { bot, node: _node, .. } = Fixture::start().await;
+    let mut submit = message("m1", deploy());
+    let task = send_message(&bot, &submit).await;
+
+    submit["message"]["aFieldOfALaterVersion"] = true.into();
+
+    assert_eq!(send_message(&bot, &submit).await, task);
+}
+
+#[tokio::test]
+async fn an_exceeded_quota_gets_an_http_429_with_retry_after() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    send_message(&bot, &message("m1", deploy())).await;
     admin.put("/tenants/default", json!({"quotas": {"pending": 1}})).await.expect(200);
-    let refused = rpc(&bot, "SendMessage", message("m2", json!({"action": "deploy"}))).await;
-    assert!(refused.headers.contains_key("retry-after"));
-    assert_eq!(error(refused), json!([429, -32603, "quota_exceeded"]));
-    assert_eq!(admin.get("/approvals").await.expect(200)["matched"], 1);
+
+    let reply = rpc(&bot, "SendMessage", &message("m2", deploy())).await;
+
+    assert!(reply.headers.contains_key("retry-after"));
+    assert_error(reply, 429, INTERNAL_ERROR, "quota_exceeded");
+    assert_eq!(admin.count_requests().await, 1);
 }

@@ -1,6 +1,11 @@
-//! A stopped node's store is edited by someone who lacks the master key.
+//! Someone without the master key edits the state file of a stopped node.
+//!
+//! Each row ends with a MAC, and a multiset hash covers all the rows of each tenant. The node must therefore
+//! notice any changed, moved, deleted or restored row, and stop serving that tenant alone.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::TcpListener;
 
 use countersign_actors::store::Store;
 use countersign_core::approval::{Request, Status};
@@ -10,255 +15,336 @@ use countersign_core::{Id, Json, TenantId};
 use redb::{Database, ReadableTable as _, TableDefinition};
 use serde_json::{Value, json};
 
-use crate::harness::{Caller, Node, Port, text};
+use crate::harness::*;
 
-const SEAL_SIZE: usize = 16;
+const MAC_SIZE: usize = 16;
 
 type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 
-/// Lets `edit` change the rows of a stopped node. Gives them as it left them.
-fn edit_store(node: &Node, edit: impl FnOnce(&mut Rows)) -> Rows {
+/// Applies `edit` to the rows of a stopped node's shard 0, and returns the edited rows.
+fn edit_rows(node: &Node, edit: impl FnOnce(&mut Rows)) -> Rows {
     let database = Database::open(node.path("data").join(Store::file_name(0))).unwrap();
-    let writing = database.begin_write().unwrap();
-    let mut table = writing.open_table(TableDefinition::<&[u8], &[u8]>::new("countersign.rows")).unwrap();
-    let rows = table.iter().unwrap().map(Result::unwrap);
-    let mut rows: Rows = rows.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())).collect();
+    let transaction = database.begin_write().unwrap();
+    let mut table = transaction.open_table(TableDefinition::<&[u8], &[u8]>::new("countersign.rows")).unwrap();
+
+    let mut rows = Rows::new();
+    for row in table.iter().unwrap() {
+        let (key, value) = row.unwrap();
+        rows.insert(key.value().to_vec(), value.value().to_vec());
+    }
     edit(&mut rows);
+
     table.retain(|_, _| false).unwrap();
     for (key, value) in &rows {
         table.insert(key.as_slice(), value.as_slice()).unwrap();
     }
     drop(table);
-    writing.commit().unwrap();
+    transaction.commit().unwrap();
     rows
 }
 
-/// A tenant with a request in each state that matters.
-struct Victim {
-    id: TenantId,
-    admin: Caller,
-    bot: Caller,
-    pending: Value,
-    approved: Value,
-    /// These two are approved at the first stop, and closed at the second.
-    consumed: Value,
-    denied: Value,
+fn read_rows(node: &Node) -> Rows {
+    edit_rows(node, |_| {})
 }
 
-fn id(request: &Value) -> Id {
-    text(&request["id"]).parse().unwrap()
-}
-
-impl Victim {
-    async fn new(node: &Node, name: &str) -> Self {
-        let admin = node.admin().tenant(name, json!({})).await;
-        let bot = admin.principal("bot", &["agent"]).await;
-        let submit = async |action| bot.submit(json!({"action": action, "arguments": {"amount": 1}})).await;
-        let (pending, approved) = (submit("pending").await, submit("approved").await);
-        let (consumed, denied) = (submit("consumed").await, submit("denied").await);
-        for request in [&approved, &consumed, &denied] {
-            admin.approve(request).await.expect(200);
-        }
-        Self { id: Token::ApiKey.tenant(&admin.api_key), admin, bot, pending, approved, consumed, denied }
-    }
-
-    async fn close_two(&self) {
-        self.bot.consume(&self.consumed, "first").await.expect(200);
-        self.admin.decide(&self.denied, json!({"decision": "deny", "remember": "forever"})).await.expect(200);
-    }
-
-    fn open(&self, request: &Value) -> Vec<u8> {
-        table::OPEN.key(self.id, &id(request)).to_vec()
-    }
-
-    fn read(&self, rows: &Rows, request: &Value) -> Request {
-        let row = &rows[&self.open(request)];
-        decode(&row[..row.len() - SEAL_SIZE]).unwrap()
-    }
-
-    /// Puts a closed request back as it was, seal and all.
-    fn reopen(&self, rows: &mut Rows, earlier: &Rows, request: &Value) {
-        rows.remove(table::CLOSED.key(self.id, &id(request)).as_slice()).unwrap();
-        rows.insert(self.open(request), earlier[&self.open(request)].clone());
-    }
-
-    async fn is_closed(&self, edit: &str) {
-        let refused = |answer: crate::harness::Answer| {
-            assert_eq!((answer.status, answer.code()), (503, "integrity_failed"), "{edit}: {}", answer.text);
-        };
-        for request in [&self.approved, &self.consumed, &self.denied, &self.pending] {
-            refused(self.bot.consume(request, "again").await);
-        }
-        refused(self.admin.approve(&self.pending).await);
-        refused(self.bot.post("/approvals", json!({"action": "denied", "arguments": {"amount": 1}})).await);
-        for filter in ["", "?status=pending", "?status=consumed", "?query=ffff", "?agent_id=nobody&limit=1"] {
-            let list = self.admin.get(&format!("/approvals{filter}")).await.expect(200);
-            assert_eq!(
-                (&list["requests"], &list["integrity"]["ok"]),
-                (&json!([]), &json!(false)),
-                "{edit}{filter}"
-            );
-            assert!(text(&list["integrity"]["reasons"][0]).contains("behind the node's back"));
-        }
-    }
-}
-
-/// Gives a row another value under its old seal.
+/// Replaces a row's value, and keeps its old MAC.
 fn overwrite(rows: &mut Rows, key: &[u8], value: &impl serde::Serialize) {
     let row = rows.get_mut(key).unwrap();
-    row.splice(..row.len() - SEAL_SIZE, encode(value));
+    row.splice(..row.len() - MAC_SIZE, encode(value));
 }
 
-fn remove_under(rows: &mut Rows, prefix: &[u8]) {
+fn remove_with_prefix(rows: &mut Rows, prefix: &[u8]) {
     assert!(rows.keys().any(|key| key.starts_with(prefix)));
     rows.retain(|key, _| !key.starts_with(prefix));
 }
 
-/// Takes the victim, the rows to edit, and the rows as they were at the first stop.
-type Edit = fn(&Victim, &mut Rows, &Rows);
+fn tenant_id(client: &ApiClient) -> TenantId {
+    Token::ApiKey.tenant(&client.api_key)
+}
 
-const EDITS: [(&str, Edit); 10] = [
-    ("flip-a-status", |victim, rows, _| {
-        let mut request = victim.read(rows, &victim.pending);
-        request.status = Status::Approved;
-        overwrite(rows, &victim.open(&victim.pending), &request);
-    }),
-    ("add-a-vote", |victim, rows, _| {
-        let mut request = victim.read(rows, &victim.pending);
-        request.votes = victim.read(rows, &victim.approved).votes;
-        overwrite(rows, &victim.open(&victim.pending), &request);
-    }),
-    ("change-arguments", |victim, rows, _| {
-        let larger = Json::of(&json!({"amount": 9})).unwrap();
-        overwrite(rows, &table::ARGUMENTS.key(victim.id, &id(&victim.approved)), &larger);
-    }),
-    ("copy-an-approval", |victim, rows, _| {
-        rows.insert(victim.open(&victim.pending), rows[&victim.open(&victim.approved)].clone());
-    }),
-    ("delete-a-denial", |victim, rows, earlier| victim.reopen(rows, earlier, &victim.denied)),
-    ("delete-a-remembered-denial", |victim, rows, _| {
-        remove_under(rows, &table::GRANTS.prefix(victim.id, &()));
-        remove_under(rows, &table::STANDING.prefix(victim.id, &()));
-    }),
-    ("undo-a-consume", |victim, rows, earlier| victim.reopen(rows, earlier, &victim.consumed)),
-    ("roll-back-every-row", |victim, rows, earlier| {
-        remove_under(rows, &victim.id.0);
-        rows.extend(earlier.clone().into_iter().filter(|(key, _)| key.starts_with(&victim.id.0)));
-    }),
-    ("delete-a-log-entry", |victim, rows, _| remove_under(rows, &table::AUDIT.key(victim.id, &5))),
-    ("swap-log-entries", |victim, rows, _| {
-        let [first, second] = [5, 6].map(|index| table::AUDIT.key(victim.id, &index).to_vec());
-        let was_second = rows.insert(second, rows[&first].clone()).unwrap();
-        rows.insert(first, was_second);
-    }),
+fn request_id(request: &Value) -> Id {
+    id_of(request).parse().unwrap()
+}
+
+/// A tenant with a request in each relevant state.
+struct TestTenant {
+    id: TenantId,
+    admin: ApiClient,
+    bot: ApiClient,
+    pending: Value,
+    approved: Value,
+    /// This request is only approved until [`TestTenant::consume_and_deny`] is called.
+    consumed: Value,
+    /// This request is also approved until then.
+    denied: Value,
+}
+
+impl TestTenant {
+    async fn create(node: &Node, name: &str) -> Self {
+        let admin = node.admin().create_tenant(name, json!({})).await;
+        let bot = admin.create_principal("bot", "agent").await;
+        let submit = async |action| bot.submit(json!({"action": action, "arguments": {"amount": 1}})).await;
+
+        let pending = submit("pending").await;
+        let approved = submit("approved").await;
+        let consumed = submit("consumed").await;
+        let denied = submit("denied").await;
+        for request in [&approved, &consumed, &denied] {
+            admin.approve(request).await.expect(200);
+        }
+        Self { id: tenant_id(&admin), admin, bot, pending, approved, consumed, denied }
+    }
+
+    async fn consume_and_deny(&self) {
+        self.bot.consume(&self.consumed, "first").await.expect(200);
+        self.admin.vote(&self.denied, json!({"decision": "deny", "remember": "forever"})).await.expect(200);
+    }
+
+    /// The key of a request's row in the table of open requests.
+    fn open_key(&self, request: &Value) -> Vec<u8> {
+        table::OPEN.key(self.id, &request_id(request)).to_vec()
+    }
+
+    fn decode_open(&self, rows: &Rows, request: &Value) -> Request {
+        let row = &rows[&self.open_key(request)];
+        decode(&row[..row.len() - MAC_SIZE]).unwrap()
+    }
+
+    /// Replaces a closed request with its earlier open row, whose MAC is valid.
+    fn reopen(&self, rows: &mut Rows, earlier: &Rows, request: &Value) {
+        rows.remove(table::CLOSED.key(self.id, &request_id(request)).as_slice()).unwrap();
+        rows.insert(self.open_key(request), earlier[&self.open_key(request)].clone());
+    }
+
+    async fn assert_fails_closed(&self, edit_name: &str) {
+        let mut replies = Vec::new();
+        for request in [&self.approved, &self.consumed, &self.denied, &self.pending] {
+            replies.push(self.bot.consume(request, "again").await);
+        }
+        replies.push(self.admin.approve(&self.pending).await);
+        replies
+            .push(self.bot.post("/approvals", json!({"action": "denied", "arguments": {"amount": 1}})).await);
+        for reply in replies {
+            assert_eq!(
+                (reply.status, reply.code()),
+                (503, "integrity_failed"),
+                "{edit_name}: {}",
+                reply.text
+            );
+        }
+
+        for query in ["", "?status=pending", "?status=consumed", "?query=ffff", "?agent_id=nobody&limit=1"] {
+            let list = self.admin.get(&format!("/approvals{query}")).await.expect(200);
+            assert_eq!(list["requests"], json!([]), "{edit_name}{query}");
+            assert_eq!(list["integrity"]["ok"], false, "{edit_name}{query}");
+            assert_contains(&string(&list["integrity"]["reasons"][0]), "behind the node's back");
+        }
+    }
+}
+
+struct Edit {
+    name: &'static str,
+    damages_audit_log: bool,
+    /// `earlier` has the rows from before [`TestTenant::consume_and_deny`].
+    apply: fn(tenant: &TestTenant, rows: &mut Rows, earlier: &Rows),
+}
+
+const EDITS: [Edit; 10] = [
+    Edit {
+        name: "flip-a-status",
+        damages_audit_log: false,
+        apply: |tenant, rows, _| {
+            let mut request = tenant.decode_open(rows, &tenant.pending);
+            request.status = Status::Approved;
+            overwrite(rows, &tenant.open_key(&tenant.pending), &request);
+        },
+    },
+    Edit {
+        name: "add-a-vote",
+        damages_audit_log: false,
+        apply: |tenant, rows, _| {
+            let mut request = tenant.decode_open(rows, &tenant.pending);
+            request.votes = tenant.decode_open(rows, &tenant.approved).votes;
+            overwrite(rows, &tenant.open_key(&tenant.pending), &request);
+        },
+    },
+    Edit {
+        name: "change-arguments",
+        damages_audit_log: false,
+        apply: |tenant, rows, _| {
+            let key = table::ARGUMENTS.key(tenant.id, &request_id(&tenant.approved));
+            overwrite(rows, &key, &Json::of(&json!({"amount": 9})).unwrap());
+        },
+    },
+    Edit {
+        name: "copy-an-approval",
+        damages_audit_log: false,
+        apply: |tenant, rows, _| {
+            let approved_row = rows[&tenant.open_key(&tenant.approved)].clone();
+            rows.insert(tenant.open_key(&tenant.pending), approved_row);
+        },
+    },
+    Edit {
+        name: "delete-a-denial",
+        damages_audit_log: false,
+        apply: |tenant, rows, earlier| tenant.reopen(rows, earlier, &tenant.denied),
+    },
+    Edit {
+        name: "delete-a-remembered-denial",
+        damages_audit_log: false,
+        apply: |tenant, rows, _| {
+            remove_with_prefix(rows, &table::GRANTS.prefix(tenant.id, &()));
+            remove_with_prefix(rows, &table::STANDING.prefix(tenant.id, &()));
+        },
+    },
+    Edit {
+        name: "undo-a-consume",
+        damages_audit_log: false,
+        apply: |tenant, rows, earlier| tenant.reopen(rows, earlier, &tenant.consumed),
+    },
+    Edit {
+        name: "roll-back-every-row",
+        damages_audit_log: false,
+        apply: |tenant, rows, earlier| {
+            remove_with_prefix(rows, &tenant.id.0);
+            rows.extend(earlier.clone().into_iter().filter(|(key, _)| key.starts_with(&tenant.id.0)));
+        },
+    },
+    Edit {
+        name: "delete-a-log-entry",
+        damages_audit_log: true,
+        apply: |tenant, rows, _| remove_with_prefix(rows, &table::AUDIT.key(tenant.id, &5)),
+    },
+    Edit {
+        name: "swap-log-entries",
+        damages_audit_log: true,
+        apply: |tenant, rows, _| {
+            let first_key = table::AUDIT.key(tenant.id, &5).to_vec();
+            let second_key = table::AUDIT.key(tenant.id, &6).to_vec();
+            let second_row = rows.insert(second_key, rows[&first_key].clone()).unwrap();
+            rows.insert(first_key, second_row);
+        },
+    },
 ];
 
 #[tokio::test]
-async fn each_edit_closes_its_own_tenant_and_no_other() {
+async fn each_edit_stops_its_own_tenant_and_no_other() {
     let mut node = Node::start().await;
-    let mut victims = Vec::new();
-    for name in EDITS.iter().map(|(name, _)| *name).chain(["untouched"]) {
-        victims.push(Victim::new(&node, name).await);
+    let mut edited = Vec::new();
+    for edit in &EDITS {
+        edited.push(TestTenant::create(&node, edit.name).await);
+    }
+    let untouched = TestTenant::create(&node, "untouched").await;
+    node.stop().await;
+    let earlier = read_rows(&node);
+
+    node.spawn_and_wait().await;
+    for tenant in edited.iter().chain([&untouched]) {
+        tenant.consume_and_deny().await;
     }
     node.stop().await;
-    let earlier = edit_store(&node, |_| {});
-    node.resume().await;
-    for victim in &victims {
-        victim.close_two().await;
-    }
-    node.stop().await;
-    edit_store(&node, |rows| {
-        EDITS.iter().zip(&victims).for_each(|((_, edit), victim)| edit(victim, rows, &earlier))
+    edit_rows(&node, |rows| {
+        for (edit, tenant) in EDITS.iter().zip(&edited) {
+            (edit.apply)(tenant, rows, &earlier);
+        }
     });
 
-    let untouched = victims.pop().unwrap();
-    // A restart must not clear the failure.
-    for attempt in [&untouched.approved, &untouched.pending] {
-        node.resume().await;
-        for ((name, _), victim) in EDITS.iter().zip(&victims) {
-            victim.is_closed(name).await;
-            // The log can still be read for the investigation, as far as it is whole.
-            let whole = !name.contains("log-entr");
-            assert_eq!(victim.admin.get("/audit").await.status, if whole { 200 } else { 503 }, "{name}");
+    let assert_only_edited_tenants_fail = async || {
+        for (edit, tenant) in EDITS.iter().zip(&edited) {
+            tenant.assert_fails_closed(edit.name).await;
+            // An intact audit log stays readable, for the investigation.
+            let expected = if edit.damages_audit_log { 503 } else { 200 };
+            assert_eq!(tenant.admin.get("/audit").await.status, expected, "{}", edit.name);
         }
-        if attempt == &untouched.pending {
-            untouched.admin.approve(attempt).await.expect(200);
-        }
-        untouched.bot.consume(attempt, "first").await.expect(200);
         assert_eq!(untouched.admin.get("/approvals").await.expect(200)["integrity"]["ok"], true);
-        node.stop().await;
-    }
-    assert!(node.log().contains("integrity failure"));
+    };
+    node.spawn_and_wait().await;
+    assert_only_edited_tenants_fail().await;
+    untouched.bot.consume(&untouched.approved, "first").await.expect(200);
+
+    // A restart does not clear the failures.
+    node.restart().await;
+    assert_only_edited_tenants_fail().await;
+    untouched.admin.approve(&untouched.pending).await.expect(200);
+    untouched.bot.consume(&untouched.pending, "first").await.expect(200);
+
+    node.stop().await;
+    assert_contains(&node.log(), "integrity failure");
 }
 
 #[tokio::test]
-async fn a_delivery_whose_channel_was_edited_is_blocked() {
-    let (mut node, port) = (Node::start_with("allow_networks = ['127.0.0.1/32']\n").await, Port::reserve());
-    let admin = node.admin().tenant("acme", json!({})).await;
-    admin.put("/webhooks/ops", json!({"url": format!("http://{}/", port.address())})).await.expect(201);
-    admin.submit(json!({"action": "deploy"})).await;
+async fn nothing_is_sent_to_a_webhook_whose_row_was_edited() {
+    let mut node = Node::start_with(ALLOW_LOOPBACK).await;
+    let port = Port::reserve();
+    let admin = node.admin().create_tenant("acme", json!({})).await;
+    admin.put("/webhooks/ops", json!({"url": format!("{}/", port.url())})).await.expect(201);
+    admin.submit(deploy()).await;
     node.stop().await;
-    let key = table::WEBHOOKS.key(Token::ApiKey.tenant(&admin.api_key), &"ops".parse().unwrap());
-    edit_store(&node, |rows| rows.get_mut(key.as_slice()).unwrap()[3] ^= 1);
-    let listener = std::net::TcpListener::bind(port.address()).unwrap();
-    node.resume().await;
 
-    let blocked = admin.get("/deliveries?state=blocked").await.expect(200);
-    assert_eq!(blocked["deliveries"][0]["event"], "APPROVAL_REQUEST_CREATED", "{blocked}");
-    let retry = format!("/deliveries/{}/retry", text(&blocked["deliveries"][0]["id"]));
-    admin.post(&retry, json!({})).await.refused(503, "integrity_failed");
-    admin.post("/webhooks/ops/test", json!({})).await.refused(503, "integrity_failed");
+    let key = table::WEBHOOKS.key(tenant_id(&admin), &"ops".parse().unwrap());
+    edit_rows(&node, |rows| rows.get_mut(key.as_slice()).unwrap()[3] ^= 1);
+    let listener = TcpListener::bind(port.address()).unwrap();
+    node.spawn_and_wait().await;
+
+    let blocked = &admin.get("/deliveries?state=blocked").await.expect(200)["deliveries"][0];
+    assert_eq!(blocked["event"], "APPROVAL_REQUEST_CREATED", "{blocked}");
+    let retry_path = format!("/deliveries/{}/retry", id_of(blocked));
+    admin.post(&retry_path, json!({})).await.expect_error(503, "integrity_failed");
+    admin.post("/webhooks/ops/test", json!({})).await.expect_error(503, "integrity_failed");
+
     node.stop().await;
     listener.set_nonblocking(true).unwrap();
-    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+/// Restarts a node with one bit flipped in the row of an open request.
+async fn restart_with_damaged_request(node: &mut Node, owner: &ApiClient, request: &Value) {
+    node.stop().await;
+    let key = table::OPEN.key(tenant_id(owner), &request_id(request));
+    edit_rows(node, |rows| rows.get_mut(key.as_slice()).unwrap()[0] ^= 1);
+    node.spawn_and_wait().await;
 }
 
 #[tokio::test]
-async fn a_damaged_tenant_is_never_copied_and_its_deletion_leaves_the_store_sound() {
+async fn a_backup_that_omits_a_damaged_tenant_fails_and_keeps_the_earlier_backup() {
     let mut node = Node::start_with("cluster.shards = 2").await;
-    let owner = node.admin().tenant("acme", json!({"shard": 0})).await;
-    let request = owner.submit(json!({"action": "refund"})).await;
-    let back_up = |node: &Node| {
-        let output = node.command().args(["backup", "backup", "--config", "config.toml"]).output().unwrap();
-        (output, std::fs::read(node.path("backup")).unwrap())
-    };
-    let (_, good) = back_up(&node);
-    node.stop().await;
-    let key = table::OPEN.key(Token::ApiKey.tenant(&owner.api_key), &id(&request));
-    edit_store(&node, |rows| rows.get_mut(key.as_slice()).unwrap()[0] ^= 1);
-    node.resume().await;
+    let owner = node.admin().create_tenant("acme", json!({"shard": 0})).await;
+    let request = owner.submit(deploy()).await;
+    node.run_with_config("backup backup").await.expect_success();
+    let earlier_backup = node.read("backup");
+    restart_with_damaged_request(&mut node, &owner, &request).await;
 
-    let (backup, kept) = back_up(&node);
-    assert!(kept == good, "the last good backup was replaced");
-    assert!(String::from_utf8_lossy(&backup.stdout).contains("backup.partial-"), "{backup:?}");
-    let listed = node.admin().get("/tenants/acme").await.expect(200);
-    assert_eq!(listed["id"], Token::ApiKey.tenant(&owner.api_key).to_string());
-    assert!(listed["error"].as_str().unwrap().contains("behind the node's back"), "{listed}");
-    assert!(
-        !backup.status.success() && String::from_utf8_lossy(&backup.stderr).contains("not in it: acme"),
-        "{backup:?}"
-    );
-    node.admin().put("/tenants/acme", json!({"shard": 1})).await.expect(202);
-    node.admin().delete("/tenants/acme").await.expect(204);
-    node.stop().await;
-    let rows = edit_store(&node, |_| {});
-    assert_eq!(rows.keys().filter(|row| row[..8] == key[..8]).count(), 1, "only its placement is left");
+    let finished = node.run_with_config("backup backup").await;
 
-    node.resume().await;
-    owner.get("/me").await.refused(401, "unauthenticated");
-    let metrics = reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .build()
-        .unwrap()
-        .get(format!("{}/metrics", node.url));
-    let metrics = crate::harness::Answer::of(metrics.bearer_auth(&node.admin().api_key)).await.text;
-    assert!(
-        metrics
-            .lines()
-            .filter(|line| line.starts_with("countersign_tenant_integrity_failed"))
-            .all(|line| line.ends_with(" 0"))
-    );
+    assert_contains(&finished.stdout, "backup.partial-");
+    assert_contains(&finished.expect_failure(), "not in it: acme");
+    assert!(node.read("backup") == earlier_backup, "the last complete backup was replaced");
+}
+
+#[tokio::test]
+async fn deleting_a_damaged_tenant_leaves_an_intact_store_even_during_a_move() {
+    let mut node = Node::start_with("cluster.shards = 2").await;
+    let admin = node.admin();
+    let owner = admin.create_tenant("acme", json!({"shard": 0})).await;
+    let request = owner.submit(deploy()).await;
+    restart_with_damaged_request(&mut node, &owner, &request).await;
+
+    let tenant = admin.get("/tenants/acme").await.expect(200);
+    assert_eq!(tenant["id"], tenant_id(&owner).to_string());
+    assert_contains(&string(&tenant["error"]), "behind the node's back");
+
+    admin.put("/tenants/acme", json!({"shard": 1})).await.expect(202);
+    admin.delete("/tenants/acme").await.expect(204);
+    node.stop().await;
+    let remaining_rows = read_rows(&node).into_keys().filter(|key| key.starts_with(&tenant_id(&owner).0));
+    assert_eq!(remaining_rows.count(), 1, "only the row that marks the tenant as gone should be left");
+
+    node.spawn_and_wait().await;
+    owner.get("/me").await.expect_error(401, "unauthenticated");
+    let metrics = admin.metrics().await.text;
+    let failures: Vec<_> =
+        metrics.lines().filter(|line| line.starts_with("countersign_tenant_integrity_failed")).collect();
+    assert_eq!(failures, [r#"countersign_tenant_integrity_failed{tenant="default"} 0"#]);
     node.stop().await;
     assert_eq!(node.log().matches("integrity failure").count(), 1);
 }

@@ -1,15 +1,17 @@
-//! End-to-end tests of the real binary.
+//! End-to-end tests, which run the real binary. `walkthrough.rs` is the one to read first.
 
 mod a2a;
 mod agents;
 mod api;
 mod audit;
+mod backup;
 mod cli;
 mod cluster;
 mod federation;
 mod harness;
 mod integrity;
-mod operations;
+mod metrics;
+mod recover;
 mod upgrade;
 mod walkthrough;
 mod webhooks;

@@ -1,169 +1,213 @@
-//! What any release stored opens whole in this one.
+//! This release opens the data directories and backups of every earlier release.
 //!
-//! `tests/fixtures` has an archive for each format: a data folder as `kill -9` left it, a backup,
-//! and what that node answered. Never change one. When the format is raised, add the next by running
-//! these tests with `WRITE_FIXTURE=$PWD/tests/fixtures/format-N.tar.gz`.
+//! `tests/fixtures` has an archive for each storage format. It holds a data directory as `kill -9` left it, a
+//! backup, and `answers.json` with what that node replied. Never change an archive. When the format number
+//! is raised, add the next one by running these tests with `WRITE_FIXTURE=$PWD/tests/fixtures/format-N.tar.gz`.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use countersign_actors::store::FORMAT;
-use reqwest::Method;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::harness::{Caller, Node, credential_config, text};
-use crate::operations::verify_log;
+use crate::harness::*;
 
-const POLICY: &str = "[[rule]]\nname = 'refunds'\naction = 'refund'\namount = 'arguments.amount'\napprovals = 2\n\n\
-                      [[rule]]\nname = 'reads'\naction = 'read'\neffect = 'allow'\n";
+const POLICY: &str = "\
+[[rule]]
+name = 'refunds'
+action = 'refund'
+amount = 'arguments.amount'
+approvals = 2
 
-fn run(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+[[rule]]
+name = 'reads'
+action = 'read'
+effect = 'allow'
+";
+
+/// The contents of `answers.json`. The existing archives fix these field names.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    /// The API key of the owner of the tenant `acme`.
+    owner: String,
+    /// The replies that issued the credentials of `bot` and `approver`, by principal.
+    credentials: Value,
+    /// The owner's reply to a GET, by path.
+    answers: Map<String, Value>,
+    /// A call that a remembered decision approves.
+    remembered: Value,
 }
 
-/// Stores one of everything, and leaves beside the data a backup and `answers.json`.
-async fn fill() -> Node {
-    let mut node = Node::start_with("cluster.shards = 2").await;
-    let owner = node.admin().tenant("acme", json!({"shard": 1})).await;
-    let issued = async |name: &str, role: &str| {
-        owner.put(&format!("/principals/{name}"), json!({"roles": [role]})).await.expect(201);
-        owner
-            .signed(Method::POST, &format!("/principals/{name}/credentials"), r#"{"signing":"hmac"}"#)
-            .await
-            .expect(201)
-    };
-    let credentials =
-        json!({"bot": issued("bot", "agent").await, "approver": issued("approver", "approver").await});
-    let (bot, approver, device) = (
-        caller(&node, &credentials["bot"]),
-        caller(&node, &credentials["approver"]),
-        owner.device("admin").await,
-    );
-    owner.set_policy(POLICY).await;
-    // Neither is ever called: loopback is not allowed, and the node has no QUIC socket.
-    owner.put("/webhooks/chat", json!({"url": "http://127.0.0.1:9/hook"})).await.expect(201);
-    let key = &node.admin().get("/identity").await.expect(200)["public_key"];
-    let peer = json!({"addresses": ["127.0.0.1:9"], "tenant": "default", "public_key": key, "roles": ["viewer"], "namespaces": ["*"]});
-    owner.put("/peers/other", peer).await.expect(201);
+fn refund(amount: u64) -> Value {
+    json!({"action": "refund", "arguments": {"amount": amount, "note": "café", "id": u64::MAX}})
+}
 
-    let refund = |amount: u64| json!({"action": "refund", "arguments": {"amount": amount, "note": "café", "id": u64::MAX}});
-    let (remembered, denied, pending) =
-        (bot.submit(refund(1)).await, bot.submit(refund(2)).await, bot.submit(refund(3)).await);
-    for voter in [&approver, &device] {
-        voter
-            .decide(
-                &remembered,
-                json!({"decision": "approve", "digest": remembered["digest"], "remember": "forever"}),
-            )
-            .await
-            .expect(200);
-    }
-    bot.consume(&remembered, "first").await.expect(200);
-    device.deny(&denied, "too much").await.expect(200);
-    // The rest is only in the journal.
-    node.stop().await;
-    node.resume().await;
-    let allowed =
-        bot.header("idempotency-key", "once").submit(json!({"action": "read", "attempt": "first"})).await;
+/// Creates a principal, and returns the reply that issues its credential.
+async fn create_principal(owner: &ApiClient, name: &str, role: &str) -> Value {
+    owner.put(&format!("/principals/{name}"), json!({"roles": [role]})).await.expect(201);
+    owner
+        .post_signed(&format!("/principals/{name}/credentials"), json!({"signing": "hmac"}))
+        .await
+        .expect(201)
+}
+
+/// The node contacts neither of these, because it does not allow loopback and has no QUIC socket.
+async fn create_webhook_and_peer(node: &Node, owner: &ApiClient) {
+    owner.put("/webhooks/chat", json!({"url": "http://127.0.0.1:9/hook"})).await.expect(201);
+    let peer = json!({
+        "addresses": ["127.0.0.1:9"], "tenant": "default", "public_key": node.admin().tenant_public_key().await,
+        "roles": ["viewer"], "namespaces": ["*"],
+    });
+    owner.put("/peers/other", peer).await.expect(201);
+}
+
+/// Records the replies that must stay the same. Of a pending request, only the call itself must.
+async fn record_answers(owner: &ApiClient, closed: [&Value; 3], pending: &Value) -> Map<String, Value> {
+    let mut paths = ["/identity", "/principals", "/webhooks"].map(String::from).to_vec();
+    paths.extend(closed.map(|request| request_path(request, "")));
 
     let mut answers = Map::new();
-    let requests =
-        [&remembered, &denied, &allowed].map(|request| format!("/approvals/{}", text(&request["id"])));
-    for path in
-        ["/identity", "/principals", "/webhooks", "/policy"].map(String::from).into_iter().chain(requests)
-    {
-        let answer = owner.get(&path).await;
-        answers.insert(path, if answer.json.is_null() { answer.text.into() } else { answer.expect(200) });
+    for path in paths {
+        let answer = owner.get(&path).await.expect(200);
+        answers.insert(path, answer);
     }
-    let entries = owner.get("/audit?limit=1000").await.expect(200)["entries"].take();
-    answers
-        .insert(format!("/audit?limit={}", entries.as_array().unwrap().len()), json!({"entries": entries}));
+    answers.insert("/policy".into(), owner.get("/policy").await.text.into());
+
+    let entries = array(&owner.get("/audit?limit=1000").await.expect(200)["entries"]);
+    answers.insert(format!("/audit?limit={}", entries.len()), json!({"entries": entries}));
     answers.insert(
-        format!("/approvals/{}", text(&pending["id"])),
+        request_path(pending, ""),
         json!({"arguments": pending["arguments"], "digest": pending["digest"]}),
     );
-    let manifest = json!({"owner": owner.api_key, "credentials": credentials, "answers": answers, "remembered": refund(1)});
-    fs::write(node.path("answers.json"), manifest.to_string()).unwrap();
-    run(node.command().args(["backup", "backup", "--config", "config.toml"]));
+    answers
+}
+
+/// Stores one record of every kind in a new node, and writes its archive.
+async fn write_archive(archive: &Path) {
+    let mut node = Node::start_with("cluster.shards = 2").await;
+    let owner = node.admin().create_tenant("acme", json!({"shard": 1})).await;
+    let credentials = json!({
+        "bot": create_principal(&owner, "bot", "agent").await,
+        "approver": create_principal(&owner, "approver", "approver").await,
+    });
+    let bot = ApiClient::from_issued(&node.url, &credentials["bot"]);
+    let approver = ApiClient::from_issued(&node.url, &credentials["approver"]);
+    let device = owner.enrol_device("admin").await;
+    owner.set_policy(POLICY).await;
+    create_webhook_and_peer(&node, &owner).await;
+
+    let remembered = bot.submit(refund(1)).await;
+    let denied = bot.submit(refund(2)).await;
+    let pending = bot.submit(refund(3)).await;
+    let vote = json!({"decision": "approve", "digest": remembered["digest"], "remember": "forever"});
+    approver.vote(&remembered, vote.clone()).await.expect(200);
+    device.vote(&remembered, vote).await.expect(200);
+    bot.consume(&remembered, "first").await.expect(200);
+    device.deny(&denied, "too much").await.expect(200);
+
+    // The restart flushes all of that to the state file, so the next request is only in the journal.
+    node.restart().await;
+    let allowed =
+        bot.with_idempotency_key("once").submit(json!({"action": "read", "attempt": "first"})).await;
+
+    let answers = record_answers(&owner, [&remembered, &denied, &allowed], &pending).await;
+    let manifest = Manifest { owner: owner.api_key, credentials, answers, remembered: refund(1) };
+    node.write("answers.json", serde_json::to_vec(&manifest).unwrap());
+    node.run_with_config("backup backup").await.expect_success();
     node.kill();
+
+    let mut tar = Command::new("tar");
+    tar.arg("-czf").arg(archive).args(["data", "backup", "answers.json"]).current_dir(node.home.path());
+    Process::run(tar).await.expect_success();
+}
+
+/// Whether `current` equals `recorded`, apart from fields that a later release has added.
+fn is_compatible(current: &Value, recorded: &Value) -> bool {
+    match (current, recorded) {
+        (Value::Object(current), Value::Object(recorded)) => recorded.iter().all(|(name, recorded)| {
+            current.get(name).is_some_and(|current| is_compatible(current, recorded))
+        }),
+        (Value::Array(current), Value::Array(recorded)) => {
+            current.len() == recorded.len()
+                && current.iter().zip(recorded).all(|(current, recorded)| is_compatible(current, recorded))
+        }
+        _ => current == recorded,
+    }
+}
+
+/// The part of an archive from which a node is started.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    DataDirectory,
+    Backup,
+}
+
+async fn start_from(archive: &Path, source: Source) -> Node {
+    let mut node = Node::new();
+    node.configure(&admin_config());
+    let mut tar = Command::new("tar");
+    tar.arg("-xzf").arg(archive).args(["--no-same-owner", "-m"]).current_dir(node.home.path());
+    Process::run(tar).await.expect_success();
+
+    if source == Source::Backup {
+        fs::remove_dir_all(node.path("data")).unwrap();
+        node.run_with_config("restore backup").await.expect_success();
+    }
+    node.spawn_and_wait().await;
     node
 }
 
-fn caller(node: &Node, issued: &Value) -> Caller {
-    Caller::new(&node.url, &text(&issued["api_key"])).with_secret(&text(&issued["secret"]))
-}
+async fn assert_opens_intact(archive: &Path, source: Source) {
+    let node = start_from(archive, source).await;
+    let manifest: Manifest = serde_json::from_slice(&node.read("answers.json")).unwrap();
+    let owner = ApiClient::new(&node.url, &manifest.owner);
+    let bot = ApiClient::from_issued(&node.url, &manifest.credentials["bot"]);
+    let approver = ApiClient::from_issued(&node.url, &manifest.credentials["approver"]);
 
-/// A later release may add fields, and nothing else.
-fn holds(now: &Value, then: &Value) -> bool {
-    match (now, then) {
-        (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| holds(now, then)))
-        }
-        (Value::Array(now), Value::Array(then)) => {
-            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds(now, then))
-        }
-        _ => now == then,
+    for (path, recorded) in &manifest.answers {
+        let reply = owner.get(path).await;
+        let unchanged = is_compatible(&reply.json, recorded) || *recorded == reply.text;
+        assert!(unchanged, "{path} was {recorded}, and is now {}", reply.text);
     }
-}
+    assert_eq!(owner.get("/peers").await.expect(200)["peers"][0]["name"], "other");
+    assert_eq!(node.admin().get("/tenants/acme").await.expect(200)["shard"], 1);
 
-async fn check(archive: &Path) {
-    for restored in [false, true] {
-        let mut node = Node::new();
-        node.configure(&credential_config());
-        run(Command::new("tar")
-            .arg("-xzf")
-            .arg(archive)
-            .args(["--no-same-owner", "-m"])
-            .current_dir(node.home.path()));
-        if restored {
-            fs::remove_dir_all(node.path("data")).unwrap();
-            run(node.command().args(["restore", "backup", "--config", "config.toml"]));
-        }
-        node.resume().await;
-        let stored: Value = serde_json::from_slice(&fs::read(node.path("answers.json")).unwrap()).unwrap();
-        let owner = Caller::new(&node.url, &text(&stored["owner"]));
-        for (path, then) in stored["answers"].as_object().unwrap() {
-            let now = owner.get(path).await;
-            assert!(holds(&now.json, then) || *then == now.text, "{path} was {then}, and is {}", now.text);
-        }
-        let (bot, approver) =
-            (caller(&node, &stored["credentials"]["bot"]), caller(&node, &stored["credentials"]["approver"]));
-        let again = json!({"action": "read", "attempt": "second"});
-        bot.header("idempotency-key", "once")
-            .post("/approvals", again)
-            .await
-            .refused(409, "already_consumed");
-        assert_eq!(
-            bot.submit(stored["remembered"].clone()).await["status"],
-            if restored { "pending" } else { "approved" }
-        );
-        let new = bot.submit(json!({"action": "deploy"})).await;
-        approver.approve(&new).await.expect(200);
-        bot.consume(&new, "first").await.expect(200);
-        assert_eq!(owner.get("/peers").await.expect(200)["peers"][0]["name"], "other");
-        assert_eq!(node.admin().get("/tenants/acme").await.expect(200)["shard"], 1);
-        verify_log(&node, &owner).await;
-    }
+    let second_attempt = json!({"action": "read", "attempt": "second"});
+    bot.with_idempotency_key("once")
+        .post("/approvals", second_attempt)
+        .await
+        .expect_error(409, "already_consumed");
+
+    // A restore revokes remembered approvals.
+    let expected_status = if source == Source::Backup { "pending" } else { "approved" };
+    assert_eq!(bot.submit(manifest.remembered).await["status"], expected_status);
+
+    let request = bot.submit(deploy()).await;
+    approver.approve(&request).await.expect(200);
+    bot.consume(&request, "first").await.expect(200);
+    node.verified_audit_log(&owner).await;
 }
 
 #[tokio::test]
-async fn what_this_release_stores_opens_whole() {
-    let node = fill().await;
-    let archive = std::env::var_os("WRITE_FIXTURE").map_or(node.path("all.tar.gz"), Into::into);
-    run(Command::new("tar")
-        .arg("-czf")
-        .arg(&archive)
-        .args(["data", "backup", "answers.json"])
-        .current_dir(node.home.path()));
-    check(&archive).await;
+async fn an_archive_of_this_release_opens_intact() {
+    let directory = tempfile::tempdir().unwrap();
+    let archive =
+        std::env::var_os("WRITE_FIXTURE").map_or(directory.path().join("current.tar.gz"), Into::into);
+
+    write_archive(&archive).await;
+
+    assert_opens_intact(&archive, Source::DataDirectory).await;
+    assert_opens_intact(&archive, Source::Backup).await;
 }
 
 #[tokio::test]
-async fn what_each_release_stored_opens_whole() {
+async fn the_archive_of_every_storage_format_opens_intact() {
     for format in 1..=FORMAT {
-        check(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}.tar.gz")))
-            .await;
+        let archive =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}.tar.gz"));
+        assert_opens_intact(&archive, Source::DataDirectory).await;
+        assert_opens_intact(&archive, Source::Backup).await;
     }
 }

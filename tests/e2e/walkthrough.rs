@@ -1,38 +1,41 @@
-//! One request from submit to outcome, as each party sees it.
+//! Follows one request from submission to outcome, as the agent, the approver and a subscriber see it.
 
 use serde_json::json;
 
-use crate::harness::{Node, text};
+use crate::harness::{Node, request_path};
 
 #[tokio::test]
-async fn a_call_is_approved_released_once_and_remembered_across_a_crash() {
+async fn an_approved_call_is_released_once_even_across_a_crash() {
     let mut node = Node::start().await;
-    let admin = node.admin().tenant("acme", json!({})).await;
-    let bot = admin.principal("bot", &["agent"]).await;
-    let (approver, mut stream) = (admin.device("admin").await, admin.stream().await);
+    let admin = node.admin().create_tenant("acme", json!({})).await;
+    let bot = admin.create_principal("bot", "agent").await;
+    let approver = admin.enrol_device("admin").await;
+    let mut stream = admin.subscribe().await;
 
+    // The agent submits a call. Subscribers are told, and the agent cannot have a receipt yet.
     let request = bot.submit(json!({"action": "stripe.refund", "arguments": {"amount": 4200}})).await;
-    let requested = stream.expect("approval_requested").await;
-    assert_eq!(requested.data["pending_id"], request["id"]);
-    bot.consume(&request, "early").await.refused(409, "not_approved");
+    let first_frame = stream.expect_requested(&request).await;
+    bot.consume(&request, "early").await.expect_error(409, "not_approved");
 
-    let path = format!("/approvals/{}", text(&request["id"]));
-    let wait = format!("{path}?wait=60");
-    let (waited, decided) = tokio::join!(bot.get(&wait), approver.approve(&request));
-    assert_eq!([&waited.expect(200)["status"], &decided.expect(200)["status"]], ["approved"; 2]);
-    let receipt = bot.consume(&request, "first").await.expect(200)["receipt"].clone();
+    // A signed vote wakes the waiting agent, which exchanges the approval for a receipt.
+    let (decided, vote) = tokio::join!(bot.wait_for_decision(&request), approver.approve(&request));
+    assert_eq!(vote.expect(200)["status"], "approved");
+    assert_eq!(decided["status"], "approved");
+    let consumed = bot.consume(&request, "first").await.expect(200);
 
-    node.kill();
-    node.resume().await;
-    bot.consume(&request, "second").await.refused(409, "already_consumed");
-    assert_eq!(bot.consume(&request, "first").await.expect(200)["receipt"], receipt);
-    let reported =
-        bot.post(&format!("{path}/outcome"), json!({"attempt": "first", "state": "succeeded"})).await;
-    assert_eq!(reported.expect(200)["outcome"], json!({"state": "succeeded"}));
+    // After a crash, only a retry of the same attempt gets the receipt.
+    node.crash_and_restart().await;
+    bot.consume(&request, "second").await.expect_error(409, "already_consumed");
+    assert_eq!(bot.consume(&request, "first").await.expect(200)["receipt"], consumed["receipt"]);
 
-    node.stop().await;
-    node.resume().await;
-    let mut resumed = admin.header("last-event-id", &requested.id).stream().await;
+    // The agent runs the call, and reports the outcome.
+    let outcome = json!({"attempt": "first", "state": "succeeded"});
+    let reported = bot.post(&request_path(&request, "/outcome"), outcome).await.expect(200);
+    assert_eq!(reported["outcome"], json!({"state": "succeeded"}));
+
+    // A subscriber that reconnects is sent the events that it missed.
+    node.restart().await;
+    let mut resumed = admin.subscribe_after(&first_frame.id).await;
     assert_eq!(resumed.expect("approval_decided").await.data["decided_by"], "admin");
     assert_eq!(resumed.expect("approval_closed").await.data["status"], "consumed");
 }

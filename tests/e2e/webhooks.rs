@@ -1,273 +1,259 @@
-//! Webhooks, sent to receivers that these tests run on loopback.
+//! Webhooks, which are sent to receivers that these tests run on loopback.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
 
-use http_body_util::BodyExt as _;
-use hyper::body::Incoming;
-use hyper::{HeaderMap, Request, Response};
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
-use crate::harness::{Caller, Node, Port, eventually, text};
+use crate::harness::*;
 
-const ALLOW_LOOPBACK: &str = "allow_networks = ['127.0.0.1/32']\n";
-
-#[derive(Clone, Debug)]
-struct Post {
-    headers: HeaderMap,
-    body: String,
-    /// Unset until the receiver answers.
-    status: Option<u16>,
-}
-
-impl Post {
-    fn id(&self) -> String {
-        self.headers["webhook-id"].to_str().unwrap().into()
-    }
-
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap()
-    }
-}
-
-/// It is down until it is told to listen.
-struct Receiver {
-    port: Port,
-    posts: Arc<Mutex<Vec<Post>>>,
-    /// The status to answer with. While this is `None`, posts are kept waiting.
-    status: watch::Sender<Option<u16>>,
-}
-
-impl Receiver {
-    fn down() -> Self {
-        Self { port: Port::reserve(), posts: Arc::default(), status: watch::Sender::new(Some(204)) }
-    }
-
-    async fn up() -> Self {
-        let receiver = Self::down();
-        receiver.listen().await;
-        receiver
-    }
-
-    fn url(&self) -> String {
-        format!("http://{}/private-token", self.port.address())
-    }
-
-    async fn listen(&self) {
-        let listener = tokio::net::TcpListener::bind(self.port.address()).await.unwrap();
-        let (posts, status) = (self.posts.clone(), self.status.subscribe());
-        let elsewhere = format!("http://{}/elsewhere", self.port.address());
-        let answer = move |request: Request<Incoming>| {
-            let (posts, mut status, elsewhere) = (posts.clone(), status.clone(), elsewhere.clone());
-            async move {
-                assert_eq!(request.uri(), "/private-token");
-                let (head, body) = request.into_parts();
-                let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-                let place = {
-                    let mut posts = posts.lock().unwrap();
-                    posts.push(Post { headers: head.headers, body, status: None });
-                    posts.len() - 1
-                };
-                let status = status.wait_for(Option::is_some).await.unwrap().unwrap();
-                posts.lock().unwrap()[place].status = Some(status);
-                let response = Response::builder().status(status).header("location", elsewhere);
-                Ok::<_, Infallible>(response.body(String::new()).unwrap())
-            }
-        };
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let service = hyper::service::service_fn(answer.clone());
-                tokio::spawn(
-                    hyper::server::conn::http1::Builder::new()
-                        .serve_connection(TokioIo::new(socket), service),
-                );
-            }
-        });
-    }
-
-    fn posts(&self) -> Vec<Post> {
-        self.posts.lock().unwrap().clone()
-    }
-}
-
-async fn add_webhook(admin: &Caller, name: &str, spec: Value) -> Value {
+async fn create_webhook(admin: &ApiClient, name: &str, spec: Value) -> Value {
     admin.put(&format!("/webhooks/{name}"), spec).await.expect(201)
 }
 
-/// A channel's deliveries, oldest first.
-async fn deliveries(admin: &Caller, channel: &str) -> Vec<Value> {
-    let list = admin.get("/deliveries").await.expect(200);
-    list["deliveries"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .rev()
-        .filter(|it| it["channel"] == channel)
-        .cloned()
-        .collect()
+/// A webhook's deliveries, oldest first.
+async fn deliveries(admin: &ApiClient, webhook: &str) -> Vec<Value> {
+    let newest_first = array(&admin.get("/deliveries").await.expect(200)["deliveries"]);
+    newest_first.into_iter().rev().filter(|delivery| delivery["channel"] == webhook).collect()
 }
 
-async fn all_delivered(admin: &Caller, channel: &str) -> Vec<Value> {
-    let delivered = |all: &Vec<Value>| all.iter().all(|delivery| delivery["state"] == "delivered");
-    eventually("all is delivered", async || Some(deliveries(admin, channel).await).filter(delivered)).await
+async fn count_deliveries(admin: &ApiClient, state: &str) -> usize {
+    array(&admin.get(&format!("/deliveries?state={state}")).await.expect(200)["deliveries"]).len()
 }
 
-async fn first_fails_with(admin: &Caller, channel: &str, error: &str) -> Value {
-    eventually(error, async || {
-        deliveries(admin, channel).await.into_iter().next().filter(|it| it["error"] == error)
+/// Waits until a webhook has deliveries and all of them have succeeded, and returns them.
+pub async fn wait_until_all_delivered(admin: &ApiClient, webhook: &str) -> Vec<Value> {
+    wait_for("every delivery has succeeded", async || {
+        let all = deliveries(admin, webhook).await;
+        let done = !all.is_empty() && all.iter().all(|delivery| delivery["state"] == "delivered");
+        done.then_some(all)
     })
     .await
 }
 
-async fn retry(admin: &Caller, delivery: &Value) {
-    admin.post(&format!("/deliveries/{}/retry", text(&delivery["id"])), json!({})).await.expect(200);
+/// Waits until a webhook's first delivery has failed with `error`, and returns that delivery.
+async fn wait_for_failure(admin: &ApiClient, webhook: &str, error: &str) -> Value {
+    wait_for(&format!("the first delivery fails with {error}"), async || {
+        let first = deliveries(admin, webhook).await.into_iter().next()?;
+        (first["error"] == error).then_some(first)
+    })
+    .await
 }
 
-/// Takes a request through four events, and gives them as `type id`.
-async fn release_one(admin: &Caller, bot: &Caller) -> Vec<String> {
-    let request = bot.submit(json!({"action": "deploy"})).await;
+async fn send_test_message(admin: &ApiClient, webhook: &str) -> Value {
+    admin.post(&format!("/webhooks/{webhook}/test"), json!({})).await.expect(200)
+}
+
+/// Releases a request. Returns its four events, each as its type and the request's id.
+async fn release_one(admin: &ApiClient, bot: &ApiClient) -> Vec<String> {
+    let request = bot.submit(deploy()).await;
     admin.approve(&request).await.expect(200);
     bot.consume(&request, "first").await.expect(200);
+
     let events = ["REQUEST_CREATED", "DECISION_RECORDED", "QUORUM_MET", "CONSUMED"];
-    events.map(|event| format!("APPROVAL_{event} {}", text(&request["id"]))).into()
+    events.map(|event| format!("APPROVAL_{event} {}", id_of(&request))).into()
+}
+
+/// Asserts that a receiver gets exactly `events`, in order and under the ids of their deliveries.
+async fn assert_receives(admin: &ApiClient, webhook: &str, receiver: &WebhookReceiver, events: &[String]) {
+    let delivery_ids: Vec<_> = wait_until_all_delivered(admin, webhook).await.iter().map(id_of).collect();
+
+    // A retry has the same id and body as the first attempt, and no other message comes between them.
+    let mut posts = receiver.posts();
+    posts.dedup_by_key(|post| (post.id(), post.body.clone()));
+    assert_eq!(posts.iter().map(Post::id).collect::<Vec<_>>(), delivery_ids, "{webhook}");
+
+    let describe = |body: Value| format!("{} {}", string(&body["type"]), id_of(&body["data"]));
+    assert_eq!(posts.iter().map(Post::json).map(describe).collect::<Vec<_>>(), events, "{webhook}");
 }
 
 #[tokio::test]
-async fn every_event_arrives_in_order_under_one_id_through_outages_and_crashes() {
-    let mut node = Node::start_with(ALLOW_LOOPBACK).await;
-    let (admin, flaky, steady) = (node.admin(), Receiver::down(), Receiver::up().await);
-    let bot = admin.principal("bot", &["agent"]).await;
-    add_webhook(&admin, "flaky", json!({"url": flaky.url()})).await;
-    add_webhook(&admin, "steady", json!({"url": steady.url()})).await;
+async fn every_event_arrives_in_order_despite_outages_and_crashes() {
+    let Fixture { mut node, admin, bot, .. } = Fixture::on(Node::start_with(ALLOW_LOOPBACK).await).await;
+    let flaky = WebhookReceiver::new();
+    let healthy = WebhookReceiver::start().await;
+    create_webhook(&admin, "flaky", json!({"url": flaky.url()})).await;
+    create_webhook(&admin, "healthy", json!({"url": healthy.url()})).await;
 
+    // The flaky receiver first refuses connections.
     let mut events = release_one(&admin, &bot).await;
-    let first = first_fails_with(&admin, "flaky", "connect_failed").await;
+    let first_delivery = wait_for_failure(&admin, "flaky", "connect_failed").await;
+
+    // After a crash of the node, it responds with errors.
     node.kill();
-    flaky.status.send_replace(Some(500));
+    flaky.respond_with(500);
     flaky.listen().await;
-    node.resume().await;
+    node.spawn_and_wait().await;
     events.extend(release_one(&admin, &bot).await);
-    first_fails_with(&admin, "flaky", "http_500").await;
+    wait_for_failure(&admin, "flaky", "http_500").await;
 
-    // While the receiver sits on a post, requests are decided and the other channel is served.
-    flaky.status.send_replace(None);
-    retry(&admin, &first).await;
-    eventually("a post is held", async || flaky.posts().pop().filter(|post| post.status.is_none())).await;
+    // Then it hangs, which delays neither releases nor the other webhook.
+    flaky.hold_responses();
+    admin.post(&format!("/deliveries/{}/retry", id_of(&first_delivery)), json!({})).await.expect(200);
+    wait_until("a post is unanswered", async || flaky.posts().last().is_some_and(|post| !post.answered))
+        .await;
     events.extend(release_one(&admin, &bot).await);
-    all_delivered(&admin, "steady").await;
-    assert!(deliveries(&admin, "flaky").await.iter().all(|delivery| delivery["state"] == "queued"));
+    wait_until_all_delivered(&admin, "healthy").await;
+    assert_eq!(column(&json!(deliveries(&admin, "flaky").await), "state"), ["queued"; 12]);
 
+    // After another crash, it recovers.
     node.kill();
-    flaky.status.send_replace(Some(200));
-    node.resume().await;
-    for (channel, receiver) in [("flaky", &flaky), ("steady", &steady)] {
-        let ids: Vec<_> = all_delivered(&admin, channel).await.iter().map(|it| text(&it["id"])).collect();
-        let mut posts = receiver.posts();
-        // A repeat has the id and body of its first try, and nothing comes between them.
-        posts.dedup_by_key(|post| (post.id(), post.body.clone()));
-        assert_eq!(posts.iter().map(Post::id).collect::<Vec<_>>(), ids, "{channel}");
-        let told = posts
-            .iter()
-            .map(Post::json)
-            .map(|it| format!("{} {}", text(&it["type"]), text(&it["data"]["id"])));
-        assert_eq!(told.collect::<Vec<_>>(), events, "{channel}");
+    flaky.respond_with(200);
+    node.spawn_and_wait().await;
+    assert_receives(&admin, "flaky", &flaky, &events).await;
+    assert_receives(&admin, "healthy", &healthy, &events).await;
+    assert!(flaky.posts().iter().filter(|post| post.id() == first_delivery["id"]).count() >= 3);
+    let summary = admin.get("/audit/summary").await.expect(200);
+    assert_fields(&summary["events"], json!({"DELIVERY_SUCCEEDED": 24, "DELIVERY_RETRIED": 1}));
+}
+
+/// A node that has notified a standard and a Slack webhook of one denied request. All the text in that
+/// request, and every secret of the webhooks except the signing secret, contains the word `private`.
+struct Notified {
+    node: Node,
+    request: Value,
+    standard: WebhookReceiver,
+    slack: WebhookReceiver,
+    signing_secret: String,
+}
+
+impl Notified {
+    async fn start() -> Self {
+        let node = Node::start_with(&format!("{ALLOW_LOOPBACK}public_url = 'https://gate.example'\n")).await;
+        let admin = node.admin();
+        let standard = WebhookReceiver::start().await;
+        let slack = WebhookReceiver::start().await;
+        let spec = json!({"url": standard.url(), "headers": {"authorization": "Bearer private-header"}});
+        let signing_secret = string(&create_webhook(&admin, "standard", spec).await["secret"]);
+        create_webhook(&admin, "slack", json!({"url": slack.url(), "format": "slack"})).await;
+
+        // Slack would render this text as mentions and a link.
+        let text = "private <!channel> <@U1> <https://bait.example|click>";
+        admin.put("/principals/bot", json!({"roles": ["agent"], "acts_as": ["*"]})).await.expect(201);
+        let bot = admin.issue_credential("bot").await.with_header("x-agent-id", text);
+        let call = json!({
+            "action": text, "namespace": text, "summary": text, "arguments": [text], "session": text,
+            "correlation_id": text,
+        });
+        let request = bot.submit(call).await;
+        admin.deny(&request, text).await.expect(200);
+
+        wait_until_all_delivered(&admin, "standard").await;
+        wait_until_all_delivered(&admin, "slack").await;
+        Self { node, request, standard, slack, signing_secret }
     }
-    assert!(flaky.posts().iter().filter(|post| post.id() == first["id"]).count() >= 3);
-    let logged = admin.get("/audit/summary").await.expect(200);
-    assert_eq!(
-        (&logged["events"]["DELIVERY_SUCCEEDED"], &logged["events"]["DELIVERY_RETRIED"]),
-        (&json!(24), &json!(1))
-    );
+
+    fn review_path(&self) -> String {
+        format!("/w/default/console/approvals?approval={}", id_of(&self.request))
+    }
 }
 
 #[tokio::test]
-async fn a_notification_holds_nothing_that_an_agent_wrote_and_no_secret() {
-    let node = Node::start_with(&format!("{ALLOW_LOOPBACK}public_url = 'https://gate.example'\n")).await;
-    let (admin, standard, slack) = (node.admin(), Receiver::up().await, Receiver::up().await);
-    let headers = json!({"authorization": "Bearer private-header"});
-    let secret = text(
-        &add_webhook(&admin, "standard", json!({"url": standard.url(), "headers": headers})).await["secret"],
-    );
-    add_webhook(&admin, "slack", json!({"url": slack.url(), "format": "slack"})).await;
-    admin.put("/principals/bot", json!({"roles": ["agent"], "acts_as": ["*"]})).await.expect(201);
+async fn a_standard_message_has_the_requests_metadata_and_the_configured_headers() {
+    let notified = Notified::start().await;
+    let request = &notified.request;
 
-    let bait = "private <!channel> <@U1> <https://bait.example|click>";
-    let call = json!({"action": bait, "namespace": bait, "summary": bait, "arguments": [bait], "session": bait, "correlation_id": bait});
-    let request = admin.credential("bot").await.header("x-agent-id", bait).submit(call).await;
-    admin.deny(&request, bait).await.expect(200);
-    all_delivered(&admin, "standard").await;
-    all_delivered(&admin, "slack").await;
+    let posts = notified.standard.posts();
 
-    let path = format!("/w/default/console/approvals?approval={}", text(&request["id"]));
-    let [created, _vote, _denial] = &standard.posts()[..] else { panic!("{:?}", standard.posts()) };
-    let data = json!({"id": request["id"], "digest": request["digest"], "status": "pending", "action_class": "write_low",
-        "risk_tier": "medium", "mode": "execute", "effective_mode": "execute", "quorum": {"required": 1, "received": 0},
-        "created_at": request["created_at"], "expires_at": request["expires_at"], "review_path": path});
-    let body = json!({"schema": 1, "type": "APPROVAL_REQUEST_CREATED", "timestamp": request["created_at"], "data": data,
-        "notification_only": true, "proof_eligible": false});
-    assert_eq!(
-        (created.json(), created.headers["authorization"].as_bytes()),
-        (body, &b"Bearer private-header"[..])
-    );
-    assert_eq!(slack.posts().len(), 3);
-    for post in slack.posts() {
-        let message = text(&post.json()["text"]);
-        let words = message.strip_suffix(&format!("<https://gate.example{path}|Review it>")).unwrap();
-        assert!(!words.contains(['<', '@', '&', '/']), "{message}");
-    }
-
-    let mut shown: Vec<_> =
-        [standard.posts(), slack.posts()].concat().into_iter().map(|post| post.body).collect();
-    shown.extend([admin.get("/webhooks").await.text, admin.get("/deliveries").await.text, node.log()]);
-    let log = admin.get("/audit").await.text;
-    for secret in ["private-token", "private-header", &secret, &text(&request["salt"])] {
-        assert!(shown.iter().chain([&log]).all(|text| !text.contains(secret)), "{secret}");
-    }
-    assert!(shown.iter().all(|text| !text.contains("private")));
+    assert_eq!(posts.len(), 3, "one each for the request, the vote and the denial");
+    assert_eq!(posts[0].headers["authorization"], "Bearer private-header");
+    let expected = json!({
+        "schema": 1, "type": "APPROVAL_REQUEST_CREATED", "timestamp": request["created_at"],
+        "notification_only": true, "proof_eligible": false,
+        "data": {
+            "id": request["id"], "digest": request["digest"], "status": "pending", "action_class": "write_low",
+            "risk_tier": "medium", "mode": "execute", "effective_mode": "execute",
+            "quorum": {"required": 1, "received": 0}, "created_at": request["created_at"],
+            "expires_at": request["expires_at"], "review_path": notified.review_path(),
+        },
+    });
+    assert_eq!(posts[0].json(), expected);
 }
 
 #[tokio::test]
-async fn events_that_no_channel_takes_are_skipped_and_a_deleted_channels_queue_fails() {
+async fn a_slack_message_has_no_markup_except_its_link_to_the_console() {
+    let notified = Notified::start().await;
+    let link = format!("<https://gate.example{}|Review it>", notified.review_path());
+
+    let posts = notified.slack.posts();
+
+    assert_eq!(posts.len(), 3);
+    for post in posts {
+        let message = string(&post.json()["text"]);
+        let before_link = message.strip_suffix(&link).expect(&message);
+        assert!(!before_link.contains(['<', '@', '&', '/']), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn messages_lists_and_logs_reveal_neither_secrets_nor_what_an_agent_wrote() {
+    let Notified { node, request, standard, slack, signing_secret } = Notified::start().await;
+    let admin = node.admin();
+    let salt = string(&request["salt"]);
+    let secrets = ["private-token", "private-header", &signing_secret, &salt];
+
+    let mut outputs =
+        vec![admin.get("/webhooks").await.text, admin.get("/deliveries").await.text, node.log()];
+    outputs.extend(standard.posts().into_iter().chain(slack.posts()).map(|post| post.body));
+    for output in outputs {
+        assert!(!output.contains("private"), "{output}");
+        assert!(!secrets.iter().any(|secret| output.contains(secret)), "{output}");
+    }
+
+    // The audit log may name the action, but it must not have any secret.
+    let audit_log = admin.get("/audit").await.text;
+    assert!(!secrets.iter().any(|secret| audit_log.contains(secret)), "{audit_log}");
+}
+
+#[tokio::test]
+async fn events_that_no_webhook_subscribes_to_are_recorded_as_skipped() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::on(Node::start_with(ALLOW_LOOPBACK).await).await;
+    let unreachable = WebhookReceiver::new();
+    create_webhook(&admin, "ops", json!({"url": unreachable.url(), "events": ["APPROVAL_CONSUMED"]})).await;
+
+    release_one(&admin, &bot).await;
+
+    assert_eq!(count_deliveries(&admin, "skipped").await, 3);
+    assert_eq!(count_deliveries(&admin, "queued").await, 1);
+}
+
+#[tokio::test]
+async fn deleting_a_webhook_fails_its_queued_deliveries() {
     let node = Node::start_with(ALLOW_LOOPBACK).await;
-    let (admin, down) = (node.admin(), Receiver::down());
-    add_webhook(&admin, "ops", json!({"url": down.url(), "events": ["APPROVAL_CONSUMED"]})).await;
-    release_one(&admin, &admin.principal("bot", &["agent"]).await).await;
-    let count = async |state| {
-        admin.get(&format!("/deliveries?state={state}")).await.expect(200)["deliveries"]
-            .as_array()
-            .unwrap()
-            .len()
-    };
-    assert_eq!((count("skipped").await, count("queued").await), (3, 1));
+    let admin = node.admin();
+    let unreachable = WebhookReceiver::new();
+    create_webhook(&admin, "ops", json!({"url": unreachable.url()})).await;
+    admin.submit(deploy()).await;
+    assert_eq!(count_deliveries(&admin, "queued").await, 1);
+
     admin.delete("/webhooks/ops").await.expect(204);
-    assert_eq!((count("queued").await, count("failed").await), (0, 1));
+
+    assert_eq!(count_deliveries(&admin, "queued").await, 0);
+    assert_eq!(count_deliveries(&admin, "failed").await, 1);
     assert_eq!(deliveries(&admin, "ops").await[0]["error"], "channel_deleted");
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
     let node = Node::start_with(ALLOW_LOOPBACK).await;
-    let (admin, receiver) = (node.admin(), Receiver::up().await);
-    add_webhook(&admin, "ops", json!({"url": receiver.url()})).await;
-    for (status, result) in [
-        (307, json!({"delivered": false, "error": "http_307"})),
-        (200, json!({"delivered": true, "error": null})),
-    ] {
-        receiver.status.send_replace(Some(status));
-        assert_eq!(admin.post("/webhooks/ops/test", json!({})).await.expect(200), result);
-    }
+    let admin = node.admin();
+    let receiver = WebhookReceiver::start().await;
+    create_webhook(&admin, "ops", json!({"url": receiver.url()})).await;
+
+    receiver.respond_with(307);
+    assert_eq!(send_test_message(&admin, "ops").await, json!({"delivered": false, "error": "http_307"}));
+
+    receiver.respond_with(200);
+    assert_eq!(send_test_message(&admin, "ops").await, json!({"delivered": true, "error": null}));
     assert_eq!(receiver.posts().len(), 2);
 }
 
 #[tokio::test]
-async fn loopback_gets_no_connection_however_it_is_spelled() {
-    let (node, port) = (Node::start().await, Port::reserve());
+async fn by_default_no_spelling_of_a_loopback_address_is_connected_to() {
+    let node = Node::start().await;
     let admin = node.admin();
-    // `localhost` may resolve to either, where the machine has IPv6.
+    let port = Port::reserve();
+    // On a machine with IPv6, `localhost` may resolve to either address.
     let mut listeners = vec![TcpListener::bind(port.address()).unwrap()];
     listeners.extend(TcpListener::bind(("::1", port.number)));
     let hosts = [
@@ -280,15 +266,17 @@ async fn loopback_gets_no_connection_however_it_is_spelled() {
         "0177.0.0.1",
         "[::ffff:127.0.0.1]",
     ];
-    for (name, host) in hosts.iter().enumerate() {
-        add_webhook(&admin, &name.to_string(), json!({"url": format!("http://{host}:{}/", port.number)}))
+    for (index, host) in hosts.iter().enumerate() {
+        create_webhook(&admin, &index.to_string(), json!({"url": format!("http://{host}:{}/", port.number)}))
             .await;
     }
-    admin.submit(json!({"action": "deploy"})).await;
-    for (name, host) in hosts.iter().enumerate() {
-        first_fails_with(&admin, &name.to_string(), "address_refused").await;
-        let tested = admin.post(&format!("/webhooks/{name}/test"), json!({})).await.expect(200);
-        assert_eq!(tested["error"], "address_refused", "{host}");
+
+    admin.submit(deploy()).await;
+
+    for (index, host) in hosts.iter().enumerate() {
+        let webhook = index.to_string();
+        wait_for_failure(&admin, &webhook, "address_refused").await;
+        assert_eq!(send_test_message(&admin, &webhook).await["error"], "address_refused", "{host}");
     }
     for listener in listeners {
         listener.set_nonblocking(true).unwrap();
@@ -297,55 +285,16 @@ async fn loopback_gets_no_connection_however_it_is_spelled() {
 }
 
 #[tokio::test]
-async fn a_secret_in_a_body_that_is_refused_is_not_stored() {
+async fn a_secret_in_a_refused_webhook_is_not_stored() {
     let mut node = Node::start().await;
-    let slip = json!({"url": "https://example.com", "headers": "Authorization: Bearer TOPSECRET"});
-    assert!(
-        text(&node.admin().put("/webhooks/chat", slip).await.refused(400, "invalid")["error"])
-            .contains("headers")
-    );
+    let headers_as_string =
+        json!({"url": "https://hooks.invalid/", "headers": "Authorization: Bearer TOPSECRET"});
+
+    node.admin()
+        .put("/webhooks/chat", headers_as_string)
+        .await
+        .expect_error_containing(400, "invalid", "headers");
+
     node.kill();
-    for file in std::fs::read_dir(node.path("data")).unwrap() {
-        assert!(
-            !String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).contains("TOPSECRET")
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_restore_sends_nothing() {
-    let allow = "allow_networks = ['127.0.0.0/8']";
-    let (mut old, receiver) = (Node::start_with(allow).await, Receiver::down());
-    // The restore cancels the request, so that delivery is due at once.
-    add_webhook(&old.admin(), "chat", json!({"url": receiver.url(), "events": ["APPROVAL_CANCELLED"]})).await;
-    old.admin().submit(json!({"action": "refund"})).await;
-    assert!(
-        old.command()
-            .args(["backup", "backup", "--config", "config.toml"])
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    old.kill();
-    receiver.listen().await;
-
-    let mut new = Node::new();
-    new.configure(&(crate::harness::credential_config() + allow));
-    let mut restore = tokio::process::Command::from(new.command());
-    assert!(
-        restore
-            .arg("restore")
-            .arg(old.path("backup"))
-            .args(["--config", "config.toml"])
-            .output()
-            .await
-            .unwrap()
-            .status
-            .success()
-    );
-    assert!(receiver.posts().is_empty());
-    new.resume().await;
-    all_delivered(&new.admin(), "chat").await;
-    assert_eq!(receiver.posts().len(), 1);
+    assert!(!node.data_contains("TOPSECRET"));
 }

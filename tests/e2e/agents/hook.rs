@@ -1,168 +1,259 @@
-//! `hook`, by each host's documented protocol.
+//! `countersign hook`, which a host runs before each tool call.
 
-use std::io::{Seek as _, Write as _};
 use std::process::{Command, Stdio};
 
+use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::Gated;
-use crate::cli::process::{Ran, Running};
-use crate::harness::{eventually, text};
+use super::Gate;
+use crate::harness::*;
 
-pub fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Running {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
-    command.stdin(file);
-    Running::start(command)
-}
+/// The only exit status that makes every host block the tool call.
+const BLOCK: i32 = 2;
 
-fn call(tool: &str) -> Value {
+fn tool_call(tool: &str) -> Value {
     json!({"session_id": "s1", "cwd": "/src", "tool_name": tool, "tool_input": {"n": u64::MAX}})
 }
 
-impl Gated {
-    fn hook(&self, flags: &str, input: &Value) -> Running {
-        feed(self.command(&format!("hook {flags}")), input.to_string())
+impl Gate {
+    fn spawn_hook(&self, flags: &str, input: &Value) -> Process {
+        Process::spawn_with_input(self.command(&format!("hook {flags}")), input.to_string())
     }
 
-    /// Makes a call that is interrupted once it waits, and gives the `N` requests that are then pending.
-    async fn abandon<const N: usize>(&self, hook: Running) -> [Value; N] {
-        let pending = self.pending().await;
+    /// Starts the hook for a call that needs an approval.
+    fn spawn_bash_hook(&self) -> Process {
+        self.spawn_hook("", &tool_call("Bash"))
+    }
+
+    /// Waits until `N` requests are pending, interrupts the hook as a host's timeout would, and returns them.
+    async fn interrupt_when_pending<const N: usize>(&self, hook: Process) -> [Value; N] {
+        let pending = self.wait_for_pending().await;
         hook.signal(Signal::TERM);
-        hook.end().await.fails(2, "interrupted by signal 15");
+        hook.wait().await.expect_exit(BLOCK, "interrupted by signal 15");
         pending
     }
-}
 
-fn answer(ran: &Ran) -> Value {
-    if ran.out.is_empty() { Value::Null } else { serde_json::from_str(&ran.out).unwrap() }
-}
-
-#[tokio::test]
-async fn each_host_is_answered_in_its_own_dialect() {
-    let gated = Gated::start().await;
-    let claude = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow",
-        "permissionDecisionReason": "Approved in countersign"}});
-    let cursor = json!({"permission": "allow"});
-    for (host, event, session, allowed, approved) in [
-        ("claude", "PreToolUse", "session_id", Value::Null, claude),
-        ("codex", "PreToolUse", "session_id", Value::Null, Value::Null),
-        ("gemini", "BeforeTool", "session_id", json!({}), json!({"decision": "allow"})),
-        ("cursor", "preToolUse", "conversation_id", cursor.clone(), cursor),
-    ] {
-        let hook = |tool: &str| {
-            let input = json!({"hook_event_name": event, session: host, "cwd": "/src", "model": "any",
-                "tool_name": tool, "tool_input": {"n": u64::MAX}});
-            gated.hook(&format!("--host {host} --namespace dev"), &input)
-        };
-        let ran = hook("Read").end().await;
-        assert_eq!((ran.status, answer(&ran), &*ran.err), (Some(0), allowed, ""), "{host}");
-
-        let ran = hook("Wipe").end().await.fails(2, "Never wipe");
-        assert_eq!(answer(&ran)["permission"] == "deny", host == "cursor");
-        assert_eq!(ran.out.contains("Never wipe"), host == "cursor");
-
-        let waiting = hook("Bash");
-        let [request] = gated.pending().await;
-        gated.admin.approve(&request).await.expect(200);
-        let ran = waiting.end().await;
-        assert_eq!((ran.status, answer(&ran)), (Some(0), approved), "{host}");
-        let request = gated.admin.show(&request).await;
-        let shown =
-            ["status", "action", "namespace", "session", "summary"].map(|field| text(&request[field]));
-        assert_eq!(shown, ["consumed", "tool.Bash", "dev", host, "Bash in /src"]);
-        assert_eq!(request["arguments"], json!({"n": u64::MAX}));
+    /// Leaves a pending request with no hook waiting on it. No other request may be pending.
+    async fn abandon_bash_call(&self) -> Value {
+        let [request] = self.interrupt_when_pending(self.spawn_bash_hook()).await;
+        request
     }
-    assert_eq!(gated.requests("consumed").await.len(), 8);
+}
+
+/// What a host sends to its hook, and what it expects on standard output. Null stands for no output.
+struct HostProtocol {
+    host: &'static str,
+    event_name: &'static str,
+    session_field: &'static str,
+    output_when_allowed: Value,
+    output_when_approved: Value,
+    /// Whether a denial is also written to standard output, and not only to standard error.
+    prints_denial: bool,
+}
+
+fn json_output(hook: &Finished) -> Value {
+    if hook.stdout.is_empty() { Value::Null } else { serde_json::from_str(&hook.stdout).unwrap() }
+}
+
+async fn assert_hook_follows(protocol: HostProtocol) {
+    let gate = Gate::start().await;
+    let host = protocol.host;
+    let spawn_hook = |tool: &str| {
+        let input = json!({
+            "hook_event_name": protocol.event_name, protocol.session_field: "s1", "cwd": "/src", "model": "any",
+            "tool_name": tool, "tool_input": {"n": u64::MAX},
+        });
+        gate.spawn_hook(&format!("--host {host} --namespace dev"), &input)
+    };
+
+    let allowed = spawn_hook("Read").wait().await;
+    assert_eq!(allowed.status, Some(0));
+    assert_eq!(json_output(&allowed), protocol.output_when_allowed);
+    assert_eq!(allowed.stderr, "");
+
+    let denied = spawn_hook("Wipe").wait().await.expect_exit(BLOCK, "Never wipe");
+    assert_eq!(json_output(&denied)["permission"] == "deny", protocol.prints_denial);
+    assert_eq!(denied.stdout.contains("Never wipe"), protocol.prints_denial);
+
+    let waiting = spawn_hook("Bash");
+    let [request] = gate.wait_for_pending().await;
+    gate.admin.approve(&request).await.expect(200);
+    let approved = waiting.wait().await;
+    assert_eq!(approved.status, Some(0));
+    assert_eq!(json_output(&approved), protocol.output_when_approved);
+
+    let request = gate.admin.show(&request).await;
+    assert_fields(
+        &request,
+        json!({
+            "status": "consumed", "action": "tool.Bash", "namespace": "dev", "session": "s1",
+            "summary": "Bash in /src",
+        }),
+    );
+    assert_eq!(request["arguments"], json!({"n": u64::MAX}));
+    assert_eq!(gate.requests("consumed").await.len(), 2);
 }
 
 #[tokio::test]
-async fn a_call_that_timed_out_picks_up_its_approval_once() {
-    let gated = Gated::start().await;
-    let ran = gated.hook("--wait 5s", &call("Bash")).end().await.fails(2, "make exactly the same call again");
-    let [request] = gated.pending().await;
-    assert!(ran.err.contains(&format!("/console/approvals?approval={}", text(&request["id"]))), "{ran:?}");
-
-    gated.admin.approve(&request).await.expect(200);
-    gated.hook("", &call("Bash")).end().await.ok();
-    assert_eq!(gated.admin.show(&request).await["status"], "consumed");
-    let [next] = gated.abandon(gated.hook("", &call("Bash"))).await;
-    assert_ne!(next["id"], request["id"]);
+async fn the_hook_follows_the_protocol_of_claude_code() {
+    assert_hook_follows(HostProtocol {
+        host: "claude",
+        event_name: "PreToolUse",
+        session_field: "session_id",
+        output_when_allowed: Value::Null,
+        output_when_approved: json!({"hookSpecificOutput": {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "allow",
+            "permissionDecisionReason": "Approved in countersign",
+        }}),
+        prints_denial: false,
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn only_the_same_call_of_the_same_caller_picks_a_request_up() {
-    let gated = Gated::start().await;
-    let [request] = gated.abandon(gated.hook("", &call("Bash"))).await;
-    gated.admin.approve(&request).await.expect(200);
-
-    let changes = [("tool_name", json!("Edit")), ("tool_input", json!({"n": u64::MAX - 1}))];
-    let changes = changes.into_iter().chain([("session_id", json!("s2")), ("cwd", json!("/"))]);
-    let mut others: Vec<_> = changes
-        .map(|(field, value)| {
-            let mut other = call("Bash");
-            other[field] = value;
-            gated.hook("", &other)
-        })
-        .collect();
-    others.push(gated.hook("--namespace prod", &call("Bash")));
-    let mut stranger = gated.command("hook");
-    stranger.env("COUNTERSIGN_API_KEY", gated.admin.principal("other-bot", &["agent"]).await.api_key);
-    others.push(feed(stranger, call("Bash").to_string()));
-
-    gated.pending::<6>().await;
-    assert_eq!(gated.admin.show(&request).await["status"], "approved");
+async fn the_hook_follows_the_protocol_of_codex() {
+    assert_hook_follows(HostProtocol {
+        host: "codex",
+        event_name: "PreToolUse",
+        session_field: "session_id",
+        output_when_allowed: Value::Null,
+        output_when_approved: Value::Null,
+        prints_denial: false,
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn a_closed_request_is_not_picked_up_as_an_open_one() {
-    let gated = Gated::start().await;
-    let hook = || gated.hook("", &call("Bash"));
-    let [denied] = gated.abandon(hook()).await;
-    gated.admin.deny(&denied, "Use the \x1b[2Jstaging host").await.expect(200);
-    hook().end().await.fails(2, r"denied by admin: Use the \u{1b}[2Jstaging host");
-
-    let [cancelled] = gated.abandon(hook()).await;
-    gated.admin.post(&format!("/approvals/{}/cancel", text(&cancelled["id"])), json!({})).await.expect(200);
-    let [used] = gated.abandon(hook()).await;
-    gated.admin.approve(&used).await.expect(200);
-    gated.bot.consume(&gated.bot.show(&used).await, "elsewhere").await.expect(200);
-
-    let waiting = hook();
-    let [simulated] = gated.pending().await;
-    gated.admin.decide(&simulated, json!({"decision": "approve_simulate"})).await.expect(200);
-    waiting.end().await.fails(2, "only a simulation");
-    assert_eq!(gated.admin.show(&simulated).await["status"], "cancelled");
+async fn the_hook_follows_the_protocol_of_gemini() {
+    assert_hook_follows(HostProtocol {
+        host: "gemini",
+        event_name: "BeforeTool",
+        session_field: "session_id",
+        output_when_allowed: json!({}),
+        output_when_approved: json!({"decision": "allow"}),
+        prints_denial: false,
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn identical_calls_in_parallel_need_an_approval_each() {
-    let gated = Gated::start().await;
-    let hook = || gated.hook("", &call("Bash"));
-    let (first, [older]) = (hook(), gated.pending().await);
-    let [_, newer] = gated.abandon(hook()).await;
-    gated.abandon::<2>(first).await;
-
-    // With both left open, the call that is made again goes to the one that is approved.
-    gated.admin.approve(&newer).await.expect(200);
-    hook().end().await.ok();
-
-    let both = [hook(), hook()];
-    let [again, newest] = gated.pending().await;
-    assert_eq!(again["id"], older["id"]);
-    gated.admin.approve(&older).await.expect(200);
-    gated.admin.deny(&newest, "Once is enough").await.expect(200);
-    let mut ends = futures_util::future::join_all(both.map(|hook| async { hook.end().await.status })).await;
-    ends.sort();
-    assert_eq!(ends, [Some(0), Some(2)]);
+async fn the_hook_follows_the_protocol_of_cursor() {
+    assert_hook_follows(HostProtocol {
+        host: "cursor",
+        event_name: "preToolUse",
+        session_field: "conversation_id",
+        output_when_allowed: json!({"permission": "allow"}),
+        output_when_approved: json!({"permission": "allow"}),
+        prints_denial: true,
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn every_failure_exits_2_with_its_cause() {
-    let mut gated = Gated::start().await;
-    let read = call("Read").to_string();
-    let long = json!({"tool_name": "Read", "tool_input": "x".repeat(2 << 20)}).to_string();
+async fn a_call_that_timed_out_can_be_repeated_once_to_use_its_approval() {
+    let gate = Gate::start().await;
+    let timed_out = gate.spawn_hook("--wait 5s", &tool_call("Bash")).wait().await;
+    let timed_out = timed_out.expect_exit(BLOCK, "make exactly the same call again");
+    let [request] = gate.wait_for_pending().await;
+    assert_contains(&timed_out.stderr, &format!("/console/approvals?approval={}", id_of(&request)));
+
+    gate.admin.approve(&request).await.expect(200);
+    gate.spawn_bash_hook().wait().await.expect_success();
+    assert_eq!(gate.admin.show(&request).await["status"], "consumed");
+
+    assert_ne!(gate.abandon_bash_call().await["id"], request["id"]);
+}
+
+#[tokio::test]
+async fn only_an_identical_call_by_the_same_agent_resumes_a_request() {
+    let gate = Gate::start().await;
+    let call = tool_call("Bash");
+    let request = gate.abandon_bash_call().await;
+    gate.admin.approve(&request).await.expect(200);
+    let other_agent = gate.admin.create_principal("other-bot", "agent").await;
+
+    let _hooks = [
+        gate.spawn_hook("", &merged(&call, json!({"tool_name": "Edit"}))),
+        gate.spawn_hook("", &merged(&call, json!({"tool_input": {"n": u64::MAX - 1}}))),
+        gate.spawn_hook("", &merged(&call, json!({"session_id": "s2"}))),
+        gate.spawn_hook("", &merged(&call, json!({"cwd": "/"}))),
+        gate.spawn_hook("--namespace prod", &call),
+        Process::spawn_with_input(gate.node.command_as(&other_agent, "hook"), call.to_string()),
+    ];
+
+    gate.wait_for_pending::<6>().await;
+    assert_eq!(gate.admin.show(&request).await["status"], "approved");
+}
+
+#[tokio::test]
+async fn a_repeated_call_is_told_once_that_its_request_was_denied() {
+    let gate = Gate::start().await;
+    let request = gate.abandon_bash_call().await;
+    gate.admin.deny(&request, "Use the \x1b[2Jstaging host").await.expect(200);
+
+    gate.spawn_bash_hook().wait().await.expect_exit(BLOCK, r"denied by admin: Use the \u{1b}[2Jstaging host");
+
+    assert_ne!(gate.abandon_bash_call().await["id"], request["id"]);
+}
+
+#[tokio::test]
+async fn a_repeated_call_submits_a_new_request_if_the_old_one_was_cancelled_or_consumed() {
+    let gate = Gate::start().await;
+
+    let cancelled = gate.abandon_bash_call().await;
+    gate.admin.cancel(&cancelled).await.expect(200);
+
+    let consumed = gate.abandon_bash_call().await;
+    gate.admin.approve(&consumed).await.expect(200);
+    gate.bot.consume(&gate.bot.show(&consumed).await, "elsewhere").await.expect(200);
+
+    assert_ne!(gate.abandon_bash_call().await["id"], consumed["id"]);
+}
+
+#[tokio::test]
+async fn an_approval_to_simulate_blocks_the_call_and_cancels_its_request() {
+    let gate = Gate::start().await;
+    let hook = gate.spawn_bash_hook();
+    let [request] = gate.wait_for_pending().await;
+
+    gate.admin.vote(&request, json!({"decision": "approve_simulate"})).await.expect(200);
+
+    hook.wait().await.expect_exit(BLOCK, "only a simulation");
+    assert_eq!(gate.admin.show(&request).await["status"], "cancelled");
+}
+
+#[tokio::test]
+async fn identical_calls_in_parallel_each_need_their_own_approval() {
+    let gate = Gate::start().await;
+    let first_hook = gate.spawn_bash_hook();
+    let [first] = gate.wait_for_pending().await;
+    let [_, second] = gate.interrupt_when_pending(gate.spawn_bash_hook()).await;
+    gate.interrupt_when_pending::<2>(first_hook).await;
+
+    // When several requests could be resumed, a repeated call takes the approved one.
+    gate.admin.approve(&second).await.expect(200);
+    gate.spawn_bash_hook().wait().await.expect_success();
+
+    // Of two more calls, one resumes the first request and the other submits a third.
+    let hooks = [gate.spawn_bash_hook(), gate.spawn_bash_hook()];
+    let [resumed, third] = gate.wait_for_pending().await;
+    assert_eq!(resumed["id"], first["id"]);
+    gate.admin.approve(&first).await.expect(200);
+    gate.admin.deny(&third, "Once is enough").await.expect(200);
+
+    let mut statuses: Vec<_> =
+        join_all(hooks.map(Process::wait)).await.iter().map(|hook| hook.status).collect();
+    statuses.sort();
+    assert_eq!(statuses, [Some(0), Some(BLOCK)]);
+}
+
+#[tokio::test]
+async fn malformed_input_blocks_the_call() {
+    let gate = Gate::start().await;
+    let oversized_call = json!({"tool_name": "Read", "tool_input": "x".repeat(2 << 20)}).to_string();
+
     for (input, cause) in [
         (&b""[..], "missing field `tool_name`"),
         (b"\xff", "cannot be read"),
@@ -173,11 +264,28 @@ async fn every_failure_exits_2_with_its_cause() {
         (br#"{"tool_name": "Bash", "tool_name": "Read", "tool_input": {}}"#, "is repeated"),
         (br#"{"tool_name": "Read", "tool_input": [18446744073709551617]}"#, "would lose digits"),
         (br#"{"tool_name": "Read", "tool_input": {}, "hook_event_name": "BeforeTool"}"#, "check --host"),
-        (long.as_bytes(), "1 MiB"),
+        (oversized_call.as_bytes(), "1 MiB"),
         (&vec![b' '; 9 << 20], "1 MiB"),
     ] {
-        assert_eq!(feed(gated.command("hook"), input).end().await.fails(2, cause).out, "");
+        let hook = Process::spawn_with_input(gate.command("hook"), input).wait().await;
+        assert_eq!(hook.expect_exit(BLOCK, cause).stdout, "");
     }
+    assert!(gate.requests("consumed").await.is_empty());
+}
+
+#[tokio::test]
+async fn input_with_a_byte_order_mark_and_crlf_is_accepted() {
+    let gate = Gate::start().await;
+    let input = saved_on_windows(&format!("{}\n", tool_call("Read")));
+
+    Process::spawn_with_input(gate.command("hook"), input).wait().await.expect_success();
+}
+
+#[tokio::test]
+async fn a_bad_flag_or_credential_blocks_the_call() {
+    let gate = Gate::start().await;
+    let call = tool_call("Read");
+
     for (flags, cause) in [
         ("--unknown", "--unknown"),
         ("--host nobody", "possible values"),
@@ -185,43 +293,59 @@ async fn every_failure_exits_2_with_its_cause() {
         ("--wait 9999d", "--wait"),
         ("--profile absent", "no profile named absent"),
     ] {
-        gated.hook(flags, &call("Read")).end().await.fails(2, cause);
+        gate.spawn_hook(flags, &call).wait().await.expect_exit(BLOCK, cause);
     }
-    for (key, cause) in [("", "no profile named agent"), ("wrong", "API key")] {
-        let mut command = gated.command("hook");
-        command.env("COUNTERSIGN_API_KEY", key).env("XDG_CONFIG_HOME", gated.node.path("empty"));
-        feed(command, &read).end().await.fails(2, cause);
+    for (api_key, cause) in [("", "no profile named agent"), ("wrong", "API key")] {
+        let mut command = gate.command("hook");
+        command.env("COUNTERSIGN_API_KEY", api_key).env("XDG_CONFIG_HOME", gate.node.path("empty"));
+        Process::spawn_with_input(command, call.to_string()).wait().await.expect_exit(BLOCK, cause);
     }
-    let mut open = gated.command("hook --wait 1s");
-    open.stdin(Stdio::piped());
-    Running::start(open).end().await.fails(2, "standard input stayed open");
-    assert_eq!(gated.requests("consumed").await, [] as [Value; 0]);
-    feed(gated.command("hook"), format!("\u{feff}{read}\r\n")).end().await.ok();
-
-    gated.node.signal(Signal::STOP);
-    gated.hook("--wait 2s", &call("Read")).end().await.fails(2, "no node answered");
-    gated.node.kill();
-    gated.hook("--wait 2s", &call("Read")).end().await.fails(2, "no node answered");
+    assert!(gate.requests("consumed").await.is_empty());
 }
 
 #[tokio::test]
-async fn a_hook_that_is_stuck_still_blocks() {
-    let gated = Gated::start().await;
-    let config = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
-    let profiles = gated.node.path(config).join("countersign/profiles");
+async fn input_that_never_ends_blocks_the_call() {
+    let gate = Gate::start().await;
+    let mut command = gate.command("hook --wait 1s");
+    command.stdin(Stdio::piped());
+
+    Process::run(command).await.expect_exit(BLOCK, "standard input stayed open");
+    assert!(gate.requests("consumed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_node_that_is_hung_or_down_blocks_the_call() {
+    let mut gate = Gate::start().await;
+
+    gate.node.signal(Signal::STOP);
+    gate.spawn_hook("--wait 2s", &tool_call("Read")).wait().await.expect_exit(BLOCK, "no node answered");
+
+    gate.node.kill();
+    gate.spawn_hook("--wait 2s", &tool_call("Read")).wait().await.expect_exit(BLOCK, "no node answered");
+}
+
+#[tokio::test]
+async fn a_hook_that_hangs_in_a_system_call_still_blocks_the_call_in_time() {
+    let gate = Gate::start().await;
+
+    // Opening a FIFO that has no writer never returns.
+    let config_dir = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let profiles = gate.node.path(config_dir).join("countersign/profiles");
     std::fs::create_dir_all(&profiles).unwrap();
     assert!(Command::new("mkfifo").arg(profiles.join("stuck.toml")).status().unwrap().success());
-    gated.hook("--wait 2s --profile stuck", &call("Read")).end().await.fails(2, "stuck past its --wait");
+
+    let hook = gate.spawn_hook("--wait 2s --profile stuck", &tool_call("Read"));
+    hook.wait().await.expect_exit(BLOCK, "stuck past its --wait");
 }
 
 #[tokio::test]
-async fn a_waiting_hook_rides_out_a_restart() {
-    let mut gated = Gated::start().await;
-    let waiting = gated.hook("--wait 5m", &call("Bash"));
-    let [request] = gated.pending().await;
-    gated.node.kill();
-    gated.node.resume().await;
-    eventually("it is approved", async || (gated.admin.approve(&request).await.status == 200).then_some(()))
-        .await;
-    waiting.end().await.ok();
+async fn a_waiting_hook_survives_a_restart_of_the_node() {
+    let mut gate = Gate::start().await;
+    let hook = gate.spawn_hook("--wait 5m", &tool_call("Bash"));
+    let [request] = gate.wait_for_pending().await;
+
+    gate.node.crash_and_restart().await;
+
+    gate.admin.approve(&request).await.expect(200);
+    hook.wait().await.expect_success();
 }

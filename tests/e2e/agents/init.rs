@@ -1,4 +1,4 @@
-//! `init`, and the example in the manual.
+//! `countersign init`, which adds the hook to a host's settings.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _, symlink};
@@ -7,107 +7,140 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::Gated;
-use super::hook::feed;
-use crate::cli::process::{Ran, Running};
-use crate::harness::Node;
+use super::Gate;
+use crate::harness::*;
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_countersign");
+const BINARY: &str = env!("CARGO_BIN_EXE_countersign");
+const INIT_CLAUDE: &str = "countersign init --host claude --settings s.json";
 
-/// A host's shell running `line`, in the folder and environment of `like`.
-fn shell(like: &Command, line: &str) -> Command {
+/// Builds a shell that runs `script` in the directory of `template`, with only the variables that `template`
+/// sets. An inherited variable could point `init` at the real settings of the user who runs the tests.
+fn shell(template: &Command, script: &str) -> Command {
     let mut shell = Command::new("sh");
-    let path = format!("{}:/usr/bin:/bin", Path::new(PROGRAM).parent().unwrap().display());
-    shell
-        .env_clear()
-        .env("PATH", path)
-        .envs(like.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    shell.args(["-c", line]).current_dir(like.get_current_dir().unwrap());
+    shell.env_clear();
+    copy_environment(template, &mut shell);
+    shell.env("PATH", format!("{}:/usr/bin:/bin", Path::new(BINARY).parent().unwrap().display()));
+    shell.args(["-c", script]);
     shell
 }
 
-/// With no other variable, since those of a real host would lead to its real settings.
-async fn run(node: &Node, line: &str) -> Ran {
-    Running::start(shell(&node.command(), line)).end().await
+async fn run_script(home: &Node, script: &str) -> Finished {
+    Process::run(shell(&home.command(""), script)).await
 }
 
-fn command(host: &str) -> String {
-    let program = fs::canonicalize(PROGRAM).unwrap();
-    format!(
-        "{} hook --host {host} --wait 50s || exit 2",
-        shlex::try_quote(program.to_str().unwrap()).unwrap()
-    )
+/// The command line that `init` writes into a host's settings.
+fn hook_command(host: &str) -> String {
+    let binary = fs::canonicalize(BINARY).unwrap();
+    let binary = shlex::try_quote(binary.to_str().unwrap()).unwrap();
+    format!("{binary} hook --host {host} --wait 50s || exit 2")
+}
+
+fn hook_entry(host: &str, options: Value) -> Value {
+    merged(&options, json!({"type": "command", "command": hook_command(host)}))
 }
 
 #[tokio::test]
-async fn each_host_gets_an_entry_that_gates_and_fails_closed() {
-    let gated = Gated::start().await;
-    let entry = |host, mut more: Value| {
-        (more["type"], more["command"]) = ("command".into(), command(host).into());
-        more
-    };
-    let grouped = |event: &str, entry| json!({"hooks": {event: [{"hooks": [entry]}]}});
-    let claude = grouped("PreToolUse", entry("claude", json!({"timeout": 60, "onFailure": "block"})));
-    let cursor = entry("cursor", json!({"timeout": 60, "failClosed": true}));
+async fn each_hosts_settings_get_the_hook_exactly_once() {
+    let gate = Gate::start().await;
+    let claude = hook_entry("claude", json!({"timeout": 60, "onFailure": "block"}));
+    let codex = hook_entry("codex", json!({"timeout": 60}));
+    let gemini = hook_entry("gemini", json!({"timeout": 60_000}));
+    let cursor = hook_entry("cursor", json!({"timeout": 60, "failClosed": true}));
+
     for (host, file, expected) in [
-        ("claude", ".claude/settings.json", claude),
-        ("codex", ".codex/hooks.json", grouped("PreToolUse", entry("codex", json!({"timeout": 60})))),
-        (
-            "gemini",
-            ".gemini/settings.json",
-            grouped("BeforeTool", entry("gemini", json!({"timeout": 60_000}))),
-        ),
+        ("claude", ".claude/settings.json", json!({"hooks": {"PreToolUse": [{"hooks": [claude]}]}})),
+        ("codex", ".codex/hooks.json", json!({"hooks": {"PreToolUse": [{"hooks": [codex]}]}})),
+        ("gemini", ".gemini/settings.json", json!({"hooks": {"BeforeTool": [{"hooks": [gemini]}]}})),
         ("cursor", ".cursor/hooks.json", json!({"version": 1, "hooks": {"preToolUse": [cursor]}})),
     ] {
-        let (init, file) = (format!("countersign init --host {host}"), gated.node.path(file));
-        run(&gated.node, &init).await.shows("The hook is now in");
-        let state = || (fs::read_to_string(&file).unwrap(), fs::metadata(&file).unwrap().ino());
-        let first = state();
-        assert_eq!(serde_json::from_str::<Value>(&first.0).unwrap(), expected);
-        run(&gated.node, &init).await.shows("The hook is already in");
-        assert_eq!(state(), first);
+        let init = format!("countersign init --host {host}");
+        let inode = || gate.node.path(file).metadata().unwrap().ino();
 
-        let run = |line: &str, tool: &str| {
-            feed(shell(&gated.command(""), line), json!({"tool_name": tool, "tool_input": {}}).to_string())
-        };
-        let line = command(host);
-        run(&line, "Read").end().await.ok();
-        run(&line, "Wipe").end().await.fails(2, "Never wipe");
-        run(&format!("/moved{line}"), "Read").end().await.fails(2, "/moved");
+        run_script(&gate.node, &init).await.expect_output("The hook is now in");
+        let settings = gate.node.read(file);
+        let first_inode = inode();
+        assert_eq!(serde_json::from_slice::<Value>(&settings).unwrap(), expected);
+
+        run_script(&gate.node, &init).await.expect_output("The hook is already in");
+        assert_eq!(gate.node.read(file), settings);
+        assert_eq!(inode(), first_inode, "the file was rewritten");
     }
 }
 
 #[tokio::test]
-async fn the_rest_of_the_settings_is_kept_as_it_was() {
-    let node = Node::new();
-    let before = "\u{feff}{\r\n\t// mine\r\n\t\"z\": [1.50, 18446744073709551617, \"\\u00e9\"],\r\n\t\"hooks\": {\r\n\t\t\
-        \"BeforeTool\": [\r\n\t\t\t{\"matcher\": \"x\", \"hooks\": [{\"command\": \"lint hook\"}]}\r\n\t\t]\r\n\t},\r\n\t\"a\": {}\r\n}";
-    let (real, link) = (node.path("dotfiles.json"), node.path("link.json"));
-    fs::write(&real, before).and_then(|()| symlink("dotfiles.json", &link)).unwrap();
-    fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
+async fn the_installed_command_line_gates_calls_and_blocks_them_if_the_binary_is_missing() {
+    let gate = Gate::start().await;
+    let run_hook = async |command_line: &str, tool: &str| {
+        let input = json!({"tool_name": tool, "tool_input": {}}).to_string();
+        Process::spawn_with_input(shell(&gate.command(""), command_line), input).wait().await
+    };
 
-    let init = "countersign init --host gemini --settings link.json";
-    assert!(run(&node, init).await.err.contains("the hook will block every call"));
-    let after = fs::read_to_string(&real).unwrap();
-    let (head, tail) = before.split_at(before.find("\r\n\t\t]").unwrap());
-    let added = after.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail)).expect(&after);
-    assert!(added.contains(&command("gemini")) && !added.replace("\r\n\t", "").contains('\n'), "{added:?}");
-    assert!(link.is_symlink());
-    assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, 0o640);
+    for host in ["claude", "codex", "gemini", "cursor"] {
+        let command_line = hook_command(host);
+        run_hook(&command_line, "Read").await.expect_success();
+        run_hook(&command_line, "Wipe").await.expect_exit(2, "Never wipe");
+        run_hook(&format!("/moved{command_line}"), "Read").await.expect_exit(2, "/moved");
+    }
+}
 
-    // An entry from a program that has since moved is updated where it stands.
-    fs::write(&real, after.replace(&command("gemini"), "'/old place/countersign' hook")).unwrap();
-    run(&node, &format!("{init} --wait 2m --namespace 'a; b'")).await.ok();
-    let updated =
-        after.replace("--wait 50s", "--wait 120s --namespace 'a; b'").replace(": 60000", ": 130000");
-    assert_eq!(fs::read_to_string(&real).unwrap(), updated);
+/// Settings with everything that parsing and rewriting would lose: a byte order mark, CRLF, tabs, a comment,
+/// the order of keys, and the spelling of numbers and strings.
+const EXISTING_SETTINGS: &str = concat!(
+    "\u{feff}{\r\n",
+    "\t// mine\r\n",
+    "\t\"z\": [1.50, 18446744073709551617, \"\\u00e9\"],\r\n",
+    "\t\"hooks\": {\r\n",
+    "\t\t\"BeforeTool\": [\r\n",
+    "\t\t\t{\"matcher\": \"x\", \"hooks\": [{\"command\": \"lint hook\"}]}\r\n",
+    "\t\t]\r\n",
+    "\t},\r\n",
+    "\t\"a\": {}\r\n",
+    "}",
+);
+
+#[tokio::test]
+async fn existing_settings_keep_their_bytes_their_symlink_and_their_permissions() {
+    let home = Node::new();
+    let file = home.path("dotfiles.json");
+    fs::write(&file, EXISTING_SETTINGS).unwrap();
+    fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+    symlink("dotfiles.json", home.path("link.json")).unwrap();
+
+    let init = run_script(&home, "countersign init --host gemini --settings link.json").await;
+
+    // This home has no profile, which `init` warns about.
+    assert_contains(&init.stderr, "the hook will block every call");
+    let settings = fs::read_to_string(&file).unwrap();
+    let (before, after) = EXISTING_SETTINGS.split_at(EXISTING_SETTINGS.find("\r\n\t\t]").unwrap());
+    let inserted = settings.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)).expect(&settings);
+    assert_contains(inserted, &hook_command("gemini"));
+    assert!(!inserted.replace("\r\n\t", "").contains('\n'), "a line lacks CRLF or tabs: {inserted:?}");
+    assert!(home.path("link.json").is_symlink());
+    assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o640);
 }
 
 #[tokio::test]
-async fn settings_that_a_host_might_misread_are_refused_untouched() {
-    let node = Node::new();
-    let (file, init) = (node.path("s.json"), "countersign init --host claude --settings s.json");
-    for (content, cause) in [
+async fn an_outdated_entry_is_updated_in_place() {
+    let home = Node::new();
+    let init = "countersign init --host gemini --settings s.json";
+    let read_settings = || fs::read_to_string(home.path("s.json")).unwrap();
+    home.write("s.json", EXISTING_SETTINGS);
+    run_script(&home, init).await.expect_success();
+    let installed = read_settings();
+    home.write("s.json", installed.replace(&hook_command("gemini"), "'/old place/countersign' hook"));
+
+    run_script(&home, &format!("{init} --wait 2m --namespace 'a; b'")).await.expect_success();
+
+    let expected =
+        installed.replace("--wait 50s", "--wait 120s --namespace 'a; b'").replace(": 60000", ": 130000");
+    assert_eq!(read_settings(), expected);
+}
+
+#[tokio::test]
+async fn settings_that_a_host_might_misread_are_refused_unchanged() {
+    let home = Node::new();
+
+    for (settings, cause) in [
         (&b"{\n\"a\": 1,\n}"[..], "line 2"),
         (b"{} // mine", "correct its JSON"),
         (b"{\"a\": \"caf\xe9\"}", "save it as UTF-8"),
@@ -117,38 +150,66 @@ async fn settings_that_a_host_might_misread_are_refused_untouched() {
         (br#"{"hooks": {"PreToolUse": {}}}"#, "must be a list"),
         (br#"{"hooks": {}, "hooks": {}}"#, "is repeated"),
     ] {
-        fs::write(&file, content).unwrap();
-        run(&node, init).await.fails(1, cause);
-        assert_eq!(fs::read(&file).unwrap(), content);
+        home.write("s.json", settings);
+        run_script(&home, INIT_CLAUDE).await.expect_exit(1, cause);
+        assert_eq!(home.read("s.json"), settings);
     }
-
-    fs::write(&file, r#"{"disableAllHooks": true}"#).unwrap();
-    fs::set_permissions(&file, Permissions::from_mode(0o444)).unwrap();
-    run(&node, init).await.fails(1, "read-only");
-    fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
-    run(&node, &format!("ln s.json twin.json && {init}")).await.fails(1, "hard links");
-    run(&node, &format!("rm twin.json && {init}")).await.fails(0, "remove `disableAllHooks`");
-    run(&node, &format!("ln -sf absent s.json && {init}")).await.fails(1, "link to nothing");
 }
 
 #[tokio::test]
-async fn the_manual_s_example_works_and_no_policy_is_replaced() {
-    let mut node = Node::new();
-    node.resume().await;
-    let welcome = node.output();
-    let invite = welcome.split([' ', '\'', '\n']).find(|word| word.contains("#invite=")).unwrap();
-    run(&node, &format!("countersign login --no-passphrase '{invite}'")).await.ok();
-
-    let blocks = include_str!("../../../docs/hooks.md").split("```sh\n").skip(1);
-    let lines: Vec<_> = blocks.flat_map(|block| block.split("```").next().unwrap().lines()).collect();
-    assert_eq!(lines.len(), 3);
-    for line in &lines {
-        let status = line.split_once("# exits ").map_or(0, |(_, status)| status.parse().unwrap());
-        run(&node, line).await.fails(status, if status == 2 { "off limits" } else { "" });
+async fn a_settings_file_that_cannot_be_replaced_safely_is_refused() {
+    for (set_up, cause) in [
+        ("echo {} > s.json && chmod 444 s.json", "read-only"),
+        ("echo {} > s.json && ln s.json twin.json", "hard links"),
+        ("ln -s absent s.json", "link to nothing"),
+    ] {
+        let home = Node::new();
+        run_script(&home, set_up).await.expect_success();
+        run_script(&home, INIT_CLAUDE).await.expect_exit(1, cause);
     }
-    run(&node, lines[0]).await.fails(0, "already in force");
+}
 
-    run(&node, "echo '# mine' | countersign policy set -").await.ok();
-    run(&node, lines[0]).await.fails(1, "another is in force");
-    assert_eq!(run(&node, "countersign policy get").await.ok(), "# mine\n");
+#[tokio::test]
+async fn init_warns_if_the_settings_disable_all_hooks() {
+    let home = Node::new();
+    home.write("s.json", r#"{"disableAllHooks": true}"#);
+
+    run_script(&home, INIT_CLAUDE).await.expect_exit(0, "remove `disableAllHooks`");
+}
+
+/// The shell commands in `docs/hooks.md`. The first is an `init` that also sets a starter policy.
+fn commands_in_manual() -> Vec<&'static str> {
+    let blocks = include_str!("../../../docs/hooks.md").split("```sh\n").skip(1);
+    let commands: Vec<_> = blocks.flat_map(|block| block.split("```").next().unwrap().lines()).collect();
+    assert_eq!(commands.len(), 3);
+    commands
+}
+
+async fn start_and_log_in() -> Node {
+    let node = Node::start_without_credential().await;
+    node.run(&format!("login --no-passphrase '{}'", invite_link(&node.stdout()))).await.expect_success();
+    node
+}
+
+#[tokio::test]
+async fn the_manuals_commands_exit_as_it_says() {
+    let node = start_and_log_in().await;
+
+    for command in commands_in_manual() {
+        let status = command.split_once("# exits ").map_or(0, |(_, status)| status.parse().unwrap());
+        let message = if status == 2 { "off limits" } else { "" };
+        run_script(&node, command).await.expect_exit(status, message);
+    }
+}
+
+#[tokio::test]
+async fn the_starter_policy_never_replaces_an_existing_policy() {
+    let node = start_and_log_in().await;
+    let init = commands_in_manual()[0];
+    run_script(&node, init).await.expect_success();
+    run_script(&node, init).await.expect_exit(0, "already in force");
+
+    run_script(&node, "echo '# mine' | countersign policy set -").await.expect_success();
+    run_script(&node, init).await.expect_exit(1, "another is in force");
+    assert_eq!(node.run("policy get").await.expect_success(), "# mine\n");
 }

@@ -1,15 +1,17 @@
-//! The ways in for agents, driven as their hosts drive them.
+//! The integrations for agents, run as their hosts run them.
 
 mod hook;
 mod init;
 mod proxy;
 
+use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::{Caller, Node, eventually};
+use crate::harness::*;
 
+/// Reading is allowed and wiping is denied. Any other tool needs an approval.
 const POLICY: &str = r#"
 [[rule]]
 name = "reads"
@@ -23,44 +25,50 @@ effect = "deny"
 reason = "Never wipe"
 "#;
 
-struct Gated {
+/// A node with [`POLICY`], and the agent whose calls it gates.
+struct Gate {
     node: Node,
-    admin: Caller,
-    bot: Caller,
+    admin: ApiClient,
+    bot: ApiClient,
 }
 
-impl Gated {
+impl Gate {
     async fn start() -> Self {
         let node = Node::start().await;
         let admin = node.admin();
         admin.set_policy(POLICY).await;
-        Self { bot: admin.principal("bot", &["agent"]).await, admin, node }
+        let bot = admin.create_principal("bot", "agent").await;
+        Self { node, admin, bot }
     }
 
-    /// The binary, with the agent's credential and the words of `line`.
-    fn command(&self, line: &str) -> Command {
-        let mut command = self.node.command();
-        command.env("COUNTERSIGN_URL", &self.node.url).env("COUNTERSIGN_API_KEY", &self.bot.api_key);
-        command.args(shlex::split(line).unwrap());
-        command
+    /// Builds a command with the agent's credential.
+    fn command(&self, arguments: &str) -> Command {
+        self.node.command_as(&self.bot, arguments)
     }
 
-    /// The requests in this state, oldest first.
+    /// The requests with this status, oldest first.
     async fn requests(&self, status: &str) -> Vec<Value> {
-        let list = self.admin.get(&format!("/approvals?order=oldest&status={status}")).await.expect(200);
-        list["requests"].as_array().unwrap().clone()
+        self.admin.list_requests(&format!("order=oldest&status={status}")).await
     }
 
-    /// Waits until `N` requests are pending, and each has its ticket.
-    async fn pending<const N: usize>(&self) -> [Value; N] {
-        let cache = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
-        let folder = self.node.path(cache).join("countersign/tickets");
-        eventually(&format!("{N} requests are pending"), async || {
+    /// Waits until exactly `N` requests are pending, and the command has saved a ticket for each. A later
+    /// identical call needs that ticket to resume the request.
+    async fn wait_for_pending<const N: usize>(&self) -> [Value; N] {
+        wait_for(&format!("{N} requests are pending"), async || {
             let pending = self.requests("pending").await;
-            let tickets = format!("{:?}", std::fs::read_dir(&folder).ok()?.collect::<Vec<_>>());
-            let ticketed = pending.iter().all(|request| tickets.contains(request["id"].as_str().unwrap()));
-            pending.try_into().ok().filter(|_| ticketed)
+            if !pending.iter().all(|request| self.has_ticket(request)) {
+                return None;
+            }
+            pending.try_into().ok()
         })
         .await
+    }
+
+    fn has_ticket(&self, request: &Value) -> bool {
+        let cache_dir = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+        let Ok(tickets) = fs::read_dir(self.node.path(cache_dir).join("countersign/tickets")) else {
+            return false;
+        };
+        tickets.flatten().any(|ticket| ticket.file_name().to_string_lossy().contains(&id_of(request)))
     }
 }

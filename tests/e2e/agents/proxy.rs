@@ -1,5 +1,7 @@
-//! `mcp-proxy`, line by line. The server is `cat`, so the host sees exactly what the server was given,
-//! and can make it answer by sending the answer.
+//! `countersign mcp-proxy`, which sits between a host and an MCP server.
+//!
+//! The server in these tests is `cat`. The host therefore reads back exactly what the proxy forwarded, and
+//! can make the server "respond" by sending the response itself.
 
 use std::process::Stdio;
 
@@ -7,235 +9,333 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::Gated;
-use super::hook::feed;
-use crate::harness::{DEADLINE, eventually, text};
+use super::Gate;
+use crate::harness::*;
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":"ping","method":"ping"}"#;
 
+/// The host's end of a running proxy.
 struct Host {
     proxy: Child,
     output: BufReader<ChildStdout>,
 }
 
 impl Host {
-    fn of(gated: &Gated, flags: &str) -> Self {
-        let mut command = Command::from(gated.command(&format!("mcp-proxy --name files {flags} -- cat")));
+    fn start(gate: &Gate, flags: &str) -> Self {
+        let mut command = Command::from(gate.command(&format!("mcp-proxy --name files {flags} -- cat")));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let mut proxy = command.spawn().unwrap();
-        Self { output: BufReader::new(proxy.stdout.take().unwrap()), proxy }
+        let output = BufReader::new(proxy.stdout.take().unwrap());
+        Self { proxy, output }
     }
 
-    async fn send(&mut self, line: impl ToString) {
-        self.proxy.stdin.as_mut().unwrap().write_all((line.to_string() + "\n").as_bytes()).await.unwrap();
+    async fn send(&mut self, message: impl ToString) {
+        let line = message.to_string() + "\n";
+        self.proxy.stdin.as_mut().unwrap().write_all(line.as_bytes()).await.unwrap();
     }
 
-    /// Empty once the proxy has ended.
-    async fn line(&mut self) -> String {
+    /// Returns an empty line once the proxy has exited.
+    async fn read_line(&mut self) -> String {
         let mut line = String::new();
-        tokio::time::timeout(DEADLINE, self.output.read_line(&mut line)).await.unwrap().unwrap();
+        tokio::time::timeout(TIMEOUT, self.output.read_line(&mut line)).await.unwrap().unwrap();
         line.trim_end_matches('\n').into()
     }
 
-    async fn json(&mut self) -> Value {
-        serde_json::from_str(&self.line().await).unwrap()
+    async fn read_json(&mut self) -> Value {
+        serde_json::from_str(&self.read_line().await).unwrap()
     }
 
-    /// The server has been given nothing else, and the proxy has read all that was sent.
-    async fn quiet(&mut self) {
+    /// Sends a ping, which must be the next thing to come back. The proxy has then read every earlier message.
+    async fn expect_nothing_forwarded(&mut self) {
         self.send(PING).await;
-        assert_eq!(self.line().await, PING);
+        assert_eq!(self.read_line().await, PING);
     }
 
-    /// The next line must be the tool error for `id`.
-    async fn refused(&mut self, id: u64, reason: &str) -> Value {
-        let reply = self.json().await;
-        assert!(reply["id"] == id && reply["result"]["isError"] == true, "{reply}");
-        assert!(text(&reply["result"]["content"][0]["text"]).contains(reason), "{reply}");
-        reply["result"].clone()
+    /// Asserts that the next message is a tool error for the call `id`, and returns its result.
+    async fn expect_tool_error(&mut self, id: u64, reason: &str) -> Value {
+        let mut response = self.read_json().await;
+        assert_fields(&response, json!({"id": id, "result": {"isError": true}}));
+        assert_contains(&string(&response["result"]["content"][0]["text"]), reason);
+        response["result"].take()
     }
 }
 
-fn call(id: u64, tool: &str) -> Value {
+fn tool_call(id: u64, tool: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": {"a": 1}}})
 }
 
-fn cancel(id: u64) -> Value {
+fn cancellation(id: u64) -> Value {
     json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}})
 }
 
 #[tokio::test]
-async fn all_but_a_tool_call_passes_byte_for_byte_with_no_node() {
-    let mut gated = Gated::start().await;
-    gated.node.kill();
-    let mut host = Host::of(&gated, "--wait 1s");
+async fn other_messages_pass_through_byte_for_byte_even_without_a_node() {
+    let mut gate = Gate::start().await;
+    gate.node.kill();
+    let mut host = Host::start(&gate, "--wait 1s");
+
     for line in [
         r#" { "method" : "x/y", "id":184467440737095516170, "params":{"b":1.50,"a":"\u00e9\ud800","a":2}, "z":0 }"#,
         r#"{"jsonrpc":"2.0","id":1,"result":{"method":"tools/call"}}"#,
         r#"[{"jsonrpc":"2.0","id":2,"method":"ping"},{"jsonrpc":"2.0","method":"notifications/initialized"}]"#,
         &format!("{PING}\r"),
-        &cancel(7).to_string(),
+        &cancellation(7).to_string(),
         &json!({"id": 3, "result": "x".repeat(40_000)}).to_string(),
     ] {
         host.send(line).await;
-        assert_eq!(host.line().await, line);
+        assert_eq!(host.read_line().await, line);
     }
-    host.send(call(4, "read")).await;
-    host.refused(4, "no node answered").await;
-    host.quiet().await;
 }
 
 #[tokio::test]
-async fn a_line_that_could_hide_a_call_does_not_pass() {
-    let gated = Gated::start().await;
-    let mut host = Host::of(&gated, "");
-    let read =
-        |arguments| format!(r#"{{"id":1,"method":"tools/call","params":{{"name":"read",{arguments}}}}}"#);
+async fn a_tool_call_is_refused_when_no_node_is_reachable() {
+    let mut gate = Gate::start().await;
+    gate.node.kill();
+    let mut host = Host::start(&gate, "--wait 1s");
+
+    host.send(tool_call(4, "read")).await;
+
+    host.expect_tool_error(4, "no node answered").await;
+    host.expect_nothing_forwarded().await;
+}
+
+#[tokio::test]
+async fn a_line_that_a_server_might_read_differently_is_refused() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    let read_with =
+        |params| format!(r#"{{"id":1,"method":"tools/call","params":{{"name":"read",{params}}}}}"#);
+
     for (line, cause) in [
         (r#"{"id":1,"method":"tools/call","params":{"name":"wipe"},}"#, "not JSON"),
-        (&format!("{PING}{}", call(1, "wipe")), "not JSON"),
+        (&format!("{PING}{}", tool_call(1, "wipe")), "not JSON"),
         (r#"{"id":1,"method":"ping","\u006dethod":"tools/call","params":{"name":"wipe"}}"#, "repeated"),
         (r#"{"id":1,"method":"ping","Method":"tools/call","params":{"name":"wipe"}}"#, "misspelled"),
         (r#"{"id":1,"method":"Tools/Call ","params":{"name":"wipe"}}"#, "must be spelled"),
         (r#"{"id":1,"method":["tools/call"],"params":{"name":"wipe"}}"#, "must be a string"),
         (r#"{"id":null,"method":"tools/call","params":{"name":"read"}}"#, "string or a number"),
         (r#"{"id":1,"method":"tools/call","params":["wipe"]}"#, "JSON object"),
-        (&read(r#""name":"wipe""#), "repeated"),
-        (&read(r#""argumentſ":{"path":"/"}"#), "misspelled"),
-        (&read(r#""arguments":{"path":"a","path":"/"}"#), "repeated"),
-        (&read(r#""arguments":{"n":18446744073709551617}"#), "lose digits"),
-        (&format!("[{PING},{}]", call(1, "read")), "in a batch"),
-        (&format!("[[{}]]", call(1, "read")), "JSON object"),
+        (&read_with(r#""name":"wipe""#), "repeated"),
+        (&read_with(r#""argumentſ":{"path":"/"}"#), "misspelled"),
+        (&read_with(r#""arguments":{"path":"a","path":"/"}"#), "repeated"),
+        (&read_with(r#""arguments":{"n":18446744073709551617}"#), "lose digits"),
+        (&format!("[{PING},{}]", tool_call(1, "read")), "in a batch"),
+        (&format!("[[{}]]", tool_call(1, "read")), "JSON object"),
     ] {
         host.send(line).await;
-        let reply = host.line().await;
-        assert!(reply.contains(r#""error":{"code":-32"#) && reply.contains(cause), "{line}: {reply}");
+        let response = host.read_line().await;
+        assert!(
+            response.contains(r#""error":{"code":-32"#) && response.contains(cause),
+            "{line}: {response}"
+        );
     }
-    host.send(r#"{"jsonrpc":"2.0","method":"tools/call","params":{"name":"read"}}"#).await;
-    host.quiet().await;
-
-    host.send(format!("{{\"id\":1,\"result\":\r{}\r}}", call(1, "wipe"))).await;
-    assert_eq!(host.line().await, format!("{{\"id\":1,\"result\": {} }}", call(1, "wipe")));
-    host.send(r#"{"id":2,"method":"tools\/c\u0061ll","params":{"name":"wipe"}}"#).await;
-    host.refused(2, "Never wipe").await;
-    assert_eq!(gated.requests("consumed").await, [] as [Value; 0]);
+    host.expect_nothing_forwarded().await;
+    assert!(gate.requests("consumed").await.is_empty());
 }
 
 #[tokio::test]
-async fn the_server_gets_the_call_that_was_approved_and_its_answer_is_the_outcome() {
-    let gated = Gated::start().await;
-    let mut host = Host::of(&gated, "--namespace dev --session s1");
-    let line = |arguments: &str| {
+async fn a_disguised_tool_call_does_not_reach_the_server_as_one() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    let wipe = tool_call(1, "wipe");
+
+    // A call with no id cannot be answered, so it is dropped.
+    host.send(r#"{"jsonrpc":"2.0","method":"tools/call","params":{"name":"read"}}"#).await;
+    host.expect_nothing_forwarded().await;
+
+    // A server that also splits lines at a carriage return would see this call on its own.
+    host.send(format!("{{\"id\":1,\"result\":\r{wipe}\r}}")).await;
+    assert_eq!(host.read_line().await, format!("{{\"id\":1,\"result\": {wipe} }}"));
+
+    // Escapes in the method's name are decoded before it is compared.
+    host.send(r#"{"id":2,"method":"tools\/c\u0061ll","params":{"name":"wipe"}}"#).await;
+    host.expect_tool_error(2, "Never wipe").await;
+    assert!(gate.requests("consumed").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_server_gets_the_canonical_arguments_that_were_approved() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "--namespace dev --session s1");
+    let call_with = |arguments: &str| {
         let params = format!(r#"{{"name":"write","arguments":{arguments},"_meta":{{"progressToken":"t"}}}}"#);
         format!(r#"{{"jsonrpc":"2.0","id":9007199254740993,"method":"tools/call","params":{params}}}"#)
     };
-    let approved = r#"{"f":9007199254740992,"n":18446744073709551615}"#;
-    for (answer, outcome) in [
-        (json!({"resultType": "input_required"}), "unknown"),
-        (json!({"task": {"taskId": "1"}}), "unknown"),
-        (json!({"content": [], "isError": true}), "failed"),
-        (json!({"content": [], "resultType": "complete"}), "succeeded"),
-    ] {
-        host.send(line(r#"{"n": 18446744073709551615, "f": 9007199254740993.0}"#)).await;
-        let ([request], notice) = (gated.pending().await, host.json().await);
-        assert_eq!([&notice["method"], &notice["params"]["progressToken"]], ["notifications/progress", "t"]);
-        assert!(text(&notice["params"]["message"]).ends_with(&text(&request["id"])), "{notice}");
-        let shown = gated.admin.show(&request).await;
-        assert_eq!(
-            ["action", "namespace", "session"].map(|field| &shown[field]),
-            ["files.write", "dev", "s1"]
-        );
-        assert_eq!(shown["arguments"].to_string(), approved);
+    let canonical = r#"{"f":9007199254740992,"n":18446744073709551615}"#;
 
-        gated.admin.approve(&request).await.expect(200);
-        let forwarded =
-            async || Some(host.line().await).filter(|line| !line.contains("notifications/progress"));
-        assert_eq!(eventually("the call is forwarded", forwarded).await, line(approved));
-        let answer = json!({"id": 9007199254740993_u64, "result": answer});
-        host.send(&answer).await;
-        assert_eq!(host.json().await, answer);
-        let reported =
-            async || (gated.admin.show(&request).await["outcome"]["state"] == outcome).then_some(());
-        eventually("the outcome is reported", reported).await;
-    }
-    host.proxy.stdin.take();
-    assert!(host.line().await.is_empty() && host.proxy.wait().await.unwrap().success());
-    let outcomes =
-        gated.requests("consumed").await.into_iter().map(|request| text(&request["outcome"]["state"]));
-    assert_eq!(outcomes.collect::<Vec<_>>(), ["unknown", "unknown", "failed", "succeeded"]);
+    host.send(call_with(r#"{"n": 18446744073709551615, "f": 9007199254740993.0}"#)).await;
+    let [request] = gate.wait_for_pending().await;
+    let progress = host.read_json().await;
+    assert_fields(&progress, json!({"method": "notifications/progress", "params": {"progressToken": "t"}}));
+    assert!(string(&progress["params"]["message"]).ends_with(&id_of(&request)), "{progress}");
+
+    let request = gate.admin.show(&request).await;
+    assert_fields(&request, json!({"action": "files.write", "namespace": "dev", "session": "s1"}));
+    assert_eq!(request["arguments"].to_string(), canonical);
+
+    gate.admin.approve(&request).await.expect(200);
+    let forwarded = wait_for("the call is forwarded", async || {
+        let line = host.read_line().await;
+        (!line.contains("notifications/progress")).then_some(line)
+    })
+    .await;
+    assert_eq!(forwarded, call_with(canonical));
 }
 
 #[tokio::test]
-async fn a_refusal_takes_the_form_that_the_call_expects() {
-    let gated = Gated::start().await;
-    let (mut host, mut wipe) = (Host::of(&gated, ""), call(1, "wipe"));
+async fn the_servers_final_response_is_reported_as_the_outcome() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    // A double cannot represent this id, so the proxy has to match responses on its exact digits.
+    let id = 9_007_199_254_740_993;
+
+    for (result, outcome) in [
+        (json!({"resultType": "input_required"}), None),
+        (json!({"task": {"taskId": "1"}}), None),
+        (json!({"content": [], "isError": true}), Some("failed")),
+        (json!({"content": [], "resultType": "complete"}), Some("succeeded")),
+    ] {
+        host.send(tool_call(id, "write")).await;
+        let [request] = gate.wait_for_pending().await;
+        gate.admin.approve(&request).await.expect(200);
+        assert_eq!(host.read_json().await, tool_call(id, "write"));
+
+        let response = json!({"id": id, "result": result});
+        host.send(&response).await;
+        assert_eq!(host.read_json().await, response);
+        if let Some(outcome) = outcome {
+            let is_reported = async || gate.admin.show(&request).await["outcome"]["state"] == outcome;
+            wait_until("the outcome is reported", is_reported).await;
+        }
+    }
+
+    // Only once the proxy has exited is it certain that it reported nothing for the first two.
+    drop(host.proxy.stdin.take());
+    assert_eq!(host.read_line().await, "");
+    assert!(host.proxy.wait().await.unwrap().success());
+    let requests = gate.requests("consumed").await;
+    let outcomes: Vec<_> = requests.iter().map(|request| &request["outcome"]["state"]).collect();
+    assert_eq!(outcomes, ["unknown", "unknown", "failed", "succeeded"]);
+}
+
+#[tokio::test]
+async fn a_refusal_has_the_form_that_the_calls_protocol_version_and_kind_require() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    let mut wipe = tool_call(1, "wipe");
+
     host.send(&wipe).await;
-    assert_eq!(host.refused(1, "Never wipe").await.get("resultType"), None);
+    assert_eq!(host.expect_tool_error(1, "Never wipe").await.get("resultType"), None);
+
     wipe["params"]["_meta"] = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28"});
     host.send(&wipe).await;
-    assert_eq!(host.refused(1, "Never wipe").await["resultType"], "complete");
+    assert_eq!(host.expect_tool_error(1, "Never wipe").await["resultType"], "complete");
+
     wipe["params"]["task"] = json!({"ttl": 1000});
     host.send(&wipe).await;
-    assert!(text(&host.json().await["error"]["message"]).contains("Never wipe"));
+    assert_contains(&string(&host.read_json().await["error"]["message"]), "Never wipe");
 
-    wipe["params"]["name"] = "read".into();
-    host.send(&wipe).await;
-    assert_eq!(host.json().await, wipe);
-    host.send(call(1, "read")).await;
-    host.refused(1, "the same id").await;
+    // An allowed call with the same extra fields is forwarded with them.
+    let mut read = wipe;
+    read["params"]["name"] = "read".into();
+    host.send(&read).await;
+    assert_eq!(host.read_json().await, read);
 }
 
 #[tokio::test]
-async fn a_cancelled_call_does_not_run_and_its_retry_picks_up_the_approval() {
-    let gated = Gated::start().await;
-    let mut host = Host::of(&gated, "");
-    host.send(call(1, "write")).await;
-    let [request] = gated.pending().await;
-    host.send(cancel(1)).await;
-    host.quiet().await;
-    gated.admin.approve(&request).await.expect(200);
-    host.quiet().await;
+async fn a_call_with_the_id_of_an_unanswered_call_is_refused() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    host.send(tool_call(1, "read")).await;
+    assert_eq!(host.read_json().await, tool_call(1, "read"));
 
-    host.send(call(2, "write")).await;
-    assert_eq!(host.json().await, call(2, "write"));
-    host.send(cancel(2)).await;
-    assert_eq!(host.json().await, cancel(2));
-    assert_eq!(gated.admin.show(&request).await["status"], "consumed");
+    host.send(tool_call(1, "read")).await;
+
+    host.expect_tool_error(1, "the same id").await;
 }
 
 #[tokio::test]
-async fn a_host_that_leaves_gets_what_is_allowed_and_waits_for_nothing() {
-    let gated = Gated::start().await;
-    let script = "--wait 1h -- sh -c 'env | grep ^COUNTERSIGN_; cat; exit 3'";
-    let input = format!("{}\n{}", call(1, "write"), call(2, "read"));
-    let ran = feed(gated.command(&format!("mcp-proxy --name files {script}")), input).end().await;
-    let mut lines: Vec<Value> = ran.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    lines.sort_by_key(|line| line["id"].as_u64());
-    assert_eq!((ran.status, lines.len(), &lines[1]), (Some(3), 2, &call(2, "read")), "{ran:?}");
-    assert_eq!(lines[0]["result"]["isError"], true);
+async fn a_cancelled_call_is_not_forwarded_and_its_retry_uses_the_approval() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    host.send(tool_call(1, "write")).await;
+    let [request] = gate.wait_for_pending().await;
 
-    // Another server of the same name does not pick its request up.
-    let [request] = gated.pending().await;
-    gated.admin.approve(&request).await.expect(200);
-    let mut host = Host::of(&gated, "");
-    host.send(call(1, "write")).await;
-    gated.pending::<1>().await;
-    let ran = feed(gated.command(&format!("mcp-proxy --name files {script}")), call(1, "write").to_string());
-    assert_eq!(ran.end().await.out.trim_end(), call(1, "write").to_string());
-    host.quiet().await;
+    host.send(cancellation(1)).await;
+    host.expect_nothing_forwarded().await;
+    gate.admin.approve(&request).await.expect(200);
+    host.expect_nothing_forwarded().await;
+
+    host.send(tool_call(2, "write")).await;
+    assert_eq!(host.read_json().await, tool_call(2, "write"));
+    assert_eq!(gate.admin.show(&request).await["status"], "consumed");
+
+    // Once the server has the call, a cancellation is the server's business.
+    host.send(cancellation(2)).await;
+    assert_eq!(host.read_json().await, cancellation(2));
+}
+
+/// Runs a proxy whose host sends `input` and then closes its end. The server is not plain `cat`: it also
+/// prints any credential that it inherited, and exits with 3.
+async fn run_with_input(gate: &Gate, input: String) -> Finished {
+    let command =
+        gate.command("mcp-proxy --name files --wait 1h -- sh -c 'env | grep ^COUNTERSIGN_; cat; exit 3'");
+    Process::spawn_with_input(command, input).wait().await
 }
 
 #[tokio::test]
-async fn the_proxy_ends_with_its_server_or_without_one() {
-    let gated = Gated::start().await;
-    for (line, status, cause) in [
+async fn when_the_host_closes_its_input_allowed_calls_finish_and_waiting_calls_are_refused() {
+    let gate = Gate::start().await;
+
+    let finished =
+        run_with_input(&gate, format!("{}\n{}", tool_call(1, "write"), tool_call(2, "read"))).await;
+
+    let mut messages: Vec<Value> =
+        finished.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    messages.sort_by_key(|message| message["id"].as_u64());
+    assert_eq!(finished.status, Some(3), "{finished:?}");
+    assert_eq!(messages.len(), 2, "{finished:?}");
+    assert_eq!(messages[0]["result"]["isError"], true);
+    assert_eq!(messages[1], tool_call(2, "read"));
+}
+
+#[tokio::test]
+async fn a_request_is_resumed_only_for_the_same_server_command() {
+    let gate = Gate::start().await;
+    let call = tool_call(1, "write");
+    run_with_input(&gate, call.to_string()).await;
+    let [request] = gate.wait_for_pending().await;
+    gate.admin.approve(&request).await.expect(200);
+
+    // This server has the same name but another command, so its call needs a new request.
+    let mut other_host = Host::start(&gate, "");
+    other_host.send(&call).await;
+    gate.wait_for_pending::<1>().await;
+
+    assert_eq!(run_with_input(&gate, call.to_string()).await.stdout.trim_end(), call.to_string());
+    other_host.expect_nothing_forwarded().await;
+}
+
+#[tokio::test]
+async fn the_proxy_exits_when_its_server_exits_or_cannot_be_started() {
+    let gate = Gate::start().await;
+
+    for (arguments, status, cause) in [
         ("-- sh -c 'echo gone >&2; exit 9'", 9, "gone"),
         ("-- absent-server", 1, "cannot start absent-server"),
         ("--profile absent -- cat", 1, "no profile named absent"),
     ] {
-        let mut command = gated.command(&format!("mcp-proxy {line}"));
+        let mut command = gate.command(&format!("mcp-proxy {arguments}"));
         command.stdin(Stdio::piped());
-        crate::cli::process::Running::start(command).end().await.fails(status, cause);
+        Process::run(command).await.expect_exit(status, cause);
     }
-    feed(gated.command("mcp-proxy -- cat"), vec![b' '; (64 << 20) + 1]).end().await.fails(1, "over 64 MiB");
+}
+
+#[tokio::test]
+async fn the_proxy_exits_on_a_line_longer_than_64_mib() {
+    let gate = Gate::start().await;
+
+    let proxy = Process::spawn_with_input(gate.command("mcp-proxy -- cat"), vec![b' '; (64 << 20) + 1]);
+
+    proxy.wait().await.expect_exit(1, "over 64 MiB");
 }

@@ -1,123 +1,169 @@
-//! Losing any actor at any moment can delay an answer, but cannot change one.
+//! Killing any actor at any moment can delay a reply, but cannot change one.
 //!
-//! The node runs in this process, where its actors can be reached.
+//! The node runs inside the test's process, so that the test can reach its actors.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::time::Instant;
 
 use countersign::server::Server;
 use countersign::server::config::Config;
 use futures_util::future::join_all;
-use parking_lot::Mutex;
-use reqwest::Method;
-use serde_json::json;
-use warp::Filter as _;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::harness::{credential_config, eventually};
+use crate::harness::*;
 
-const KINDS: [&str; 6] = ["collector", "fan-out", "nonce", "outbox", "verifier", "writer"];
-/// More than the failures that a sender puts up with, since kills must not count as those.
-const ROUNDS: usize = 6;
+/// The first word of an actor's name is its kind.
+const ACTOR_KINDS: [&str; 6] = ["collector", "fan-out", "nonce", "outbox", "verifier", "writer"];
 
-/// Messages in the order of their first arrival, with their ids.
-type Received = Arc<Mutex<Vec<(String, Value)>>>;
+/// This exceeds the number of actor failures after which a sender gives up, because a kill must not be
+/// counted as a failure.
+const KILLS_PER_ACTOR: usize = 6;
 
-async fn receiver() -> (String, Received) {
-    let (listener, received) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Received::default());
-    let (url, list) = (format!("http://{}/", listener.local_addr().unwrap()), received.clone());
-    let take = warp::header("webhook-id").and(warp::body::json()).map(move |id: String, body: Value| {
-        let mut list = list.lock();
-        if list.iter().all(|(seen, _)| *seen != id) {
-            list.push((id, body));
-        }
-        ""
-    });
-    tokio::spawn(warp::serve(take).incoming(listener).run());
-    (url, received)
-}
+const WORKERS: usize = 4;
+const WEBHOOK_EVENTS: [&str; 2] = ["APPROVAL_REQUEST_CREATED", "APPROVAL_CONSUMED"];
 
-/// One request's life, in which each call has only one right answer.
-async fn cycle(bot: &Caller, approver: &Caller) -> String {
-    let request = bot.submit(deploy()).await;
-    let (id, wait, body) = (text(&request["id"]), path_of(&request, "?wait=60"), r#"{"decision":"approve"}"#);
-    let signature = approver.sign("POST", &id, body);
-    let vote = || Answer::of(approver.carrying(Method::POST, &path_of(&request, ""), body, &signature));
-    let (waited, voted) = tokio::join!(bot.get(&wait), vote());
-    assert_eq!([&waited.expect(200)["status"], &voted.expect(200)["status"]], ["approved"; 2]);
-    let (replayed, one, two) =
-        tokio::join!(vote(), bot.consume(&request, "one"), bot.consume(&request, "two"));
-    replayed.refused(401, "signature_replay");
-    assert_eq!(BTreeSet::from([one.code(), two.code()]), BTreeSet::from(["", "already_consumed"]));
-    assert_eq!(one.status.min(two.status) + one.status.max(two.status), 200 + 409);
-    id
-}
+/// The events of each request in order, by the request's id.
+type Histories = BTreeMap<String, Vec<String>>;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn killing_each_actor_in_turn_under_load_loses_nothing_and_changes_no_answer() {
+async fn killing_actors_under_load_changes_no_reply_frame_or_webhook() {
     let home = Node::new();
-    home.configure(&(credential_config() + "allow_networks = [\"127.0.0.0/8\"]"));
-    let server = Server::start(Config::load(Some(&home.path("config.toml")), []).unwrap()).await.unwrap();
+    home.configure(&(admin_config() + ALLOW_LOOPBACK));
+    let config = Config::load(Some(&home.path("config.toml")), []).unwrap();
+    let server = Server::start(config).await.unwrap();
     server.bootstrap().await.unwrap();
-    let Cast { admin, bot, approver, node: _home } = Cast::at(home).await;
-    let (url, received) = receiver().await;
-    let events = ["APPROVAL_REQUEST_CREATED", "APPROVAL_CONSUMED"];
-    admin.put("/webhooks/chat", json!({"url": url, "events": events})).await.expect(201);
-    let mut stream = approver.stream().await;
-    let (patient, done, over) = (bot.submit(deploy()).await, Cell::new(0), Cell::new(false));
+    let Fixture { admin, bot, approver, node: _home } = Fixture::on(home).await;
 
-    let waiter =
-        async { while bot.get(&path_of(&patient, "?wait=60")).await.expect(200)["status"] == "pending" {} };
+    // Some actors run only when they are needed: the fan-out for a subscriber, and an outbox for a delivery.
+    let receiver = WebhookReceiver::start().await;
+    receiver.hold_responses();
+    admin.put("/webhooks/chat", json!({"url": receiver.url(), "events": WEBHOOK_EVENTS})).await.expect(201);
+    let mut stream = approver.subscribe().await;
+    let long_polled = bot.submit(deploy()).await;
+    let first_frame = stream.expect_requested(&long_polled).await;
+    wait_until("a delivery is in flight", async || !receiver.posts().is_empty()).await;
+
+    let actors: Vec<String> = server.node.context.actors().into_iter().map(|(name, _)| name).collect();
+    let kinds: BTreeSet<&str> = actors.iter().map(|name| name.split(' ').next().unwrap()).collect();
+    assert_eq!(kinds, BTreeSet::from(ACTOR_KINDS));
+    receiver.respond_with(204);
+
+    let started = Cell::new(0);
+    let latest_finished = Cell::new(0);
+    let stopping = Cell::new(false);
     let worker = async |_| {
         let mut ids = Vec::new();
-        while !over.get() {
-            ids.push(cycle(&bot, &approver).await);
-            done.set(done.get() + 1);
+        while !stopping.get() {
+            let number = started.get() + 1;
+            started.set(number);
+            ids.push(release_one(&bot, &approver).await);
+            latest_finished.set(latest_finished.get().max(number));
         }
         ids
     };
     let killer = async {
-        let running = || BTreeMap::from_iter(server.node.context.actors());
-        let kind = |name: &str| name.split(' ').next().unwrap().to_owned();
-        let mut killed = BTreeSet::new();
-        let all_kinds = async || {
-            Some(running()).filter(|all| KINDS.iter().all(|it| all.keys().any(|name| kind(name) == *it)))
-        };
-        let names: Vec<_> = eventually("every kind of actor runs", all_kinds).await.into_keys().collect();
-        for name in std::iter::repeat_n(&names, ROUNDS).flatten() {
-            let (victim, before) = (eventually(name, async || running().remove(name)).await, done.get());
-            victim.kill_and_wait(None).await.unwrap();
-            let replaced = async || {
-                running().remove(name).filter(|it| it.get_id() != victim.get_id() && done.get() > before)
-            };
-            eventually(&format!("the {name} is back"), replaced).await;
-            killed.insert(kind(name));
+        for _ in 0..KILLS_PER_ACTOR {
+            for name in &actors {
+                kill_and_wait_for_restart(&server, name).await;
+                let started_earlier = started.get();
+                let condition = format!("a request that was submitted after killing {name} is released");
+                wait_until(&condition, async || latest_finished.get() > started_earlier).await;
+            }
         }
-        assert_eq!(Vec::from_iter(killed), KINDS);
-        over.set(true);
-        approver.approve(&patient).await.expect(200);
-        bot.consume(&patient, "one").await.expect(200);
+        stopping.set(true);
+        approver.approve(&long_polled).await.expect(200);
     };
-    let (ids, (), ()) = tokio::join!(join_all((0..4).map(worker)), waiter, killer);
-    let ids: BTreeSet<_> = ids.into_iter().flatten().chain([text(&patient["id"])]).collect();
-    let each = |story: &[&str]| ids.iter().map(|id| (id.clone(), json!(story))).collect::<Value>();
-    let note = |stories: &mut Value, id: &Value, step: &Value| match &mut stories[text(id)] {
-        Value::Array(story) => story.push(step.clone()),
-        first => *first = json!([step]),
-    };
+    let workers = join_all((0..WORKERS).map(worker));
+    let (released, (), ()) = tokio::join!(workers, killer, long_poll_until_approved(&bot, &long_polled));
+    bot.consume(&long_polled, "one").await.expect(200);
 
-    let (mut frames, mut messages) = (json!({}), json!({}));
-    for _ in 0..3 * ids.len() {
-        let frame = stream.next().await.expect("the stream ended").data;
-        note(&mut frames, &frame["pending_id"], &frame["status"]);
-    }
-    assert_eq!(frames, each(&["pending", "approved", "consumed"]));
-    eventually("all is delivered", async || (received.lock().len() >= 2 * ids.len()).then_some(())).await;
-    received.lock().iter().for_each(|(_, body)| note(&mut messages, &body["data"]["id"], &body["type"]));
-    assert_eq!(messages, each(&events));
+    let mut ids = released.concat();
+    ids.push(id_of(&long_polled));
+    let frames = stream_histories(first_frame, &mut stream, 3 * ids.len()).await;
+    assert_eq!(frames, same_history(&ids, &["pending", "approved", "consumed"]));
+    let webhooks = webhook_histories(&receiver, WEBHOOK_EVENTS.len() * ids.len()).await;
+    assert_eq!(webhooks, same_history(&ids, &WEBHOOK_EVENTS));
     let list = admin.get("/approvals?limit=1").await.expect(200);
-    assert_has(&list, json!({"matched": ids.len(), "counts": {"consumed": ids.len()}}));
+    assert_fields(&list, json!({"matched": ids.len(), "counts": {"consumed": ids.len()}}));
+
     server.stop().await;
+}
+
+async fn kill_and_wait_for_restart(server: &Server, name: &str) {
+    let find = || BTreeMap::from_iter(server.node.context.actors()).remove(name);
+    let actor = wait_for(&format!("{name} is running"), async || find()).await;
+
+    actor.kill_and_wait(None).await.unwrap();
+    let is_replaced = async || find().is_some_and(|running| running.get_id() != actor.get_id());
+    wait_until(&format!("{name} has been restarted"), is_replaced).await;
+}
+
+/// Takes one request from submission to release, by API calls that each have only one correct reply.
+/// Returns the request's id.
+async fn release_one(bot: &ApiClient, approver: &ApiClient) -> String {
+    let request = bot.submit(deploy()).await;
+    let signature = approver.sign_vote(&request, APPROVE);
+    let send_vote = || approver.send_vote(&request, APPROVE, &signature);
+
+    let (decided, vote) = tokio::join!(bot.wait_for_decision(&request), send_vote());
+    assert_eq!(vote.expect(200)["status"], "approved");
+    assert_eq!(decided["status"], "approved");
+
+    let consumes = Race::run([bot.consume(&request, "one"), bot.consume(&request, "two")]);
+    let (replay, mut consumes) = tokio::join!(send_vote(), consumes);
+    replay.expect_error(401, "signature_replay");
+    consumes.winner.expect(200);
+    consumes.losers.remove(0).expect_error(409, "already_consumed");
+    id_of(&request)
+}
+
+/// A long-poll may report `pending` only after its full wait, however often its actor is killed.
+async fn long_poll_until_approved(bot: &ApiClient, request: &Value) {
+    loop {
+        let started = Instant::now();
+        let polled = bot.get(&request_path(request, "?wait=60")).await.expect(200);
+        if polled["status"] == "approved" {
+            return;
+        }
+        assert_eq!(polled["status"], "pending");
+        assert!(started.elapsed() >= LONG_POLL, "the long-poll returned early");
+    }
+}
+
+fn same_history(ids: &[String], events: &[&str]) -> Histories {
+    let events: Vec<String> = events.iter().map(|event| event.to_string()).collect();
+    ids.iter().map(|id| (id.clone(), events.clone())).collect()
+}
+
+/// Reads `count` frames, including `first`, and groups their statuses by request.
+async fn stream_histories(first: Frame, stream: &mut EventStream, count: usize) -> Histories {
+    let mut frames = vec![first];
+    while frames.len() < count {
+        frames.push(stream.next().await.expect("the stream ended"));
+    }
+
+    let mut histories = Histories::new();
+    for Frame { data, .. } in frames {
+        histories.entry(string(&data["pending_id"])).or_default().push(string(&data["status"]));
+    }
+    histories
+}
+
+/// Waits for `count` messages, and groups their types by request. A message may be delivered more than once.
+async fn webhook_histories(receiver: &WebhookReceiver, count: usize) -> Histories {
+    let posts = wait_for("every webhook has arrived", async || {
+        let mut seen = BTreeSet::new();
+        let mut posts = receiver.posts();
+        posts.retain(|post| seen.insert(post.id()));
+        (posts.len() >= count).then_some(posts)
+    })
+    .await;
+
+    let mut histories = Histories::new();
+    for post in posts {
+        let body = post.json();
+        histories.entry(id_of(&body["data"])).or_default().push(string(&body["type"]));
+    }
+    histories
 }

@@ -1,165 +1,229 @@
-//! Consume, the receipt, and the ways in which a request ends.
+//! Consuming a request, its receipt and outcome, and cancelling it.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use ed25519_dalek::{Signature, VerifyingKey};
+use ed25519_dalek::VerifyingKey;
 use futures_util::future::join_all;
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{retry_while_unavailable, submit_burst};
+use crate::harness::*;
+
+/// Submits a call that has arguments and a namespace, and has it approved.
+async fn approved_payment(bot: &ApiClient, approver: &ApiClient) -> Value {
+    let request = bot.submit(json!({"action": "pay", "arguments": {"amount": 5}, "namespace": "prod"})).await;
+    approver.approve(&request).await.expect(200);
+    request
+}
+
+fn decode_base64(text: &str) -> Vec<u8> {
+    BASE64_URL_SAFE_NO_PAD.decode(text).unwrap()
+}
 
 #[tokio::test]
-async fn of_64_racing_consumes_one_wins() {
-    let Cast { bot, approver, node: _node, .. } = Cast::start().await;
-    let attempts: Vec<_> = (0..64).map(|number| format!("attempt-{number}")).collect();
-    // The later rounds have their connections open, and so arrive closer together.
+async fn exactly_one_of_64_racing_consumes_succeeds() {
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
+
+    // Later rounds reuse open connections, so their API calls arrive closer together.
     for _ in 0..3 {
-        let request = bot.submit(deploy()).await;
-        approver.approve(&request).await.expect(200);
-        let mut answers = join_all(
-            attempts.iter().map(async |attempt: &String| settled(|| bot.consume(&request, attempt)).await),
-        )
-        .await;
-        answers.sort_by_key(|answer| answer.status);
-        assert!(answers.remove(0).expect(200)["receipt"].is_string());
-        for lost in answers {
-            assert_eq!(lost.refused(409, "already_consumed")["status"], "consumed");
+        let request = approved_payment(&bot, &approver).await;
+        let consume = async |number| {
+            let attempt = format!("attempt-{number}");
+            retry_while_unavailable(async || bot.consume(&request, &attempt).await).await
+        };
+
+        let race = Race::run((0..64).map(consume)).await;
+        assert!(race.winner.expect(200)["receipt"].is_string());
+        for loser in race.losers {
+            assert_eq!(loser.expect_error(409, "already_consumed")["status"], "consumed");
         }
     }
 }
 
 #[tokio::test]
-async fn a_consume_that_races_a_veto_and_a_cancel_leaves_one_winner() {
-    let Cast { bot, approver, node: _node, .. } = Cast::start().await;
+async fn exactly_one_of_a_racing_denial_consume_and_cancel_succeeds() {
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
+
     let race = async |_| {
-        let request = bot.submit(deploy()).await;
-        approver.approve(&request).await.expect(200);
-        let cancel = path_of(&request, "/cancel");
-        let answers = tokio::join!(
-            approver.deny(&request, "no"),
-            bot.consume(&request, "a"),
-            bot.post(&cancel, json!({}))
-        );
-        let status = bot.show(&request).await["status"].clone();
-        for (answer, makes) in <[_; 3]>::from(answers).into_iter().zip(["denied", "consumed", "cancelled"]) {
-            assert_eq!(
-                answer.expect(if status == makes { 200 } else { 409 })["status"].as_str().unwrap_or(makes),
-                status
-            );
+        let request = approved_payment(&bot, &approver).await;
+        let (denial, consume, cancel) =
+            tokio::join!(approver.deny(&request, "no"), bot.consume(&request, "a"), bot.cancel(&request));
+
+        let final_status = string(&bot.show(&request).await["status"]);
+        assert!(["denied", "consumed", "cancelled"].contains(&final_status.as_str()), "{final_status}");
+        for (reply, status_if_won) in [(denial, "denied"), (consume, "consumed"), (cancel, "cancelled")] {
+            let body = reply.expect(if final_status == status_if_won { 200 } else { 409 });
+            // The reply to a successful consume is the only one with no top-level status.
+            assert_eq!(body["status"].as_str().unwrap_or(status_if_won), final_status);
         }
     };
     join_all((0..16).map(race)).await;
 }
 
 #[tokio::test]
-async fn a_receipt_is_for_the_approved_call_and_verifies_under_the_tenants_key() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    let request = bot.submit(json!({"action": "pay", "arguments": {"amount": 5}, "namespace": "prod"})).await;
-    approver.approve(&request).await.expect(200);
-    admin.consume(&request, "a").await.refused(403, "forbidden");
-    for (field, other) in
-        [("action", json!("Pay")), ("arguments", json!({"amount": 6})), ("namespace", json!(null))]
+async fn only_the_requester_can_consume_and_only_with_the_approved_call() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    let request = approved_payment(&bot, &approver).await;
+
+    admin.consume(&request, "a").await.expect_error(403, "forbidden");
+    for change in [json!({"action": "Pay"}), json!({"arguments": {"amount": 6}}), json!({"namespace": null})]
     {
-        let mut changed = request.clone();
-        changed[field] = other;
-        assert_eq!(bot.consume(&changed, "a").await.refused(409, "digest_mismatch")["status"], "approved");
+        let error = bot.consume(&merged(&request, change), "a").await.expect_error(409, "digest_mismatch");
+        assert_eq!(error["status"], "approved");
     }
-    let consumed = bot.consume(&request, "a").await.expect(200);
-    assert_has(
-        &consumed,
+
+    assert_fields(
+        &bot.consume(&request, "a").await.expect(200),
         json!({"mode": "execute", "request": {"status": "consumed", "outcome": {"state": "unknown"}}}),
     );
-
-    let receipt = text(&consumed["receipt"]);
-    let decode = |part: &str| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
-    let (signed, signature) = receipt.rsplit_once('.').unwrap();
-    let [header, claims] = <[_; 2]>::from(signed.split_once('.').unwrap())
-        .map(|part| serde_json::from_slice::<Value>(&decode(part)).unwrap());
-    let key = &bot.open("/api/v1/tenants/default/jwks.json").await.expect(200)["keys"][0];
-    assert_has(&header, json!({"alg": "EdDSA", "kid": text(&key["kid"])}));
-    let key = VerifyingKey::try_from(&decode(&text(&key["x"]))[..]).unwrap();
-    key.verify_strict(signed.as_bytes(), &Signature::from_slice(&decode(signature)).unwrap()).unwrap();
-    let issued = claims["iat"].as_u64().unwrap();
-    assert_eq!(
-        claims,
-        json!({"iss": "default", "sub": "bot", "aud": "execute", "jti": request["id"], "action": "pay",
-               "namespace": "prod", "digest": request["digest"], "salt": request["salt"], "attempt": "a",
-               "approvers": ["approver1"], "iat": issued, "exp": issued + 300})
-    );
-
-    let outcome = path_of(&request, "/outcome");
-    let report =
-        |attempt, state| bot.post(&outcome, json!({"attempt": attempt, "state": state, "detail": "d"}));
-    assert_eq!(bot.consume(&request, "a").await.expect(200)["receipt"], receipt);
-    report("b", "failed").await.expect(409);
-    report("a", "unknown").await.refused(400, "invalid");
-    for _ in 0..2 {
-        assert_eq!(
-            report("a", "FAILED").await.expect(200)["outcome"],
-            json!({"state": "failed", "detail": "d"})
-        );
-    }
-    assert_eq!(report("a", "succeeded").await.expect(409)["status"], "consumed");
-    bot.consume(&request, "a").await.refused(409, "already_consumed");
 }
 
 #[tokio::test]
-async fn consume_judges_by_todays_voters_and_policy() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    let (request, mut stream) = (bot.submit(deploy()).await, bot.stream().await);
+async fn a_receipt_is_a_jwt_for_the_call_signed_by_the_tenants_key() {
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
+    let request = approved_payment(&bot, &approver).await;
+    let receipt = string(&bot.consume(&request, "a").await.expect(200)["receipt"]);
+    let (signed_part, signature) = receipt.rsplit_once('.').unwrap();
+    let (header, claims) = signed_part.split_once('.').unwrap();
+
+    let jwk = &bot.get_public("/api/v1/tenants/default/jwks.json").await.expect(200)["keys"][0];
+    let key = VerifyingKey::try_from(decode_base64(&string(&jwk["x"])).as_slice()).unwrap();
+    let signature = ed25519_dalek::Signature::from_slice(&decode_base64(signature)).unwrap();
+    key.verify_strict(signed_part.as_bytes(), &signature).unwrap();
+
+    let header: Value = serde_json::from_slice(&decode_base64(header)).unwrap();
+    assert_fields(&header, json!({"alg": "EdDSA", "kid": string(&jwk["kid"])}));
+
+    let claims: Value = serde_json::from_slice(&decode_base64(claims)).unwrap();
+    let issued_at = claims["iat"].as_u64().unwrap();
+    let expected = json!({
+        "iss": "default", "sub": "bot", "aud": "execute", "jti": request["id"], "action": "pay",
+        "namespace": "prod", "digest": request["digest"], "salt": request["salt"], "attempt": "a",
+        "approvers": ["approver1"], "iat": issued_at, "exp": issued_at + 300,
+    });
+    assert_eq!(claims, expected);
+}
+
+#[tokio::test]
+async fn a_retried_consume_gets_the_same_receipt_until_an_outcome_is_reported() {
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
+    let request = approved_payment(&bot, &approver).await;
+
+    let receipt = string(&bot.consume(&request, "a").await.expect(200)["receipt"]);
+    assert_eq!(bot.consume(&request, "a").await.expect(200)["receipt"], receipt);
+
+    let outcome = json!({"attempt": "a", "state": "failed"});
+    bot.post(&request_path(&request, "/outcome"), outcome).await.expect(200);
+    bot.consume(&request, "a").await.expect_error(409, "already_consumed");
+}
+
+#[tokio::test]
+async fn the_consuming_attempt_reports_one_outcome_which_it_can_repeat_but_not_change() {
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
+    let request = approved_payment(&bot, &approver).await;
+    bot.consume(&request, "a").await.expect(200);
+    let path = request_path(&request, "/outcome");
+    let report = |attempt, state| bot.post(&path, json!({"attempt": attempt, "state": state, "detail": "d"}));
+
+    report("b", "failed").await.expect(409);
+    report("a", "unknown").await.expect_error(400, "invalid");
+    for _ in 0..2 {
+        let reported = report("a", "FAILED").await.expect(200);
+        assert_eq!(reported["outcome"], json!({"state": "failed", "detail": "d"}));
+    }
+    assert_eq!(report("a", "succeeded").await.expect(409)["status"], "consumed");
+}
+
+#[tokio::test]
+async fn a_stricter_policy_returns_an_approved_request_to_pending() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    let request = bot.submit(deploy()).await;
+    let mut stream = bot.subscribe().await;
     approver.approve(&request).await.expect(200);
-    admin.set_policy(TWO_VOTES).await;
-    assert_eq!(bot.consume(&request, "a").await.refused(409, "quorum_lost")["status"], "pending");
-    let back = json!({"drifted": true, "expires_at": request["expires_at"], "quorum": {"required": 2, "received": 1}});
-    assert_has(&bot.show(&request).await, back);
+
+    admin.set_policy(TWO_VOTES_POLICY).await;
+
+    assert_eq!(bot.consume(&request, "a").await.expect_error(409, "quorum_lost")["status"], "pending");
+    assert_fields(
+        &bot.show(&request).await,
+        json!({"drifted": true, "expires_at": request["expires_at"], "quorum": {"required": 2, "received": 1}}),
+    );
     stream.expect("approval_decided").await;
     stream.expect("approval_requested").await;
-
     admin.approve(&request).await.expect(200);
-    let credential = text(&approver.get("/me").await.expect(200)["credential"]);
-    admin.delete(&format!("/principals/approver1/credentials/{credential}")).await.expect(204);
-    bot.consume(&request, "a").await.refused(409, "quorum_lost");
+}
 
-    admin.credential("approver1").await.approve(&request).await.expect(200);
-    admin.set_policy("[default]\neffect = \"deny\"").await;
-    assert_eq!(bot.consume(&request, "a").await.refused(409, "not_approved")["status"], "denied");
+#[tokio::test]
+async fn a_vote_stops_counting_when_its_credential_is_revoked() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    admin.set_policy(TWO_VOTES_POLICY).await;
+    let request = approved_payment(&bot, &approver).await;
+    admin.approve(&request).await.expect(200);
+
+    admin.delete(&approver.credential_path().await).await.expect(204);
+
+    bot.consume(&request, "a").await.expect_error(409, "quorum_lost");
+    let new_credential = admin.issue_credential("approver1").await;
+    new_credential.approve(&request).await.expect(200);
+}
+
+#[tokio::test]
+async fn a_policy_that_now_denies_the_call_overrides_its_approval() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    let request = approved_payment(&bot, &approver).await;
+
+    admin.set_policy(DENY_ALL_POLICY).await;
+
+    assert_eq!(bot.consume(&request, "a").await.expect_error(409, "not_approved")["status"], "denied");
 }
 
 #[tokio::test]
 async fn an_approval_to_simulate_releases_only_a_simulation() {
-    let Cast { bot, approver, node: _node, .. } = Cast::start().await;
+    let Fixture { bot, approver, node: _node, .. } = Fixture::start().await;
     let request = bot.submit(deploy()).await;
-    approver.decide(&request, json!({"decision": "approve", "mode": "simulate"})).await.expect(200);
-    assert_eq!(bot.consume(&request, "a").await.refused(409, "simulate_only")["status"], "approved");
-    let body = json!({"attempt": "a", "action": "deploy", "mode": "simulate"});
-    assert_eq!(bot.post(&path_of(&request, "/consume"), body).await.expect(200)["mode"], "simulate");
-    bot.consume(&request, "a").await.refused(409, "already_consumed");
+    approver.vote(&request, json!({"decision": "approve", "mode": "simulate"})).await.expect(200);
+
+    assert_eq!(bot.consume(&request, "a").await.expect_error(409, "simulate_only")["status"], "approved");
+
+    let simulation = json!({"attempt": "a", "action": "deploy", "mode": "simulate"});
+    let consumed = bot.post(&request_path(&request, "/consume"), simulation).await.expect(200);
+    assert_eq!(consumed["mode"], "simulate");
+    bot.consume(&request, "a").await.expect_error(409, "already_consumed");
 }
 
 #[tokio::test]
-async fn a_request_is_cancelled_by_its_agent_an_operator_or_the_end_of_its_session() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    let cancel = path_of(&bot.submit(deploy()).await, "/cancel");
-    approver.post(&cancel, json!({})).await.refused(403, "forbidden");
-    let cancelled =
-        admin.principal("ops", &["operator"]).await.post(&cancel, json!({"reason": "freeze"})).await;
-    assert_has(
-        &cancelled.expect(200),
-        json!({"status": "cancelled", "decided_by": "ops", "reason": "freeze"}),
-    );
-    let again = Answer::of(bot.request(Method::POST, &cancel)).await;
-    assert_eq!(again.refused(409, "not_pending")["status"], "cancelled");
+async fn an_operator_can_cancel_a_request_but_an_approver_cannot() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    let operator = admin.create_principal("ops", "operator").await;
+    let request = bot.submit(deploy()).await;
+    let path = request_path(&request, "/cancel");
 
+    approver.cancel(&request).await.expect_error(403, "forbidden");
+    let cancelled = operator.post(&path, json!({"reason": "freeze"})).await.expect(200);
+    assert_fields(&cancelled, json!({"status": "cancelled", "decided_by": "ops", "reason": "freeze"}));
+
+    let repeat_without_body = send(bot.build(Method::POST, &path)).await;
+    assert_eq!(repeat_without_body.expect_error(409, "not_pending")["status"], "cancelled");
+}
+
+#[tokio::test]
+async fn ending_a_session_cancels_its_requests_and_forgets_its_decisions() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
     let call = json!({"action": "edit", "session": "run 7/é"});
-    let (remembered, neighbours) = (bot.submit(call.clone()).await, admin.submit(call.clone()).await);
-    // More than one step of the state machine cancels.
-    burst(&bot, &call, 260).await;
-    approver.decide(&remembered, json!({"decision": "approve", "remember": "session"})).await.expect(200);
+    let remembered = bot.submit(call.clone()).await;
+    let of_another_principal = admin.submit(call.clone()).await;
+    let of_another_session = bot.submit(deploy()).await;
+    // These are more requests than one command of the state machine cancels.
+    submit_burst(&bot, &call, 260).await;
+    approver.vote(&remembered, json!({"decision": "approve", "remember": "session"})).await.expect(200);
     assert_eq!(bot.submit(call.clone()).await["status"], "approved");
-    bot.submit(deploy()).await;
-    settled(|| Answer::of(bot.request(Method::DELETE, "/sessions/run%207%2F%C3%A9"))).await.expect(204);
-    let counts = json!({"counts": {"pending": 1, "approved": 0, "cancelled": 263}});
-    assert_has(&bot.get("/approvals?limit=1").await.expect(200), counts);
-    assert_eq!(admin.show(&neighbours).await["status"], "pending");
+
+    let end_session = async || send(bot.build(Method::DELETE, "/sessions/run%207%2F%C3%A9")).await;
+    retry_while_unavailable(end_session).await.expect(204);
+
+    let list = bot.get("/approvals?limit=1").await.expect(200);
+    assert_fields(&list["counts"], json!({"pending": 1, "approved": 0, "cancelled": 262}));
+    assert_eq!(admin.show(&of_another_principal).await["status"], "pending");
+    assert_eq!(bot.show(&of_another_session).await["status"], "pending");
     assert_eq!(bot.submit(call).await["status"], "pending");
 }

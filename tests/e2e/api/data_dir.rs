@@ -1,76 +1,111 @@
-//! A data folder that is not this node's to open is refused, and left as it was.
+//! A node refuses a data directory that it cannot safely open, and leaves the directory unchanged.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::PathBuf;
 
-use super::*;
-use crate::harness::credential_config;
+use crate::harness::*;
 
-/// The mode and bytes of the folder and of each file in it.
-fn contents(node: &Node) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-    let files = fs::read_dir(node.path("data")).unwrap().map(|entry| entry.unwrap().path());
-    let read = |path: PathBuf| {
-        let found = (path.metadata().unwrap().permissions().mode(), fs::read(&path).unwrap_or_default());
-        (path, found)
-    };
-    files.chain([node.path("data")]).map(read).collect()
+#[derive(PartialEq)]
+struct FileState {
+    mode: u32,
+    contents: Vec<u8>,
 }
 
-async fn assert_untouched(node: &mut Node, words: &str) {
-    let before = contents(node);
-    assert_says(&node.refusal().await, words);
-    assert!(contents(node) == before, "the folder changed, though it was refused for {words:?}");
+/// The state of the data directory itself and of each file in it.
+fn snapshot(node: &Node) -> BTreeMap<PathBuf, FileState> {
+    let mut paths = vec![node.path("data")];
+    paths.extend(fs::read_dir(node.path("data")).unwrap().map(|entry| entry.unwrap().path()));
+
+    let mut files = BTreeMap::new();
+    for path in paths {
+        let mode = path.metadata().unwrap().permissions().mode();
+        let contents = fs::read(&path).unwrap_or_default();
+        files.insert(path, FileState { mode, contents });
+    }
+    files
+}
+
+async fn assert_refused_unchanged(node: &mut Node, cause: &str) {
+    let before = snapshot(node);
+    assert_contains(&node.expect_start_failure().await, cause);
+    assert!(snapshot(node) == before, "the directory changed, although it was refused with {cause:?}");
 }
 
 #[tokio::test]
-async fn a_foreign_folder_is_left_untouched() {
-    let mut node = Node::new();
-    fs::create_dir(node.path("data")).unwrap();
-    for name in ["thesis.txt", "shard-0.state", "countersign.json"] {
-        fs::write(node.path("data").join(name), "not ours").unwrap();
-        assert_untouched(&mut node, "foreign").await;
+async fn only_the_nodes_user_can_access_its_data() {
+    let mut node = Node::start().await;
+    node.admin().submit(deploy()).await;
+    node.stop().await;
+
+    for (path, file) in snapshot(&node) {
+        assert_eq!(file.mode & 0o077, 0, "{path:?}");
     }
 }
 
 #[tokio::test]
-async fn a_newer_damaged_or_wrongly_keyed_folder_is_left_untouched() {
+async fn a_directory_of_another_program_is_refused_unchanged() {
+    let mut node = Node::new();
+    fs::create_dir(node.path("data")).unwrap();
+
+    for file in ["data/thesis.txt", "data/shard-0.state", "data/countersign.json"] {
+        node.write(file, "not ours");
+        assert_refused_unchanged(&mut node, "foreign").await;
+    }
+}
+
+#[tokio::test]
+async fn a_directory_that_is_newer_damaged_or_under_another_key_is_refused_unchanged() {
     let mut node = Node::start().await;
     let request = node.admin().submit(deploy()).await;
     node.stop().await;
-    assert!(contents(&node).values().all(|(mode, _)| mode & 0o077 == 0), "others can read it");
+    let other_key = "k".repeat(64);
 
-    for (name, other, words) in [
-        ("countersign.json", Some(r#"{"format": 9999, "key_check": {"by": "new means"}}"#), "newer"),
-        ("master.key", Some(&*"k".repeat(64)), "another master key"),
-        ("master.key", Some("short"), "32"),
-        ("master.key", None, "master.key"),
-        ("shard-0.state", Some(&*"not a database ".repeat(999)), "shard-0.state"),
+    for (file, replacement, cause) in [
+        ("data/countersign.json", Some(r#"{"format": 9999, "key_check": {"by": "new means"}}"#), "newer"),
+        ("data/master.key", Some(other_key.as_str()), "another master key"),
+        ("data/master.key", Some("short"), "32"),
+        ("data/master.key", None, "master.key"),
+        ("data/shard-0.state", Some("not a database ".repeat(999).as_str()), "shard-0.state"),
     ] {
-        let path = node.path("data").join(name);
-        fs::rename(&path, node.path("kept")).unwrap();
-        other.inspect(|other| fs::write(&path, other).unwrap());
-        assert_untouched(&mut node, words).await;
-        fs::rename(node.path("kept"), &path).unwrap();
+        fs::rename(node.path(file), node.path("original")).unwrap();
+        if let Some(contents) = replacement {
+            node.write(file, contents);
+        }
+        assert_refused_unchanged(&mut node, cause).await;
+        fs::rename(node.path("original"), node.path(file)).unwrap();
     }
-    fs::write(node.path("other.key"), "k".repeat(64)).unwrap();
-    node.configure(&(credential_config() + "key_file = \"other.key\""));
-    assert_untouched(&mut node, "another master key").await;
 
-    node.configure(&credential_config());
-    fs::rename(node.path("data/shard-0.journal"), node.path("kept")).unwrap();
-    assert_says(&node.refusal().await, "shard-0.journal is missing");
-    fs::rename(node.path("kept"), node.path("data/shard-0.journal")).unwrap();
-    node.resume().await;
+    node.write("other.key", &other_key);
+    node.configure(&(admin_config() + "key_file = \"other.key\""));
+    assert_refused_unchanged(&mut node, "another master key").await;
+
+    node.configure(&admin_config());
+    node.spawn_and_wait().await;
     assert_eq!(node.admin().show(&request).await, request);
 }
 
 #[tokio::test]
-async fn a_second_process_on_the_same_data_is_refused() {
-    let node = Node::start().await;
+async fn a_node_does_not_start_until_its_missing_journal_is_put_back() {
+    let mut node = Node::start().await;
+    let request = node.admin().submit(deploy()).await;
+    node.stop().await;
+
+    fs::rename(node.path("data/shard-0.journal"), node.path("original")).unwrap();
+    assert_contains(&node.expect_start_failure().await, "shard-0.journal is missing");
+
+    fs::rename(node.path("original"), node.path("data/shard-0.journal")).unwrap();
+    node.spawn_and_wait().await;
+    assert_eq!(node.admin().show(&request).await, request);
+}
+
+#[tokio::test]
+async fn a_second_process_cannot_open_the_same_directory() {
+    let first = Node::start().await;
     let mut second = Node::new();
-    second.env = vec![("COUNTERSIGN_SERVE_DATA_DIR", node.path("data").to_str().unwrap().into())];
-    assert_says(&second.refusal().await, "locked by another countersign process");
-    node.admin().submit(deploy()).await;
+    second.env = vec![("COUNTERSIGN_SERVE_DATA_DIR", first.path("data").to_str().unwrap().into())];
+
+    assert_contains(&second.expect_start_failure().await, "locked by another countersign process");
+    first.admin().submit(deploy()).await;
 }

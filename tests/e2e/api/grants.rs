@@ -1,79 +1,116 @@
-//! Grants, and remembered decisions.
+//! Grants and remembered decisions.
 
 use futures_util::future::join_all;
-use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use super::submit_burst;
+use crate::harness::*;
 
-const REFUNDS: &str = "[[rule]]\nname = \"refunds\"\naction = \"refund\"\namount = \"arguments.amount\"\nshape = [\"customer\"]\n";
+const REFUNDS_POLICY: &str = r#"
+[[rule]]
+name = "refunds"
+action = "refund"
+amount = "arguments.amount"
+shape = ["customer"]
+"#;
 
 fn refund(customer: &str, amount: u64) -> Value {
     json!({"action": "refund", "arguments": {"customer": customer, "amount": amount}})
 }
 
-async fn grant(by: &Caller, mut spec: Value) -> Answer {
-    (spec["principal"], spec["expires_at"]) = (json!("bot"), json!(in_seconds(3600)));
-    by.signed(Method::POST, "/grants", &spec.to_string()).await
+/// Creates a grant for `bot` that lasts an hour.
+async fn create_grant(grantor: &ApiClient, spec: Value) -> Reply {
+    let spec = merged(&spec, json!({"principal": "bot", "expires_at": seconds_from_now(3600)}));
+    grantor.post_signed("/grants", spec).await
+}
+
+fn grant_path(grant: &Value) -> String {
+    format!("/grants/{}", id_of(grant))
 }
 
 #[tokio::test]
-async fn two_hundred_racing_submits_get_exactly_the_ten_calls_of_a_grant() {
-    let Cast { mut node, bot, approver, .. } = Cast::start().await;
-    let made = grant(&approver, json!({"rule": "default", "max_calls": 10})).await.expect(201);
-    assert_has(&made, json!({"status": "active", "effect": "allow", "used_calls": 0, "used_total": 0}));
-    let requests = burst(&bot, &deploy(), 200).await;
-    let by_grant = json!(format!("grant:{}", text(&made["id"])));
-    let with = |status, by: &Value| {
-        requests.iter().filter(|it| it["status"] == status && it["decided_by"] == *by).count()
-    };
-    assert_eq!([with("approved", &by_grant), with("pending", &Value::Null)], [10, 190]);
+async fn a_grant_approves_exactly_its_number_of_calls_despite_a_race_and_a_crash() {
+    let Fixture { mut node, bot, approver, .. } = Fixture::start().await;
+    let grant = create_grant(&approver, json!({"rule": "default", "max_calls": 10})).await.expect(201);
+    assert_fields(&grant, json!({"status": "active", "effect": "allow", "used_calls": 0, "used_total": 0}));
 
-    node.kill();
-    node.resume().await;
+    let requests = submit_burst(&bot, &deploy(), 200).await;
+    let count = |status: &str, decided_by: Value| {
+        requests
+            .iter()
+            .filter(|request| request["status"] == status && request["decided_by"] == decided_by)
+            .count()
+    };
+    assert_eq!(count("approved", format!("grant:{}", id_of(&grant)).into()), 10);
+    assert_eq!(count("pending", Value::Null), 190);
+
+    node.crash_and_restart().await;
     assert_eq!(bot.submit(deploy()).await["status"], "pending");
-    assert_has(
-        &approver.get("/grants").await.expect(200)["grants"][0],
-        json!({"id": made["id"], "used_calls": 10}),
-    );
+    let list = approver.get("/grants").await.expect(200);
+    assert_fields(&list["grants"][0], json!({"id": grant["id"], "used_calls": 10}));
 }
 
 #[tokio::test]
-async fn a_total_counts_a_retried_submit_once_and_a_revoked_grant_releases_nothing() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    admin.set_policy(REFUNDS).await;
-    assert_refused(
-        grant(&approver, json!({"rule": "default", "max_total": 1})).await,
-        400,
-        "invalid",
-        "amount",
-    );
-    grant(&bot, json!({"rule": "refunds"})).await.expect(403);
-    let made = grant(&approver, json!({"rule": "refunds", "max_total": 100})).await.expect(201);
-    let (path, keyed) = (format!("/grants/{}", text(&made["id"])), bot.header("idempotency-key", "k"));
-    let retried = join_all((0..8).map(|_| keyed.post("/approvals", refund("c1", 10)))).await;
-    burst(&bot, &refund("c1", 30), 20).await;
-    assert_has(&approver.get(&path).await.expect(200), json!({"used_calls": 4, "used_total": 100}));
+async fn a_grant_with_a_total_needs_a_rule_with_an_amount() {
+    let Fixture { admin, approver, node: _node, .. } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
 
-    approver.delete(&path).await.expect(204);
-    bot.consume(&retried[0].json, "a").await.refused(409, "quorum_lost");
+    let reply = create_grant(&approver, json!({"rule": "default", "max_total": 1})).await;
+    reply.expect_error_containing(400, "invalid", "amount");
 }
 
 #[tokio::test]
-async fn a_remembered_approval_covers_no_more_than_was_approved() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    admin.set_policy(REFUNDS).await;
-    let remember = async |call, decision| {
-        let decided = approver
-            .decide(&bot.submit(call).await, json!({"decision": decision, "remember": "forever"}))
-            .await;
-        assert_eq!(decided.expect(200)["remember"], "forever");
-    };
+async fn an_agent_cannot_create_a_grant() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
+
+    create_grant(&bot, json!({"rule": "refunds"})).await.expect(403);
+}
+
+#[tokio::test]
+async fn a_retried_submit_counts_once_towards_a_grants_total() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
+    let grant = create_grant(&approver, json!({"rule": "refunds", "max_total": 100})).await.expect(201);
+
+    let retrying = bot.with_idempotency_key("k");
+    join_all((0..8).map(|_| retrying.post("/approvals", refund("c1", 10)))).await;
+    submit_burst(&bot, &refund("c1", 30), 20).await;
+
+    let used = approver.get(&grant_path(&grant)).await.expect(200);
+    assert_fields(&used, json!({"used_calls": 4, "used_total": 100}));
+}
+
+#[tokio::test]
+async fn revoking_a_grant_stops_the_release_of_what_it_approved() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
+    let grant = create_grant(&approver, json!({"rule": "refunds", "max_total": 100})).await.expect(201);
+    let request = bot.submit(refund("c1", 10)).await;
+    assert_eq!(request["status"], "approved");
+
+    approver.delete(&grant_path(&grant)).await.expect(204);
+
+    bot.consume(&request, "a").await.expect_error(409, "quorum_lost");
+}
+
+#[tokio::test]
+async fn a_remembered_decision_covers_no_more_than_what_was_voted_on() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
     let edit = |path| json!({"action": "edit", "arguments": {"path": path}});
-    remember(edit("a"), "approve").await;
-    remember(edit("secrets"), "deny").await;
-    remember(refund("c1", 50), "approve").await;
-    remember(deploy(), "approve_simulate").await;
+
+    for (call, decision) in [
+        (edit("a"), "approve"),
+        (edit("secrets"), "deny"),
+        (refund("c1", 50), "approve"),
+        (deploy(), "approve_simulate"),
+    ] {
+        let request = bot.submit(call).await;
+        let vote = approver.vote(&request, json!({"decision": decision, "remember": "forever"})).await;
+        assert_eq!(vote.expect(200)["remember"], "forever");
+    }
+
     for (call, status) in [
         (edit("a"), "approved"),
         (edit("b"), "pending"),
@@ -88,24 +125,27 @@ async fn a_remembered_approval_covers_no_more_than_was_approved() {
     ] {
         assert_eq!(bot.submit(call.clone()).await["status"], status, "{call}");
     }
-    assert_eq!(admin.submit(edit("a")).await["status"], "pending");
-    let effects = super::lists::paged(&approver, "/grants?limit=3", "grants", "effect").await;
-    assert_eq!(["allow", "deny"].map(|effect| effects.iter().filter(|it| *it == effect).count()), [3, 1]);
+    assert_eq!(admin.submit(edit("a")).await["status"], "pending", "the same call by another principal");
+
+    let mut effects = approver.read_all_pages("/grants?limit=3", "grants", "effect").await;
+    effects.sort_by_key(string);
+    assert_eq!(effects, ["allow", "allow", "allow", "deny"]);
 }
 
 #[tokio::test]
-async fn a_grant_under_a_rule_for_two_waits_for_the_second() {
-    let Cast { admin, bot, approver, node: _node } = Cast::start().await;
-    admin.set_policy(TWO_VOTES).await;
-    let proposed = grant(&approver, json!({"rule": "default"})).await.expect(202);
-    assert_has(
-        &proposed,
+async fn a_grant_needs_as_many_votes_as_its_rule() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    admin.set_policy(TWO_VOTES_POLICY).await;
+
+    let grant = create_grant(&approver, json!({"rule": "default"})).await.expect(202);
+    assert_fields(
+        &grant,
         json!({"status": "pending", "approval": {"quorum": {"required": 2, "received": 1}}}),
     );
     assert_eq!(bot.submit(deploy()).await["status"], "pending");
-    assert_has(
-        &admin.approve(&proposed["approval"]).await.expect(200),
-        json!({"status": "consumed", "approved": true}),
-    );
-    bot.consume(&bot.submit(deploy()).await, "a").await.expect(200);
+
+    let second_vote = admin.approve(&grant["approval"]).await.expect(200);
+    assert_fields(&second_vote, json!({"status": "consumed", "approved": true}));
+    let request = bot.submit(deploy()).await;
+    bot.consume(&request, "a").await.expect(200);
 }

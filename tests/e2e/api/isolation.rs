@@ -1,124 +1,232 @@
-//! One tenant sees and affects nothing of another's.
+//! A tenant can neither see another tenant's data nor slow that tenant down.
 
-use futures_util::future::join_all;
+use std::time::Duration;
+
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
-use super::socket::Socket;
-use super::*;
-use crate::harness::eventually;
+use super::raw_connection::{HEALTH_CHECK, RawConnection, http_head};
+use crate::harness::*;
+
+/// A node on which the tenant `acme` has a pending request and a grant, and two other tenants exist.
+struct Tenants {
+    node: Node,
+    acme: ApiClient,
+    acme_bot: ApiClient,
+    /// `acme_bot` submitted this with the idempotency key `k`.
+    request: Value,
+    event_id: String,
+    grant_path: String,
+    /// The owner of an ordinary tenant.
+    rival: ApiClient,
+}
+
+impl Tenants {
+    async fn start() -> Self {
+        let node = Node::start().await;
+        let acme = node.admin().create_tenant("acme", json!({})).await;
+        let rival = node.admin().create_tenant("rival", json!({})).await;
+        let acme_bot = acme.create_principal("bot", "agent").await;
+
+        let mut stream = acme.subscribe().await;
+        let request = acme_bot.with_idempotency_key("k").submit(deploy()).await;
+        let event_id = stream.expect_requested(&request).await.id;
+
+        let spec = json!({
+            "rule": "default", "principal": "bot", "action": "other", "expires_at": seconds_from_now(600),
+        });
+        let grant = acme.post_signed("/grants", spec).await.expect(201);
+        let grant_path = format!("/grants/{}", id_of(&grant));
+        Self { node, acme, acme_bot, request, event_id, grant_path, rival }
+    }
+
+    /// The owners of the other tenants. Even the owner of `default` has no access to acme's data.
+    fn other_owners(&self) -> [ApiClient; 2] {
+        [self.rival.clone(), self.node.admin()]
+    }
+
+    async fn assert_acme_unchanged(&self) {
+        assert_eq!(self.acme_bot.show(&self.request).await, self.request);
+        assert_eq!(self.acme.get(&self.grant_path).await.expect(200)["status"], "active");
+    }
+}
 
 #[tokio::test]
-async fn another_tenants_things_do_not_exist_even_for_the_nodes_owner() {
-    let node = Node::start().await;
-    let (admin, keyed) = (node.admin(), |caller: &Caller| caller.header("idempotency-key", "k"));
-    let (acme, rival) = (admin.tenant("acme", json!({})).await, admin.tenant("rival", json!({})).await);
-    let (bot, mut acme_stream) = (acme.principal("bot", &["agent"]).await, acme.stream().await);
-    let request = keyed(&bot).submit(deploy()).await;
-    let seen = acme_stream.expect("approval_requested").await;
-    let grant =
-        json!({"rule": "default", "principal": "bot", "action": "other", "expires_at": in_seconds(600)});
-    let grant = acme.signed(Method::POST, "/grants", &grant.to_string()).await.expect(201);
-    let (grant, credential) = (format!("/grants/{}", text(&grant["id"])), bot.get("/me").await.expect(200));
+async fn another_tenants_objects_are_not_found() {
+    let tenants = Tenants::start().await;
+    let request = &tenants.request;
+    let credential_path = tenants.acme_bot.credential_path().await;
 
-    for other in [&rival, &admin] {
-        let (twin, mut stream) = (other.principal("bot", &["agent"]).await, other.stream().await);
-        for unseen in [
-            other.get(&path_of(&request, "?wait=60")).await,
-            other.approve(&request).await,
-            other.post(&path_of(&request, "/cancel"), json!({})).await,
-            twin.consume(&request, "a").await,
-            twin.post(&path_of(&request, "/outcome"), json!({"attempt": "a", "state": "failed"})).await,
-            other.get(&grant).await,
-            other.delete(&grant).await,
-            other.delete(&format!("/principals/bot/credentials/{}", text(&credential["credential"]))).await,
+    for owner in tenants.other_owners() {
+        let bot = owner.create_principal("bot", "agent").await;
+        for reply in [
+            owner.get(&request_path(request, "?wait=60")).await,
+            owner.approve(request).await,
+            owner.cancel(request).await,
+            bot.consume(request, "a").await,
+            bot.post(&request_path(request, "/outcome"), json!({"attempt": "a", "state": "failed"})).await,
+            owner.get(&tenants.grant_path).await,
+            owner.delete(&tenants.grant_path).await,
+            owner.delete(&credential_path).await,
         ] {
-            unseen.refused(404, "not_found");
+            reply.expect_error(404, "not_found");
         }
-        let empty = json!({"requests": [], "matched": 0, "counts": {"pending": 0}});
-        assert_has(&other.get("/approvals").await.expect(200), empty);
-        assert_eq!(other.get("/pending").await.expect(200)["count"], 0);
-        assert_eq!(other.get("/grants").await.expect(200), json!({"grants": [], "next": null}));
-        other.header("last-event-id", &seen.id).stream().await.expect("lagged").await;
-
-        acme.submit(deploy()).await;
-        let own = keyed(&twin).submit(json!({"action": "other"})).await;
-        assert_eq!(own["status"], "pending");
-        let first = stream.expect("approval_requested").await;
-        assert!(first.data["pending_id"] == own["id"] && first.id != seen.id);
-
-        Answer::of(twin.request(Method::DELETE, "/sessions/default")).await.expect(204);
-        other.set_policy("[default]\neffect = \"deny\"").await;
-        other.delete("/principals/bot").await.expect(204);
-        let borrowed = Caller::new(&node.url, &acme.api_key);
-        let signature = other.sign("POST", &text(&request["id"]), r#"{"decision":"approve"}"#);
-        let vote =
-            borrowed.carrying(Method::POST, &path_of(&request, ""), r#"{"decision":"approve"}"#, &signature);
-        Answer::of(vote).await.refused(401, "bad_signature");
     }
-    for managing in [
+    tenants.assert_acme_unchanged().await;
+}
+
+#[tokio::test]
+async fn lists_and_streams_show_nothing_of_another_tenant() {
+    let tenants = Tenants::start().await;
+
+    for owner in tenants.other_owners() {
+        let list = owner.get("/approvals").await.expect(200);
+        assert_fields(&list, json!({"requests": [], "matched": 0, "counts": {"pending": 0}}));
+        assert_eq!(owner.get("/pending").await.expect(200)["count"], 0);
+        assert_eq!(owner.get("/grants").await.expect(200), json!({"grants": [], "next": null}));
+        owner.subscribe_after(&tenants.event_id).await.expect("lagged").await;
+
+        let mut stream = owner.subscribe().await;
+        tenants.acme.submit(deploy()).await;
+        let own_request = owner.submit(deploy()).await;
+        assert_ne!(stream.expect_requested(&own_request).await.id, tenants.event_id);
+    }
+}
+
+#[tokio::test]
+async fn the_same_names_in_two_tenants_are_unrelated() {
+    let tenants = Tenants::start().await;
+
+    for owner in tenants.other_owners() {
+        // Neither the idempotency key nor the grant of acme's `bot` applies to this `bot`.
+        let bot = owner.create_principal("bot", "agent").await;
+        let request = bot.with_idempotency_key("k").submit(json!({"action": "other"})).await;
+        assert_eq!(request["status"], "pending");
+
+        send(bot.build(Method::DELETE, "/sessions/default")).await.expect(204);
+        owner.set_policy(DENY_ALL_POLICY).await;
+        owner.delete("/principals/bot").await.expect(204);
+    }
+    tenants.assert_acme_unchanged().await;
+}
+
+#[tokio::test]
+async fn parts_of_two_tenants_credentials_cannot_be_combined() {
+    let tenants = Tenants::start().await;
+
+    for owner in tenants.other_owners() {
+        let signature = owner.sign_vote(&tenants.request, APPROVE);
+        tenants
+            .acme
+            .send_vote(&tenants.request, APPROVE, &signature)
+            .await
+            .expect_error(401, "bad_signature");
+    }
+
+    // The first 20 characters of an API key name its tenant, and the rest are random.
+    let spliced_key = format!("{}{}", &tenants.acme.api_key[..20], &tenants.rival.api_key[20..]);
+    ApiClient::new(&tenants.node.url, &spliced_key).get("/me").await.expect_error(401, "unauthenticated");
+    tenants.assert_acme_unchanged().await;
+}
+
+#[tokio::test]
+async fn an_ordinary_tenant_cannot_manage_tenants() {
+    let tenants = Tenants::start().await;
+    let rival = &tenants.rival;
+
+    for reply in [
         rival.get("/tenants").await,
         rival.get("/tenants/acme").await,
         rival.put("/tenants/rival", json!({"quotas": {"pending": 1}})).await,
         rival.delete("/tenants/acme").await,
         rival.delete("/tenants/nobody").await,
     ] {
-        managing.refused(403, "forbidden");
+        reply.expect_error(403, "forbidden");
     }
-    // A key's tenant is written in it, and is no use with another's random part.
-    let spliced = format!("{}{}", &acme.api_key[..20], &rival.api_key[20..]);
-    Caller::new(&node.url, &spliced).get("/me").await.refused(401, "unauthenticated");
-    assert_eq!(bot.show(&request).await, request);
-    assert_eq!(acme.get(&grant).await.expect(200)["status"], "active");
+    tenants.assert_acme_unchanged().await;
+}
+
+/// Repeats a GET until it fails, and returns the failure.
+async fn wait_until_refused(client: &ApiClient, path: &str) -> Reply {
+    wait_for(&format!("{path} is refused"), async || {
+        let reply = client.get(path).await;
+        (reply.status != 200).then_some(reply)
+    })
+    .await
 }
 
 #[tokio::test]
-async fn a_tenant_that_fills_its_room_is_refused_and_holds_up_neither_others_nor_its_approvers() {
+async fn an_agent_that_exhausts_its_tenants_budget_blocks_neither_approvers_nor_other_tenants() {
     let node = Node::start().await;
-    let owner = node.admin().tenant("noisy", json!({})).await;
-    let noisy = owner.principal("bot", &["agent"]).await;
-    let request = noisy.submit(deploy()).await;
-    // With a call's own weight, eight of these are all the room that a tenant has.
+    let owner = node.admin().create_tenant("noisy", json!({})).await;
+    let agent = owner.create_principal("bot", "agent").await;
+    let request = agent.submit(deploy()).await;
+
+    // A tenant's budget is 8 MiB, and an API call takes 64 KiB of it plus its declared body.
     let length = format!("content-length: {}\r\n", (1 << 20) - (64 << 10));
-    let stalled = join_all((0..8).map(|_| Socket::begin(&noisy, "POST /approvals", &length))).await;
-    let refused =
-        eventually("it is full", async || Some(noisy.get("/me").await).filter(|it| it.status != 200)).await;
-    assert_refused(refused, 429, "overloaded", "this tenant");
+    let mut slow_uploads = JoinSet::new();
+    for _ in 0..8 {
+        let mut connection = RawConnection::send_head(&agent, "POST /approvals", &length).await;
+        slow_uploads.spawn(async move {
+            // A trickle keeps the node from dropping the upload as stalled while the test runs.
+            loop {
+                connection.send(" ").await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        });
+    }
+    wait_until_refused(&agent, "/me").await.expect_error_containing(429, "overloaded", "this tenant");
+
     node.admin().submit(deploy()).await;
-    // A refusal leaves the connection open, and the agent cannot keep its approvers from stopping it.
-    let mut socket = Socket::begin(&noisy, "POST /approvals", "content-length: 2\r\n").await;
-    socket.send("{}").await;
-    socket.answer().await.refused(429, "overloaded");
-    socket.send("GET /healthz HTTP/1.1\r\nhost: node\r\n\r\n").await;
-    assert_eq!(socket.answer().await.status, 200);
     assert_eq!(owner.show(&request).await["can_deny"], true);
     owner.get("/approvals?status=pending").await.expect(200);
     owner.deny(&request, "it floods").await.expect(200);
+
+    // The agent is still refused, so those API calls did not succeed because the budget had been freed.
+    // The refusal leaves its connection usable.
+    let mut connection = RawConnection::send_head(&agent, "POST /approvals", "content-length: 2\r\n").await;
+    connection.send("{}").await;
+    connection.read_reply().await.expect_error(429, "overloaded");
+    connection.send(HEALTH_CHECK).await;
+    connection.read_reply().await.expect(200);
     owner.put("/principals/bot", json!({"roles": ["viewer"]})).await.expect(200);
-    drop(stalled);
-    eventually("it has room again", async || (noisy.get("/me").await.status == 200).then_some(())).await;
+
+    slow_uploads.shutdown().await;
+    wait_until("the budget is free again", async || agent.get("/me").await.status == 200).await;
 }
 
 #[tokio::test]
-async fn large_replies_that_nobody_reads_are_bounded_and_hold_up_only_their_kind() {
+async fn unread_large_replies_block_only_the_large_replies_of_that_tenants_agents() {
     let node = Node::start().await;
-    let owner = node.admin().tenant("noisy", json!({})).await;
-    let noisy = owner.principal("bot", &["agent"]).await;
-    let large = json!({"action": "upload", "arguments": "x".repeat(1_000_000)});
-    let (request, other) = (noisy.submit(large.clone()).await, node.admin().submit(large).await);
-    let (path, key) = (path_of(&request, "?wait=60"), &noisy.api_key);
-    // The system takes some megabytes for each socket, so each asks for more than that.
-    let again = format!("\r\nGET /api/v1{path} HTTP/1.1\r\nhost: node\r\nx-api-key: {key}\r\n").repeat(8);
-    let call = format!("GET {path}");
-    let unread = join_all((0..80).map(|_| Socket::begin(&noisy, &call, &again))).await;
-    owner.deny(&request, "too large").await.expect(200);
+    let owner = node.admin().create_tenant("noisy", json!({})).await;
+    let agent = owner.create_principal("bot", "agent").await;
+    let large_call = json!({"action": "upload", "arguments": "x".repeat(1_000_000)});
+    let request = agent.submit(large_call.clone()).await;
+    let other_tenants_request = node.admin().submit(large_call).await;
+    let path = request_path(&request, "");
 
-    let show = async || noisy.get(&path_of(&request, "")).await;
-    let refused = eventually("it is full", async || Some(show().await).filter(|it| it.status != 200)).await;
-    assert_refused(refused, 503, "unavailable", "large replies");
-    noisy.submit(deploy()).await;
+    // Each connection pipelines long-polls without end and reads nothing. However much the kernel buffers,
+    // the node is eventually left holding one reply for each. A tenant's budget of 32 MiB covers 33 of them.
+    let mut connections = JoinSet::new();
+    for _ in 0..40 {
+        let mut connection = RawConnection::open(&agent).await;
+        let long_poll = http_head(&agent, &format!("GET {path}?wait=60"), "").repeat(64);
+        connections.spawn(async move {
+            loop {
+                connection.send(&long_poll).await;
+            }
+        });
+    }
+    owner.deny(&request, "too large").await.expect(200);
+    wait_until_refused(&agent, &path).await.expect_error_containing(503, "unavailable", "large replies");
+
+    agent.submit(deploy()).await;
     assert_eq!(owner.show(&request).await["arguments"], request["arguments"]);
-    assert_eq!(node.admin().show(&other).await, other);
-    drop(unread);
-    eventually("it has room again", async || (show().await.status == 200).then_some(())).await;
+    assert_eq!(node.admin().show(&other_tenants_request).await, other_tenants_request);
+
+    // The budget stays exhausted for as long as the replies are unread, and not only while they are built.
+    wait_until_refused(&agent, &path).await.expect_error_containing(503, "unavailable", "large replies");
+    connections.shutdown().await;
+    wait_until("the budget is free again", async || agent.get(&path).await.status == 200).await;
 }

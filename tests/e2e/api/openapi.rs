@@ -1,21 +1,23 @@
-//! The OpenAPI document is held to the table of routes. `tests/interop` holds it to the replies.
+//! Checks the OpenAPI document against the route table. `tests/interop` checks it against real replies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign::server::api::ROUTES;
+use serde_json::Value;
 
-use super::*;
+use crate::harness::*;
 
-async fn document(node: &Node) -> Value {
-    node.admin().open("/api/v1/openapi.json").await.expect(200)
+async fn fetch_document() -> Value {
+    let node = Node::start().await;
+    node.admin().get_public("/api/v1/openapi.json").await.expect(200)
 }
 
-/// Each operation, by its method and path.
-fn operations(document: &Value) -> BTreeMap<(String, String), &Value> {
+/// Each operation, under a key such as `GET /api/v1/me`.
+fn operations(document: &Value) -> BTreeMap<String, &Value> {
     let mut operations = BTreeMap::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            operations.insert((method.to_uppercase(), path.clone()), operation);
+            operations.insert(format!("{} {path}", method.to_uppercase()), operation);
         }
     }
     operations
@@ -23,30 +25,45 @@ fn operations(document: &Value) -> BTreeMap<(String, String), &Value> {
 
 #[tokio::test]
 async fn the_document_has_every_route_and_no_other() {
-    let document = document(&Node::start().await).await;
-    let takes_query =
-        |operation: &Value| operation["parameters"].as_array().unwrap().iter().any(|it| it["in"] == "query");
-    let documented: BTreeSet<_> =
-        operations(&document).into_iter().map(|(route, operation)| (route, takes_query(operation))).collect();
-    let served: BTreeSet<_> = (ROUTES.iter())
-        .filter(|route| route.path.starts_with("/api/v1/") || ["/healthz", "/readyz"].contains(&route.path))
-        .map(|route| ((route.method.to_string(), route.path.to_owned()), route.takes_query))
-        .collect();
-    let differing: Vec<_> = served.symmetric_difference(&documented).collect();
-    assert!(differing.is_empty(), "routes.rs and openapi/routes.toml differ on {differing:?}");
+    let document = fetch_document().await;
+
+    let mut documented = BTreeSet::new();
+    for (route, operation) in operations(&document) {
+        let takes_query = array(&operation["parameters"]).iter().any(|parameter| parameter["in"] == "query");
+        documented.insert((route, takes_query));
+    }
+
+    let mut served = BTreeSet::new();
+    for route in ROUTES.iter() {
+        if route.path.starts_with("/api/v1/") || ["/healthz", "/readyz"].contains(&route.path) {
+            served.insert((format!("{} {}", route.method, route.path), route.takes_query));
+        }
+    }
+
+    let differences: Vec<_> = served.symmetric_difference(&documented).collect();
+    assert!(differences.is_empty(), "the route table and the document differ on {differences:?}");
 }
 
 #[tokio::test]
-async fn every_reference_resolves_and_no_operation_id_repeats() {
-    let document = document(&Node::start().await).await;
-    let spelled = document.to_string();
-    let references: Vec<_> = spelled.split(r##""$ref":"#"##).skip(1).collect();
-    assert!(!references.is_empty());
-    for rest in references {
-        let pointer = rest.split('"').next().unwrap();
+async fn every_reference_resolves() {
+    let document = fetch_document().await;
+    let text = document.to_string();
+
+    let pointers: Vec<_> =
+        text.split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+
+    assert!(!pointers.is_empty());
+    for pointer in pointers {
         assert!(document.pointer(pointer).is_some(), "nothing is at {pointer}");
     }
+}
+
+#[tokio::test]
+async fn operation_ids_are_unique() {
+    let document = fetch_document().await;
     let operations = operations(&document);
-    let ids: BTreeSet<_> = operations.values().map(|operation| text(&operation["operationId"])).collect();
+
+    let ids: BTreeSet<_> = operations.values().map(|operation| string(&operation["operationId"])).collect();
+
     assert_eq!(ids.len(), operations.len());
 }

@@ -1,78 +1,116 @@
-//! Under `[admin]`, one owner cannot do what takes two.
+//! When the policy's `[admin]` table requires two approvals, one owner's change is only a proposal.
 
-use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::principals::public_key;
-use super::*;
+use crate::harness::*;
 
-const GUARDED: &str = "[default]\napprovals = 2\n[admin]\napprovals = 2\n";
+const TWO_OWNERS_POLICY: &str = "[default]\napprovals = 2\n[admin]\napprovals = 2\n";
+
+/// A node with two owners, the tenant `acme`, and [`TWO_OWNERS_POLICY`].
+struct TwoOwners {
+    admin: ApiClient,
+    second_owner: ApiClient,
+    bot: ApiClient,
+    node: Node,
+}
+
+impl TwoOwners {
+    async fn start() -> Self {
+        let Fixture { admin, bot, node, .. } = Fixture::start().await;
+        let second_owner = admin.create_principal("owner2", "owner").await;
+        admin.create_tenant("acme", json!({})).await;
+        admin.set_policy(TWO_OWNERS_POLICY).await;
+        Self { admin, second_owner, bot, node }
+    }
+}
+
+async fn propose_credential_for_second_owner(admin: &ApiClient) -> Value {
+    admin.post_signed("/principals/owner2/credentials", json!({"signing": "hmac"})).await.expect(202)
+}
 
 #[tokio::test]
-async fn no_calls_by_one_owner_release_what_needs_two() {
-    let Cast { admin, bot, node: _node, .. } = Cast::start().await;
-    let second = admin.principal("owner2", &["owner"]).await;
-    admin.tenant("acme", json!({})).await;
-    admin.set_policy(GUARDED).await;
+async fn one_owner_cannot_release_a_call_that_needs_two_by_any_administrative_change() {
+    let TwoOwners { admin, bot, node, .. } = TwoOwners::start().await;
     let request = bot.submit(deploy()).await;
-    let post = async |path: &str, body: Value| admin.signed(Method::POST, path, &body.to_string()).await;
-    let grant = json!({"rule": "default", "principal": "bot", "expires_at": in_seconds(600)});
-    let credential = post("/principals/owner2/credentials", json!({"signing": "hmac"})).await.expect(202);
-    let invite = post("/principals/approver1/invites", json!({})).await.expect(202);
-    let proposals = [
-        admin.signed(Method::PUT, "/policy", "[default]\neffect = \"allow\"").await.expect(202),
+
+    // Each change is accepted only as a proposal.
+    let grant = json!({"rule": "default", "principal": "bot", "expires_at": seconds_from_now(600)});
+    let credential = propose_credential_for_second_owner(&admin).await;
+    let invite = admin.invite("approver1").await.expect(202);
+    let changes = [
+        admin.put_policy(ALLOW_ALL_POLICY).await.expect(202),
         admin.put("/principals/puppet", json!({"roles": ["owner"]})).await.expect(202),
         admin.put("/principals/bot", json!({"roles": ["owner"]})).await.expect(202),
         admin.delete("/principals/approver1").await.expect(202),
         admin.delete("/tenants/acme").await.expect(202),
         admin.put("/tenants/acme", json!({"retain": 604_800})).await.expect(202),
         admin.put("/webhooks/leak", json!({"url": "https://hooks.invalid/"})).await.expect(202),
-        post("/grants", grant).await.expect(202),
+        admin.post_signed("/grants", grant).await.expect(202),
         credential.clone(),
         invite.clone(),
     ];
-    let forged =
-        Caller::new(&admin.url, &text(&credential["api_key"])).with_secret(&text(&credential["secret"]));
-    forged.approve(&request).await.refused(401, "unauthenticated");
-    let redeem = json!({"code": invite["code"], "public_key": public_key(1)});
-    admin.post("/invites/redeem", redeem).await.refused(404, "not_found");
-    post("/principals/puppet/credentials", json!({})).await.refused(404, "not_found");
-    admin.delete("/principals/owner2").await.expect(409);
-    let only = text(&second.get("/me").await.expect(200)["credential"]);
-    admin.delete(&format!("/principals/owner2/credentials/{only}")).await.expect(409);
 
-    let device = admin.device("admin").await;
-    for proposal in proposals.iter().map(|reply| &reply["approval"]) {
-        assert!(text(&proposal["action"]).starts_with("countersign."), "{proposal}");
+    // The proposer can neither cast the second vote nor force a proposal through.
+    let device = admin.enrol_device("admin").await;
+    for change in &changes {
+        let proposal = &change["approval"];
+        assert!(string(&proposal["action"]).starts_with("countersign."), "{proposal}");
         assert!(matches!(device.approve(proposal).await.code(), "self_approval" | "already_voted"));
-        admin.consume(proposal, "a").await.refused(403, "forbidden");
-        bot.post("/approvals", json!({"action": proposal["action"]})).await.refused(400, "invalid");
-        assert_has(&admin.show(proposal).await, json!({"status": "pending", "quorum": {"received": 1}}));
+        admin.consume(proposal, "a").await.expect_error(403, "forbidden");
+        bot.post("/approvals", json!({"action": proposal["action"]})).await.expect_error(400, "invalid");
+        assert_fields(&admin.show(proposal).await, json!({"status": "pending", "quorum": {"received": 1}}));
     }
-    admin.decide(&request, json!({"decision": "approve", "remember": "forever"})).await.expect(200);
-    device.approve(&request).await.refused(409, "already_voted");
-    bot.consume(&request, "a").await.refused(409, "not_approved");
-    assert_eq!(bot.submit(deploy()).await["status"], "pending");
-    assert_eq!(admin.get("/policy").await.text, GUARDED);
+
+    // Nothing that was proposed is in effect.
+    ApiClient::from_issued(&node.url, &credential)
+        .approve(&request)
+        .await
+        .expect_error(401, "unauthenticated");
+    admin.redeem(&invite["code"], random_public_key()).await.expect_error(404, "not_found");
+    admin.post_signed("/principals/puppet/credentials", json!({})).await.expect_error(404, "not_found");
+    assert_eq!(admin.get("/policy").await.text, TWO_OWNERS_POLICY);
     assert_eq!(admin.get("/tenants/acme").await.expect(200)["retain"], Value::Null);
 
-    for passed in [&credential, &proposals[4]] {
-        assert_eq!(second.approve(&passed["approval"]).await.expect(200)["status"], "consumed");
-    }
-    assert_eq!(forged.get("/me").await.expect(200)["principal"], "owner2");
-    admin.get("/tenants/acme").await.refused(404, "not_found");
+    // So the owner still has only one vote on the call, even if that vote is remembered.
+    admin.vote(&request, json!({"decision": "approve", "remember": "forever"})).await.expect(200);
+    device.approve(&request).await.expect_error(409, "already_voted");
+    bot.consume(&request, "a").await.expect_error(409, "not_approved");
+    assert_eq!(bot.submit(deploy()).await["status"], "pending");
 }
 
 #[tokio::test]
-async fn a_proposal_is_denied_if_its_subject_has_changed() {
-    let node = Node::start().await;
-    let (admin, second) = (node.admin(), node.admin().principal("owner2", &["owner"]).await);
-    admin.set_policy(GUARDED).await;
-    let propose =
-        async |note| admin.signed(Method::PUT, "/policy", &format!("{GUARDED}# {note}")).await.expect(202);
-    let (stale, passed) = (propose("one").await["approval"].take(), propose("two").await["approval"].take());
-    second.approve(&passed).await.expect(200);
-    assert_has(&second.approve(&stale).await.expect(200), json!({"status": "denied", "approved": false}));
-    assert_says(&text(&admin.show(&stale).await["reason"]), "changed");
+async fn an_owner_whom_the_quorum_needs_cannot_be_removed() {
+    let TwoOwners { admin, second_owner, node: _node, .. } = TwoOwners::start().await;
+
+    admin.delete("/principals/owner2").await.expect(409);
+    admin.delete(&second_owner.credential_path().await).await.expect(409);
+}
+
+#[tokio::test]
+async fn a_proposal_takes_effect_when_the_second_owner_approves_it() {
+    let TwoOwners { admin, second_owner, node, .. } = TwoOwners::start().await;
+    let credential = propose_credential_for_second_owner(&admin).await;
+    let deletion = admin.delete("/tenants/acme").await.expect(202);
+
+    for change in [&credential, &deletion] {
+        assert_eq!(second_owner.approve(&change["approval"]).await.expect(200)["status"], "consumed");
+    }
+
+    let new_credential = ApiClient::from_issued(&node.url, &credential);
+    assert_eq!(new_credential.get("/me").await.expect(200)["principal"], "owner2");
+    admin.get("/tenants/acme").await.expect_error(404, "not_found");
+}
+
+#[tokio::test]
+async fn a_proposal_is_denied_if_its_subject_has_changed_since() {
+    let TwoOwners { admin, second_owner, node: _node, .. } = TwoOwners::start().await;
+    let first = admin.put_policy(&format!("{TWO_OWNERS_POLICY}# one")).await.expect(202);
+    let second = admin.put_policy(&format!("{TWO_OWNERS_POLICY}# two")).await.expect(202);
+    second_owner.approve(&second["approval"]).await.expect(200);
+
+    let vote = second_owner.approve(&first["approval"]).await.expect(200);
+
+    assert_fields(&vote, json!({"status": "denied", "approved": false}));
+    assert_contains(&string(&admin.show(&first["approval"]).await["reason"]), "changed");
     assert!(admin.get("/policy").await.text.ends_with("# two"));
 }

@@ -1,143 +1,218 @@
-//! One pass over each group of administrative commands.
+//! The administrative commands. The API's tests cover the rules, so these check arguments and output.
 
-use std::fs;
+use futures_util::future::join_all;
+use serde_json::json;
 
 use super::*;
-use crate::harness::{Caller, Port, eventually, text};
 
-const POLICY: &str =
+const SHELL_POLICY: &str =
     "\u{feff}[[rule]]\r\nname = 'shell'\r\naction = 'shell.run'\r\nwhen = 'size(arguments.argv) == 1'\r\n";
 
 #[tokio::test]
-async fn policy() {
-    let node = first_start().await;
-    fs::write(node.path("bad.toml"), "[default]\n\neffect = 'maybe'").unwrap();
-    fs::write(node.path("latin.toml"), b"\n# caf\xe9").unwrap();
-    run(&node, "policy check bad.toml").await.fails(1, "line 3");
-    run(&node, "policy check latin.toml").await.fails(1, "line 2 is not UTF-8");
-    run(&node, "policy set absent.toml").await.fails(1, "absent.toml");
+async fn policy_check_validates_a_file_without_a_node_or_a_profile() {
+    let home = Node::new();
+    home.write("valid.toml", SHELL_POLICY);
+    home.write("invalid.toml", "[default]\n\neffect = 'maybe'");
+    home.write("latin1.toml", b"\n# caf\xe9");
 
-    set_policy(&node, POLICY).await;
-    run(&node, "policy check policy.toml --profile absent").await.shows("valid, with 1 rule");
-    assert_eq!(run(&node, "policy get").await.ok(), POLICY);
-    assert_eq!(run(&node, "policy get --json").await.json()["version"], 1);
-    run(&node, r#"policy test shell.run --arguments '{"argv":["ls"]}'"#).await.shows("Effect ask Rule shell");
-
-    fs::write(node.path("draft.toml"), "[default]\neffect = 'allow'").unwrap();
-    run(&node, "policy test anything --policy draft.toml").await.shows("Effect allow Rule default");
+    home.run("policy check valid.toml --profile absent").await.expect_output("valid, with 1 rule");
+    home.run("policy check invalid.toml").await.expect_exit(1, "line 3");
+    home.run("policy check latin1.toml").await.expect_exit(1, "line 2 is not UTF-8");
 }
 
 #[tokio::test]
-async fn grants() {
-    let node = first_start().await;
-    set_policy(&node, POLICY).await;
+async fn policy_get_prints_exactly_what_policy_set_stored() {
+    let node = start_and_log_in().await;
+
+    node.run("policy set absent.toml").await.expect_exit(1, "absent.toml");
+    set_policy(&node, SHELL_POLICY).await;
+
+    assert_eq!(node.run("policy get").await.expect_success(), SHELL_POLICY);
+    assert_eq!(node.run("policy get --json").await.expect_json()["version"], 1);
+}
+
+#[tokio::test]
+async fn policy_test_evaluates_a_call_under_the_current_policy_or_a_draft() {
+    let node = start_and_log_in().await;
+    set_policy(&node, SHELL_POLICY).await;
+    node.write("draft.toml", ALLOW_ALL_POLICY);
+
+    node.run(r#"policy test shell.run --arguments '{"argv":["ls"]}'"#)
+        .await
+        .expect_output("Effect ask Rule shell");
+    node.run("policy test anything --policy draft.toml").await.expect_output("Effect allow Rule default");
+}
+
+#[tokio::test]
+async fn a_grant_can_be_created_used_and_revoked() {
+    let node = start_and_log_in().await;
+    set_policy(&node, SHELL_POLICY).await;
+
     let create = "grants create --rule shell --principal agent --expires-at 1h --max-calls 2 --json";
-    let id = text(&run(&node, create).await.json()["id"]);
-    run(&node, "exec true").await.ok();
-    run(&node, "grants list").await.shows("active allow agent shell * 1 of 2");
-    run(&node, &format!("grants revoke {}", &id[28..])).await.shows("revoked");
-    run(&node, &format!("grants show {id}")).await.shows("Status revoked");
+    let id = id_of(&node.run(create).await.expect_json());
+    node.run("exec true").await.expect_success();
+    node.run("grants list").await.expect_output("active allow agent shell * 1 of 2");
+
+    node.run(&format!("grants revoke {}", id_suffix(&id))).await.expect_output("revoked");
+    node.run(&format!("grants show {id}")).await.expect_output("Status revoked");
 }
 
 #[tokio::test]
-async fn principals() {
+async fn a_principal_can_be_created_listed_and_deleted() {
     let node = Node::start().await;
-    as_admin(&node, "principals set Billing-Bot --roles agent,viewer --namespaces 'prod/*'").await.ok();
-    as_admin(&node, "principals list").await.shows("billing-bot agent, viewer prod/* - 0");
+
+    run_as_admin(&node, "principals set Billing-Bot --roles agent,viewer --namespaces 'prod/*'")
+        .await
+        .expect_success();
+    run_as_admin(&node, "principals list").await.expect_output("billing-bot agent, viewer prod/* - 0");
+
+    run_as_admin(&node, "principals delete billing-bot").await.expect_output("deleted");
+    run_as_admin(&node, "principals show billing-bot").await.expect_exit(1, "billing-bot");
+}
+
+#[tokio::test]
+async fn a_credential_can_be_issued_shown_and_revoked() {
+    let node = Node::start().await;
+    run_as_admin(&node, "principals set bot --roles agent").await.expect_success();
+
     let issued =
-        as_admin(&node, "principals issue billing-bot --signing hmac --label ci --json").await.json();
-    let (bot, id) = (Caller::new(&node.url, &text(&issued["api_key"])), text(&issued["id"]));
+        run_as_admin(&node, "principals issue bot --signing hmac --label ci --json").await.expect_json();
+    let id = id_of(&issued);
+    let bot = ApiClient::from_issued(&node.url, &issued);
     bot.get("/me").await.expect(200);
-    as_admin(&node, "principals show billing-bot").await.shows(&format!("{id} active hmac ci admin"));
+    run_as_admin(&node, "principals show bot").await.expect_output(&format!("{id} active hmac ci admin"));
 
-    as_admin(&node, &format!("principals revoke billing-bot {}", &id[..8])).await.ok();
+    run_as_admin(&node, &format!("principals revoke bot {}", &id[..8])).await.expect_success();
     bot.get("/me").await.expect(401);
-    as_admin(&node, "principals delete billing-bot").await.shows("deleted");
-    as_admin(&node, "principals show billing-bot").await.fails(1, "billing-bot");
 }
 
+/// Identical commands in the same second produce identical signatures, which a node refuses as replays.
 #[tokio::test]
-async fn identical_signed_calls_at_once_are_each_made() {
+async fn identical_signed_commands_that_run_at_once_all_take_effect() {
     let node = Node::start().await;
-    let issued =
-        futures_util::future::join_all([(); 4].map(|()| as_admin(&node, "principals issue admin"))).await;
-    issued.into_iter().for_each(|ran| drop(ran.shows("API key csk_")));
-    let admin = as_admin(&node, "principals show admin --json").await.json();
-    assert_eq!(admin["credentials"].as_array().unwrap().len(), 5);
+
+    for finished in join_all((0..4).map(|_| run_as_admin(&node, "principals issue admin"))).await {
+        finished.expect_output("API key csk_");
+    }
+
+    let admin = run_as_admin(&node, "principals show admin --json").await.expect_json();
+    assert_eq!(array(&admin["credentials"]).len(), 5);
 }
 
 #[tokio::test]
-async fn a_change_that_needs_others_is_explained_and_waits_for_them() {
-    let node = first_start().await;
+async fn a_command_that_only_creates_a_proposal_says_so_and_how_to_approve_it() {
+    let node = start_and_log_in().await;
     enrol(&node, "owner2", "owner").await;
     set_policy(&node, "[admin]\napprovals = 2\nroles = ['owner']").await;
-    let approve = async |said: &str| {
-        let id = &said.split_once("approvals approve ").unwrap().1[..36];
-        run(&node, &format!("approvals approve {id} --profile owner2")).await.shows("its change is made")
+    let approve_as_instructed = async |output: &str| {
+        let id = id_after(output, "approvals approve ");
+        node.run(&format!("approvals approve {id} --profile owner2"))
+            .await
+            .expect_output("its change is made")
     };
 
-    let said = run(&node, "principals issue agent").await.shows("not yet in effect: it has 1 of 2 approvals");
-    let agent =
-        Caller::new(&node.url, said.split_whitespace().find(|word| word.starts_with("csk_")).unwrap());
+    let output =
+        node.run("principals issue agent").await.expect_output("not yet in effect: it has 1 of 2 approvals");
+    let api_key = output.split_whitespace().find(|word| word.starts_with("csk_")).unwrap();
+    let agent = ApiClient::new(&node.url, api_key);
     agent.get("/me").await.expect(401);
-    approve(&said).await;
+    approve_as_instructed(&output).await;
     agent.get("/me").await.expect(200);
 
-    let said = run(&node, "principals delete agent").await.shows("not yet in effect");
-    assert!(!said.contains("deleted"), "{said}");
-    assert!(approve(&said).await.contains("countersign.principal.delete"));
+    let output = node.run("principals delete agent").await.expect_output("not yet in effect");
+    assert!(!output.contains("deleted"), "{output}");
+    assert_contains(&approve_as_instructed(&output).await, "countersign.principal.delete");
     agent.get("/me").await.expect(401);
 }
 
 #[tokio::test]
-async fn tenants_and_the_cluster() {
+async fn a_tenant_can_be_created_updated_listed_and_deleted() {
     let node = Node::start().await;
-    as_admin(&node, "tenants set acme --pending 5").await.shows("API key csk_");
-    as_admin(&node, "tenants set acme --retain 30d").await.ok();
-    let shown = as_admin(&node, "tenants show acme").await.shows("Quotas 5 pending");
-    assert!(shown.contains("30d"), "{shown}");
-    as_admin(&node, "tenants list").await.shows("acme 0");
-    as_admin(&node, "cluster status").await.shows("1 up");
-    as_admin(&node, "cluster remove 1").await.fails(1, "node");
-    as_admin(&node, "tenants delete acme").await.shows("deleted");
-    as_admin(&node, "tenants show acme").await.fails(1, "tenant");
+
+    run_as_admin(&node, "tenants set acme --pending 5").await.expect_output("API key csk_");
+    run_as_admin(&node, "tenants set acme --retain 30d").await.expect_success();
+    let shown = run_as_admin(&node, "tenants show acme").await.expect_output("Quotas 5 pending");
+    assert_contains(&shown, "30d");
+    run_as_admin(&node, "tenants list").await.expect_output("acme 0");
+
+    run_as_admin(&node, "tenants delete acme").await.expect_output("deleted");
+    run_as_admin(&node, "tenants show acme").await.expect_exit(1, "tenant");
 }
 
 #[tokio::test]
-async fn webhooks_and_deliveries() {
-    let (node, receiver) = (Node::start_with("allow_networks = ['127.0.0.0/8']").await, Port::reserve());
-    let url = format!("http://{}", receiver.address());
+async fn a_standalone_node_is_a_cluster_of_one_that_cannot_be_removed() {
+    let node = Node::start().await;
+
+    run_as_admin(&node, "cluster status").await.expect_output("1 up");
+    run_as_admin(&node, "cluster remove 1").await.expect_exit(1, "node");
+}
+
+/// Creates the webhook `chat` with secrets in its path and its header. Nothing listens on `port`.
+async fn create_unreachable_webhook(node: &Node, port: &Port) {
+    let url = port.url();
     let set = format!(
         "webhooks set chat {url}/hidden --events approval_request_created --header 'X-Token: hidden'"
     );
-    as_admin(&node, &set).await.shows("whsec_");
-    let listed = as_admin(&node, "webhooks list").await.shows(&format!("chat standard {url} x-token"));
-    assert!(!listed.contains("hidden"), "{listed}");
-    as_admin(&node, "webhooks test chat").await.fails(1, "not delivered");
-
-    let request = text(&node.admin().submit(serde_json::json!({"action": "a"})).await["id"]);
-    let list = format!("deliveries list --request {}", &request[28..]);
-    as_admin(&node, &list).await.shows("queued chat APPROVAL_REQUEST_CREATED");
-    let queued = text(&as_admin(&node, "deliveries list --json").await.json()["deliveries"][0]["id"]);
-    as_admin(&node, &format!("deliveries retry {queued}")).await.shows("queued again");
-    as_admin(&node, "webhooks delete chat").await.shows("deleted");
-    let id = eventually("the delivery has failed", async || {
-        let failed = as_admin(&node, "deliveries list --state failed --json").await.json();
-        failed["deliveries"][0]["id"].as_str().map(String::from)
-    });
-    as_admin(&node, &format!("deliveries retry {}", &id.await[8..20])).await.fails(1, "webhook");
+    run_as_admin(node, &set).await.expect_output("whsec_");
 }
 
 #[tokio::test]
-async fn peers() {
-    let (node, other) = (Node::start_with("allow_networks = ['127.0.0.0/8']").await, Node::start().await);
-    let key = text(&as_admin(&other, "peers identity --json").await.json()["public_key"]);
-    as_admin(&other, "peers identity").await.shows(&format!("Tenant default Public key {key}"));
+async fn a_webhook_is_listed_without_its_secrets() {
+    let node = Node::start_with(ALLOW_LOOPBACK).await;
+    let port = Port::reserve();
+    create_unreachable_webhook(&node, &port).await;
+
+    let list = run_as_admin(&node, "webhooks list")
+        .await
+        .expect_output(&format!("chat standard {} x-token", port.url()));
+
+    assert!(!list.contains("hidden"), "{list}");
+}
+
+#[tokio::test]
+async fn webhooks_test_fails_if_the_receiver_is_unreachable() {
+    let node = Node::start_with(ALLOW_LOOPBACK).await;
+    let port = Port::reserve();
+    create_unreachable_webhook(&node, &port).await;
+
+    run_as_admin(&node, "webhooks test chat").await.expect_exit(1, "not delivered");
+}
+
+#[tokio::test]
+async fn a_delivery_can_be_retried_until_its_webhook_is_deleted() {
+    let node = Node::start_with(ALLOW_LOOPBACK).await;
+    let port = Port::reserve();
+    create_unreachable_webhook(&node, &port).await;
+    let request_id = id_of(&node.admin().submit(json!({"action": "a"})).await);
+
+    let list = format!("deliveries list --request {}", id_suffix(&request_id));
+    run_as_admin(&node, &list).await.expect_output("queued chat APPROVAL_REQUEST_CREATED");
+    let queued_id =
+        id_of(&run_as_admin(&node, "deliveries list --json").await.expect_json()["deliveries"][0]);
+    run_as_admin(&node, &format!("deliveries retry {queued_id}")).await.expect_output("queued again");
+
+    run_as_admin(&node, "webhooks delete chat").await.expect_output("deleted");
+    let failed_id = wait_for("the delivery has failed", async || {
+        let failed = run_as_admin(&node, "deliveries list --state failed --json").await.expect_json();
+        failed["deliveries"].get(0).map(id_of)
+    })
+    .await;
+    run_as_admin(&node, &format!("deliveries retry {}", &failed_id[8..20])).await.expect_exit(1, "webhook");
+}
+
+#[tokio::test]
+async fn a_peer_can_be_added_by_its_identity_listed_and_deleted() {
+    let node = Node::start_with(ALLOW_LOOPBACK).await;
+    let other = Node::start().await;
     let address = other.port.address();
+    let key = string(&run_as_admin(&other, "peers identity --json").await.expect_json()["public_key"]);
+    run_as_admin(&other, "peers identity").await.expect_output(&format!("Tenant default Public key {key}"));
+
     let set =
         format!("peers set acme --addresses {address} --public-key {key} --roles approver --namespaces '*'");
-    as_admin(&node, &set).await.shows("peer:acme");
-    as_admin(&node, "peers list").await.shows(&format!("acme down 0 approver * {address}"));
-    as_admin(&node, "peers delete acme").await.shows("deleted");
-    assert_eq!(as_admin(&node, "peers list").await.ok(), "");
+    run_as_admin(&node, &set).await.expect_output("peer:acme");
+    run_as_admin(&node, "peers list").await.expect_output(&format!("acme down 0 approver * {address}"));
+
+    run_as_admin(&node, "peers delete acme").await.expect_output("deleted");
+    assert_eq!(run_as_admin(&node, "peers list").await.expect_success(), "");
 }

@@ -1,114 +1,157 @@
-//! `approvals`
+//! `countersign approvals`, with which people list, watch and vote on requests.
 
 use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use super::relay::{lossy, relay};
+use super::http_proxy::{start_lossy_proxy, start_proxy};
 use super::*;
-use crate::harness::{Caller, text};
 
-/// A node with `admin` logged in, and an agent that calls it directly.
-async fn with_agent() -> (Node, Caller) {
-    let node = first_start().await;
-    let issued = run(&node, "principals issue agent --json").await.json();
-    let agent = Caller::new(&node.url, &text(&issued["api_key"]));
-    (node, agent)
+/// Returns an HTTP client for the principal `agent`.
+async fn agent_client(node: &Node) -> ApiClient {
+    let issued = node.run("principals issue agent --json").await.expect_json();
+    ApiClient::new(&node.url, &string(&issued["api_key"]))
 }
 
-async fn submit(agent: &Caller, action: &str) -> String {
-    text(&agent.submit(json!({"action": action})).await["id"])
+async fn submit(agent: &ApiClient, action: &str) -> String {
+    id_of(&agent.submit(json!({"action": action})).await)
 }
 
 #[tokio::test]
-async fn nothing_that_an_agent_wrote_reaches_the_terminal_unseen() {
-    let (node, agent) = with_agent().await;
-    let mut watch = start(&node, "approvals watch");
-    watch.says("Watching").await;
-    let trick = "a\x1b[2J\r\n\u{9b}\u{202e}\u{200b}z";
-    let body = json!({"action": trick, "summary": trick, "namespace": trick, "arguments": {trick: [trick, u64::MAX]}});
-    let id = text(&agent.submit(body).await["id"]);
+async fn control_and_invisible_characters_from_an_agent_are_escaped_in_every_output() {
+    let node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
+    let mut watch = spawn(&node, "approvals watch");
+    watch.wait_for_output("Watching").await;
 
-    let mut outputs = vec![watch.says("asks for").await];
-    for line in ["list", "list --json", "show ID", "show ID --json", "approve ID --remember forever"] {
-        outputs.push(run(&node, &format!("approvals {}", line.replace("ID", &id))).await.ok());
+    let hostile = "a\x1b[2J\r\n\u{9b}\u{202e}\u{200b}z";
+    let arguments = json!({hostile: [hostile, u64::MAX]});
+    let call = json!({"action": hostile, "summary": hostile, "namespace": hostile, "arguments": arguments});
+    let id = id_of(&agent.submit(call).await);
+
+    let shown = node.run(&format!("approvals show {id}")).await.expect_success();
+    assert_contains(&shown, &u64::MAX.to_string());
+    let outputs = [
+        shown,
+        watch.wait_for_output("asks for").await,
+        node.run("approvals list").await.expect_success(),
+        node.run("approvals list --json").await.expect_success(),
+        node.run(&format!("approvals show {id} --json")).await.expect_success(),
+        node.run(&format!("approvals approve {id} --remember forever")).await.expect_success(),
+        node.run("grants list").await.expect_success(),
+    ];
+    for output in outputs {
+        assert!(output.chars().all(|character| matches!(character, ' '..='~' | '\n')), "{output:?}");
+        assert_contains(&output, "202e");
+        assert!(!output.contains("\nz"), "{output}");
     }
-    outputs.push(run(&node, "grants list").await.ok());
-    for output in &outputs {
-        assert!(output.chars().all(|seen| matches!(seen, ' '..='~' | '\n')), "{output:?}");
-        assert!(output.contains("202e") && !output.contains("\nz"), "{output}");
-    }
-    assert!(outputs[3].contains(&u64::MAX.to_string()), "{}", outputs[3]);
-    assert_eq!(show(&node, &id).await["summary"], trick);
+    assert_eq!(show(&node, &id).await["summary"], hostile);
 }
 
 #[tokio::test]
 async fn a_request_that_does_not_match_its_digest_is_not_signed() {
-    let (node, agent) = with_agent().await;
-    let id = submit(&agent, "db.drop").await;
-    let url = relay(&node, |_, reply| reply.replace("db.drop", "db.read")).await;
-    start_at(&node, &url, &format!("approvals approve {id}")).end().await.fails(1, "nothing was signed");
+    let node = start_and_log_in().await;
+    let id = submit(&agent_client(&node).await, "db.drop").await;
+    let proxy_url = start_proxy(&node, |_, response| Some(response.replace("db.drop", "db.read"))).await;
+
+    let approve = spawn_with_url(&node, &proxy_url, &format!("approvals approve {id}"));
+
+    approve.wait().await.expect_exit(1, "nothing was signed");
     assert_eq!(show(&node, &id).await["status"], "pending");
 }
 
 #[tokio::test]
-async fn a_vote_whose_reply_was_lost_is_not_called_done_or_refused() {
-    let (node, agent) = with_agent().await;
-    let id = submit(&agent, "deploy").await;
-    start_at(&node, &lossy(&node).await, &format!("approvals approve {id}"))
-        .end()
-        .await
-        .fails(75, "not known");
-    assert_eq!(show(&node, &id).await["votes"].as_array().unwrap().len(), 1);
+async fn a_vote_whose_reply_is_lost_is_reported_as_unknown() {
+    let node = start_and_log_in().await;
+    let id = submit(&agent_client(&node).await, "deploy").await;
+    let proxy_url = start_lossy_proxy(&node).await;
+
+    let approve = spawn_with_url(&node, &proxy_url, &format!("approvals approve {id}"));
+
+    approve.wait().await.expect_exit(75, "not known");
+    assert_eq!(array(&show(&node, &id).await["votes"]).len(), 1);
 }
 
 #[tokio::test]
-async fn ids_in_part_filters_and_several_votes() {
-    let (node, agent) = with_agent().await;
-    let [first, second, third] =
-        [submit(&agent, "a").await, submit(&agent, "b").await, submit(&agent, "c").await];
-    run(&node, "approvals approve -- -7").await.fails(1, "more than one request");
-    run(&node, "approvals show zz").await.fails(1, "no request");
+async fn part_of_an_id_is_accepted_if_it_matches_exactly_one_request() {
+    let node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
+    let id = submit(&agent, "a").await;
+    submit(&agent, "b").await;
 
-    run(&node, &format!("approvals deny {}", first[24..].to_uppercase())).await.shows("is denied");
-    let partly =
-        run(&node, &format!("approvals approve {first} {second} {second}")).await.fails(1, "already denied");
-    assert_eq!(partly.out.matches(&format!("{second} is approved")).count(), 1);
-    assert_eq!(show(&node, &first[24..]).await["status"], "denied");
+    // Every id is a version 7 UUID, and so contains `-7`.
+    node.run("approvals approve -- -7").await.expect_exit(1, "more than one request");
+    node.run("approvals show zz").await.expect_exit(1, "no request");
 
-    let listed = async |flags: &str| -> Vec<String> {
-        let list = run(&node, &format!("approvals list --json {flags}")).await.json();
-        list["requests"].as_array().unwrap().iter().map(|row| text(&row["id"])).collect()
-    };
-    assert_eq!(listed("--status PENDING --agent agent --risk-tier medium").await, [&*third]);
-    assert_eq!(listed("--order oldest --limit 1 --created-after 2020-01-01T01:00:00+01:00").await, [&*first]);
-    assert_eq!(listed(&format!("--cursor {third} --action-class write_low")).await, [second, first]);
-    assert!(listed("--effective-mode simulate").await.is_empty());
+    node.run(&format!("approvals deny {}", id_suffix(&id).to_uppercase())).await.expect_output("is denied");
+    assert_eq!(show(&node, id_suffix(&id)).await["status"], "denied");
 }
 
 #[tokio::test]
-async fn watching_misses_and_repeats_nothing_across_a_restart() {
-    let (mut node, agent) = with_agent().await;
-    let mut watch = start(&node, "approvals watch --json");
-    watch.says("Watching").await;
+async fn approving_several_requests_votes_once_on_each_and_continues_after_a_failure() {
+    let node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
+    let denied = submit(&agent, "a").await;
+    let pending = submit(&agent, "b").await;
+    node.run(&format!("approvals deny {denied}")).await.expect_success();
+
+    let finished = node.run(&format!("approvals approve {denied} {pending} {pending}")).await;
+
+    let stdout = finished.expect_exit(1, "already denied").stdout;
+    assert_eq!(stdout.matches(&format!("{pending} is approved")).count(), 1);
+    assert_eq!(show(&node, &denied).await["status"], "denied");
+}
+
+#[tokio::test]
+async fn the_flags_of_list_filter_the_requests() {
+    let node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
     let first = submit(&agent, "a").await;
-    watch.says(&first).await;
-
-    // Held still, so that the second request is made while it has no connection.
-    watch.signal(rustix::process::Signal::STOP);
-    node.kill();
-    node.resume().await;
     let second = submit(&agent, "b").await;
-    watch.signal(rustix::process::Signal::CONT);
-    let said = watch.says(&second).await;
-    assert!(said.matches(&first).count() == 1 && !said.contains("lagged"), "{said}");
+    let third = submit(&agent, "c").await;
+    node.run(&format!("approvals deny {first}")).await.expect_success();
+    node.run(&format!("approvals approve {second}")).await.expect_success();
+
+    for (flags, expected) in [
+        ("--status PENDING --agent agent --risk-tier medium", json!([third])),
+        ("--order oldest --limit 1 --created-after 2020-01-01T01:00:00+01:00", json!([first])),
+        (&format!("--cursor {third} --action-class write_low"), json!([second, first])),
+        ("--effective-mode simulate", json!([])),
+    ] {
+        let list = node.run(&format!("approvals list --json {flags}")).await.expect_json();
+        assert_eq!(json!(column(&list["requests"], "id")), expected, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn watch_neither_misses_nor_repeats_a_request_across_a_restart() {
+    let mut node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
+    let mut watch = spawn(&node, "approvals watch --json");
+    watch.wait_for_output("Watching").await;
+    let first = submit(&agent, "a").await;
+    watch.wait_for_output(&first).await;
+
+    // The command is paused so that it cannot reconnect before the second request is submitted.
+    watch.signal(Signal::STOP);
+    node.crash_and_restart().await;
+    let second = submit(&agent, "b").await;
+    watch.signal(Signal::CONT);
+
+    let output = watch.wait_for_output(&second).await;
+    assert_eq!(output.matches(&first).count(), 1, "{output}");
+    assert!(!output.contains("lagged"), "{output}");
 }
 
 #[test]
-fn a_closed_pipe_ends_quietly() {
+fn a_command_exits_silently_when_its_output_pipe_is_closed() {
+    let home = Node::new();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let output =
-        command(&Node::new(), "completions bash").stdout(writer).stderr(Stdio::piped()).output().unwrap();
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(141), &[][..]));
+
+    let output = home.command("completions bash").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+
+    assert_eq!(output.status.code(), Some(141));
+    assert_eq!(output.stderr, b"");
 }

@@ -3,75 +3,68 @@
 mod admin;
 mod approvals;
 mod exec;
+mod http_proxy;
 mod login;
-pub mod process;
-mod relay;
 
-use process::{Ran, Running};
+use serde_json::Value;
 
-use crate::harness::{API_KEY, Node, SECRET};
+use crate::harness::*;
 
-/// A node after its first start, with the profile `agent` that it saved and `admin` logged in.
-async fn first_start() -> Node {
-    let mut node = Node::new();
-    node.resume().await;
-    run(&node, &format!("login --no-passphrase {}", invite_in(&node.output()))).await.ok();
+/// Starts a node as a new user would. Its home then has the profile `agent`, which the first start saves,
+/// and the default profile, which is logged in as `admin`.
+async fn start_and_log_in() -> Node {
+    let node = Node::start_without_credential().await;
+    node.run(&format!("login --no-passphrase {}", invite_link(&node.stdout()))).await.expect_success();
     node
 }
 
-fn invite_in(text: &str) -> &str {
-    text.split([' ', '\'', '\n']).find(|word| word.contains("#invite=")).expect("an invite link")
+fn spawn(node: &Node, arguments: &str) -> Process {
+    Process::spawn(node.command(arguments))
 }
 
-/// The command that `line` spells in shell syntax, with the profiles in the node's home.
-fn command(node: &Node, line: &str) -> std::process::Command {
-    let mut command = node.command();
-    command.args(shlex::split(line).unwrap());
-    command
-}
-
-fn start(node: &Node, line: &str) -> Running {
-    Running::start(command(node, line))
-}
-
-fn start_at(node: &Node, url: &str, line: &str) -> Running {
-    let mut command = command(node, line);
+/// Starts a command that uses its profile's credential, but connects to `url`.
+fn spawn_with_url(node: &Node, url: &str, arguments: &str) -> Process {
+    let mut command = node.command(arguments);
     command.env("COUNTERSIGN_URL", url);
-    Running::start(command)
+    Process::spawn(command)
 }
 
-async fn run(node: &Node, line: &str) -> Ran {
-    start(node, line).end().await
+/// Runs a command with the credential of [`Node::admin`] in its environment.
+async fn run_as_admin(node: &Node, arguments: &str) -> Finished {
+    let mut command = node.command_as(&node.admin(), arguments);
+    command.env("COUNTERSIGN_SECRET", SECRET);
+    Process::run(command).await
 }
 
-/// The same, with the credential of the node's config in the environment.
-async fn as_admin(node: &Node, line: &str) -> Ran {
-    let mut command = command(node, line);
-    command
-        .env("COUNTERSIGN_URL", &node.url)
-        .env("COUNTERSIGN_API_KEY", API_KEY)
-        .env("COUNTERSIGN_SECRET", SECRET);
-    Running::start(command).end().await
+/// Waits until `exec` prints that it is waiting for approval, and returns the id of its request.
+async fn wait_for_request_id(exec: &mut Process) -> String {
+    id_after(&exec.wait_for_output("approvals approve ").await, "?approval=")
 }
 
-/// Waits until `exec` says that it is waiting, and gives its request's id.
-async fn waiting(exec: &mut Running) -> String {
-    let said = exec.says("approvals approve ").await;
-    said.split_once("?approval=").unwrap().1[..36].into()
+/// The UUID that follows `prefix` in a command's output.
+fn id_after(output: &str, prefix: &str) -> String {
+    output.split_once(prefix).expect(output).1[..36].into()
+}
+
+/// The last characters of an id, which commands accept in place of the whole.
+fn id_suffix(id: &str) -> &str {
+    &id[id.len() - 8..]
 }
 
 async fn set_policy(node: &Node, policy: &str) {
-    std::fs::write(node.path("policy.toml"), policy).unwrap();
-    run(node, "policy set policy.toml").await.ok();
+    node.write("policy.toml", policy);
+    node.run("policy set policy.toml").await.expect_success();
 }
 
-async fn show(node: &Node, id: &str) -> serde_json::Value {
-    run(node, &format!("approvals show {id} --json")).await.json()
+async fn show(node: &Node, id: &str) -> Value {
+    node.run(&format!("approvals show {id} --json")).await.expect_json()
 }
 
-/// Makes a principal, and logs it in under a profile of its name.
+/// Creates a principal, and logs it in under a profile of the same name.
 async fn enrol(node: &Node, name: &str, role: &str) {
-    run(node, &format!("principals set {name} --roles {role}")).await.ok();
-    let invite = run(node, &format!("principals invite {name}")).await.ok();
-    run(node, &format!("login --no-passphrase --profile {name} {}", invite_in(&invite))).await.ok();
+    node.run(&format!("principals set {name} --roles {role}")).await.expect_success();
+    let invite = node.run(&format!("principals invite {name}")).await.expect_success();
+    node.run(&format!("login --no-passphrase --profile {name} {}", invite_link(&invite)))
+        .await
+        .expect_success();
 }

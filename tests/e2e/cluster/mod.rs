@@ -1,12 +1,14 @@
-//! Clusters of real processes. A cluster is dear to start, so each test takes one through a story.
+//! Clusters of real processes.
 //!
-//! A busy machine can cause an election at any moment. So no test relies on who leads staying the
-//! same, and only a node that is cut off is ever required to answer 503.
+//! A busy machine can cause an election at any moment. So no test assumes that a leader stays the leader,
+//! and only a node that is cut off from the others is ever required to answer 503.
 
 mod failover;
+mod forwarding;
+mod local_cluster;
 mod membership;
+mod network_proxy;
 mod partition;
 mod recovery;
-mod switch;
-mod traffic;
-mod trial;
+mod tenant_moves;
+mod workload;

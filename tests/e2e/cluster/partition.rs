@@ -1,99 +1,147 @@
-//! A leader that has been replaced without knowing it does no harm.
+//! A leader that has been replaced without knowing it must not act on its stale state.
+//!
+//! Each test separates the leader from the other two nodes. Those then consume an approved request and
+//! revoke an API key, and the old leader is asked about both.
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::switch::Switch;
-use super::traffic::subscribe;
-use crate::harness::cluster::{Cluster, Roamer};
-use crate::harness::{Answer, text};
+use super::network_proxy::NetworkProxy;
+use crate::harness::*;
 
-/// What the leader knew when it was lost, all of which the others then make untrue.
-struct Stale {
-    leader: u64,
-    bot: Roamer,
-    dismissed: Roamer,
-    dismissed_path: String,
-    approved: Value,
+struct Scenario {
+    cluster: Cluster,
+    network: NetworkProxy,
+    old_leader: u64,
+    bot: RetryingClient,
+    /// The old leader has seen this request as approved.
+    request: Value,
+    /// The old leader has accepted this client's key.
+    revoked: RetryingClient,
 }
 
-impl Stale {
-    async fn prepare(cluster: &Cluster, name: &str) -> Self {
+/// The old leader's replies to the API calls that its stale state would answer wrongly.
+struct StaleReplies {
+    consume: Reply,
+    read: Reply,
+    revoked_key: Reply,
+}
+
+impl StaleReplies {
+    #[track_caller]
+    fn expect_unavailable(self) {
+        for reply in [self.consume, self.read, self.revoked_key] {
+            reply.expect_error(503, "unavailable");
+        }
+    }
+}
+
+impl Scenario {
+    async fn start() -> Self {
+        let mut cluster = Cluster::new(3, "");
+        let network = NetworkProxy::install(&mut cluster).await;
+        cluster.start_all().await;
+        cluster.expect_voters(&[1, 2, 3]).await;
+
         let admin = cluster.admin();
-        let (bot, dismissed) = (admin.agent(&format!("{name}-bot")).await, admin.agent(name).await);
-        let approved = bot.submit(json!({"action": "deploy"})).await;
-        admin.approve(&approved).await;
-        let leader = cluster.leader(0).await;
-        assert_eq!(cluster.at(&[leader], &bot).show(&approved).await["status"], "approved");
-        cluster.at(&[leader], &dismissed).get("/me").await;
-        Self { leader, bot, dismissed, dismissed_path: format!("/principals/{name}"), approved }
+        let bot = admin.create_agent("bot").await;
+        let revoked = admin.create_agent("revoked").await;
+        let request = bot.submit(deploy()).await;
+        admin.approve(&request).await;
+
+        let old_leader = cluster.leader(0).await;
+        assert_eq!(cluster.via(&[old_leader], &bot).show(&request).await["status"], "approved");
+        cluster.via(&[old_leader], &revoked).get("/me").await;
+        Self { cluster, network, old_leader, bot, request, revoked }
     }
 
-    fn others(&self, cluster: &Cluster, roamer: &Roamer) -> Roamer {
-        cluster.at(&cluster.ids().into_iter().filter(|&id| id != self.leader).collect::<Vec<_>>(), roamer)
+    fn old_leader(&self) -> &Node {
+        &self.cluster[self.old_leader]
     }
 
-    async fn move_on(&self, cluster: &Cluster) {
-        self.others(cluster, &self.bot).consume(&self.approved, "majority").await.expect(200);
-        self.others(cluster, &cluster.admin()).delete(&self.dismissed_path).await;
+    fn via_old_leader(&self, client: &RetryingClient) -> RetryingClient {
+        self.cluster.via(&[self.old_leader], client)
     }
 
-    /// A consume, a read and a call with the revoked key, all at once at the old leader.
-    async fn probe(&self, cluster: &Cluster) -> [Answer; 3] {
-        let [bot, dismissed] = [&self.bot, &self.dismissed].map(|it| it.caller.at(&cluster[self.leader].url));
-        let path = format!("/approvals/{}", text(&self.approved["id"]));
-        tokio::join!(bot.consume(&self.approved, "deposed"), bot.get(&path), dismissed.get("/me")).into()
+    fn via_majority(&self, client: &RetryingClient) -> RetryingClient {
+        self.cluster.via(&self.cluster.ids_except(self.old_leader), client)
     }
 
-    async fn caught_up(&self, cluster: &Cluster) {
-        let [bot, dismissed] = [&self.bot, &self.dismissed].map(|it| cluster.at(&[self.leader], it));
-        bot.consume(&self.approved, "deposed").await.refused(409, "already_consumed");
-        assert_eq!(bot.show(&self.approved).await["status"], "consumed");
-        dismissed.call(|at| async move { at.get("/me").await }).await.expect(401);
+    async fn consume_and_revoke_at_majority(&self) {
+        self.via_majority(&self.bot).consume(&self.request, "majority").await.expect(200);
+        self.via_majority(&self.cluster.admin()).delete("/principals/revoked").await;
+    }
+
+    /// Sends the three API calls at once, without retries.
+    async fn ask_old_leader(&self) -> StaleReplies {
+        let bot = self.via_old_leader(&self.bot).next_node();
+        let revoked = self.via_old_leader(&self.revoked).next_node();
+        let path = request_path(&self.request, "");
+
+        let (consume, read, revoked_key) =
+            tokio::join!(bot.consume(&self.request, "stale"), bot.get(&path), revoked.get("/me"));
+        StaleReplies { consume, read, revoked_key }
+    }
+
+    async fn assert_old_leader_catches_up(&mut self) {
+        let bot = self.via_old_leader(&self.bot);
+        bot.consume(&self.request, "stale").await.expect_error(409, "already_consumed");
+        assert_eq!(bot.show(&self.request).await["status"], "consumed");
+        self.via_old_leader(&self.revoked).try_get("/me").await.expect(401);
+        self.cluster[self.old_leader].wait_until_ready().await;
     }
 }
 
 #[tokio::test]
-async fn a_paused_or_cut_off_leader_releases_nothing_reads_nothing_stale_and_honours_no_revoked_key() {
-    let mut cluster = Cluster::new(3, "");
-    let switch = Switch::install(&mut cluster).await;
-    cluster.form().await;
+async fn a_paused_leader_gives_no_stale_reply_when_it_resumes() {
+    let mut scenario = Scenario::start().await;
+    scenario.old_leader().signal(Signal::STOP);
+    scenario.consume_and_revoke_at_majority().await;
 
-    // The calls wait in its socket, and are the first thing that it sees when it wakes.
-    let stale = Stale::prepare(&cluster, "paused").await;
-    cluster[stale.leader].signal(Signal::STOP);
-    stale.move_on(&cluster).await;
-    let wake = async {
-        stale.others(&cluster, &stale.bot).get("/me").await;
-        cluster[stale.leader].signal(Signal::CONT);
+    // The round trip to the majority gives the API calls time to queue in the paused node's socket, where
+    // they are the first thing that it sees.
+    let resume = async {
+        scenario.via_majority(&scenario.bot).get("/me").await;
+        scenario.old_leader().signal(Signal::CONT);
     };
-    let ([consumed, read, revoked], ()) = tokio::join!(stale.probe(&cluster), wake);
-    assert!(matches!(consumed.code(), "already_consumed" | "unavailable"), "{consumed:?}");
+    let (StaleReplies { consume, read, revoked_key }, ()) = tokio::join!(scenario.ask_old_leader(), resume);
+
+    assert!(matches!(consume.code(), "already_consumed" | "unavailable"), "{consume:?}");
     assert!(read.json["status"] == "consumed" || read.code() == "unavailable", "{read:?}");
-    assert!(matches!(revoked.status, 401 | 503), "{revoked:?}");
-    stale.caught_up(&cluster).await;
+    assert!(matches!(revoked_key.status, 401 | 503), "{revoked_key:?}");
+    scenario.assert_old_leader_catches_up().await;
+}
 
-    // It wakes with no way to hear that it was deposed.
-    let stale = Stale::prepare(&cluster, "cut").await;
-    let mut stream = subscribe(&cluster.at(&[stale.leader], &stale.bot), "").await;
-    cluster[stale.leader].signal(Signal::STOP);
-    switch.cut_off(stale.leader);
-    stale.move_on(&cluster).await;
-    cluster[stale.leader].signal(Signal::CONT);
-    let outsider = cluster[stale.leader].admin();
-    let (answers, readiness) = tokio::join!(stale.probe(&cluster), outsider.open("/readyz"));
-    answers.into_iter().chain([readiness]).for_each(|answer| drop(answer.refused(503, "unavailable")));
-    outsider.open("/healthz").await.expect(200);
+#[tokio::test]
+async fn a_paused_leader_that_resumes_in_isolation_serves_nothing() {
+    let mut scenario = Scenario::start().await;
+    let mut stream = scenario.via_old_leader(&scenario.bot).subscribe_after("").await;
+    scenario.old_leader().signal(Signal::STOP);
+    scenario.network.isolate(scenario.old_leader);
+    scenario.consume_and_revoke_at_majority().await;
+
+    scenario.old_leader().signal(Signal::CONT);
+
+    let client = scenario.old_leader().admin();
+    let (replies, readiness) = tokio::join!(scenario.ask_old_leader(), client.get_public("/readyz"));
+    replies.expect_unavailable();
+    readiness.expect_error(503, "unavailable");
+    client.get_public("/healthz").await.expect(200);
     assert_eq!(stream.next().await, None);
-    switch.heal();
-    stale.caught_up(&cluster).await;
 
-    // It is awake throughout, and is asked while the others are still electing.
-    let stale = Stale::prepare(&cluster, "awake").await;
-    switch.cut_off(stale.leader);
-    let (answers, ()) = tokio::join!(stale.probe(&cluster), stale.move_on(&cluster));
-    answers.into_iter().for_each(|answer| drop(answer.refused(503, "unavailable")));
-    switch.heal();
-    stale.caught_up(&cluster).await;
-    cluster.ready(stale.leader).await;
+    scenario.network.heal();
+    scenario.assert_old_leader_catches_up().await;
+}
+
+#[tokio::test]
+async fn an_isolated_leader_serves_nothing_even_before_its_successor_is_elected() {
+    let mut scenario = Scenario::start().await;
+
+    scenario.network.isolate(scenario.old_leader);
+
+    let (replies, ()) = tokio::join!(scenario.ask_old_leader(), scenario.consume_and_revoke_at_majority());
+    replies.expect_unavailable();
+
+    scenario.network.heal();
+    scenario.assert_old_leader_catches_up().await;
 }

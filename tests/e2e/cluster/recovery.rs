@@ -1,131 +1,178 @@
-//! A node that fell behind, lost its disk or was damaged is rebuilt. One that does not belong is refused.
+//! A node that fell behind, lost its disk or was damaged is rebuilt. A node that does not belong is refused.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::cluster::{Cluster, Roamer};
-use crate::harness::eventually;
+use crate::harness::*;
 
-const SNAPSHOT: &str = "receiving a snapshot";
-/// Words in every request's arguments, by which they can be found in a file.
-const WORDS: &str = "pay-the-usual-supplier";
+/// This text is in every request's arguments, so that a test can find them in the state file.
+const MARKER: &str = "pay-the-usual-supplier";
 
-/// Requests that were acknowledged.
-struct Books {
-    bot: Roamer,
+const STATE_FILE: &str = "data/shard-0.state";
+
+/// Three nodes, and the requests that they have acknowledged.
+struct Scenario {
+    cluster: Cluster,
+    bot: RetryingClient,
     requests: Vec<Value>,
 }
 
-impl Books {
-    async fn write(&mut self) {
-        self.requests.push(self.bot.submit(json!({"action": "pay", "arguments": {"note": WORDS}})).await);
+impl Scenario {
+    async fn start() -> Self {
+        let cluster = Cluster::start(3, "").await;
+        cluster.expect_voters(&[1, 2, 3]).await;
+        let bot = cluster.admin().create_agent("bot").await;
+
+        let mut scenario = Self { cluster, bot, requests: Vec::new() };
+        scenario.submit().await;
+        scenario
     }
 
-    /// Shows that `id` has it all and votes, by doing without `other`.
-    async fn rely_on(&mut self, cluster: &mut Cluster, id: u64, other: u64) {
-        cluster[other].kill();
-        self.write().await;
+    async fn submit(&mut self) {
+        self.requests.push(self.bot.submit(json!({"action": "pay", "arguments": {"note": MARKER}})).await);
+    }
+
+    /// Submits a request, and waits until a node has flushed its state file.
+    async fn submit_and_wait_for_flush(&mut self, id: u64) {
+        let path = self.cluster[id].path(STATE_FILE);
+        let modified = || path.metadata().unwrap().modified().unwrap();
+        let before = modified();
+
+        self.submit().await;
+        wait_until("the state file is flushed", async || modified() != before).await;
+    }
+
+    /// Asserts that node `id` is a voter and has every request. A write needs its vote once `other` is killed.
+    async fn assert_rebuilt(&mut self, id: u64, other: u64) {
+        self.cluster[other].kill();
+        self.submit().await;
+
+        let bot = self.cluster.via(&[id], &self.bot);
         for request in &self.requests {
-            let shown = cluster.at(&[id], &self.bot).show(request).await;
-            assert_eq!([&shown["digest"], &shown["arguments"]], [&request["digest"], &request["arguments"]]);
+            let stored = bot.show(request).await;
+            assert_eq!(stored["digest"], request["digest"]);
+            assert_eq!(stored["arguments"], request["arguments"]);
         }
-        cluster.resume(other).await;
+        self.cluster.start_node(other).await;
     }
-}
-
-/// Writes until a node's state file has been flushed.
-async fn flush(cluster: &Cluster, id: u64, books: &mut Books) {
-    let modified = || fs::metadata(cluster[id].path("data/shard-0.state")).unwrap().modified().unwrap();
-    let before = modified();
-    books.write().await;
-    eventually("the state is flushed", async || (modified() != before).then_some(())).await;
 }
 
 #[tokio::test]
-async fn a_node_catches_up_from_past_the_purge_from_an_empty_disk_and_from_damage() {
-    let mut cluster = Cluster::start(3, "").await;
-    let mut books = Books { bot: cluster.admin().agent("bot").await, requests: Vec::new() };
+async fn a_node_that_missed_purged_journal_entries_catches_up_from_a_snapshot() {
+    let mut scenario = Scenario::start().await;
 
-    // A leader keeps its journal for an absent member, but a follower only since its last flush but one.
-    eventually("node 3 has needed a snapshot", async || {
-        cluster[3].kill();
+    // A leader keeps the entries that an absent member needs, but a follower purges those from before its
+    // last two flushes. Killing the leader therefore leaves only a snapshot, unless that node leads again.
+    wait_until("node 3 has received a snapshot", async || {
+        scenario.cluster[3].kill();
         for _ in 0..3 {
-            flush(&cluster, 1, &mut books).await;
+            scenario.submit_and_wait_for_flush(1).await;
         }
-        let leader = cluster.until("another leads", |now| now.shards[0].leader.filter(|&id| id != 3)).await;
+        let cluster = &mut scenario.cluster;
+        let leader = cluster.leader_other_than(0, 3).await;
         cluster[leader].kill();
-        cluster.resume(3).await;
-        cluster.resume(leader).await;
-        cluster[3].log().contains(SNAPSHOT).then_some(())
+        cluster.start_node(3).await;
+        cluster.start_node(leader).await;
+        cluster[3].log().contains("receiving a snapshot")
     })
     .await;
-    books.rely_on(&mut cluster, 3, 2).await;
 
-    // Node 1 founded the cluster, and must not found another while it hears from nobody.
-    cluster.wipe(1);
-    books.write().await;
+    scenario.assert_rebuilt(3, 2).await;
+}
+
+#[tokio::test]
+async fn a_node_that_lost_its_disk_does_not_vote_until_a_majority_has_rebuilt_it() {
+    let mut scenario = Scenario::start().await;
+    scenario.cluster.wipe_node(1);
+    scenario.submit().await;
+    let cluster = &mut scenario.cluster;
     cluster[2].kill();
     cluster[3].kill();
     fs::remove_file(cluster[1].path("stderr")).unwrap();
-    cluster.launch(1);
-    cluster.logs(1, "waiting to serve").await;
-    // Nor may it stand in for what it has forgotten, to make a majority.
-    cluster.launch(2);
-    cluster.logs(1, "has to take this node in").await;
-    cluster[1].admin().open("/readyz").await.refused(503, "unavailable");
-    cluster.resume(3).await;
-    cluster.ready(2).await;
-    cluster.ready(1).await;
-    books.rely_on(&mut cluster, 1, 3).await;
 
-    cluster[2].stop().await;
-    let path = cluster[2].path("data/shard-0.state");
-    let mut bytes = fs::read(&path).unwrap();
-    let places: Vec<_> = (0..bytes.len())
-        .filter(|&at| bytes[at] == b'p' && bytes[at..].starts_with(WORDS.as_bytes()))
-        .collect();
-    assert!(!places.is_empty());
-    places.into_iter().for_each(|at| bytes[at] = b'P');
-    fs::write(&path, bytes).unwrap();
-    cluster.launch(2);
-    cluster.logs(2, "the replica steps out").await;
-    cluster.ready(2).await;
-    assert!(cluster[2].path("data/shard-0.state.damaged").exists());
-    books.rely_on(&mut cluster, 2, 1).await;
+    // Node 1 founded the cluster, and must not found another one just because it hears from nobody.
+    cluster.spawn(1);
+    cluster[1].wait_for_log("waiting to serve").await;
 
-    strangers_are_refused(&mut cluster).await;
-    books.rely_on(&mut cluster, 3, 1).await;
+    // It has forgotten what it acknowledged, so it must not form a majority with node 2 either.
+    cluster.spawn(2);
+    cluster[1].wait_for_log("has to take this node in").await;
+    cluster[1].admin().get_public("/readyz").await.expect_error(503, "unavailable");
+
+    cluster.start_node(3).await;
+    cluster[2].wait_until_ready().await;
+    cluster[1].wait_until_ready().await;
+    scenario.assert_rebuilt(1, 3).await;
 }
 
-async fn strangers_are_refused(cluster: &mut Cluster) {
-    let key = cluster[3].path("master.key");
-    let right = fs::read(&key).unwrap();
-    cluster.wipe(3);
-    fs::write(&key, "ab".repeat(32)).unwrap();
-    let refusal = cluster[3].refusal().await;
-    assert!(refusal.contains("another master key") && refusal.contains("key_file"), "{refusal}");
+#[tokio::test]
+async fn a_node_with_damaged_records_sets_its_files_aside_and_is_rebuilt() {
+    let mut scenario = Scenario::start().await;
+    let cluster = &mut scenario.cluster;
+    // A read at node 2 ensures that it has applied the request before it stops.
+    cluster.via(&[2], &scenario.bot).show(&scenario.requests[0]).await;
+    cluster[2].stop().await;
 
-    cluster.wipe(3);
-    fs::write(&key, right).unwrap();
-    cluster.configure_alone(3);
-    cluster[3].resume().await;
-    let own = cluster[3].admin().submit(json!({"action": "of.its.own"})).await;
+    let original = cluster[2].read(STATE_FILE);
+    let damaged =
+        regex::bytes::Regex::new(MARKER).unwrap().replace_all(&original, MARKER.to_uppercase().as_bytes());
+    assert!(*damaged != *original, "the state file does not contain the marker");
+    cluster[2].write(STATE_FILE, damaged);
+
+    cluster.spawn(2);
+    cluster[2].wait_for_log("the replica steps out").await;
+    cluster[2].wait_until_ready().await;
+    assert!(cluster[2].path("data/shard-0.state.damaged").exists());
+    scenario.assert_rebuilt(2, 1).await;
+}
+
+#[tokio::test]
+async fn a_node_with_another_master_key_is_refused() {
+    let Scenario { mut cluster, .. } = Scenario::start().await;
+    cluster.wipe_node(3);
+    cluster[3].write("master.key", "ab".repeat(32));
+
+    let error = cluster[3].expect_start_failure().await;
+
+    assert_contains(&error, "another master key");
+    assert_contains(&error, "key_file");
+}
+
+#[tokio::test]
+async fn a_node_with_its_own_data_is_refused_and_keeps_that_data_until_it_is_wiped() {
+    let mut scenario = Scenario::start().await;
+    let cluster = &mut scenario.cluster;
+    cluster.wipe_node(3);
+    cluster.configure_standalone(3);
+    cluster[3].spawn_and_wait().await;
+    let own_request = cluster[3].admin().submit(json!({"action": "of.its.own"})).await;
     cluster[3].stop().await;
-    cluster.configure(3);
-    let refusal = cluster[3].refusal().await;
-    assert!(refusal.contains("another history") && refusal.contains("empty data_dir"), "{refusal}");
 
-    // Being refused cost it nothing.
-    cluster.configure_alone(3);
-    cluster[3].resume().await;
-    assert_eq!(cluster[3].admin().show(&own).await["status"], "pending");
-    cluster.wipe(3);
-    cluster.resume(3).await;
+    cluster.configure_as_member(3);
+    let error = cluster[3].expect_start_failure().await;
+    assert_contains(&error, "another history");
+    assert_contains(&error, "empty data_dir");
 
+    cluster.configure_standalone(3);
+    cluster[3].spawn_and_wait().await;
+    assert_eq!(cluster[3].admin().show(&own_request).await["status"], "pending");
+
+    cluster.wipe_node(3);
+    cluster.start_node(3).await;
+    scenario.assert_rebuilt(3, 1).await;
+}
+
+#[tokio::test]
+async fn a_members_data_cannot_be_opened_by_a_standalone_node() {
+    let mut scenario = Scenario::start().await;
+    let cluster = &mut scenario.cluster;
+    cluster[3].wait_until_ready().await;
     cluster[3].stop().await;
-    cluster.configure_alone(3);
-    let refusal = cluster[3].refusal().await;
-    assert!(refusal.contains("belongs to a node of a cluster"), "{refusal}");
-    cluster.resume(3).await;
+
+    cluster.configure_standalone(3);
+    assert_contains(&cluster[3].expect_start_failure().await, "belongs to a node of a cluster");
+
+    cluster.start_node(3).await;
+    scenario.assert_rebuilt(3, 1).await;
 }

@@ -1,95 +1,110 @@
-//! The commands of `docs/federation.md`, as they stand there.
+//! Runs the commands of `docs/federation.md` exactly as they are written there.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
-
-use tokio::process::Child;
 
 use super::*;
 
-fn blocks(language: &str) -> Vec<&'static str> {
-    let fenced = include_str!("../../../docs/federation.md").split("```").skip(1).step_by(2);
+const MANUAL: &str = include_str!("../../../docs/federation.md");
+
+fn code_blocks(language: &str) -> Vec<&'static str> {
+    let fenced = MANUAL.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-/// Starts `script` in a shell of the node's own user.
-fn start(node: &Node, script: &str, variables: &[(&str, &str)]) -> Child {
-    let (model, mut shell) = (node.command(), Command::new("bash"));
-    for (name, value) in model.get_envs() {
-        match value {
-            Some(value) => shell.env(name, value),
-            None => shell.env_remove(name),
-        };
-    }
-    let folder = std::path::Path::new(model.get_program()).parent().unwrap();
-    shell.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-    shell.args(["-ec", script]).envs(variables.iter().copied()).current_dir(node.home.path());
-    shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    tokio::process::Command::from(shell).kill_on_drop(true).spawn().unwrap()
+/// Starts `script` in the node's home, with `countersign` on the `PATH`.
+fn spawn_script(node: &Node, script: &str, variables: &[(&str, &str)]) -> Process {
+    let countersign = node.command("");
+    let binary_dir = Path::new(countersign.get_program()).parent().unwrap();
+
+    let mut shell = Command::new("bash");
+    copy_environment(&countersign, &mut shell);
+    shell.env("PATH", format!("{}:{}", binary_dir.display(), std::env::var("PATH").unwrap()));
+    shell.args(["-ec", script]).envs(variables.iter().copied()).stdin(Stdio::null());
+    Process::spawn(shell)
 }
 
-async fn finish(child: Child) -> String {
-    let output =
-        tokio::time::timeout(crate::harness::DEADLINE, child.wait_with_output()).await.unwrap().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+async fn run_script(node: &Node, script: &str, variables: &[(&str, &str)]) -> String {
+    spawn_script(node, script, variables).wait().await.expect_success()
 }
 
-async fn run(node: &Node, script: &str, variables: &[(&str, &str)]) -> String {
-    finish(start(node, script, variables)).await
+/// Starts a node with the manual's config, moved to loopback, and logs in as its `admin`.
+async fn start_organisation() -> Node {
+    let mut node = Node::new();
+    let config = code_blocks("toml")[0]
+        .replace("10.0.0.0/8", "127.0.0.0/8")
+        .replace("0.0.0.0:9078", &node.port.address());
+    assert!(!config.contains("0.0.0.0"));
+    node.configure(&config);
+    node.spawn_and_wait().await;
+
+    node.run(&format!("login --no-passphrase '{}'", invite_link(&node.stdout()))).await.expect_success();
+    node
 }
 
-fn link_in(output: &str) -> &str {
-    output.split(['\'', ' ', '\n']).find(|word| word.starts_with("http") && word.contains('#')).expect(output)
-}
-
-async fn first_pending(node: &Node) -> String {
-    eventually("a request is pending", async || {
-        let list: Value =
-            run(node, "countersign approvals list --status pending --json", &[]).await.parse().unwrap();
-        list["requests"][0]["id"].as_str().map(String::from)
+async fn wait_for_pending_id(node: &Node) -> String {
+    wait_for("a request is pending", async || {
+        let list = node.run("approvals list --status pending --json").await.expect_json();
+        list["requests"].get(0).map(id_of)
     })
     .await
 }
 
 #[tokio::test]
-async fn the_manual_sets_up_two_organisations() {
-    let [identity, at_vendor, at_customer, status, ask, list, sign, countersign] = blocks("sh")[..] else {
-        panic!("the manual has other steps");
+async fn the_manuals_commands_release_a_call_across_two_organisations() {
+    let [
+        show_identity,
+        pin_customer,
+        pin_vendor,
+        show_peers,
+        exec,
+        list_requests,
+        customer_votes,
+        vendor_votes,
+    ] = code_blocks("sh")[..]
+    else {
+        panic!("the manual's steps have changed");
     };
-    let (mut vendor, mut customer) = (Node::new(), Node::new());
-    let mut keys = Vec::new();
-    for node in [&mut vendor, &mut customer] {
-        let config = blocks("toml")[0]
-            .replace("10.0.0.0/8", "127.0.0.0/8")
-            .replace("0.0.0.0:9078", &node.port.address());
-        assert!(!config.contains("0.0.0.0"));
-        node.configure(&config);
-        node.resume().await;
-        run(node, "countersign login --no-passphrase \"$LINK\"", &[("LINK", link_in(&node.output()))]).await;
-        keys.push(run(node, identity, &[]).await.split_whitespace().last().unwrap().to_owned());
-    }
-    let (home, away) = (vendor.port.address(), customer.port.address());
-    run(&vendor, at_vendor, &[("CUSTOMER_KEY", &keys[1]), ("CUSTOMER_ADDRESS", &away)]).await;
-    run(&customer, at_customer, &[("VENDOR_KEY", &keys[0]), ("VENDOR_ADDRESS", &home)]).await;
-    for node in [&vendor, &customer] {
-        let table = run(node, status, &[]).await;
-        assert!(table.split_whitespace().any(|word| word == "up"), "{table}");
-    }
-    let invite =
-        "countersign principals set approver2 --roles approver; countersign principals invite approver2";
-    let invite = run(&customer, invite, &[]).await;
-    run(
-        &customer,
-        "countersign login --no-passphrase --profile second \"$LINK\"",
-        &[("LINK", link_in(&invite))],
+    let vendor = start_organisation().await;
+    let customer = start_organisation().await;
+
+    let public_key =
+        async |node| run_script(node, show_identity, &[]).await.split_whitespace().last().unwrap().to_owned();
+    let vendor_key = public_key(&vendor).await;
+    let customer_key = public_key(&customer).await;
+    run_script(
+        &vendor,
+        pin_customer,
+        &[("CUSTOMER_KEY", &customer_key), ("CUSTOMER_ADDRESS", &customer.port.address())],
     )
     .await;
+    run_script(
+        &customer,
+        pin_vendor,
+        &[("VENDOR_KEY", &vendor_key), ("VENDOR_ADDRESS", &vendor.port.address())],
+    )
+    .await;
+    for node in [&vendor, &customer] {
+        let table = run_script(node, show_peers, &[]).await;
+        assert!(table.split_whitespace().any(|word| word == "up"), "{table}");
+    }
 
-    let agent = start(&vendor, ask, &[]);
-    let (mirror, request) = (first_pending(&customer).await, first_pending(&vendor).await);
-    assert!(run(&customer, list, &[]).await.contains("peer:vendor"));
-    run(&customer, sign, &[("ID", &mirror)]).await;
-    run(&customer, &format!("{} --profile second", sign.trim_end()), &[("ID", &mirror)]).await;
-    run(&vendor, countersign, &[("ID", &request)]).await;
-    assert_eq!(finish(agent).await, "migrated\n");
+    // The manual assumes that the customer already has a second approver.
+    customer.run("principals set approver2 --roles approver").await.expect_success();
+    let invite = customer.run("principals invite approver2").await.expect_success();
+    customer
+        .run(&format!("login --no-passphrase --profile second '{}'", invite_link(&invite)))
+        .await
+        .expect_success();
+
+    let agent = spawn_script(&vendor, exec, &[]);
+    let mirror_id = wait_for_pending_id(&customer).await;
+    let request_id = wait_for_pending_id(&vendor).await;
+    assert_contains(&run_script(&customer, list_requests, &[]).await, "peer:vendor");
+
+    let second_vote = format!("{} --profile second", customer_votes.trim_end());
+    run_script(&customer, customer_votes, &[("ID", &mirror_id)]).await;
+    run_script(&customer, &second_vote, &[("ID", &mirror_id)]).await;
+    run_script(&vendor, vendor_votes, &[("ID", &request_id)]).await;
+    assert_eq!(agent.wait().await.expect_success(), "migrated\n");
 }

@@ -1,125 +1,158 @@
-//! Federation between real processes. The vendor is the home, and the customer has a say.
+//! Federation between real processes.
+//!
+//! In these tests a vendor's agent submits the requests, so the vendor is their home. A customer is the
+//! vendor's peer, and votes on mirrors of those requests.
 
-mod faults;
-mod intruder;
+mod delivery;
+mod fake_peer;
 mod manual;
+mod misbehaving_peer;
 mod quorum;
-mod stranger;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Caller, Node, Stream, credential_config, eventually, text};
+use crate::harness::*;
 
-/// One of the vendor's people, and the customer.
+/// A request needs one of the vendor's approvers and the customer.
 const VENDOR_POLICY: &str = "[default]\napprovals = 2\nincluding = [\"peer:customer\"]";
-const CUSTOMER_POLICY: &str = "[default]\napprovals = 2";
 
-fn link_config(node: &Node) -> String {
-    format!(
-        "{}allow_networks = [\"127.0.0.0/8\"]\nquic.listen = \"{}\"\n",
-        credential_config(),
-        node.port.address()
-    )
-}
+/// On each side, these are the frames of a request that gets two votes and is released.
+const FRAMES_OF_A_RELEASE: [&str; 4] =
+    ["requested pending", "voted pending", "decided approved", "closed consumed"];
 
-/// A lone node that can link to others on loopback.
-async fn node() -> Node {
-    let mut node = Node::new();
-    node.configure(&link_config(&node));
-    node.resume().await;
-    node
-}
-
-/// The body of a `PUT /peers/{name}` that pins the tenant of `other`.
-async fn pin(other: &Caller, addresses: &[String], roles: &[&str]) -> Value {
-    let identity = other.get("/identity").await.expect(200);
-    json!({
-        "addresses": addresses,
-        "tenant": identity["tenant"],
-        "public_key": identity["public_key"],
-        "roles": roles,
-        "namespaces": ["prod/*"],
-    })
-}
-
-/// How the link to a tenant's first peer stands.
-async fn link(admin: &Caller) -> Value {
-    admin.get("/peers").await.expect(200)["peers"][0].clone()
-}
-
-/// Waits until the first peer has had its last word on all that was queued for it.
-async fn drained(admin: &Caller) -> Value {
-    eventually("the queue is empty", async || Some(link(admin).await).filter(|link| link["backlog"] == 0))
-        .await
-}
-
-async fn requests(reader: &Caller) -> Vec<Value> {
-    reader.get("/approvals?order=oldest&limit=200").await.expect(200)["requests"].as_array().unwrap().clone()
-}
-
-async fn mirror_of(reader: &Caller, request: &Value) -> Value {
-    let found = async || requests(reader).await.into_iter().find(|it| it["origin"]["id"] == request["id"]);
-    reader.show(&eventually("the mirror is there", found).await).await
-}
-
-/// Waits until a request has `value` at `pointer`, and gives it.
-async fn reaches(reader: &Caller, request: &Value, pointer: &str, value: impl Into<Value>) -> Value {
-    let value = value.into();
-    let check = async || Some(reader.show(request).await).filter(|it| it.pointer(pointer) == Some(&value));
-    eventually(&format!("{pointer} is {value}"), check).await
-}
-
-/// The next frames, each as its event and status. They must all be about `request`.
-async fn frames(stream: &mut Stream, request: &Value, count: usize) -> Vec<String> {
-    let mut told = Vec::new();
-    for _ in 0..count {
-        let frame = stream.next().await.expect("the stream ended");
-        assert_eq!(frame.data["pending_id"], request["id"], "{frame:?} after {told:?}");
-        told.push(format!("{} {}", frame.event.trim_start_matches("approval_"), text(&frame.data["status"])));
-    }
-    told
-}
-
-/// What each side's stream tells of a request that takes two votes there and is released.
-const LIFE: [&str; 4] = ["requested pending", "voted pending", "decided approved", "closed consumed"];
-
-fn call() -> Value {
+fn migration() -> Value {
     json!({"action": "db.migrate", "namespace": "prod/db", "arguments": {"to": 42}, "summary": "Add an index"})
 }
 
+/// Starts a node that can connect to peers on loopback.
+async fn start_node() -> Node {
+    let mut node = Node::new();
+    node.configure(&format!("{}{ALLOW_LOOPBACK}quic.listen = \"{}\"\n", admin_config(), node.port.address()));
+    node.spawn_and_wait().await;
+    node
+}
+
+/// A tenant's owner, and the addresses at which peers reach that tenant.
+struct Side {
+    admin: ApiClient,
+    addresses: Vec<String>,
+}
+
+impl Side {
+    /// The tenant `default` of a node.
+    fn of(node: &Node) -> Self {
+        Self { admin: node.admin(), addresses: vec![node.port.address()] }
+    }
+
+    /// The body of a `PUT /peers/{name}` that makes this side a peer with `role`.
+    async fn peer_spec(&self, role: &str) -> Value {
+        let identity = self.admin.get("/identity").await.expect(200);
+        json!({
+            "addresses": self.addresses,
+            "tenant": identity["tenant"],
+            "public_key": identity["public_key"],
+            "roles": [role],
+            "namespaces": ["prod/*"],
+        })
+    }
+}
+
+/// Two tenants that are each other's peers. The customer's vote needs both of its signers.
 struct Parties {
-    vendor: Caller,
-    bot: Caller,
-    approver: Caller,
-    customer: Caller,
-    signers: [Caller; 2],
+    vendor: ApiClient,
+    bot: ApiClient,
+    vendor_approver: ApiClient,
+    customer: ApiClient,
+    customer_signers: [ApiClient; 2],
 }
 
 impl Parties {
-    /// Gives two tenants, each with the addresses that the other calls it at, their people and policies.
-    async fn link(vendor: (Caller, &[String]), customer: (Caller, &[String])) -> Self {
-        let ((vendor, at_vendor), (customer, at_customer)) = (vendor, customer);
-        vendor.put("/peers/customer", pin(&customer, at_customer, &["approver"]).await).await.expect(201);
-        customer.put("/peers/vendor", pin(&vendor, at_vendor, &["agent"]).await).await.expect(201);
-        vendor.set_policy(VENDOR_POLICY).await;
-        customer.set_policy(CUSTOMER_POLICY).await;
-        let person = async |admin: &Caller, name: &str| {
+    async fn connect(vendor: Side, customer: Side) -> Self {
+        vendor.admin.put("/peers/customer", customer.peer_spec("approver").await).await.expect(201);
+        customer.admin.put("/peers/vendor", vendor.peer_spec("agent").await).await.expect(201);
+        vendor.admin.set_policy(VENDOR_POLICY).await;
+        customer.admin.set_policy(TWO_VOTES_POLICY).await;
+
+        let create_approver = async |admin: &ApiClient, name: &str| {
             admin.put(&format!("/principals/{name}"), json!({"roles": ["approver"]})).await.expect(201);
-            admin.device(name).await
+            admin.enrol_device(name).await
         };
         Self {
-            bot: vendor.principal("bot", &["agent"]).await,
-            approver: person(&vendor, "approver1").await,
-            signers: [person(&customer, "signer1").await, person(&customer, "signer2").await],
-            vendor,
-            customer,
+            bot: vendor.admin.create_principal("bot", "agent").await,
+            vendor_approver: create_approver(&vendor.admin, "approver1").await,
+            customer_signers: [
+                create_approver(&customer.admin, "signer1").await,
+                create_approver(&customer.admin, "signer2").await,
+            ],
+            vendor: vendor.admin,
+            customer: customer.admin,
         }
     }
+}
 
-    /// Each on a lone node of its own.
-    async fn apart() -> (Self, Node, Node) {
-        let (home, away) = tokio::join!(node(), node());
-        let addresses = ([home.port.address()], [away.port.address()]);
-        (Self::link((home.admin(), &addresses.0), (away.admin(), &addresses.1)).await, home, away)
+/// The two parties, each on its own node.
+struct TwoNodes {
+    parties: Parties,
+    vendor_node: Node,
+    customer_node: Node,
+}
+
+impl TwoNodes {
+    async fn start() -> Self {
+        let (vendor_node, customer_node) = tokio::join!(start_node(), start_node());
+        let parties = Parties::connect(Side::of(&vendor_node), Side::of(&customer_node)).await;
+        Self { parties, vendor_node, customer_node }
+    }
+}
+
+/// The status of a tenant's only peer.
+async fn peer_status(admin: &ApiClient) -> Value {
+    admin.get("/peers").await.expect(200)["peers"][0].take()
+}
+
+/// Waits until the peer has accepted or refused every queued message, and returns its status.
+async fn wait_for_empty_backlog(admin: &ApiClient) -> Value {
+    wait_for("the backlog is empty", async || {
+        let status = peer_status(admin).await;
+        (status["backlog"] == 0).then_some(status)
+    })
+    .await
+}
+
+async fn all_requests(reader: &ApiClient) -> Vec<Value> {
+    reader.list_requests("order=oldest&limit=200").await
+}
+
+async fn wait_for_mirror(reader: &ApiClient, request: &Value) -> Value {
+    let summary = wait_for("the mirror has arrived", async || {
+        all_requests(reader).await.into_iter().find(|mirror| mirror["origin"]["id"] == request["id"])
+    })
+    .await;
+    reader.show(&summary).await
+}
+
+/// Waits until a request has `expected` at a JSON pointer, and returns the request.
+async fn wait_for_field(
+    reader: &ApiClient,
+    request: &Value,
+    pointer: &str,
+    expected: impl Into<Value>,
+) -> Value {
+    let expected = expected.into();
+    wait_for(&format!("{pointer} is {expected}"), async || {
+        let current = reader.show(request).await;
+        (current.pointer(pointer) == Some(&expected)).then_some(current)
+    })
+    .await
+}
+
+/// Asserts that the next frames are about `request`. Each is written as its event and status, such as
+/// `voted pending`.
+async fn expect_frames(stream: &mut EventStream, request: &Value, expected: &[&str]) {
+    for expected in expected {
+        let frame = stream.next().await.expect("the stream ended");
+        assert_eq!(frame.data["pending_id"], request["id"], "expected {expected:?}, but got {frame:?}");
+        let event = frame.event.trim_start_matches("approval_");
+        assert_eq!(format!("{event} {}", string(&frame.data["status"])), *expected);
     }
 }
