@@ -43,8 +43,8 @@ impl Scenario {
 
     async fn set_peer_roles(&self, roles: &[&str]) -> Reply {
         let spec = json!({
-            "addresses": [self.peer_port.address()], "tenant": PEER_TENANT, "public_key": self.peer.public_key(),
-            "roles": roles, "namespaces": ["prod/*"],
+            "addresses": [self.peer_port.address()], "tenant": PEER_TENANT,
+            "public_key": self.peer.public_key(), "roles": roles, "namespaces": ["prod/*"],
         });
         self.admin.put("/peers/customer", spec).await
     }
