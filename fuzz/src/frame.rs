@@ -1,29 +1,36 @@
-//! What crosses the wire: a peer's note in JSON, and between nodes a command or its answer.
-//! Whatever is read can be written again, and then reads the same.
+//! Fuzzes the messages that arrive over QUIC: peer messages in JSON, and the commands and answers that
+//! nodes exchange in binary. Any message that parses must survive a round trip unchanged.
 
 use countersign_core::federation::wire::Note;
 use countersign_core::json::read_body;
 use countersign_core::machine::{Answer, Command};
 use countersign_core::state::{decode, encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-fn binary<T: serde::Serialize + serde::de::DeserializeOwned>(input: &[u8]) -> bool {
-    let Ok(bytes) = decode::<T>(input).map(|value| encode(&value)) else { return false };
-    assert_eq!(encode(&decode::<T>(&bytes).unwrap()), bytes);
-    true
-}
-
-fn note(input: &[u8]) -> bool {
-    let Ok(text) = read_body::<Note>(input).map(|note| serde_json::to_vec(&note).unwrap()) else {
-        return false;
-    };
-    assert_eq!(serde_json::to_vec(&read_body::<Note>(&text).unwrap()).unwrap(), text);
-    true
-}
-
+/// The first byte selects the type of message.
 pub fn fuzz(input: &[u8]) -> bool {
     match input {
-        [b'c', command @ ..] => binary::<Command>(command),
-        [b'a', answer @ ..] => binary::<Answer>(answer),
-        _ => note(input),
+        [b'c', command @ ..] => round_trip_binary::<Command>(command),
+        [b'a', answer @ ..] => round_trip_binary::<Answer>(answer),
+        _ => round_trip_peer_message(input),
     }
+}
+
+fn round_trip_binary<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
+    let Ok(value) = decode::<T>(input) else { return false };
+
+    let encoded = encode(&value);
+    let decoded: T = decode(&encoded).unwrap();
+    assert_eq!(encode(&decoded), encoded);
+    true
+}
+
+fn round_trip_peer_message(input: &[u8]) -> bool {
+    let Ok(message) = read_body::<Note>(input) else { return false };
+
+    let encoded = serde_json::to_vec(&message).unwrap();
+    let decoded: Note = read_body(&encoded).unwrap();
+    assert_eq!(serde_json::to_vec(&decoded).unwrap(), encoded);
+    true
 }

@@ -1,5 +1,8 @@
-//! The two signature headers, a line each, and then a body. Only the holder's own signature passes,
-//! and no other spelling of it has another nonce.
+//! Fuzzes the verification of signed API calls. The input is the timestamp header, the signature header and
+//! the body, separated by newlines.
+//!
+//! Only the signature that the key's holder would make may pass. Every accepted spelling of that signature
+//! must have the same nonce, because otherwise a call could be replayed under another spelling.
 
 use std::sync::LazyLock;
 
@@ -10,43 +13,80 @@ use countersign_core::{Id, TenantId, Timestamp, Vault};
 use ed25519_dalek::SigningKey;
 use serde_json::json;
 
-const NOW: u64 = 1_800_000_000;
+/// The signatures in the corpus were made at this time.
+const NOW_SECONDS: u64 = 1_800_000_000;
+const METHOD: &str = "POST";
+const TARGET: &str = "target";
 
 static VAULT: LazyLock<Vault> = LazyLock::new(|| Vault::new(&[7; 32]).unwrap());
-
-static HOLDERS: LazyLock<[(SigningSecret, Credential); 2]> = LazyLock::new(|| {
-    let unsigned: Credential = serde_json::from_value(json!({
-        "id": Id::default(), "serial": 1, "holder": {"name": "approver1", "serial": 1}, "signer": "None",
-        "lineage": {"issued_by": "admin"}, "created_at": Timestamp::default(), "state": "active", "unused": false,
-    }))
-    .unwrap();
-    let (secret, key) = ("secret".into(), SigningKey::from_bytes(&[7; 32]));
-    let (hmac, ed25519) =
-        (Signer::hmac(&VAULT, TenantId::DEFAULT, &secret), Signer::Ed25519(PublicKey::from(&key)));
-    [(SigningSecret::Hmac(secret), hmac), (SigningSecret::Ed25519(key.into()), ed25519)]
-        .map(|(secret, signer)| (secret, Credential { signer, ..unsigned.clone() }))
-});
+static HOLDERS: LazyLock<[KeyHolder; 2]> = LazyLock::new(|| [KeyHolder::hmac(), KeyHolder::ed25519()]);
 
 pub fn fuzz(input: &[u8]) -> bool {
-    let mut parts = input.splitn(3, |&byte| byte == b'\n');
-    let mut header = || parts.next().map(|line| String::from_utf8_lossy(line).into_owned());
-    let (timestamp, signature) = (header(), header());
-    if let Some(Ok(parsed)) = signature.as_deref().map(str::parse::<Signature>) {
-        assert_eq!(parsed.to_string().parse(), Ok(parsed));
+    let call = parse_input(input);
+
+    if let Some(header) = &call.signature
+        && let Ok(signature) = header.parse::<Signature>()
+    {
+        assert_eq!(signature.to_string().parse(), Ok(signature));
     }
+    HOLDERS.iter().any(|holder| holder.check(&call))
+}
+
+fn parse_input(input: &[u8]) -> SignedCall {
+    let to_header = |line| String::from_utf8_lossy(line).into_owned();
+
+    let mut parts = input.splitn(3, |&byte| byte == b'\n');
+    let timestamp = parts.next().map(to_header);
+    let signature = parts.next().map(to_header);
     let body = Bytes::copy_from_slice(parts.next().unwrap_or_default());
-    let call = SignedCall { timestamp, signature, method: "POST".into(), target: "target".into(), body };
-    HOLDERS.iter().any(|(secret, credential)| {
-        let verify = |call: &SignedCall| {
-            call.verify(credential, &VAULT, TenantId::DEFAULT, Timestamp::from_seconds(NOW))
-        };
-        let Ok(verified) = verify(&call) else { return false };
-        let own = secret.sign(verified.evidence().timestamp, "POST", "target", &call.body).to_string();
-        assert_eq!(verified.evidence().signature, own);
-        assert_eq!(
-            verify(&SignedCall { signature: Some(own), ..call.clone() }).unwrap().nonce(),
-            verified.nonce()
-        );
+    SignedCall { timestamp, signature, method: METHOD.into(), target: TARGET.into(), body }
+}
+
+/// A signing secret, and the stored credential that verifies its signatures.
+struct KeyHolder {
+    secret: SigningSecret,
+    credential: Credential,
+}
+
+impl KeyHolder {
+    fn hmac() -> Self {
+        let secret = "secret".into();
+        let signer = Signer::hmac(&VAULT, TenantId::DEFAULT, &secret);
+        Self { secret: SigningSecret::Hmac(secret), credential: credential_with(signer) }
+    }
+
+    fn ed25519() -> Self {
+        let key = SigningKey::from_bytes(&[7; 32]);
+        let signer = Signer::Ed25519(PublicKey::from(&key));
+        Self { secret: SigningSecret::Ed25519(key.into()), credential: credential_with(signer) }
+    }
+
+    /// Returns whether the call verifies under this credential, and panics if it should not have.
+    fn check(&self, call: &SignedCall) -> bool {
+        let now = Timestamp::from_seconds(NOW_SECONDS);
+        let verify = |call: &SignedCall| call.verify(&self.credential, &VAULT, TenantId::DEFAULT, now);
+        let Ok(verified) = verify(call) else { return false };
+
+        let evidence = verified.evidence();
+        let genuine = self.secret.sign(evidence.timestamp, METHOD, TARGET, &call.body).to_string();
+        assert_eq!(evidence.signature, genuine);
+
+        let canonical_call = SignedCall { signature: Some(genuine), ..call.clone() };
+        assert_eq!(verify(&canonical_call).unwrap().nonce(), verified.nonce());
         true
-    })
+    }
+}
+
+fn credential_with(signer: Signer) -> Credential {
+    let template = json!({
+        "id": Id::default(),
+        "serial": 1,
+        "holder": {"name": "approver1", "serial": 1},
+        "signer": "None",
+        "lineage": {"issued_by": "admin"},
+        "created_at": Timestamp::default(),
+        "state": "active",
+        "unused": false,
+    });
+    Credential { signer, ..serde_json::from_value(template).unwrap() }
 }

@@ -1,12 +1,20 @@
+//! Runs every fuzz target on its corpus, without libFuzzer.
+
 use std::fs;
+use std::path::Path;
+
+use countersign_fuzz::TARGETS;
 
 #[test]
-fn each_input_of_the_corpus_is_taken_or_refused_as_its_name_says() {
-    for (name, target) in countersign_fuzz::TARGETS {
-        for file in fs::read_dir(format!("{}/corpus/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+fn a_corpus_input_is_rejected_exactly_if_its_name_starts_with_refused() {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus");
+    for target in TARGETS {
+        for file in fs::read_dir(corpus.join(target.name)).unwrap() {
             let file = file.unwrap();
-            let refused = file.file_name().to_str().unwrap().starts_with("refused-");
-            assert_eq!(target(&fs::read(file.path()).unwrap()), !refused, "{file:?}");
+            let should_accept = !file.file_name().to_str().unwrap().starts_with("refused-");
+
+            let accepted = (target.run)(&fs::read(file.path()).unwrap());
+            assert_eq!(accepted, should_accept, "{file:?}");
         }
     }
 }

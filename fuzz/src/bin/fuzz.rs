@@ -1,4 +1,4 @@
-//! libFuzzer, on the target that `FUZZ_TARGET` names. `fuzz/run` builds and starts it.
+//! Runs libFuzzer on the target that `FUZZ_TARGET` names. `fuzz/run` builds and starts this program.
 
 #![no_main]
 
@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 
 use countersign_fuzz::{TARGETS, Target};
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| {
-    let wanted = std::env::var("FUZZ_TARGET").unwrap_or_default();
-    TARGETS.iter().find(|(name, _)| *name == wanted).expect("FUZZ_TARGET names a folder of fuzz/corpus").1
+static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+    let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
+    TARGETS.iter().find(|target| target.name == name).expect("FUZZ_TARGET names a folder of fuzz/corpus")
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    TARGET(input);
+    (TARGET.run)(input);
 });
