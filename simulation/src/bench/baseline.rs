@@ -1,4 +1,4 @@
-//! What one would otherwise build on, each with its default durability.
+//! Measures PostgreSQL and etcd, on which one might otherwise build a gate. Both use their default durability.
 
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt as _;
@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
+use tempfile::TempDir;
 
 use super::CONNECTIONS;
-use super::connection::Connection;
-use super::load::rate;
-use super::node::{Process, free_address, scratch, until};
-use super::report::{Base, Report};
+use super::connection::{Connection, HttpRequest};
+use super::load::measure_rate;
+use super::process::{Process, free_address, temp_dir, wait_for_startup};
+use super::report::{Baseline, Report};
 
 const SCHEMA: &str = "
     create table requests (id bigint generated always as identity primary key, status text not null,
@@ -21,8 +22,8 @@ const SCHEMA: &str = "
     create table audit (n bigint generated always as identity primary key, request bigint not null,
         event text not null, at timestamptz default now());";
 
-/// Three commits, each a conditional write and an audit row in one statement.
-const CYCLE: &str = r#"
+/// A cycle as a pgbench script: three commits, each of one statement that writes the request and an audit row.
+const CYCLE_SCRIPT: &str = r#"
 with r as (insert into requests (status, action, arguments) values ('pending', 'stripe.refund', '{"charge": "ch_1", "amount": 4200}') returning id)
 insert into audit (request, event) select id, 'created' from r returning request as id \gset
 with r as (update requests set status = 'approved', decided_by = 'admin' where id = :id and status = 'pending' returning id)
@@ -31,138 +32,136 @@ with r as (update requests set status = 'consumed', attempt = 'a' where id = :id
 insert into audit (request, event) select id, 'consumed' from r;
 "#;
 
-/// PostgreSQL refuses to run as root.
+/// The user and group id for PostgreSQL if the benchmark runs as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65_534;
 
-fn output(command: &mut Command) -> Result<String> {
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run {:?}: see docs/performance.md", command.get_program()))?;
-    ensure!(
-        output.status.success(),
-        "{:?}: {}",
-        command.get_program(),
-        String::from_utf8_lossy(&output.stderr)
-    );
+/// Runs a command to completion, and returns its standard output.
+fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output =
+        command.output().with_context(|| format!("cannot run {program:?}: see docs/performance.md"))?;
+    ensure!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
-pub async fn postgres(report: &mut Report, time: Duration) -> Result<()> {
-    let (folder, port) = (scratch()?, free_address()?.port().to_string());
-    let root = rustix::process::geteuid().is_root();
-    if root {
-        std::os::unix::fs::chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
+/// The directory, port and user that all PostgreSQL's programs are run with.
+struct Postgres {
+    dir: TempDir,
+    port: u16,
+    run_as_nobody: bool,
+}
+
+impl Postgres {
+    fn new() -> Result<Self> {
+        let dir = temp_dir()?;
+        let run_as_nobody = rustix::process::geteuid().is_root();
+        if run_as_nobody {
+            std::os::unix::fs::chown(dir.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        Ok(Self { dir, port: free_address()?.port(), run_as_nobody })
     }
-    let command = |program: &str| {
+
+    fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(folder.path()).envs([
-            ("PGHOST", "127.0.0.1"),
-            ("PGPORT", &port),
-            ("PGUSER", "bench"),
-            ("PGDATABASE", "postgres"),
-        ]);
-        if root {
+        command.current_dir(self.dir.path());
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string());
+        command.env("PGUSER", "bench").env("PGDATABASE", "postgres");
+        if self.run_as_nobody {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
-    };
-    output(command("initdb").args(["-D", "data", "-U", "bench", "-A", "trust"]))?;
-    let _server = Process::start(
-        command("postgres").args(["-D", "data", "-h", "127.0.0.1", "-k", ""]).stderr(Stdio::null()),
-    )?;
-    until(async || output(command("psql").args(["-X", "-c", SCHEMA]))).await?;
-    std::fs::write(folder.path().join("cycle.sql"), CYCLE)?;
-    let run = |clients: usize, time: Duration| -> Result<f64> {
-        let (threads, clients, seconds) =
-            (clients.min(2).to_string(), clients.to_string(), time.as_secs().max(1).to_string());
-        let said = output(command("pgbench").args([
-            "-n",
-            "-M",
-            "prepared",
-            "-f",
-            "cycle.sql",
-            "-c",
-            &clients,
-            "-j",
-            &threads,
-            "-T",
-            &seconds,
-        ]))?;
-        Ok(said
-            .split_once("tps = ")
-            .and_then(|(_, rest)| rest.split_whitespace().next())
-            .context("pgbench gave no rate")?
-            .parse()?)
-    };
-    let (many, one) = (run(CONNECTIONS, time)?, run(1, time / 3)?);
-    report.set(Base::Postgres, many);
-    report.note(
-        &format!("Cycles/s, {}, 64 clients; 1", output(command("postgres").arg("-V"))?.trim()),
-        format!("{many:.0}; {one:.0}"),
-    );
-    output(command("pg_ctl").args(["stop", "-D", "data", "-m", "immediate"])).map(drop)
+    }
+
+    fn cycle_rate(&self, clients: usize, duration: Duration) -> Result<f64> {
+        let mut pgbench = self.command("pgbench");
+        pgbench.args(["-n", "-M", "prepared", "-f", "cycle.sql"]);
+        pgbench.arg("-c").arg(clients.to_string());
+        pgbench.arg("-j").arg(clients.min(2).to_string());
+        pgbench.arg("-T").arg(duration.as_secs().max(1).to_string());
+        let output = run(&mut pgbench)?;
+
+        let rate = output.split_once("tps = ").and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(rate.context("pgbench gave no rate")?.parse()?)
+    }
 }
 
-/// Creates a key if it is absent, through the HTTP gateway.
-async fn create(connection: &mut Connection) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Done {
-        succeeded: bool,
-    }
-    let (key, value) =
-        (BASE64_STANDARD.encode(rand::random::<[u8; 16]>()), BASE64_STANDARD.encode([b'v'; 128]));
-    let body = format!(
-        r#"{{"compare":[{{"key":"{key}","target":"CREATE","createRevision":"0"}}],"success":[{{"requestPut":{{"key":"{key}","value":"{value}"}}}}]}}"#
-    );
-    ensure!(
-        connection.json::<Done>(("POST", "/v3/kv/txn"), "", &body, 200).await?.succeeded,
-        "a new key was there"
-    );
+pub async fn postgres(report: &mut Report, duration: Duration) -> Result<()> {
+    let postgres = Postgres::new()?;
+    run(postgres.command("initdb").args(["-D", "data", "-U", "bench", "-A", "trust"]))?;
+
+    let mut server = postgres.command("postgres");
+    server.args(["-D", "data", "-h", "127.0.0.1", "-k", ""]).stderr(Stdio::null());
+    let _server = Process::start(&mut server)?;
+    wait_for_startup(async || run(postgres.command("psql").args(["-X", "-c", SCHEMA]))).await?;
+
+    std::fs::write(postgres.dir.path().join("cycle.sql"), CYCLE_SCRIPT)?;
+    let concurrent = postgres.cycle_rate(CONNECTIONS, duration)?;
+    let sequential = postgres.cycle_rate(1, duration / 3)?;
+
+    let version = run(postgres.command("postgres").arg("-V"))?;
+    let label = format!("Cycles/s, {}, 64 clients; 1", version.trim());
+    report.set_baseline(Baseline::Postgres, concurrent);
+    report.row(&label, &format!("{concurrent:.0}; {sequential:.0}"));
+
+    run(postgres.command("pg_ctl").args(["stop", "-D", "data", "-m", "immediate"]))?;
     Ok(())
 }
 
-pub async fn etcd(report: &mut Report, time: Duration) -> Result<()> {
-    let folder = scratch()?;
-    let addresses = || (0..3).map(|_| free_address()).collect::<Result<Vec<SocketAddr>>>();
-    let (clients, peers) = (addresses()?, addresses()?);
-    let all = peers
+pub async fn etcd(report: &mut Report, duration: Duration) -> Result<()> {
+    let dir = temp_dir()?;
+    let client_addresses = [free_address()?, free_address()?, free_address()?];
+    let peer_addresses = [free_address()?, free_address()?, free_address()?];
+
+    let mut members = Vec::new();
+    for (index, &address) in client_addresses.iter().enumerate() {
+        let mut command = etcd_command(index, address, &peer_addresses);
+        members.push(Process::start(command.current_dir(dir.path()))?);
+    }
+    for address in client_addresses {
+        wait_for_startup(async || create_etcd_key(&mut Connection::open(address).await?).await).await?;
+    }
+
+    let rate = measure_rate(&client_addresses, CONNECTIONS, duration, create_etcd_key).await?;
+
+    let version = run(Command::new("etcd").arg("--version"))?;
+    let version = version.lines().next().unwrap_or("etcd").replace(" Version:", "");
+    report.set_baseline(Baseline::Etcd, rate);
+    report.row(&format!("Writes/s, three nodes of {version}"), &format!("{rate:.0}"));
+    Ok(())
+}
+
+/// The command that runs member `index` of an etcd cluster.
+fn etcd_command(index: usize, client_address: SocketAddr, peer_addresses: &[SocketAddr]) -> Command {
+    let client_url = format!("http://{client_address}");
+    let peer_url = format!("http://{}", peer_addresses[index]);
+    let members: Vec<_> = peer_addresses
         .iter()
         .enumerate()
-        .map(|(number, peer)| format!("n{number}=http://{peer}"))
-        .collect::<Vec<_>>()
-        .join(",");
-    let start = |number: usize| {
-        let (client, peer) = (format!("http://{}", clients[number]), format!("http://{}", peers[number]));
-        let mut etcd = Command::new("etcd");
-        etcd.args([
-            "--name",
-            &format!("n{number}"),
-            "--initial-cluster",
-            &all,
-            "--listen-peer-urls",
-            &peer,
-            "--initial-advertise-peer-urls",
-            &peer,
-        ]);
-        Process::start(
-            etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
-                .current_dir(folder.path())
-                .stderr(Stdio::null()),
-        )
-    };
-    let _members = (0..3).map(start).collect::<Result<Vec<_>>>()?;
-    for client in &clients {
-        until(async || create(&mut Connection::open(*client).await?).await).await?;
+        .map(|(index, address)| format!("n{index}=http://{address}"))
+        .collect();
+
+    let mut command = Command::new("etcd");
+    command.args(["--name", &format!("n{index}"), "--initial-cluster", &members.join(",")]);
+    command.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+    command.args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url]);
+    command.stderr(Stdio::null());
+    command
+}
+
+/// Creates a random key if it is absent, in a transaction through etcd's HTTP gateway.
+async fn create_etcd_key(connection: &mut Connection) -> Result<()> {
+    #[derive(Deserialize)]
+    struct TxnResponse {
+        succeeded: bool,
     }
-    let writes = rate(&clients, CONNECTIONS, time, create).await?;
-    report.set(Base::Etcd, writes);
-    let version = output(Command::new("etcd").arg("--version"))?;
-    report.note(
-        &format!(
-            "Writes/s, three nodes of {}",
-            version.lines().next().unwrap_or("etcd").replace(" Version:", "")
-        ),
-        format!("{writes:.0}"),
+
+    let key = BASE64_STANDARD.encode(rand::random::<[u8; 16]>());
+    let value = BASE64_STANDARD.encode([b'v'; 128]);
+    let body = format!(
+        r#"{{"compare":[{{"key":"{key}","target":"CREATE","createRevision":"0"}}],"success":[{{"requestPut":{{"key":"{key}","value":"{value}"}}}}]}}"#
     );
+    let response: TxnResponse =
+        connection.fetch_json(HttpRequest::post("/v3/kv/txn", "", &body), 200).await?;
+    ensure!(response.succeeded, "a new key was there");
     Ok(())
 }

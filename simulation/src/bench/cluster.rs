@@ -1,87 +1,97 @@
-//! Three nodes, with the load spread over them all.
+//! Measures the write rate and failover time of a three-node cluster.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use countersign_core::cluster::wire::{ClusterInfo, ShardInfo};
-use futures_util::future::try_join_all;
 
 use super::CONNECTIONS;
 use super::connection::Connection;
-use super::load::{rate, repeat};
-use super::node::{Node, free_address};
-use super::report::{Base, Report, percentile};
+use super::load::{measure_rate, run_closed_loop};
+use super::node::{Node, operator};
+use super::process::free_address;
+use super::report::{Baseline, Report, percentile_ms};
 
 const FAILOVERS: usize = 7;
+const WRITES_PER_CYCLE: f64 = 3.0;
 
-async fn start() -> Result<Vec<Node>> {
-    let [a, b, c] = [free_address()?, free_address()?, free_address()?];
-    let config = |id, address| {
-        format!(
-            "quic.listen = '{address}'\ncluster = {{ node = {id}, nodes = {{ 1 = '{a}', 2 = '{b}', 3 = '{c}' }} }}"
-        )
-    };
-    let nodes = (1..)
-        .zip([a, b, c])
-        .map(|(id, address)| Node::launch(address, &config(id, address)))
-        .collect::<Result<Vec<_>>>()?;
-    try_join_all(nodes.iter().map(Node::ready)).await.map(|_| nodes)
+/// Returns the nodes in the order of their ids, which start at 1.
+async fn start_cluster() -> Result<Vec<Node>> {
+    let addresses = [free_address()?, free_address()?, free_address()?];
+    let members = format!("{{ 1 = '{}', 2 = '{}', 3 = '{}' }}", addresses[0], addresses[1], addresses[2]);
+
+    let mut nodes = Vec::new();
+    for (id, address) in (1..).zip(addresses) {
+        let config = format!("quic.listen = '{address}'\ncluster = {{ node = {id}, nodes = {members} }}");
+        nodes.push(Node::spawn(address, &config)?);
+    }
+    for node in &nodes {
+        node.wait_until_ready().await?;
+    }
+    Ok(nodes)
 }
 
-async fn shard(node: &Node) -> Result<ShardInfo> {
-    node.get::<ClusterInfo>(&Node::operator(), "/cluster").await?.shards.pop().context("no shard")
+/// The state of the cluster's only shard.
+async fn shard_info(node: &Node) -> Result<ShardInfo> {
+    let mut cluster: ClusterInfo = node.get(&operator(), "/cluster").await?;
+    cluster.shards.pop().context("no shard")
 }
 
-pub async fn writes(report: &mut Report, time: Duration) -> Result<()> {
-    let nodes = start().await?;
-    let (party, addresses, before) = (
-        nodes[0].party("acme").await?,
-        nodes.iter().map(|node| node.address).collect::<Vec<_>>(),
-        shard(&nodes[0]).await?,
-    );
-    let cycles =
-        rate(&addresses, CONNECTIONS, time, async |connection| party.cycle(connection).await).await?;
-    report.rate("Writes/s, three nodes", 3.0 * cycles, 2.0, Base::Etcd);
-    let elections = shard(&nodes[0]).await?.term - before.term;
-    report.row("Elections under that load", elections.to_string(), "0".into(), elections == 0);
+pub async fn writes(report: &mut Report, duration: Duration) -> Result<()> {
+    let nodes = start_cluster().await?;
+    let tenant = nodes[0].create_tenant("acme").await?;
+    let addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
+    let term_before = shard_info(&nodes[0]).await?.term;
+
+    let cycle = async |connection: &mut Connection| tenant.cycle(connection).await;
+    let cycles = measure_rate(&addresses, CONNECTIONS, duration, cycle).await?;
+    report.at_least("Writes/s, three nodes", WRITES_PER_CYCLE * cycles, 2.0, Baseline::Etcd);
+
+    let elections = shard_info(&nodes[0]).await?.term - term_before;
+    report.row_with_goal("Elections under that load", &elections.to_string(), "0", elections == 0);
     Ok(())
 }
 
-/// From `kill -9` of the leader to the first acknowledged write that began after it.
+/// Measures the time from killing the leader under load until a write that started later is acknowledged.
 pub async fn failover(report: &mut Report) -> Result<()> {
-    let mut nodes = start().await?;
-    let (party, released, mut gaps) = (nodes[0].party("acme").await?, Cell::new(0), Vec::new());
+    let mut nodes = start_cluster().await?;
+    let tenant = nodes[0].create_tenant("acme").await?;
+
+    let releases = Cell::new(0);
+    let cycle = async |connection: &mut Connection| {
+        tenant.cycle(connection).await?;
+        releases.update(|count| count + 1);
+        Ok(())
+    };
+
+    let mut outages = Vec::new();
     for _ in 0..FAILOVERS {
-        let leader = shard(&nodes[0]).await?.leader.context("no leader")? as usize - 1;
-        let others: Vec<_> = nodes
-            .iter()
-            .map(|node| node.address)
-            .filter(|&address| address != nodes[leader].address)
-            .collect();
-        let (over, mut probe) = (Cell::new(false), Connection::open(others[0]).await?);
-        let load = repeat(
-            &others,
-            16,
-            || !over.get(),
-            async |connection| party.cycle(connection).await.map(|()| released.update(|count| count + 1)),
-        );
-        let kill = async {
+        let leader_index = shard_info(&nodes[0]).await?.leader.context("no leader")? as usize - 1;
+        let mut followers: Vec<_> = nodes.iter().map(|node| node.address).collect();
+        followers.remove(leader_index);
+        let leader = &mut nodes[leader_index];
+
+        let mut probe = Connection::open(followers[0]).await?;
+        let recovered = Cell::new(false);
+        let load = run_closed_loop(&followers, 16, || !recovered.get(), &cycle);
+        let kill_leader = async {
             tokio::time::sleep(Duration::from_millis(rand::random_range(500..1000))).await;
-            let killed = Instant::now();
-            nodes[leader].kill();
-            party.submit(&mut probe).await.map(|_| (killed.elapsed(), over.set(true)).0)
+            let killed_at = Instant::now();
+            leader.kill();
+
+            tenant.submit(&mut probe).await?;
+            outages.push(killed_at.elapsed());
+            recovered.set(true);
+            Ok(())
         };
-        gaps.push(tokio::try_join!(load, kill)?.1);
-        nodes[leader].resume()?;
-        nodes[leader].ready().await?;
-        nodes[leader].check_kept(&party, released.get()).await?;
+        tokio::try_join!(load, kill_leader)?;
+
+        leader.restart().await?;
+        leader.check_releases_stored(&tenant, releases.get()).await?;
     }
-    report.at_most(
-        "Writes resume after `kill -9` of the leader, median of 7",
-        percentile(&mut gaps, 50),
-        1000.0,
-        "ms",
-    );
+
+    let median = percentile_ms(&mut outages, 50);
+    report.at_most("Writes resume after `kill -9` of the leader, median of 7", median, 1000.0, "ms");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection that costs little, since it shares the machine with what it measures.
+//! A minimal HTTP/1.1 client. It has to be cheap, because it shares the CPU with the nodes.
 
 use std::io::Write as _;
 use std::net::SocketAddr;
@@ -17,117 +17,171 @@ pub struct Credential {
 }
 
 impl Credential {
+    /// The header line that authenticates an API call.
     pub fn header(&self) -> String {
         format!("x-api-key: {}\r\n", self.api_key.expose())
     }
 
-    /// The headers of a signed call.
-    pub fn sign(&self, method: &str, target: &str, body: &str) -> String {
+    /// The header lines that authenticate and sign an API call.
+    pub fn signed_headers(&self, method: &str, target: &str, body: &str) -> String {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let signature = self.secret.sign(now, method, target, body.as_bytes());
         format!("{}x-ai-memory-timestamp: {now}\r\nx-ai-memory-signature: {signature}\r\n", self.header())
     }
 }
 
-/// A reply with another status than the one that was expected.
+#[derive(Clone, Copy)]
+pub struct HttpRequest<'a> {
+    pub method: &'a str,
+    pub path: &'a str,
+    /// Complete header lines, each ending in CRLF.
+    pub headers: &'a str,
+    pub body: &'a str,
+}
+
+impl<'a> HttpRequest<'a> {
+    pub fn get(path: &'a str, headers: &'a str) -> Self {
+        Self { method: "GET", path, headers, body: "" }
+    }
+
+    pub fn post(path: &'a str, headers: &'a str, body: &'a str) -> Self {
+        Self { method: "POST", path, headers, body }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{status}: {body}")]
-pub struct Refused {
-    pub status: u16,
+struct UnexpectedStatus {
+    status: u16,
     body: String,
 }
 
+/// The response's status, if `error` reports a status other than the expected one.
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<UnexpectedStatus>().map(|error| error.status)
+}
+
+struct ResponseHead {
+    status: u16,
+    length: usize,
+    body_length: usize,
+    closes_connection: bool,
+}
+
+impl ResponseHead {
+    /// Returns `None` if `bytes` does not hold the whole head yet.
+    fn parse(bytes: &[u8]) -> Result<Option<Self>> {
+        let mut headers = [httparse::EMPTY_HEADER; 24];
+        let mut response = httparse::Response::new(&mut headers);
+        let httparse::Status::Complete(length) = response.parse(bytes)? else { return Ok(None) };
+
+        let status = response.code.context("no status")?;
+        let mut head = Self { status, length, body_length: 0, closes_connection: false };
+        for header in response.headers {
+            if header.name.eq_ignore_ascii_case("content-length") {
+                head.body_length = str::from_utf8(header.value)?.parse()?;
+            } else if header.name.eq_ignore_ascii_case("connection") {
+                head.closes_connection = header.value == b"close";
+            }
+        }
+        Ok(Some(head))
+    }
+}
+
 pub struct Connection {
+    address: SocketAddr,
     socket: TcpStream,
     buffer: Vec<u8>,
-    /// How much of the buffer the last reply took.
-    taken: usize,
-    /// Whether the last reply ended it, as a refusal does that leaves the body unread.
-    ended: bool,
-    address: SocketAddr,
+    /// The number of bytes at the start of `buffer` that have been parsed.
+    consumed: usize,
+    /// Whether the last response closed the connection. A node does that if it refuses without reading the body.
+    closed: bool,
 }
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        Ok(Self { socket, buffer: Vec::new(), taken: 0, ended: false, address })
+        Ok(Self { address, socket, buffer: Vec::new(), consumed: 0, closed: false })
     }
 
-    async fn fill(&mut self) -> Result<()> {
-        self.buffer.reserve(4096);
-        ensure!(self.socket.read_buf(&mut self.buffer).await? > 0, "the connection was closed");
-        Ok(())
-    }
-
-    /// Makes a call, and gives the reply's body. A stream's is left to [`Connection::next_data`].
-    pub async fn send(
-        &mut self,
-        (method, path): (&str, &str),
-        headers: &str,
-        body: &str,
-        expected: u16,
-    ) -> Result<&[u8]> {
-        if self.ended {
-            *self = Self::open(self.address).await?;
-        }
-        self.buffer.clear();
-        write!(
-            self.buffer,
-            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}content-length: {}\r\n\r\n{body}",
-            body.len()
-        )?;
-        self.socket.write_all(&self.buffer).await?;
-        self.buffer.clear();
-        let (status, start, length) = loop {
-            self.fill().await?;
-            let mut headers = [httparse::EMPTY_HEADER; 24];
-            let mut reply = httparse::Response::new(&mut headers);
-            if let httparse::Status::Complete(start) = reply.parse(&self.buffer)? {
-                let length =
-                    reply.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
-                let length = length.map_or(Ok(0), |header| String::from_utf8_lossy(header.value).parse())?;
-                self.ended = reply.headers.iter().any(|header| header.value == b"close");
-                break (reply.code.context("no status")?, start, length);
-            }
-        };
-        self.taken = start + length;
-        while self.buffer.len() < self.taken {
-            self.fill().await?;
-        }
-        let body = &self.buffer[start..self.taken];
-        ensure!(status == expected, Refused { status, body: String::from_utf8_lossy(body).into() });
-        Ok(body)
-    }
-
-    pub async fn json<'a, T: Deserialize<'a>>(
-        &'a mut self,
-        call: (&str, &str),
-        headers: &str,
-        body: &str,
-        expected: u16,
-    ) -> Result<T> {
-        Ok(serde_json::from_slice(self.send(call, headers, body, expected).await?)?)
-    }
-
-    pub async fn subscribe(address: SocketAddr, who: &Credential) -> Result<Self> {
+    /// Opens the event stream. Read it with [`Connection::next_frame`].
+    pub async fn subscribe(address: SocketAddr, credential: &Credential) -> Result<Self> {
         let mut connection = Self::open(address).await?;
-        connection.send(("GET", "/api/v1/approvals/stream"), &who.header(), "", 200).await?;
+        connection.send(HttpRequest::get("/api/v1/approvals/stream", &credential.header()), 200).await?;
         Ok(connection)
     }
 
-    /// The data of the stream's next frame. The node never splits a line between two chunks.
-    pub async fn next_data(&mut self) -> Result<serde_json::Value> {
+    /// Sends a request, and returns the response's body. Fails unless the response has `expected_status`.
+    pub async fn send(&mut self, request: HttpRequest<'_>, expected_status: u16) -> Result<&[u8]> {
+        if self.closed {
+            *self = Self::open(self.address).await?;
+        }
+
+        let HttpRequest { method, path, headers, body } = request;
+        let length = body.len();
+        self.buffer.clear();
+        write!(
+            self.buffer,
+            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}content-length: {length}\r\n\r\n{body}"
+        )?;
+        self.socket.write_all(&self.buffer).await?;
+
+        self.buffer.clear();
+        let head = loop {
+            self.read_more().await?;
+            if let Some(head) = ResponseHead::parse(&self.buffer)? {
+                break head;
+            }
+        };
+        self.closed = head.closes_connection;
+        self.consumed = head.length + head.body_length;
+        while self.buffer.len() < self.consumed {
+            self.read_more().await?;
+        }
+
+        let body = &self.buffer[head.length..self.consumed];
+        ensure!(
+            head.status == expected_status,
+            UnexpectedStatus { status: head.status, body: String::from_utf8_lossy(body).into() }
+        );
+        Ok(body)
+    }
+
+    /// Like [`Connection::send`], and parses the response's body as JSON.
+    pub async fn fetch_json<'a, T: Deserialize<'a>>(
+        &'a mut self,
+        request: HttpRequest<'_>,
+        expected_status: u16,
+    ) -> Result<T> {
+        Ok(serde_json::from_slice(self.send(request, expected_status).await?)?)
+    }
+
+    /// Returns the data of the stream's next frame.
+    ///
+    /// The node never splits a line between HTTP chunks, so the chunk headers can be skipped like any other
+    /// line that does not start with `data:`.
+    pub async fn next_frame(&mut self) -> Result<serde_json::Value> {
         loop {
-            let Some(length) = self.buffer[self.taken..].iter().position(|&byte| byte == b'\n') else {
-                self.buffer.drain(..std::mem::take(&mut self.taken));
-                self.fill().await?;
+            let unread = &self.buffer[self.consumed..];
+            let Some(line_length) = unread.iter().position(|&byte| byte == b'\n') else {
+                self.buffer.drain(..self.consumed);
+                self.consumed = 0;
+                self.read_more().await?;
                 continue;
             };
-            self.taken += length + 1;
-            if let Some(data) = self.buffer[self.taken - length - 1..self.taken].strip_prefix(b"data: ") {
+
+            self.consumed += line_length + 1;
+            if let Some(data) = unread[..line_length].strip_prefix(b"data: ") {
                 return Ok(serde_json::from_slice(data)?);
             }
         }
+    }
+
+    async fn read_more(&mut self) -> Result<()> {
+        self.buffer.reserve(4096);
+        let length = self.socket.read_buf(&mut self.buffer).await?;
+        ensure!(length > 0, "the connection was closed");
+        Ok(())
     }
 }

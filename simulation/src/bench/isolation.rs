@@ -1,101 +1,99 @@
-//! How soon people hear, and how little a neighbour matters.
+//! Measures a quiet tenant's latency while another tenant floods the same node.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 
 use super::CONNECTIONS;
-use super::connection::{Connection, Refused};
-use super::load::{Pace, Party, repeat};
-use super::node::Node;
-use super::report::{Report, percentile};
-use super::throughput::ALLOW_ALL;
+use super::connection::{Connection, HttpRequest, status_of};
+use super::load::{Pacer, run_closed_loop};
+use super::node::{ALLOW_ALL_POLICY, Node};
+use super::report::{Report, percentile_ms};
+use super::tenant::Tenant;
 
-/// A second, while frames are timed.
-const CYCLES: f64 = 1000.0;
+const QUIET_CYCLES_PER_SECOND: f64 = 50.0;
 
-/// From sending a decision to reading its frame.
-pub async fn frame(report: &mut Report, time: Duration) -> Result<()> {
-    let node = Node::start().await?;
-    let party = node.party("acme").await?;
-    let mut stream = Connection::subscribe(node.address, &party.approver).await?;
-    let (pace, end, sent, mut delays) =
-        (Pace::new(CYCLES), Instant::now() + time, RefCell::new(HashMap::new()), Vec::new());
-    let cycle = async |connection: &mut Connection| {
-        pace.wait().await;
-        let asked = party.submit(connection).await?;
-        sent.borrow_mut().insert(asked.id.clone(), Instant::now());
-        party.approve(connection, &asked).await?;
-        party.consume(connection, &asked).await
-    };
-    let watch = async {
-        while Instant::now() < end {
-            let frame = stream.next_data().await?;
-            ensure!(frame["lagged"] != true, "the subscriber lagged");
-            if let (Some(id), true) = (frame["pending_id"].as_str(), frame["event"] == "approval_decided") {
-                delays
-                    .push(sent.borrow_mut().remove(id).context("a decision that was never made")?.elapsed());
-            }
+#[derive(Clone, Copy)]
+struct Flood {
+    label: &'static str,
+    argument_bytes: usize,
+    connections: usize,
+}
+
+const FLOODS: [Flood; 3] = [
+    // The rest of the body must also fit within the limit of 1 MiB.
+    Flood { label: "1 MiB", argument_bytes: (1 << 20) - 100, connections: CONNECTIONS },
+    Flood { label: "100 KiB", argument_bytes: 100 << 10, connections: 256 },
+    Flood { label: "small", argument_bytes: 16, connections: 1024 },
+];
+
+pub async fn floods(report: &mut Report, duration: Duration) -> Result<()> {
+    for flood in FLOODS {
+        let node = Node::start().await?;
+        let noisy = node.create_tenant("noisy").await?;
+        let quiet = node.create_tenant("quiet").await?;
+        node.set_policy(&noisy, ALLOW_ALL_POLICY).await?;
+
+        // The flood has its own thread, so that it does not delay the quiet tenant in the load generator.
+        let end = Instant::now() + duration;
+        let address = node.address;
+        let flood_thread = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(send_flood(flood, address, &noisy, end))
+        });
+        let mut latencies = quiet_latencies(address, &quiet, end).await?;
+        let accepted = flood_thread.join().ok().context("the flood panicked")??;
+        ensure!(accepted > 0, "none of the flood was taken");
+
+        let label = format!(
+            "A quiet tenant's p99 beside a flood of {} bodies ({} connections, {:.0}/s taken)",
+            flood.label,
+            flood.connections,
+            accepted as f64 / duration.as_secs_f64()
+        );
+        report.at_most(&label, percentile_ms(&mut latencies, 99), 50.0, "ms");
+    }
+    Ok(())
+}
+
+/// Submits as fast as possible until `end`, and returns how many submits the node accepted.
+async fn send_flood(flood: Flood, address: SocketAddr, tenant: &Tenant, end: Instant) -> Result<u64> {
+    let headers = tenant.agent.header();
+    let body =
+        format!(r#"{{"action":"upload","arguments":{{"text":"{}"}}}}"#, "x".repeat(flood.argument_bytes));
+
+    let accepted = Cell::new(0);
+    let submit = async |connection: &mut Connection| {
+        match connection.send(HttpRequest::post("/api/v1/approvals", &headers, &body), 201).await {
+            Ok(_) => accepted.update(|count| count + 1),
+            Err(error) if status_of(&error) == Some(429) => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     };
-    let addresses = [node.address];
-    tokio::try_join!(repeat(&addresses, CONNECTIONS, || Instant::now() < end, cycle), watch)?;
-    ensure!(delays.len() as f64 >= 0.95 * CYCLES * time.as_secs_f64(), "the node fell short of the rate");
-    report.at_most("Decide → frame at 1,000 cycles/s, p99", percentile(&mut delays, 99), 5.0, "ms");
-    Ok(())
+    run_closed_loop(&[address], flood.connections, || Instant::now() < end, submit).await?;
+    Ok(accepted.get())
 }
 
-/// The time of each call of a tenant that does 50 cycles a second. Any error ends the benchmark.
-async fn quiet_calls(node: &Node, party: &Party, end: Instant) -> Result<Vec<Duration>> {
-    let (pace, times) = (Pace::new(50.0), RefCell::new(Vec::new()));
+/// Runs cycles at a low rate until `end`, and returns the latency of each API call. Any refusal is an error.
+async fn quiet_latencies(address: SocketAddr, tenant: &Tenant, end: Instant) -> Result<Vec<Duration>> {
+    let pacer = Pacer::new(QUIET_CYCLES_PER_SECOND);
+    let latencies = RefCell::new(Vec::new());
+
     let cycle = async |connection: &mut Connection| {
-        // From when it was due, so that a stall counts against every cycle that it delayed.
-        let mut since = pace.wait().await;
-        let mut lap = || times.borrow_mut().push(std::mem::replace(&mut since, Instant::now()).elapsed());
-        let asked = party.submit(connection).await.inspect(|_| lap())?;
-        party.approve(connection, &asked).await.map(|()| lap())?;
-        party.consume(connection, &asked).await.map(|()| lap())
-    };
-    repeat(&[node.address], 16, || Instant::now() < end, cycle).await.map(|()| times.into_inner())
-}
+        // The submit is timed from when it was due, so a stall counts against every cycle that it delays.
+        let due = pacer.wait().await;
+        let request = tenant.submit(connection).await?;
+        let submitted = Instant::now();
+        tenant.approve(connection, &request).await?;
+        let approved = Instant::now();
+        tenant.consume(connection, &request).await?;
 
-pub async fn flood(report: &mut Report, time: Duration) -> Result<()> {
-    let floods = [("1 MiB", (1 << 20) - 100, CONNECTIONS), ("100 KiB", 100 << 10, 256), ("small", 16, 1024)];
-    for (name, size, connections) in floods {
-        let node = Node::start().await?;
-        let (noisy, quiet) = (node.party("noisy").await?, node.party("quiet").await?);
-        node.set_policy(&noisy, ALLOW_ALL).await?;
-        let (end, address) = (Instant::now() + time, node.address);
-        // On a thread of its own, so that the quiet tenant's times are the node's and not the load's.
-        let flooding = std::thread::spawn(move || {
-            let (body, taken) = (
-                format!(r#"{{"action":"upload","arguments":{{"text":"{}"}}}}"#, "x".repeat(size)),
-                Cell::new(0u64),
-            );
-            let call = async |connection: &mut Connection| match connection
-                .send(("POST", "/api/v1/approvals"), &noisy.agent.header(), &body, 201)
-                .await
-            {
-                Err(error) if error.downcast_ref().is_some_and(|refused: &Refused| refused.status == 429) => {
-                    Ok(())
-                }
-                sent => sent.map(|_| taken.update(|taken| taken + 1)),
-            };
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime
-                .block_on(repeat(&[address], connections, || Instant::now() < end, call))
-                .map(|()| taken.get())
-        });
-        let mut times = quiet_calls(&node, &quiet, end).await?;
-        let rate = flooding.join().ok().context("the flood panicked")?? as f64 / time.as_secs_f64();
-        ensure!(rate > 0.0, "none of the flood was taken");
-        let measure = format!(
-            "A quiet tenant's p99 beside a flood of {name} bodies ({connections} connections, {rate:.0}/s taken)"
-        );
-        report.at_most(&measure, percentile(&mut times, 99), 50.0, "ms");
-    }
-    Ok(())
+        latencies.borrow_mut().extend([submitted - due, approved - submitted, approved.elapsed()]);
+        Ok(())
+    };
+    run_closed_loop(&[address], 16, || Instant::now() < end, cycle).await?;
+    Ok(latencies.into_inner())
 }

@@ -1,15 +1,20 @@
-//! The benchmark: real processes on loopback, every reply checked, and the baselines in the same run.
+//! The benchmark. It measures real processes on loopback, checks every reply, and measures PostgreSQL and
+//! etcd in the same run as baselines.
+//!
+//! A *cycle* is the three API calls that release one request: a submit, a signed approval and a consume.
 
-mod agents;
 mod baseline;
 mod cluster;
 mod connection;
 mod isolation;
+mod latency;
 mod load;
 mod node;
 mod overload;
+mod process;
 mod report;
 mod scale;
+mod tenant;
 mod throughput;
 
 use std::time::Duration;
@@ -19,11 +24,12 @@ use clap::{Parser, ValueEnum};
 
 use self::report::Report;
 
-/// How many connections carry the load, unless a measure says otherwise.
+/// The number of connections that generate load, unless a measurement has its own.
 const CONNECTIONS: usize = 64;
 
+/// Measurements run in this order, so each baseline comes before the rates that are compared with it.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Measure {
+enum Measurement {
     Postgres,
     Cycles,
     Tenants,
@@ -48,7 +54,7 @@ enum Measure {
 #[derive(Parser)]
 pub struct Bench {
     /// What to measure [default: all but overload]
-    measures: Vec<Measure>,
+    measures: Vec<Measurement>,
     /// How long each rate is measured for
     #[arg(long, default_value_t = 10)]
     seconds: u64,
@@ -59,36 +65,45 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self) -> Result<()> {
-        node::allow_many_files()?;
-        let (time, mut report) = (Duration::from_secs(self.seconds), Report::start());
-        for &measure in Measure::value_variants() {
-            if !self.measures.contains(&measure)
-                && (!self.measures.is_empty() || measure == Measure::Overload)
-            {
-                continue;
+        process::raise_open_file_limit()?;
+
+        let mut report = Report::start();
+        for &measurement in Measurement::value_variants() {
+            if self.is_selected(measurement) {
+                self.measure(measurement, &mut report).await?;
             }
-            let report = &mut report;
-            match measure {
-                Measure::Postgres => baseline::postgres(report, time).await,
-                Measure::Cycles => throughput::cycles(report, time).await,
-                Measure::Tenants => throughput::tenants(report, time).await,
-                Measure::Subscribers => throughput::subscribers(report, time).await,
-                Measure::Allowed => throughput::allowed(report, time).await,
-                Measure::Rules => throughput::rules(report, time).await,
-                Measure::Ed25519 => throughput::ed25519(report, time).await,
-                Measure::Webhook => throughput::webhook(report, time).await,
-                Measure::Etcd => baseline::etcd(report, time).await,
-                Measure::Cluster => cluster::writes(report, time).await,
-                Measure::Failover => cluster::failover(report).await,
-                Measure::Frame => isolation::frame(report, time).await,
-                Measure::Peer => agents::peer(report, time).await,
-                Measure::Hook => agents::hook(report).await,
-                Measure::Flood => isolation::flood(report, time).await,
-                Measure::Memory => scale::memory(report).await,
-                Measure::Million => scale::million(report, time).await,
-                Measure::Overload => overload::run(report, Duration::from_secs(self.overload_seconds)).await,
-            }?;
         }
         Ok(())
+    }
+
+    fn is_selected(&self, measurement: Measurement) -> bool {
+        if self.measures.is_empty() {
+            return measurement != Measurement::Overload;
+        }
+        self.measures.contains(&measurement)
+    }
+
+    async fn measure(&self, measurement: Measurement, report: &mut Report) -> Result<()> {
+        let duration = Duration::from_secs(self.seconds);
+        match measurement {
+            Measurement::Postgres => baseline::postgres(report, duration).await,
+            Measurement::Cycles => throughput::cycles(report, duration).await,
+            Measurement::Tenants => throughput::many_tenants(report, duration).await,
+            Measurement::Subscribers => throughput::idle_subscribers(report, duration).await,
+            Measurement::Allowed => throughput::allowed_calls(report, duration).await,
+            Measurement::Rules => throughput::many_rules(report, duration).await,
+            Measurement::Ed25519 => throughput::ed25519_votes(report, duration).await,
+            Measurement::Webhook => throughput::unresponsive_webhook(report, duration).await,
+            Measurement::Etcd => baseline::etcd(report, duration).await,
+            Measurement::Cluster => cluster::writes(report, duration).await,
+            Measurement::Failover => cluster::failover(report).await,
+            Measurement::Frame => latency::vote_to_frame(report, duration).await,
+            Measurement::Peer => latency::vote_to_peer_frame(report, duration).await,
+            Measurement::Hook => latency::hook(report).await,
+            Measurement::Flood => isolation::floods(report, duration).await,
+            Measurement::Memory => scale::memory(report).await,
+            Measurement::Million => scale::million_requests(report, duration).await,
+            Measurement::Overload => overload::run(report, Duration::from_secs(self.overload_seconds)).await,
+        }
     }
 }

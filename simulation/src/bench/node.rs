@@ -1,210 +1,182 @@
-//! The processes that are measured, and setting up their tenants.
+//! A `countersign serve` process, and the API calls that set up its tenants.
 
-use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use countersign_core::identity::PublicKey;
 use countersign_core::identity::signature::SigningSecret;
 use countersign_core::identity::wire::{IssuedCredential, TenantIdentity, TenantInfo};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::connection::{Connection, Credential};
-use super::load::Party;
+use super::connection::{Connection, Credential, HttpRequest};
+use super::process::{Process, countersign_binary, free_address, temp_dir, wait_for_startup};
+use super::tenant::Tenant;
 
-pub fn allow_many_files() -> Result<()> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
-}
+const OPERATOR_API_KEY: &str = "the-bench-api-key";
+const OPERATOR_HMAC_SECRET: &str = "the-bench-hmac-secret";
 
-/// A free port below the ephemeral range, where no connection of the load will take it.
-pub fn free_address() -> Result<SocketAddr> {
-    let ports = std::iter::repeat_with(|| rand::random_range(10_000..20_000)).take(100);
-    Ok(ports
-        .filter_map(|port| TcpListener::bind(("127.0.0.1", port)).ok())
-        .next()
-        .context("no port is free")?
-        .local_addr()?)
-}
+pub const ALLOW_ALL_POLICY: &str = "[[rule]]\nname = 'all'\neffect = 'allow'\n";
 
-/// A folder on the disk that the build is on, since the system's temporary one may be in memory.
-pub fn scratch() -> Result<TempDir> {
-    Ok(TempDir::with_prefix_in("bench-", binary()?.parent().context("no folder")?)?)
-}
-
-pub fn binary() -> Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name("countersign"))
-}
-
-/// A process that is killed when this is dropped.
-pub struct Process(Child);
-
-impl Process {
-    pub fn start(command: &mut Command) -> Result<Self> {
-        let started = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        started.map(Self).with_context(|| format!("cannot run {:?}", command.get_program()))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
-}
-
-/// Tries until it works, for a minute.
-pub async fn until<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match attempt().await {
-            Err(_) if began.elapsed() < Duration::from_secs(60) => {
-                tokio::time::sleep(Duration::from_millis(5)).await
-            }
-            done => return done,
-        }
-    }
+pub fn operator() -> Credential {
+    Credential { api_key: OPERATOR_API_KEY.into(), secret: SigningSecret::Hmac(OPERATOR_HMAC_SECRET.into()) }
 }
 
 pub struct Node {
+    /// Declared before `dir`, so that the process is killed before its files are removed.
     process: Option<Process>,
-    /// For HTTP and QUIC alike.
+    /// The address for both HTTP and QUIC.
     pub address: SocketAddr,
-    pub folder: TempDir,
-}
-
-fn hmac(issued: IssuedCredential) -> Result<Credential> {
-    Ok(Credential {
-        api_key: issued.api_key,
-        secret: SigningSecret::Hmac(issued.secret.context("no secret")?),
-    })
+    pub dir: TempDir,
 }
 
 impl Node {
-    pub fn operator() -> Credential {
-        Credential {
-            api_key: "the-bench-api-key".into(),
-            secret: SigningSecret::Hmac("the-bench-hmac-secret".into()),
-        }
-    }
-
-    /// Starts a node with `more` in its config, and does not wait for it.
-    pub fn launch(address: SocketAddr, more: &str) -> Result<Self> {
-        let mut node = Self { process: None, address, folder: scratch()? };
-        std::fs::write(node.folder.path().join("key"), "0123456789abcdef".repeat(4))?;
-        let config = format!(
-            "listen = '{address}'\ndata_dir = 'data'\nkey_file = 'key'\napi_key = 'the-bench-api-key'\n\
-             hooks.subscription.hmac_secret = 'the-bench-hmac-secret'\nallow_networks = ['127.0.0.0/8']\n{more}"
-        );
-        std::fs::write(node.folder.path().join("config.toml"), config)?;
-        node.resume().map(|()| node)
-    }
-
+    /// Starts a single node, and waits until it is ready.
     pub async fn start() -> Result<Self> {
-        let node = Self::launch(free_address()?, "")?;
-        node.ready().await.map(|()| node)
+        let node = Self::spawn(free_address()?, "")?;
+        node.wait_until_ready().await?;
+        Ok(node)
     }
 
-    pub fn resume(&mut self) -> Result<()> {
-        let mut serve = Command::new(binary()?);
-        serve
-            .args(["serve", "--config"])
-            .arg(self.folder.path().join("config.toml"))
-            .env("COUNTERSIGN_LOG", "countersign=error");
-        self.process = Some(Process::start(&mut serve)?);
-        Ok(())
+    /// Starts a node with `extra_config` appended to its config file. It may not be ready yet.
+    pub fn spawn(address: SocketAddr, extra_config: &str) -> Result<Self> {
+        let config = format!(
+            "listen = '{address}'\n\
+             data_dir = 'data'\n\
+             key_file = 'key'\n\
+             api_key = '{OPERATOR_API_KEY}'\n\
+             hooks.subscription.hmac_secret = '{OPERATOR_HMAC_SECRET}'\n\
+             allow_networks = ['127.0.0.0/8']\n\
+             {extra_config}"
+        );
+        let dir = temp_dir()?;
+        fs::write(dir.path().join("key"), "0123456789abcdef".repeat(4))?;
+        fs::write(dir.path().join("config.toml"), config)?;
+
+        let mut node = Self { process: None, address, dir };
+        node.spawn_process()?;
+        Ok(node)
     }
 
+    /// Sends SIGKILL, and waits for the process to end.
     pub fn kill(&mut self) {
         self.process = None;
     }
 
-    pub async fn ready(&self) -> Result<()> {
-        until(async || {
-            Connection::open(self.address).await?.send(("GET", "/readyz"), "", "", 200).await.map(drop)
+    /// Starts a killed node again on its old data, and waits until it is ready.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.spawn_process()?;
+        self.wait_until_ready().await
+    }
+
+    fn spawn_process(&mut self) -> Result<()> {
+        let mut command = Command::new(countersign_binary()?);
+        command.args(["serve", "--config"]).arg(self.dir.path().join("config.toml"));
+        command.env("COUNTERSIGN_LOG", "countersign=error");
+        self.process = Some(Process::start(&mut command)?);
+        Ok(())
+    }
+
+    pub async fn wait_until_ready(&self) -> Result<()> {
+        wait_for_startup(async || {
+            self.connect().await?.send(HttpRequest::get("/readyz", ""), 200).await?;
+            Ok(())
         })
         .await
     }
 
-    /// A figure of the kernel's in MB: `VmRSS` for what is resident now, and `VmHWM` for the most that was.
-    pub fn memory(&self, figure: &str) -> Result<f64> {
-        let status = std::fs::read_to_string(format!(
-            "/proc/{}/status",
-            self.process.as_ref().context("it is not running")?.0.id()
-        ))?;
-        let line = status
-            .lines()
-            .find(|line| line.starts_with(figure))
-            .and_then(|line| line.split_whitespace().nth(1));
-        Ok(line.context("no such figure")?.parse::<f64>()? * 1024.0 / 1e6)
+    pub async fn connect(&self) -> Result<Connection> {
+        Connection::open(self.address).await
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, who: &Credential, path: &str) -> Result<T> {
-        Connection::open(self.address)
-            .await?
-            .json(("GET", &format!("/api/v1{path}")), &who.header(), "", 200)
-            .await
+    pub fn resident_mb(&self) -> Result<f64> {
+        self.memory_mb("VmRSS")
     }
 
-    pub async fn signed<T: DeserializeOwned>(
+    pub fn peak_resident_mb(&self) -> Result<f64> {
+        self.memory_mb("VmHWM")
+    }
+
+    /// Reads a field of `/proc/PID/status`.
+    fn memory_mb(&self, field: &str) -> Result<f64> {
+        let process = self.process.as_ref().context("it is not running")?;
+        let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+
+        let line = status.lines().find(|line| line.starts_with(field));
+        let value = line.and_then(|line| line.split_whitespace().nth(1)).context("no such figure")?;
+        let kibibytes: f64 = value.parse()?;
+        Ok(kibibytes * 1024.0 / 1e6)
+    }
+
+    /// Reads `path`, which is relative to `/api/v1`, on a new connection.
+    pub async fn get<T: DeserializeOwned>(&self, credential: &Credential, path: &str) -> Result<T> {
+        let path = format!("/api/v1{path}");
+        self.connect().await?.fetch_json(HttpRequest::get(&path, &credential.header()), 200).await
+    }
+
+    /// Makes a signed API call on a new connection. `path` is relative to `/api/v1`.
+    pub async fn send_signed<T: DeserializeOwned>(
         &self,
-        who: &Credential,
-        (method, path): (&str, &str),
-        body: &str,
-        expected: u16,
+        credential: &Credential,
+        method: &str,
+        path: &str,
+        body: impl ToString,
+        expected_status: u16,
     ) -> Result<T> {
         let path = format!("/api/v1{path}");
-        Connection::open(self.address)
-            .await?
-            .json((method, &path), &who.sign(method, &path, body), body, expected)
-            .await
+        let body = body.to_string();
+        let headers = credential.signed_headers(method, &path, &body);
+        let request = HttpRequest { method, path: &path, headers: &headers, body: &body };
+        self.connect().await?.fetch_json(request, expected_status).await
     }
 
-    pub async fn set_policy(&self, party: &Party, policy: &str) -> Result<()> {
-        self.signed::<Value>(&party.approver, ("PUT", "/policy"), policy, 200).await.map(drop)
+    pub async fn set_policy(&self, tenant: &Tenant, policy: &str) -> Result<()> {
+        self.send_signed::<Value>(&tenant.approver, "PUT", "/policy", policy, 200).await?;
+        Ok(())
     }
 
-    /// A new tenant, with an agent, and its owner as the approver.
-    pub async fn party(&self, name: &str) -> Result<Party> {
+    /// Creates a tenant with one agent, and with quotas that the benchmark does not reach.
+    pub async fn create_tenant(&self, name: &str) -> Result<Tenant> {
         let spec =
-            json!({"quotas": {"subscribers": 100_000, "pending": 1_000_000, "pending_per_agent": 1_000_000}})
-                .to_string();
-        let tenant: TenantInfo =
-            self.signed(&Self::operator(), ("PUT", &format!("/tenants/{name}")), &spec, 201).await?;
-        let approver = hmac(tenant.owner.context("no owner")?)?;
-        self.signed::<Value>(&approver, ("PUT", "/principals/bot"), r#"{"roles":["agent"]}"#, 201).await?;
-        let agent = hmac(
-            self.signed(&approver, ("POST", "/principals/bot/credentials"), r#"{"signing":"hmac"}"#, 201)
-                .await?,
-        )?;
-        let TenantIdentity { public_key, .. } = self.get(&agent, "/identity").await?;
-        Ok(Party { name: name.into(), agent, approver, public_key })
+            json!({"quotas": {"subscribers": 100_000, "pending": 1_000_000, "pending_per_agent": 1_000_000}});
+        let created: TenantInfo =
+            self.send_signed(&operator(), "PUT", &format!("/tenants/{name}"), spec, 201).await?;
+        let owner = hmac_credential(created.owner.context("no owner")?)?;
+
+        self.send_signed::<Value>(&owner, "PUT", "/principals/bot", json!({"roles": ["agent"]}), 201).await?;
+        let spec = json!({"signing": "hmac"});
+        let issued = self.send_signed(&owner, "POST", "/principals/bot/credentials", spec, 201).await?;
+        let agent = hmac_credential(issued)?;
+
+        let identity: TenantIdentity = self.get(&agent, "/identity").await?;
+        Ok(Tenant { name: name.into(), agent, approver: owner, public_key: identity.public_key })
     }
 
-    /// The same party, with an approver who signs with Ed25519.
-    pub async fn with_ed25519(&self, party: Party) -> Result<Party> {
+    /// Creates a credential for the tenant's approver that signs with Ed25519.
+    pub async fn create_ed25519_credential(&self, tenant: &Tenant) -> Result<Credential> {
         let key = ed25519_dalek::SigningKey::from_bytes(&rand::random());
-        let spec = json!({"signing": "ed25519", "public_key": PublicKey::from(&key)}).to_string();
+        let spec = json!({"signing": "ed25519", "public_key": PublicKey::from(&key)});
         let issued: IssuedCredential =
-            self.signed(&party.approver, ("POST", "/principals/admin/credentials"), &spec, 201).await?;
-        Ok(Party {
-            approver: Credential { api_key: issued.api_key, secret: SigningSecret::Ed25519(key.into()) },
-            ..party
-        })
+            self.send_signed(&tenant.approver, "POST", "/principals/admin/credentials", spec, 201).await?;
+        Ok(Credential { api_key: issued.api_key, secret: SigningSecret::Ed25519(key.into()) })
     }
 
-    /// Fails unless the node has at least the releases that were acknowledged.
-    pub async fn check_kept(&self, party: &Party, acknowledged: u64) -> Result<()> {
-        let list: Value = self.get(&party.approver, "/approvals?status=consumed&limit=1").await?;
-        let kept = list["counts"]["consumed"].as_u64();
+    /// Fails unless the node has stored at least as many releases as it acknowledged.
+    pub async fn check_releases_stored(&self, tenant: &Tenant, acknowledged: u64) -> Result<()> {
+        let list: Value = self.get(&tenant.approver, "/approvals?status=consumed&limit=1").await?;
+        let stored = list["counts"]["consumed"].as_u64();
         ensure!(
-            kept >= Some(acknowledged),
-            "{acknowledged} releases were acknowledged, and {kept:?} are there"
+            stored >= Some(acknowledged),
+            "{acknowledged} releases were acknowledged, and {stored:?} are there"
         );
         Ok(())
     }
+}
+
+fn hmac_credential(issued: IssuedCredential) -> Result<Credential> {
+    let secret = issued.secret.context("no secret")?;
+    Ok(Credential { api_key: issued.api_key, secret: SigningSecret::Hmac(secret) })
 }

@@ -1,59 +1,69 @@
-//! The table of results, printed as Markdown a row at a time.
+//! Prints the results as a Markdown table, one row at a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// A rate that others are compared with.
+/// A rate that other rates are compared with.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Base {
+pub enum Baseline {
     Postgres,
     Etcd,
-    Own,
+    /// The cycles per second of one node with one tenant.
+    OneTenant,
 }
 
-pub struct Report(BTreeMap<Base, f64>);
-
-impl Report {
-    pub fn start() -> Self {
-        println!("| Measure | Result | Goal | Met |\n|---|---|---|---|");
-        Self(BTreeMap::new())
-    }
-
-    pub fn note(&self, measure: &str, result: String) {
-        println!("| {measure} | {result} | | |");
-    }
-
-    pub fn row(&self, measure: &str, result: String, goal: String, met: bool) {
-        println!("| {measure} | {result} | {goal} | {} |", if met { "yes" } else { "**no**" });
-    }
-
-    pub fn set(&mut self, base: Base, rate: f64) {
-        self.0.insert(base, rate);
-    }
-
-    /// A rate that should be at least `factor` times `base`, if that was measured in this run.
-    pub fn rate(&self, measure: &str, rate: f64, factor: f64, base: Base) {
-        let name = ["PostgreSQL", "etcd", "one tenant"][base as usize];
-        match self.0.get(&base) {
-            Some(base) => self.row(
-                measure,
-                format!("{rate:.0}, {:.2}× {name}", rate / base),
-                format!("{factor}×"),
-                rate >= factor * base,
-            ),
-            None => self.note(measure, format!("{rate:.0}")),
+impl Baseline {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "PostgreSQL",
+            Self::Etcd => "etcd",
+            Self::OneTenant => "one tenant",
         }
     }
+}
 
-    pub fn at_most(&self, measure: &str, value: f64, limit: f64, unit: &str) {
-        self.row(measure, format!("{value:.1} {unit}"), format!("{limit} {unit}"), value <= limit);
+pub struct Report {
+    baselines: BTreeMap<Baseline, f64>,
+}
+
+impl Report {
+    /// Prints the table's header.
+    pub fn start() -> Self {
+        println!("| Measure | Result | Goal | Met |\n|---|---|---|---|");
+        Self { baselines: BTreeMap::new() }
+    }
+
+    pub fn set_baseline(&mut self, baseline: Baseline, rate: f64) {
+        self.baselines.insert(baseline, rate);
+    }
+
+    pub fn row(&self, label: &str, result: &str) {
+        println!("| {label} | {result} | | |");
+    }
+
+    pub fn row_with_goal(&self, label: &str, result: &str, goal: &str, is_met: bool) {
+        let verdict = if is_met { "yes" } else { "**no**" };
+        println!("| {label} | {result} | {goal} | {verdict} |");
+    }
+
+    /// Prints a rate that should be at least `factor` times a baseline. If the baseline was not measured in
+    /// this run, the row has no goal.
+    pub fn at_least(&self, label: &str, rate: f64, factor: f64, baseline: Baseline) {
+        let Some(baseline_rate) = self.baselines.get(&baseline) else {
+            return self.row(label, &format!("{rate:.0}"));
+        };
+        let result = format!("{rate:.0}, {:.2}× {}", rate / baseline_rate, baseline.name());
+        self.row_with_goal(label, &result, &format!("{factor}×"), rate >= factor * baseline_rate);
+    }
+
+    pub fn at_most(&self, label: &str, value: f64, limit: f64, unit: &str) {
+        self.row_with_goal(label, &format!("{value:.1} {unit}"), &format!("{limit} {unit}"), value <= limit);
     }
 }
 
-/// In milliseconds. With no samples it is infinite, so that no goal is met by measuring nothing.
-pub fn percentile(samples: &mut [Duration], percent: usize) -> f64 {
+/// Returns infinity if there are no samples, so that a goal cannot be met by measuring nothing.
+pub fn percentile_ms(samples: &mut [Duration], percent: usize) -> f64 {
     samples.sort_unstable();
-    samples
-        .get((samples.len() * percent).div_ceil(100).saturating_sub(1))
-        .map_or(f64::INFINITY, |time| time.as_secs_f64() * 1e3)
+    let index = (samples.len() * percent).div_ceil(100).saturating_sub(1);
+    samples.get(index).map_or(f64::INFINITY, |sample| sample.as_secs_f64() * 1e3)
 }

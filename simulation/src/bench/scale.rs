@@ -1,6 +1,7 @@
-//! Memory, and what a long history costs.
+//! Measures memory use, and the cost of a large number of stored requests.
 
 use std::cell::Cell;
+use std::os::unix::fs::MetadataExt as _;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -8,83 +9,131 @@ use serde_json::Value;
 
 use super::CONNECTIONS;
 use super::connection::Connection;
-use super::load::{Party, repeat};
+use super::load::run_closed_loop;
 use super::node::Node;
-use super::report::{Report, percentile};
+use super::report::{Report, percentile_ms};
+use super::tenant::Tenant;
 
 const SUBSCRIBERS: usize = 10_000;
-const PENDING: usize = 1000;
+
+/// The number of pending requests when the inbox is timed.
+const PENDING_REQUESTS: usize = 1000;
 
 pub async fn memory(report: &mut Report) -> Result<()> {
     let node = Node::start().await?;
-    let (party, mut connection) = (node.party("acme").await?, Connection::open(node.address).await?);
-    party.cycle(&mut connection).await?;
+    let tenant = node.create_tenant("acme").await?;
+    let mut connection = node.connect().await?;
+    tenant.cycle(&mut connection).await?;
     tokio::time::sleep(Duration::from_secs(3)).await;
-    let (idle, mut streams) = (node.memory("VmRSS")?, Vec::new());
-    report.at_most("Memory, idle", idle, 25.0, "MB");
+
+    let idle_mb = node.resident_mb()?;
+    report.at_most("Memory, idle", idle_mb, 25.0, "MB");
+
+    let mut streams = Vec::new();
     for _ in 0..SUBSCRIBERS {
-        streams.push(Connection::subscribe(node.address, &party.approver).await?);
+        streams.push(Connection::subscribe(node.address, &tenant.approver).await?);
     }
-    let asked = party.submit(&mut connection).await?;
+    let request = tenant.submit(&mut connection).await?;
     for stream in &mut streams {
-        ensure!(stream.next_data().await?["pending_id"] == asked.id, "a subscriber got another frame");
+        ensure!(stream.next_frame().await?["pending_id"] == request.id, "a subscriber got another frame");
     }
-    let each = (node.memory("VmRSS")? - idle) * 1e6 / 1024.0 / SUBSCRIBERS as f64;
-    report.at_most("Memory per subscriber, at 10,000", each, 20.0, "KiB");
+
+    let added_kib = (node.resident_mb()? - idle_mb) * 1e6 / 1024.0;
+    report.at_most("Memory per subscriber, at 10,000", added_kib / SUBSCRIBERS as f64, 20.0, "KiB");
     Ok(())
 }
 
-/// Does cycles for as long as `goes_on`, adds them to `stored`, and gives their rate.
-async fn grow(node: &Node, party: &Party, stored: &Cell<u64>, goes_on: impl Fn() -> bool) -> Result<f64> {
-    let (began, before) = (Instant::now(), stored.get());
-    let cycle = async |connection: &mut Connection| {
-        party.cycle(connection).await.map(|()| stored.update(|count| count + 1))
-    };
-    repeat(&[node.address], CONNECTIONS, goes_on, cycle).await?;
-    Ok((stored.get() - before) as f64 / began.elapsed().as_secs_f64())
+pub async fn million_requests(report: &mut Report, duration: Duration) -> Result<()> {
+    let node = Node::start().await?;
+    let tenant = node.create_tenant("acme").await?;
+    let mut store = GrowingStore { node, tenant, releases: Cell::new(0) };
+
+    store.grow_to(100_000).await?;
+    let small_rate = store.grow_for(duration).await?;
+    store.grow_to(1_000_000).await?;
+    let large_rate = store.grow_for(duration).await?;
+
+    let ratio = large_rate / small_rate;
+    let result = format!("{large_rate:.0}, {ratio:.2}× its {small_rate:.0} at 100,000");
+    report.row_with_goal("Cycles/s at a million stored requests", &result, "0.8×", ratio >= 0.8);
+    report.at_most("Memory, the most on the way there", store.node.peak_resident_mb()?, 300.0, "MB");
+
+    let slowest_ms = store.slowest_inbox_read_ms().await?;
+    report.at_most("The inbox's first page there, slowest of 100", slowest_ms, 20.0, "ms");
+
+    // The node is killed straight after a period of load, so that it has a journal to replay.
+    store.grow_for(duration / 2).await?;
+    let recovery = store.kill_and_recover().await?;
+    report.at_most("From `kill -9` there to a first whole cycle", recovery.as_secs_f64(), 2.0, "s");
+    store.node.check_releases_stored(&store.tenant, store.releases.get()).await?;
+
+    let kb_per_request = store.disk_bytes()? as f64 / 1000.0 / store.releases.get() as f64;
+    report.row("Disk per request, with its audit entries", &format!("{kb_per_request:.1} kB"));
+    Ok(())
 }
 
-pub async fn million(report: &mut Report, time: Duration) -> Result<()> {
-    let mut node = Node::start().await?;
-    let (party, stored, mut rates) = (node.party("acme").await?, Cell::new(0), Vec::new());
-    for size in [100_000, 1_000_000] {
-        grow(&node, &party, &stored, || stored.get() < size).await?;
-        let end = Instant::now() + time;
-        rates.push(grow(&node, &party, &stored, || Instant::now() < end).await?);
-    }
-    let result = format!("{:.0}, {:.2}× its {:.0} at 100,000", rates[1], rates[1] / rates[0], rates[0]);
-    report.row("Cycles/s at a million stored requests", result, "0.8×".into(), rates[1] >= 0.8 * rates[0]);
-    report.at_most("Memory, the most on the way there", node.memory("VmHWM")?, 300.0, "MB");
+/// A node that is being filled with one tenant's requests.
+struct GrowingStore {
+    node: Node,
+    tenant: Tenant,
+    releases: Cell<u64>,
+}
 
-    let (mut connection, mut times) = (Connection::open(node.address).await?, Vec::new());
-    for _ in 0..PENDING {
-        party.submit(&mut connection).await?;
+impl GrowingStore {
+    async fn grow_while(&self, should_continue: impl Fn() -> bool) -> Result<()> {
+        let cycle = async |connection: &mut Connection| {
+            self.tenant.cycle(connection).await?;
+            self.releases.update(|count| count + 1);
+            Ok(())
+        };
+        run_closed_loop(&[self.node.address], CONNECTIONS, should_continue, cycle).await
     }
-    for _ in 0..100 {
-        let began = Instant::now();
-        let page: Value = node.get(&party.approver, "/approvals?status=pending").await?;
-        times.push(began.elapsed());
-        ensure!(
-            page["matched"] == PENDING && page["requests"][49].is_object(),
-            "the inbox is not the one expected"
-        );
-    }
-    report.at_most("The inbox's first page there, slowest of 100", percentile(&mut times, 100), 20.0, "ms");
 
-    let end = Instant::now() + time / 2;
-    grow(&node, &party, &stored, || Instant::now() < end).await?;
-    node.kill();
-    let killed = Instant::now();
-    node.resume()?;
-    node.ready().await?;
-    party.cycle(&mut Connection::open(node.address).await?).await?;
-    report.at_most("From `kill -9` there to a first whole cycle", killed.elapsed().as_secs_f64(), 2.0, "s");
-    node.check_kept(&party, stored.get()).await?;
-    let files = std::fs::read_dir(node.folder.path().join("data"))?
-        .map(|file| Ok(std::os::unix::fs::MetadataExt::blocks(&file?.metadata()?)));
-    report.note(
-        "Disk per request, with its audit entries",
-        format!("{:.1} kB", files.sum::<Result<u64>>()? as f64 * 0.512 / stored.get() as f64),
-    );
-    Ok(())
+    async fn grow_to(&self, releases: u64) -> Result<()> {
+        self.grow_while(|| self.releases.get() < releases).await
+    }
+
+    /// Runs cycles for `duration`, and returns how many it ran per second.
+    async fn grow_for(&self, duration: Duration) -> Result<f64> {
+        let started = Instant::now();
+        let before = self.releases.get();
+        self.grow_while(|| started.elapsed() < duration).await?;
+        Ok((self.releases.get() - before) as f64 / started.elapsed().as_secs_f64())
+    }
+
+    async fn slowest_inbox_read_ms(&self) -> Result<f64> {
+        let mut connection = self.node.connect().await?;
+        for _ in 0..PENDING_REQUESTS {
+            self.tenant.submit(&mut connection).await?;
+        }
+
+        let mut latencies = Vec::new();
+        for _ in 0..100 {
+            let started = Instant::now();
+            let page: Value = self.node.get(&self.tenant.approver, "/approvals?status=pending").await?;
+            latencies.push(started.elapsed());
+
+            let is_full_page = page["requests"][49].is_object();
+            ensure!(page["matched"] == PENDING_REQUESTS && is_full_page, "the inbox is not the one expected");
+        }
+        Ok(percentile_ms(&mut latencies, 100))
+    }
+
+    /// Returns the time from the node's death until it has completed a cycle again.
+    async fn kill_and_recover(&mut self) -> Result<Duration> {
+        self.node.kill();
+        let killed_at = Instant::now();
+        self.node.restart().await?;
+        self.tenant.cycle(&mut self.node.connect().await?).await?;
+        Ok(killed_at.elapsed())
+    }
+
+    /// Counts allocated blocks, because the files may be sparse.
+    fn disk_bytes(&self) -> Result<u64> {
+        let mut blocks = 0;
+        for file in std::fs::read_dir(self.node.dir.path().join("data"))? {
+            blocks += file?.metadata()?.blocks();
+        }
+        Ok(blocks * 512)
+    }
 }

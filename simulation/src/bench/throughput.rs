@@ -1,5 +1,6 @@
-//! How much one node does in a second.
+//! Measures the throughput of a single node.
 
+use std::net::TcpListener;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,110 +9,124 @@ use serde_json::{Value, json};
 
 use super::CONNECTIONS;
 use super::connection::Connection;
-use super::load::{Party, rate};
-use super::node::Node;
-use super::report::{Base, Report};
+use super::load::measure_rate;
+use super::node::{ALLOW_ALL_POLICY, Node};
+use super::report::{Baseline, Report};
+use super::tenant::Tenant;
 
-pub const ALLOW_ALL: &str = "[[rule]]\nname = 'all'\neffect = 'allow'\n";
-
-pub async fn cycle_rate(node: &Node, party: &Party, time: Duration) -> Result<f64> {
-    rate(&[node.address], CONNECTIONS, time, async |connection| party.cycle(connection).await).await
+pub async fn cycle_rate(node: &Node, tenant: &Tenant, duration: Duration) -> Result<f64> {
+    measure_rate(&[node.address], CONNECTIONS, duration, async |connection| tenant.cycle(connection).await)
+        .await
 }
 
-async fn parties(node: &Node, count: usize) -> Result<Vec<Party>> {
-    try_join_all((0..count).map(async |number| node.party(&format!("tenant{number}")).await)).await
+async fn create_tenants(node: &Node, count: usize) -> Result<Vec<Tenant>> {
+    try_join_all((0..count).map(async |number| node.create_tenant(&format!("tenant{number}")).await)).await
 }
 
-pub async fn cycles(report: &mut Report, time: Duration) -> Result<()> {
+pub async fn cycles(report: &mut Report, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
-    let party = node.party("acme").await?;
-    let cycles = cycle_rate(&node, &party, time).await?;
-    node.check_kept(&party, (cycles * time.as_secs_f64()) as u64).await?;
-    report.set(Base::Own, cycles);
-    report.rate("Cycles/s, one node, 64 connections", cycles, 2.0, Base::Postgres);
-    let alone = rate(&[node.address], 1, time / 3, async |connection| party.cycle(connection).await).await?;
-    report.note("Cycles/s, one node, 1 connection", format!("{alone:.0}"));
+    let tenant = node.create_tenant("acme").await?;
+
+    let rate = cycle_rate(&node, &tenant, duration).await?;
+    node.check_releases_stored(&tenant, (rate * duration.as_secs_f64()) as u64).await?;
+    report.set_baseline(Baseline::OneTenant, rate);
+    report.at_least("Cycles/s, one node, 64 connections", rate, 2.0, Baseline::Postgres);
+
+    let cycle = async |connection: &mut Connection| tenant.cycle(connection).await;
+    let sequential_rate = measure_rate(&[node.address], 1, duration / 3, cycle).await?;
+    report.row("Cycles/s, one node, 1 connection", &format!("{sequential_rate:.0}"));
     Ok(())
 }
 
-pub async fn tenants(report: &mut Report, time: Duration) -> Result<()> {
+pub async fn many_tenants(report: &mut Report, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
-    let parties = parties(&node, 500).await?;
-    let any = async |connection: &mut Connection| {
-        parties[rand::random_range(0..parties.len())].cycle(connection).await
+    let tenants = create_tenants(&node, 500).await?;
+
+    let cycle = async |connection: &mut Connection| {
+        let tenant = &tenants[rand::random_range(0..tenants.len())];
+        tenant.cycle(connection).await
     };
-    report.rate(
-        "Cycles/s over 500 tenants",
-        rate(&[node.address], CONNECTIONS, time, any).await?,
-        0.7,
-        Base::Own,
-    );
+    let rate = measure_rate(&[node.address], CONNECTIONS, duration, cycle).await?;
+    report.at_least("Cycles/s over 500 tenants", rate, 0.7, Baseline::OneTenant);
     Ok(())
 }
 
-pub async fn subscribers(report: &mut Report, time: Duration) -> Result<()> {
+pub async fn idle_subscribers(report: &mut Report, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
-    let others = parties(&node, 50).await?;
-    let _idle = try_join_all(
-        others.iter().cycle().take(1000).map(|other| Connection::subscribe(node.address, &other.approver)),
+    let idle_tenants = create_tenants(&node, 50).await?;
+    let subscribers = idle_tenants.iter().cycle().take(1000);
+    let _streams =
+        try_join_all(subscribers.map(|tenant| Connection::subscribe(node.address, &tenant.approver))).await?;
+
+    let tenant = node.create_tenant("acme").await?;
+    let rate = cycle_rate(&node, &tenant, duration).await?;
+    report.at_least("Cycles/s with 1,000 idle subscribers of other tenants", rate, 0.9, Baseline::OneTenant);
+    Ok(())
+}
+
+/// Measures how many calls per second a new node releases under `policy`, which must allow them.
+async fn allowed_call_rate(policy: &str, duration: Duration) -> Result<f64> {
+    let node = Node::start().await?;
+    let tenant = node.create_tenant("acme").await?;
+    node.set_policy(&tenant, policy).await?;
+
+    let submit = async |connection: &mut Connection| tenant.submit_allowed(connection).await;
+    measure_rate(&[node.address], CONNECTIONS, duration, submit).await
+}
+
+pub async fn allowed_calls(report: &mut Report, duration: Duration) -> Result<()> {
+    let rate = allowed_call_rate(ALLOW_ALL_POLICY, duration).await?;
+    report.at_least("Policy-allowed calls/s with a receipt", rate, 4.0, Baseline::Postgres);
+    Ok(())
+}
+
+fn allow_rule(number: usize, action: &str) -> String {
+    format!(
+        "[[rule]]\nname = 'r{number}'\naction = '{action}'\nwhen = 'arguments.amount < 50000'\neffect = 'allow'\n"
     )
-    .await?;
-    let cycles = cycle_rate(&node, &node.party("acme").await?, time).await?;
-    report.rate("Cycles/s with 1,000 idle subscribers of other tenants", cycles, 0.9, Base::Own);
+}
+
+/// Compares a policy of one rule with a policy in which that rule comes after 999 that do not match.
+pub async fn many_rules(report: &mut Report, duration: Duration) -> Result<()> {
+    let matching_rule = allow_rule(0, "stripe.refund");
+    let mut large_policy = String::new();
+    for number in 1..1000 {
+        let suffix = if number % 2 == 0 { "call" } else { "*" };
+        large_policy += &allow_rule(number, &format!("service{number}.{suffix}"));
+    }
+    large_policy += &matching_rule;
+
+    let small_rate = allowed_call_rate(&matching_rule, duration / 2).await?;
+    let large_rate = allowed_call_rate(&large_policy, duration / 2).await?;
+
+    let slowdown = small_rate / large_rate;
+    let label = "Cost of a submit under 1,000 rules, against one";
+    report.row_with_goal(label, &format!("{slowdown:.2}×"), "2×", slowdown <= 2.0);
     Ok(())
 }
 
-async fn allowed_rate(policy: &str, time: Duration) -> Result<f64> {
+pub async fn ed25519_votes(report: &mut Report, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
-    let party = node.party("acme").await?;
-    node.set_policy(&party, policy).await?;
-    rate(&[node.address], CONNECTIONS, time, async |connection| party.allowed(connection).await).await
-}
+    let mut tenant = node.create_tenant("acme").await?;
+    tenant.approver = node.create_ed25519_credential(&tenant).await?;
 
-pub async fn allowed(report: &mut Report, time: Duration) -> Result<()> {
-    report.rate(
-        "Policy-allowed calls/s with a receipt",
-        allowed_rate(ALLOW_ALL, time).await?,
-        4.0,
-        Base::Postgres,
-    );
+    let rate = cycle_rate(&node, &tenant, duration).await?;
+    report.at_least("Cycles/s with Ed25519 votes", rate, 1.3, Baseline::Postgres);
     Ok(())
 }
 
-pub async fn rules(report: &mut Report, time: Duration) -> Result<()> {
-    let rule = |name: usize, action: &str| {
-        format!(
-            "[[rule]]\nname = 'r{name}'\naction = '{action}'\nwhen = 'arguments.amount < 50000'\neffect = 'allow'\n"
-        )
-    };
-    let others: String = (1..1000)
-        .map(|number| rule(number, &format!("service{number}.{}", ["call", "*"][number % 2])))
-        .collect();
-    let one = allowed_rate(&rule(0, "stripe.refund"), time / 2).await?;
-    let many = allowed_rate(&(others + &rule(0, "stripe.refund")), time / 2).await?;
-    report.row(
-        "Cost of a submit under 1,000 rules, against one",
-        format!("{:.2}×", one / many),
-        "2×".into(),
-        one <= 2.0 * many,
-    );
-    Ok(())
-}
-
-pub async fn ed25519(report: &mut Report, time: Duration) -> Result<()> {
+pub async fn unresponsive_webhook(report: &mut Report, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
-    let party = node.with_ed25519(node.party("acme").await?).await?;
-    report.rate("Cycles/s with Ed25519 votes", cycle_rate(&node, &party, time).await?, 1.3, Base::Postgres);
-    Ok(())
-}
+    let tenant = node.create_tenant("acme").await?;
 
-pub async fn webhook(report: &mut Report, time: Duration) -> Result<()> {
-    let (node, deaf) = (Node::start().await?, std::net::TcpListener::bind("127.0.0.1:0")?);
-    let (party, spec) = (node.party("acme").await?, json!({"url": format!("http://{}", deaf.local_addr()?)}));
-    node.signed::<Value>(&party.approver, ("PUT", "/webhooks/deaf"), &spec.to_string(), 201).await?;
-    let cycles = cycle_rate(&node, &party, time).await?;
-    let queued: Value = node.get(&party.approver, "/deliveries?limit=1").await?;
-    ensure!(queued["deliveries"][0]["state"] == "queued", "nothing waits for the webhook: {queued}");
-    report.rate("Cycles/s with a webhook that never answers", cycles, 0.8, Base::Own);
+    // Nothing accepts on this listener, so a delivery connects and then gets no response.
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let spec = json!({"url": format!("http://{}", listener.local_addr()?)});
+    node.send_signed::<Value>(&tenant.approver, "PUT", "/webhooks/unresponsive", spec, 201).await?;
+
+    let rate = cycle_rate(&node, &tenant, duration).await?;
+    let list: Value = node.get(&tenant.approver, "/deliveries?limit=1").await?;
+    ensure!(list["deliveries"][0]["state"] == "queued", "nothing waits for the webhook: {list}");
+    report.at_least("Cycles/s with a webhook that never answers", rate, 0.8, Baseline::OneTenant);
     Ok(())
 }

@@ -1,7 +1,10 @@
-use clap::Parser as _;
+//! The benchmark's entry point. `simulation/bench` builds and runs it.
 
-/// One thread, so that the load takes as little as it can from what it measures.
+use clap::Parser as _;
+use countersign_simulation::bench::Bench;
+
+/// The load generator uses one thread, to take as little CPU as possible from the nodes.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    countersign_simulation::bench::Bench::parse().run().await
+    Bench::parse().run().await
 }

@@ -1,0 +1,73 @@
+//! Child processes, and the ports and directories that they need.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A child process that is killed when this is dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
+        child.map(Self).with_context(|| format!("cannot run {:?}", command.get_program()))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.0.kill().is_ok() {
+            let _ = self.0.wait();
+        }
+    }
+}
+
+/// Raises the soft limit to the hard limit. Child processes inherit it.
+pub fn raise_open_file_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// Finds a free port below the ephemeral range, where no outgoing connection can take it in the meantime.
+pub fn free_address() -> Result<SocketAddr> {
+    for _ in 0..100 {
+        if let Ok(listener) = TcpListener::bind(("127.0.0.1", rand::random_range(10_000..20_000))) {
+            return Ok(listener.local_addr()?);
+        }
+    }
+    bail!("no port is free")
+}
+
+/// Creates a directory on the build's disk. The system's temporary directory may be in memory, where fsync
+/// costs nothing.
+pub fn temp_dir() -> Result<TempDir> {
+    let binary = countersign_binary()?;
+    Ok(TempDir::with_prefix_in("bench-", binary.parent().context("no folder")?)?)
+}
+
+pub fn countersign_binary() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("countersign"))
+}
+
+/// Retries `probe` until it succeeds or [`STARTUP_TIMEOUT`] passes.
+pub async fn wait_for_startup<T>(mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        let result = probe().await;
+        if result.is_ok() || started.elapsed() >= STARTUP_TIMEOUT {
+            return result;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
