@@ -1,4 +1,4 @@
-//! What goes wrong in a simulated run. Each fault strikes, lasts a while, and is mended.
+//! The faults of a simulated run. Each starts at a random time, lasts a while, and is then repaired.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,11 +12,15 @@ use hyper::Method;
 use rand::seq::SliceRandom as _;
 use serde_json::json;
 
-use crate::workload::{Client, Key, Tenant, pause, pick};
-use crate::world::{Ambush, Layout, MOVE_STEPS, PARTNER, Trouble, World, address_of, name_of};
+use crate::random::{pick, sleep_ms};
+use crate::workload::{Client, Credential, Tenant};
+use crate::world::{
+    DiskFault, DiskSpeed, Layout, MOVE_STEPS, MoveFault, MoveTrigger, PEER_NODE, World, host_name,
+    quic_address,
+};
 
-/// Longer than any deadline of a request, in milliseconds.
-const LEAP: i64 = 3 * 3_600_000;
+/// Three hours, which is longer than any request's deadline.
+const CLOCK_LEAP_MS: i64 = 3 * 3_600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Fault {
@@ -67,19 +71,17 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether it can strike a cluster that has not formed yet.
-    pub fn needs_no_cluster(self) -> bool {
-        !matches!(
-            self,
-            Self::LostDisk | Self::Leap | Self::AddNode | Self::RemoveNode | Self::Move | Self::MoveCrash
-        )
+    /// Whether the fault can be injected while the cluster is still forming.
+    pub fn applies_during_startup(self) -> bool {
+        use Fault::*;
+        !matches!(self, LostDisk | Leap | AddNode | RemoveNode | Move | MoveCrash)
     }
 
-    /// Enlarges a layout in which it would have nothing to strike.
-    pub fn make_room(self, layout: &mut Layout) {
+    /// Adds the nodes, shards or peer without which the fault would have no effect.
+    pub fn extend_layout(self, layout: &mut Layout) {
         use Fault::*;
         match self {
-            PeerPartition => layout.partner = true,
+            PeerPartition => layout.has_peer = true,
             Move | MoveCrash => layout.shards = layout.shards.max(2),
             Partition | OneWay | Delay | Loss | Duplication | LostDisk | AddNode | RemoveNode => {
                 layout.nodes = layout.nodes.max(3)
@@ -89,143 +91,209 @@ impl Fault {
     }
 }
 
-pub struct Storm<'a> {
-    pub world: &'a Arc<World>,
-    pub client: &'a Client,
-    pub tenants: &'a [Tenant],
-    /// Whether a replica has been taken away for good. A second could be a shard's majority.
-    pub bereft: Cell<bool>,
+/// One direction of the network between two machines.
+#[derive(Clone, Copy, Debug)]
+struct Link {
+    from: NodeId,
+    to: NodeId,
 }
 
-impl Storm<'_> {
-    /// Has each of `faults` strike at some time in the next `span` milliseconds, and mends them all.
-    pub async fn rage(&self, faults: &[Fault], span: u64) -> Result<()> {
-        let strike = async |&fault: &Fault| {
-            pause(0..span).await;
-            self.strike(fault).await
-        };
-        try_join_all(faults.iter().map(strike)).await?;
-        self.world.record.lock().ambush = None;
-        for id in self.world.machines() {
+pub struct FaultInjector<'a> {
+    world: &'a Arc<World>,
+    client: &'a Client,
+    tenants: &'a [Tenant],
+    /// Whether a replica has been destroyed. Destroying a second could cost a shard its majority.
+    replica_destroyed: Cell<bool>,
+}
+
+impl<'a> FaultInjector<'a> {
+    pub fn new(world: &'a Arc<World>, client: &'a Client, tenants: &'a [Tenant]) -> Self {
+        Self { world, client, tenants, replica_destroyed: Cell::new(false) }
+    }
+
+    /// Starts each fault at a random time in the next `window_ms`, and returns when all are repaired.
+    pub async fn run(&self, faults: &[Fault], window_ms: u64) -> Result<()> {
+        let injections = faults.iter().map(async |&fault| {
+            sleep_ms(0..window_ms).await;
+            self.inject(fault).await
+        });
+        try_join_all(injections).await?;
+
+        // Disarm the faults that are still waiting for something to happen.
+        *self.world.move_trigger.lock() = None;
+        for id in self.world.machine_ids() {
             let mut machine = self.world.machine(id);
-            (machine.trouble, machine.panics) = (Trouble::None, 0);
+            machine.disk_fault = None;
+            machine.pending_panics = 0;
         }
-        self.world.note("*** the faults have stopped");
+        self.world.log("*** the faults have stopped");
         Ok(())
     }
 
-    fn cluster(&self) -> Vec<NodeId> {
-        self.world.machines().filter(|&id| id != PARTNER && !self.world.machine(id).stands_by()).collect()
-    }
+    async fn inject(&self, fault: Fault) -> Result<()> {
+        let world = self.world;
+        let node = self.client.random_node();
+        // Faults of power and disks sometimes hit the peer's machine instead of the cluster.
+        let machine = if world.layout.has_peer && rand::random_bool(0.15) { PEER_NODE } else { node };
+        let duration = sleep_ms(pick(&[100..1000, 1000..3000, 1000..3000, 3000..6000]));
+        world.log(format_args!("*** {fault:?}"));
 
-    async fn strike(&self, fault: Fault) -> Result<()> {
-        let (world, node) = (self.world, self.client.any_node());
-        // The partner has its share of trouble with power and disks.
-        let victim = if world.layout.partner && rand::random_bool(0.15) { PARTNER } else { node };
-        let lasts = pause(pick(&[100..1000, 1000..3000, 1000..3000, 3000..6000]));
-        world.note(format_args!("*** {fault:?}"));
         match fault {
             Fault::Partition | Fault::OneWay | Fault::PeerPartition => {
-                let links = self.links(fault, node);
-                links.iter().for_each(|&(from, to)| turmoil::partition_oneway(name_of(from), name_of(to)));
-                lasts.await;
-                links.iter().for_each(|&(from, to)| turmoil::repair_oneway(name_of(from), name_of(to)));
+                self.partition(fault, node, duration).await
             }
             Fault::Delay => {
-                world.weather.lock().delay = pick(&[10, 60, 400]);
-                lasts.await;
-                world.weather.lock().delay = 0;
+                world.network_faults.lock().max_delay_ms = pick(&[10, 60, 400]);
+                duration.await;
+                world.network_faults.lock().max_delay_ms = 0;
             }
             Fault::Loss => {
-                world.weather.lock().loss = pick(&[0.05, 0.2, 0.5]);
-                lasts.await;
-                world.weather.lock().loss = 0.0;
+                world.network_faults.lock().loss_rate = pick(&[0.05, 0.2, 0.5]);
+                duration.await;
+                world.network_faults.lock().loss_rate = 0.0;
             }
             Fault::Duplication => {
-                world.weather.lock().duplication = 0.3;
-                lasts.await;
-                world.weather.lock().duplication = 0.0;
+                world.network_faults.lock().duplication_rate = 0.3;
+                duration.await;
+                world.network_faults.lock().duplication_rate = 0.0;
             }
-            Fault::Crash => world.cut_power(victim, "power cut"),
-            Fault::Outage => self.cluster().into_iter().for_each(|id| world.cut_power(id, "power cut")),
-            Fault::Restart => world.machine(victim).ask_to_stop(),
-            Fault::TornWrite | Fault::FailedSync | Fault::FullDisk => {
-                world.machine(victim).trouble = match fault {
-                    Fault::FailedSync => Trouble::SyncsFail,
-                    Fault::FullDisk => Trouble::Full,
-                    _ => Trouble::CutAfter(rand::random_range(0..40)),
-                };
-                lasts.await;
-                world.machine(victim).trouble = Trouble::None;
-            }
-            Fault::SlowDisk => {
-                let slow = if rand::random() { self.cluster() } else { vec![victim] };
-                slow.iter().for_each(|&id| world.machine(id).slow_disk = true);
-                lasts.await;
-                slow.iter().for_each(|&id| world.machine(id).slow_disk = false);
-            }
-            Fault::Skew | Fault::Leap => {
-                let by =
-                    if fault == Fault::Leap { pick(&[LEAP, -LEAP]) } else { rand::random_range(-9000..9000) };
-                if fault == Fault::Leap {
-                    self.client.leapt.update(|first| first.or(Some(self.client.moment())));
+
+            Fault::Crash => world.cut_power(machine, "power cut"),
+            Fault::Outage => {
+                for id in self.cluster_machines() {
+                    world.cut_power(id, "power cut");
                 }
-                world.machine(node).skew += by;
-                world.count(node, if fault == Fault::Leap { "clock leapt" } else { "clock skewed" });
-                lasts.await;
-                world.machine(node).skew -= by;
             }
-            Fault::Panic => world.machine(node).panics += rand::random_range(1..5),
+            Fault::Restart => world.machine(machine).request_shutdown(),
+
+            Fault::TornWrite => {
+                let fault = DiskFault::PowerCutAfter(rand::random_range(0..40));
+                self.break_disk(machine, fault, duration).await;
+            }
+            Fault::FailedSync => self.break_disk(machine, DiskFault::SyncsFail, duration).await,
+            Fault::FullDisk => self.break_disk(machine, DiskFault::Full, duration).await,
+            Fault::SlowDisk => {
+                let machines = if rand::random() { self.cluster_machines() } else { vec![machine] };
+                world.set_disk_speed(&machines, DiskSpeed::Slow);
+                duration.await;
+                world.set_disk_speed(&machines, DiskSpeed::Normal);
+            }
+            Fault::LostDisk => self.lose_disk(node),
+
+            Fault::Skew => {
+                let offset_ms = rand::random_range(-9000..9000);
+                self.shift_clock(node, offset_ms, "clock skewed", duration).await;
+            }
+            Fault::Leap => {
+                let offset_ms = pick(&[CLOCK_LEAP_MS, -CLOCK_LEAP_MS]);
+                self.client.record_clock_leap();
+                self.shift_clock(node, offset_ms, "clock leapt", duration).await;
+            }
+
+            Fault::Panic => world.machine(node).pending_panics += rand::random_range(1..5),
             Fault::Kill => self.kill_actors(node).await,
-            Fault::LostDisk | Fault::RemoveNode if world.layout.nodes == 1 || self.bereft.replace(true) => {}
-            Fault::LostDisk => {
-                world.cut_power(node, "power cut");
-                world.machine(node).replace_disk();
-                world.count(node, "disk lost");
-            }
-            Fault::RemoveNode => self.remove(node).await,
-            Fault::AddNode if world.layout.nodes == 1 => {}
-            Fault::AddNode => self.add(world.layout.spare()).await?,
+
+            Fault::AddNode => self.add_spare_node().await?,
+            Fault::RemoveNode => self.remove_node(node).await,
             Fault::Move | Fault::MoveCrash => {
                 if fault == Fault::MoveCrash {
-                    let also = self.cluster().into_iter().filter(|_| rand::random_bool(0.3)).collect();
-                    world.record.lock().ambush = Some(Ambush { step: pick(&MOVE_STEPS), also });
+                    self.arm_power_cut_during_move();
                 }
                 let tenant = &self.tenants[rand::random_range(..self.tenants.len())];
-                tenant.move_away(self.client, world.layout.shards as u64).await;
-                lasts.await;
+                tenant.move_to_another_shard(self.client, world.layout.shards as u64).await;
+                duration.await;
             }
         }
         Ok(())
     }
 
-    /// The links that a partition cuts, each in one direction.
-    fn links(&self, fault: Fault, node: NodeId) -> Vec<(NodeId, NodeId)> {
-        let mut rest = self.cluster();
-        rest.shuffle(&mut rand::rng());
-        let few = match fault {
-            Fault::PeerPartition => Vec::from_iter(self.world.layout.partner.then_some(PARTNER)),
-            _ => [node].into_iter().chain(rest.pop().filter(|_| rest.len() > 2)).collect(),
-        };
-        // At times one node is left that reaches both sides.
-        rest.retain(|id| !few.contains(id) && (fault == Fault::PeerPartition || rand::random_bool(0.85)));
-        let (outward, inward) =
-            if fault == Fault::OneWay { pick(&[(true, false), (false, true)]) } else { (true, true) };
-        let pairs = few.iter().flat_map(|&a| rest.iter().map(move |&b| (a, b)));
-        let links: Vec<_> = pairs
-            .flat_map(|(a, b)| [outward.then_some((a, b)), inward.then_some((b, a))])
-            .flatten()
-            .collect();
+    /// The cluster's machines, including any that are down or have been removed.
+    fn cluster_machines(&self) -> Vec<NodeId> {
+        self.world.machine_ids().filter(|&id| id != PEER_NODE && !self.world.machine(id).is_spare()).collect()
+    }
+
+    async fn partition(&self, fault: Fault, node: NodeId, duration: impl Future<Output = ()>) {
+        let links = self.choose_links(fault, node);
         if !links.is_empty() {
-            self.world.note(format_args!("*** cut: {links:?}"));
-            let kind = match fault {
+            let event = match fault {
                 Fault::PeerPartition => "peer partition",
                 Fault::OneWay => "one-way partition",
                 _ => "partition",
             };
-            self.world.count(few[0], kind);
+            self.world.log(format_args!("*** cut: {links:?}"));
+            self.world.record_event(if fault == Fault::PeerPartition { PEER_NODE } else { node }, event);
+        }
+
+        for link in &links {
+            turmoil::partition_oneway(host_name(link.from), host_name(link.to));
+        }
+        duration.await;
+        for link in &links {
+            turmoil::repair_oneway(host_name(link.from), host_name(link.to));
+        }
+    }
+
+    /// Chooses the links to cut. They isolate the peer, or `node` and in a large cluster one more node.
+    fn choose_links(&self, fault: Fault, node: NodeId) -> Vec<Link> {
+        let mut others = self.cluster_machines();
+        others.shuffle(&mut rand::rng());
+
+        let mut isolated = Vec::new();
+        if fault != Fault::PeerPartition {
+            isolated.push(node);
+            if let Some(second) = others.pop()
+                && others.len() > 2
+            {
+                isolated.push(second);
+            }
+            // Some nodes are left on neither side, so that they still reach both.
+            others.retain(|id| !isolated.contains(id) && rand::random_bool(0.85));
+        } else if self.world.layout.has_peer {
+            isolated.push(PEER_NODE);
+        }
+
+        let (cut_outgoing, cut_incoming) = match fault {
+            Fault::OneWay => pick(&[(true, false), (false, true)]),
+            _ => (true, true),
+        };
+        let mut links = Vec::new();
+        for &inside in &isolated {
+            for &outside in &others {
+                if cut_outgoing {
+                    links.push(Link { from: inside, to: outside });
+                }
+                if cut_incoming {
+                    links.push(Link { from: outside, to: inside });
+                }
+            }
         }
         links
+    }
+
+    async fn break_disk(&self, id: NodeId, fault: DiskFault, duration: impl Future<Output = ()>) {
+        self.world.machine(id).disk_fault = Some(fault);
+        duration.await;
+        self.world.machine(id).disk_fault = None;
+    }
+
+    /// Returns `true` for the first caller only, and never if there is just one node.
+    fn may_destroy_replica(&self) -> bool {
+        self.world.layout.nodes > 1 && !self.replica_destroyed.replace(true)
+    }
+
+    fn lose_disk(&self, id: NodeId) {
+        if self.may_destroy_replica() {
+            self.world.cut_power(id, "power cut");
+            self.world.machine(id).replace_disk();
+            self.world.record_event(id, "disk lost");
+        }
+    }
+
+    async fn shift_clock(&self, id: NodeId, offset_ms: i64, event: &str, duration: impl Future<Output = ()>) {
+        self.world.machine(id).clock_offset_ms += offset_ms;
+        self.world.record_event(id, event);
+        duration.await;
+        self.world.machine(id).clock_offset_ms -= offset_ms;
     }
 
     async fn kill_actors(&self, id: NodeId) {
@@ -233,41 +301,58 @@ impl Storm<'_> {
             let node = self.world.machine(id).node();
             let actors = node.map(|node| node.context.actors()).unwrap_or_default();
             if !actors.is_empty() {
-                pick(&actors).1.kill();
-                self.world.count(id, "actor killed");
+                let (_name, actor) = pick(&actors);
+                actor.kill();
+                self.world.record_event(id, "actor killed");
             }
-            pause(1..100).await;
+            sleep_ms(1..100).await;
         }
     }
 
-    async fn add(&self, id: NodeId) -> Result<()> {
-        // Once only, so that no addition can undo a removal.
-        if !self.world.machine(id).switch_on() {
+    /// Adds the spare node at most once in a run, so that an addition cannot undo a removal.
+    async fn add_spare_node(&self) -> Result<()> {
+        let id = self.world.layout.spare_node();
+        if self.world.layout.nodes == 1 || !self.world.machine(id).is_spare() {
             return Ok(());
         }
-        let (operator, path) = (Key::operator(None), format!("/cluster/nodes/{id}"));
-        self.client.change(&operator, Method::PUT, &path, json!({"address": address_of(id)})).await?;
-        self.client.nodes.borrow_mut().push(id);
-        self.world.count(id, "node added");
+        self.world.machine(id).switch_on();
+
+        let path = format!("/cluster/nodes/{id}");
+        let body = json!({"address": quic_address(id)});
+        self.client.write(&Credential::operator(), Method::PUT, &path, body).await?;
+        self.client.add_node(id);
+        self.world.record_event(id, "node added");
         Ok(())
     }
 
-    /// The node is left running, and callers go on trying it for a while.
-    async fn remove(&self, id: NodeId) {
-        let operator = Key::operator(None);
+    /// Removes a node from the cluster. It keeps running, and clients keep calling it for a while.
+    async fn remove_node(&self, id: NodeId) {
+        if !self.may_destroy_replica() {
+            return;
+        }
+
+        let operator = Credential::operator();
         let request = operator.request(Method::DELETE, &format!("/cluster/nodes/{id}"), "");
         loop {
-            let answer = self.client.call(self.client.sign(&operator, &request.path, request.clone())).await;
-            if answer.status == 204 || answer.code() == Some(Code::NotFound) {
+            let response = self.client.send(self.client.sign(&operator, request.clone())).await;
+            // A 404 means that an earlier try succeeded.
+            if response.status == 204 || response.error_code() == Some(Code::NotFound) {
                 break;
             }
-            if !answer.is_doubtful() {
+            if !response.needs_retry() {
                 return;
             }
-            pause(50..400).await;
+            sleep_ms(50..400).await;
         }
-        self.world.count(id, "node removed");
-        pause(0..2000).await;
-        self.client.nodes.borrow_mut().retain(|&node| node != id);
+        self.world.record_event(id, "node removed");
+
+        sleep_ms(0..2000).await;
+        self.client.remove_node(id);
+    }
+
+    fn arm_power_cut_during_move(&self) {
+        let others = self.cluster_machines().into_iter().filter(|_| rand::random_bool(0.3)).collect();
+        let trigger = MoveTrigger { step: pick(&MOVE_STEPS), fault: MoveFault::PowerCut { others } };
+        *self.world.move_trigger.lock() = Some(trigger);
     }
 }

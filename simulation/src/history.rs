@@ -1,6 +1,6 @@
-//! What the clients of a run asked and were told. It is all that the checks look at.
+//! The record of what the clients of a run asked and were told. The checks look at nothing else.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::approval::{EventKind, Status};
 use countersign_core::audit::wire::Logged;
@@ -8,95 +8,113 @@ use countersign_core::identity::PublicKey;
 use countersign_core::policy::wire::GrantInfo;
 use countersign_core::{Code, Id};
 
-/// A place in the one order of all calls and answers.
-pub type Moment = i64;
+/// A position in the total order of all API calls and replies of a run.
+pub type LogicalTime = i64;
 
-/// Voters, as bits: the three approvers, and then the peer.
-pub type Voters = u8;
-pub const PEER: Voters = 1 << 3;
+/// A set of voters, as a bit mask. Bits 0 to 2 are the three approvers, and bit 3 is the peer.
+pub type VoterSet = u8;
+
+pub const PEER_VOTER: VoterSet = 1 << 3;
 
 /// The rules of the workload's policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Rule {
-    /// Two approvals, or three once the policy is tightened.
+    /// Needs two approvals, or three after [`Operation::RaiseQuorum`].
     #[default]
     Deploy,
-    /// One approval, or a grant with caps.
+    /// Needs one approval, unless the tenant's grant covers it.
     Refund,
-    /// Two approvals, of which one is the peer's.
+    /// Needs two approvals, one of which must be the peer's.
     Wire,
-    /// Allowed.
+    /// Always allowed.
     Lookup,
-    /// Denied.
+    /// Always denied.
     Wipe,
 }
 
+/// Something that reads or changes the state of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Act {
-    /// The request is made. Says whether a grant covered it.
+pub enum Operation {
     Submit {
         rule: Rule,
+        /// Whether a grant approved the request.
         granted: bool,
     },
-    /// Two votes with one `signature` are the same bytes sent twice.
     Vote {
-        voter: Voters,
+        voter: VoterSet,
         approves: bool,
+        /// Numbers the signatures on one request. Two votes with the same number are the same bytes.
         signature: u32,
     },
     Consume {
         attempt: u8,
+        /// Whether the arguments differ from those that were submitted.
         altered: bool,
     },
     Cancel,
     Read,
-    /// Its deadline passes.
+    /// The request's deadline passes.
     Expire,
-    /// A voter loses its role, for all the tenant's requests.
-    Demote(Voters),
-    /// Deploys come to need three approvals.
-    Tighten,
+    /// A voter loses the approver role. This applies to all the tenant's requests.
+    Demote(VoterSet),
+    /// [`Rule::Deploy`] changes to need three approvals. This applies to all the tenant's requests.
+    RaiseQuorum,
 }
 
+/// What a client was told about an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// It may take effect at any time after the call, or never.
+pub enum OperationResult {
+    /// There was no definite reply. The operation may take effect at any later time, or never.
     Unknown,
     Done,
-    /// An approval was taken, and this many now count.
-    Counted(Status, u32),
+    /// An approval was accepted. `approvals` is the number that now count towards the quorum.
+    Counted {
+        status: Status,
+        approvals: u32,
+    },
+    /// A consume returned a receipt.
     Released,
-    Shown(Status, Voters),
-    Refused(Code, Option<Status>),
+    /// A read returned this state.
+    State {
+        status: Status,
+        approvers: VoterSet,
+    },
+    Refused {
+        code: Code,
+        status: Option<Status>,
+    },
 }
 
+/// An operation, its result, and the interval in which it ran.
 #[derive(Clone, Copy, Debug)]
-pub struct Event {
-    pub called: Moment,
-    pub answered: Moment,
-    pub act: Act,
-    pub outcome: Outcome,
+pub struct OperationRecord {
+    pub started: LogicalTime,
+    pub finished: LogicalTime,
+    pub operation: Operation,
+    pub result: OperationResult,
 }
 
-impl Event {
-    /// What no client does itself, and may happen from `called` on.
-    pub fn possible(called: Moment, act: Act) -> Self {
-        Self { called, answered: called, act, outcome: Outcome::Unknown }
+impl OperationRecord {
+    /// An operation that no client performs, such as an expiry. It may happen at any time from `earliest`.
+    pub fn possible(earliest: LogicalTime, operation: Operation) -> Self {
+        Self { started: earliest, finished: earliest, operation, result: OperationResult::Unknown }
     }
 }
 
-/// One request, and all that was done to it.
+/// One request, and every operation on it.
 #[derive(Clone, Debug)]
-pub struct Story {
+pub struct RequestHistory {
     pub id: Id,
-    /// No other request has it.
+    /// Unique to this request, so that it also identifies the request in the audit log.
     pub action: String,
     pub amount: u64,
-    /// The first is its submit.
-    pub events: Vec<Event>,
+    /// The first operation is the submit.
+    pub operations: Vec<OperationRecord>,
+    /// The distinct receipts that consumes returned.
     pub receipts: BTreeSet<String>,
 }
 
+/// The parts of a stream event that are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     pub kind: EventKind,
@@ -104,41 +122,81 @@ pub struct Frame {
     pub status: Status,
 }
 
-/// A subscriber's frames over all its connections, in runs. Each `lagged` begins a new run.
-pub type Heard = Vec<Vec<Frame>>;
+/// The frames that one subscriber received, over all its connections.
+#[derive(Clone, Debug)]
+pub struct SubscriberHistory {
+    /// Each `lagged` starts a new run, so no frame may be missing within a run.
+    pub runs: Vec<Vec<Frame>>,
+}
 
-/// The limits of a tenant's grant, as its owner asked for them.
+/// The requests whose frames delimit the part of the feed that subscribers follow.
+#[derive(Clone, Debug)]
+pub struct Markers {
+    /// Subscribers start just after this request's first frame.
+    pub start: Id,
+    /// Each subscriber stops at the first frame of one of these requests.
+    pub ends: Vec<Id>,
+}
+
+/// The limits of a tenant's grant, as its owner set them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Caps {
-    pub calls: u64,
-    pub amount: u64,
-    pub total: u64,
+pub struct GrantLimits {
+    pub max_calls: u64,
+    pub max_amount: u64,
+    pub max_total: u64,
 }
 
 pub struct TenantHistory {
     pub name: String,
-    pub key: PublicKey,
-    pub stories: Vec<Story>,
-    /// What bears on all its requests.
-    pub changes: Vec<Event>,
-    /// Subscribers heard from after the first of these requests was made, up to the second.
-    pub markers: (Id, Id),
-    pub subscribers: Vec<Heard>,
-    /// Signed notes: some from while faults were on, and then one from each node.
+    pub public_key: PublicKey,
+    pub requests: Vec<RequestHistory>,
+    /// The administrator's operations, which apply to all the requests.
+    pub admin_operations: Vec<OperationRecord>,
+    pub markers: Markers,
+    pub subscribers: Vec<SubscriberHistory>,
+    /// Signed checkpoints: some fetched during the faults, and then one from each node.
     pub checkpoints: Vec<String>,
-    /// The whole log, as of the last checkpoint.
-    pub log: Vec<Logged>,
+    /// The whole audit log, up to the last checkpoint.
+    pub audit_log: Vec<Logged>,
+    /// The tenant's grants at the end of the run.
     pub grants: Vec<GrantInfo>,
-    pub caps: Caps,
+    pub grant_limits: GrantLimits,
 }
 
 pub struct History {
     pub tenants: Vec<TenantHistory>,
-    /// When a node's clock first leapt, after which any deadline may have passed.
-    pub leapt: Option<Moment>,
-    /// The requests that the first tenant's peer has mirrors of.
+    /// When a node's clock first leapt by hours. From then on, any deadline may have passed.
+    pub first_clock_leap: Option<LogicalTime>,
+    /// The first tenant's requests of which the peer has a mirror.
     pub mirrored: Vec<Id>,
-    /// Answers that are wrong whatever else has happened.
-    pub wrongs: Vec<String>,
-    pub calls: u64,
+    /// Descriptions of replies that are wrong regardless of what else happened.
+    pub invalid_replies: Vec<String>,
+    pub api_calls: u64,
+}
+
+impl History {
+    /// Counts what the clients saw, which shows whether a run without violations exercised anything.
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        let mut counts = BTreeMap::from([("call".to_owned(), self.api_calls)]);
+        let mut add = |name: &str, times: usize| *counts.entry(name.into()).or_default() += times as u64;
+
+        add("mirror at the peer", self.mirrored.len());
+        for subscriber in self.tenants.iter().flat_map(|tenant| &tenant.subscribers) {
+            add("frame", subscriber.runs.iter().flatten().count());
+            add("lagged", subscriber.runs.len() - 1);
+        }
+        for request in self.tenants.iter().flat_map(|tenant| &tenant.requests) {
+            add("release", request.receipts.len());
+
+            // The submit, and operations that are only possible, are dated before the first API call.
+            for record in request.operations.iter().filter(|record| record.started > 0) {
+                match record.result {
+                    OperationResult::Unknown => add("answer in doubt", 1),
+                    OperationResult::Refused { code, .. } => add(&format!("refusal {code}"), 1),
+                    _ => {}
+                }
+            }
+        }
+        counts
+    }
 }

@@ -1,41 +1,56 @@
-//! The promises, as checks on a history. They know nothing of how it was made, so the same ones
-//! judge simulated nodes and real processes.
+//! Checks a history against the gate's promises.
+//!
+//! The checks do not know how the history was produced, so they apply to simulated nodes and to real
+//! processes alike.
 
-mod linear;
-mod log;
+mod audit_log;
+mod linearizability;
+mod model;
 mod stream;
+
+use anyhow::Result;
 
 use crate::history::History;
 
-/// Every promise that `history` breaks, each as `check: what happened`.
+/// Returns every violation in `history`, each in the form `check: what happened`.
 pub fn violations(history: &History) -> Vec<String> {
-    let mut found = history.wrongs.clone();
-    for (at, tenant) in history.tenants.iter().enumerate() {
-        let mut blame = |check: &str, result: Result<(), String>| {
-            found.extend(result.err().map(|fault| format!("{check}: tenant {}: {fault}", tenant.name)));
+    let mut violations = history.invalid_replies.clone();
+
+    for (index, tenant) in history.tenants.iter().enumerate() {
+        let mut report = |check: &str, result: Result<()>| {
+            if let Err(error) = result {
+                violations.push(format!("{check}: tenant {}: {error}", tenant.name));
+            }
         };
-        for story in &tenant.stories {
-            blame("linearizable", linear::check(story, &tenant.changes, history.leapt));
+
+        for request in &tenant.requests {
+            let result = linearizability::check(request, &tenant.admin_operations, history.first_clock_leap);
+            report("linearizable", result);
         }
-        let entries = match log::entries(tenant) {
+
+        // The remaining checks compare against the audit log, so they need one that all nodes agree on.
+        let entries = match audit_log::agreed_entries(tenant) {
             Ok(entries) => entries,
-            Err(fault) => {
-                blame("replicas agree", Err(fault));
+            Err(error) => {
+                report("replicas agree", Err(error));
                 continue;
             }
         };
-        blame("authority", log::authority(tenant));
-        blame("at most once", log::released_once(tenant, &entries));
-        blame("nothing lost", log::holds_what_was_acknowledged(tenant, &entries));
-        blame("sealed off", log::holds_only_its_own(tenant, &entries));
-        blame("caps", log::within_caps(tenant, &entries));
-        if at == 0 {
-            blame("mirrors", log::accounts_for_mirrors(&history.mirrored, &entries));
+        report("authority", audit_log::check_authority(tenant));
+        report("at most once", audit_log::check_released_at_most_once(tenant, &entries));
+        report("nothing lost", audit_log::check_nothing_lost(tenant, &entries));
+        report("sealed off", audit_log::check_only_own_requests(tenant, &entries));
+        report("caps", audit_log::check_grant_limits(tenant, &entries));
+
+        // Only the first tenant has a peer.
+        if index == 0 {
+            report("mirrors", audit_log::check_mirrors(&history.mirrored, &entries));
         }
-        let feed = stream::feed_of(&entries);
-        for heard in &tenant.subscribers {
-            blame("stream", stream::check(heard, &feed, tenant.markers));
+
+        let feed = stream::expected_feed(&entries);
+        for subscriber in &tenant.subscribers {
+            report("stream", stream::check(subscriber, &feed, &tenant.markers));
         }
     }
-    found
+    violations
 }

@@ -1,72 +1,101 @@
-//! Each subscriber must have had every frame that the audit log implies, in order, or `lagged` where
-//! some are missing.
+//! Checks that a subscriber received exactly the frames that the audit log implies, in order. Frames may be
+//! missing only where the subscriber was told `lagged`.
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context as _, Result, anyhow, ensure};
 use countersign_core::Id;
 use countersign_core::approval::{EventKind, Status};
 use countersign_core::audit::{AuditEvent, Entry};
 
-use crate::history::{Frame, Heard};
+use crate::history::{Frame, Markers, SubscriberHistory};
 
-/// The status that an entry leaves its request in, if it is about that.
-fn status_after(entry: &Entry) -> Option<(Id, Status)> {
-    let status = match entry.event {
-        AuditEvent::RequestCreated | AuditEvent::DecisionRecorded | AuditEvent::QuorumFailed => {
-            Status::Pending
-        }
-        AuditEvent::QuorumMet => Status::Approved,
-        AuditEvent::Denied => Status::Denied,
-        AuditEvent::Cancelled => Status::Cancelled,
-        AuditEvent::Expired => Status::Expired,
-        AuditEvent::Consumed => Status::Consumed,
-        _ => return None,
-    };
-    Some((entry.request_id?, status))
+/// An audit entry that sets the status of a request.
+struct Transition<'a> {
+    entry: &'a Entry,
+    request: Id,
+    status: Status,
 }
 
-pub(super) fn feed_of(entries: &[Entry]) -> Vec<Frame> {
-    let steps: Vec<_> = entries.iter().filter_map(|entry| Some((entry, status_after(entry)?))).collect();
-    // The requests that have been pending, as the last frame left them.
-    let (mut announced, mut feed) = (BTreeMap::new(), Vec::new());
-    for (at, &(entry, (request, status))) in steps.iter().enumerate() {
-        let next = steps.get(at + 1).filter(|(next, (id, _))| *id == request && next.at == entry.at);
-        let kind = match (entry.event, next.map(|(next, _)| next.event), announced.get(&request)) {
-            // It was settled in the same step.
-            (
-                AuditEvent::RequestCreated | AuditEvent::DecisionRecorded,
-                Some(AuditEvent::QuorumMet | AuditEvent::Denied),
-                _,
-            )
-            | (AuditEvent::QuorumFailed, Some(AuditEvent::Expired), _) => continue,
-            (AuditEvent::RequestCreated | AuditEvent::QuorumFailed, ..) => EventKind::Requested,
-            (AuditEvent::DecisionRecorded, ..) => EventKind::Voted,
-            (.., Some(Status::Pending)) => EventKind::Decided,
-            (.., Some(_)) => EventKind::Closed,
-            (.., None) => continue,
+impl<'a> Transition<'a> {
+    fn from_entry(entry: &'a Entry) -> Option<Self> {
+        use AuditEvent::*;
+        let status = match entry.event {
+            RequestCreated | DecisionRecorded | QuorumFailed => Status::Pending,
+            QuorumMet => Status::Approved,
+            Denied => Status::Denied,
+            Cancelled => Status::Cancelled,
+            Expired => Status::Expired,
+            Consumed => Status::Consumed,
+            _ => return None,
         };
-        announced.insert(request, status);
+        Some(Self { entry, request: entry.request_id?, status })
+    }
+
+    /// Whether the same command went on to make the `next` transition. Only that one then has a frame.
+    fn is_superseded_by(&self, next: &Self) -> bool {
+        use AuditEvent::*;
+        let is_same_command = next.request == self.request && next.entry.at == self.entry.at;
+        is_same_command
+            && matches!(
+                (self.entry.event, next.entry.event),
+                (RequestCreated | DecisionRecorded, QuorumMet | Denied) | (QuorumFailed, Expired)
+            )
+    }
+}
+
+/// Derives a tenant's feed from its audit log.
+pub(super) fn expected_feed(entries: &[Entry]) -> Vec<Frame> {
+    let transitions: Vec<_> = entries.iter().filter_map(Transition::from_entry).collect();
+
+    let mut feed = Vec::new();
+    let mut last_announced_status = BTreeMap::new();
+    for (index, transition) in transitions.iter().enumerate() {
+        if transitions.get(index + 1).is_some_and(|next| transition.is_superseded_by(next)) {
+            continue;
+        }
+
+        let Transition { entry, request, status } = *transition;
+        let kind = match entry.event {
+            AuditEvent::RequestCreated | AuditEvent::QuorumFailed => EventKind::Requested,
+            AuditEvent::DecisionRecorded => EventKind::Voted,
+            _ => match last_announced_status.get(&request) {
+                Some(Status::Pending) => EventKind::Decided,
+                Some(_) => EventKind::Closed,
+                // A request that has never been pending does not appear on the stream.
+                None => continue,
+            },
+        };
+        last_announced_status.insert(request, status);
         feed.push(Frame { kind, request, status });
     }
     feed
 }
 
-pub(super) fn check(heard: &Heard, feed: &[Frame], (first, last): (Id, Id)) -> Result<(), String> {
-    let after = |marker| feed.iter().position(|frame| frame.request == marker).map(|at| at + 1);
-    let mut due =
-        after(first).zip(after(last)).map(|(from, to)| &feed[from..to]).ok_or("a marker is lost")?;
-    for (number, run) in heard.iter().enumerate().filter(|(_, run)| !run.is_empty()) {
-        let mut places = 0..=if number == 0 { 0 } else { due.len() };
-        let Some(at) = places.find(|&at| due[at..].starts_with(run)) else {
-            let at = if number == 0 { 0 } else { due.iter().position(|frame| *frame == run[0]).unwrap_or(0) };
-            let alike = run.iter().zip(&due[at..]).take_while(|(got, due)| got == due).count();
-            return Err(format!(
-                "with no `lagged`, a subscriber got {:?} for {:?}",
-                run.get(alike),
-                due.get(at + alike)
-            ));
+pub(super) fn check(subscriber: &SubscriberHistory, feed: &[Frame], markers: &Markers) -> Result<()> {
+    let index_after = |marker: &Id| {
+        let index = feed.iter().position(|frame| frame.request == *marker).context("a marker is lost")?;
+        anyhow::Ok(index + 1)
+    };
+    let end_indexes = markers.ends.iter().map(index_after).collect::<Result<Vec<_>>>()?;
+
+    // The index in `feed` of the first frame that the subscriber has neither received nor skipped.
+    let mut position = index_after(&markers.start)?;
+    for (number, run) in subscriber.runs.iter().enumerate() {
+        // Every run but the first follows a `lagged`, so it may start anywhere in the rest of the feed.
+        let latest_start = if number == 0 { position } else { feed.len() };
+        let Some(start) = (position..=latest_start).find(|&start| feed[start..].starts_with(run)) else {
+            let likely_start = (position..=latest_start).find(|&start| feed.get(start) == run.first());
+            return Err(describe_mismatch(run, &feed[likely_start.unwrap_or(position)..]));
         };
-        due = &due[at + run.len()..];
+        position = start + run.len();
     }
-    due.first().map_or(Ok(()), |frame| Err(format!("a subscriber never got {frame:?}")))
+
+    ensure!(end_indexes.contains(&position), "a subscriber never got {:?}", feed.get(position));
+    Ok(())
+}
+
+fn describe_mismatch(received: &[Frame], expected: &[Frame]) -> anyhow::Error {
+    let index = received.iter().zip(expected).take_while(|(received, expected)| received == expected).count();
+    anyhow!("with no `lagged`, a subscriber got {:?} for {:?}", received.get(index), expected.get(index))
 }

@@ -1,7 +1,7 @@
-//! Runs with no faults and a heavy load, which answer an operator's questions.
+//! Simulated runs with a heavy load and no faults, which show how a cluster behaves at different settings.
 //!
-//! A simulated node has no CPU limit. Its times come from waiting on the network and the disk alone,
-//! at a millisecond or two for each packet and for each job of the disk.
+//! A simulated node has unlimited CPU. Its latency comes only from waiting for the network and the disk,
+//! which take a millisecond or two for each packet and each disk job.
 
 pub mod lag;
 pub mod plan;
@@ -10,35 +10,51 @@ pub mod sharding;
 
 use std::time::Duration;
 
+use anyhow::Result;
+use futures_util::future::try_join_all;
 use tokio::time::{MissedTickBehavior, interval};
 
-/// What a scenario found: Markdown tables, and a picture of them.
+use crate::world::Layout;
+
+/// The results of a scenario, as tables and as a chart.
 pub struct Report {
-    pub text: String,
+    pub markdown: String,
     pub svg: String,
 }
 
-/// Starts `count` jobs at this rate, whether or not the earlier ones have ended, and waits for all.
-async fn at_rate<T: 'static, F>(per_second: u64, count: u64, job: impl Fn(u64) -> F) -> anyhow::Result<Vec<T>>
+/// A cluster with a node's default settings, and a tick that is short enough to measure latency.
+fn layout(nodes: u64, shards: usize) -> Layout {
+    Layout { nodes, shards, has_peer: false, stream_capacity: 1024, flush_bytes: 32 << 20, tick_ms: 1 }
+}
+
+/// Starts `count` jobs at a fixed rate, whether or not earlier ones have finished, and waits for them all.
+async fn run_open_loop<T, F>(per_second: u64, count: u64, job: impl Fn(u64) -> F) -> Result<Vec<T>>
 where
-    F: Future<Output = anyhow::Result<T>> + 'static,
+    T: 'static,
+    F: Future<Output = Result<T>> + 'static,
 {
-    let (mut jobs, mut ticks) = (Vec::new(), interval(Duration::from_nanos(1_000_000_000 / per_second)));
+    let mut ticks = interval(Duration::from_nanos(1_000_000_000 / per_second));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Burst);
+
+    let mut tasks = Vec::new();
     for number in 0..count {
         ticks.tick().await;
-        jobs.push(tokio::task::spawn_local(job(number)));
+        tasks.push(tokio::task::spawn_local(job(number)));
     }
-    futures_util::future::try_join_all(jobs).await?.into_iter().collect()
+    try_join_all(tasks).await?.into_iter().collect()
 }
 
-fn percentile(values: &[u64], share: f64) -> u64 {
+fn percentile(values: &[u64], percent: usize) -> u64 {
     let mut sorted = values.to_vec();
     sorted.sort_unstable();
-    sorted.get((sorted.len() as f64 * share).ceil().max(1.0) as usize - 1).copied().unwrap_or_default()
+    let index = (sorted.len() * percent).div_ceil(100).saturating_sub(1);
+    sorted.get(index).copied().unwrap_or_default()
 }
 
-fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let rows: String = rows.into_iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
-    format!("| {} |\n|{}\n{rows}", head.join(" | "), "---|".repeat(head.len()))
+fn markdown_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = format!("| {} |\n|{}\n", header.join(" | "), "---|".repeat(header.len()));
+    for row in rows {
+        table += &format!("| {} |\n", row.join(" | "));
+    }
+    table
 }

@@ -1,16 +1,17 @@
-//! A capacity plan: arithmetic on one measured cost and the simulated spread of load.
+//! Calculates a capacity plan from one measured write rate and the simulated distribution of load.
 
 use countersign_core::cluster::SIZE_LIMIT;
 
-use super::sharding::{Run, WRITES, busiest, share};
-use super::table;
+use super::markdown_table;
+use super::sharding::{Measurement, WRITES_PER_CYCLE, max_load, zipf_share};
 
 const REPLICAS: f64 = 3.0;
-/// How much of a node the plan uses. The rest is for bursts, and for a neighbour that has failed.
+
+/// The fraction of a node's capacity that the plan uses. The rest is for bursts and for failed nodes.
 const UTILISATION: f64 = 0.7;
 
 #[derive(clap::Args)]
-pub struct Costs {
+pub struct PlanInputs {
     /// Writes a second that one node sustains alone, as the benchmark measures it
     #[arg(long, default_value_t = 10_000.0)]
     node_writes: f64,
@@ -22,38 +23,52 @@ pub struct Costs {
     tenants: usize,
 }
 
-impl Costs {
-    /// `run` is the largest simulated cluster.
-    pub(super) fn plan(&self, run: &Run) -> String {
-        let (writes, usable) = (self.decisions * WRITES as f64, self.node_writes * UTILISATION);
-        let imbalance = busiest(&run.before) / (run.before.iter().sum::<f64>() / run.before.len() as f64);
-        let [even, skewed] =
-            [1.0, imbalance].map(|imbalance| (writes * REPLICAS * imbalance / usable).ceil());
-        let ceiling = usable / WRITES as f64;
-        let hottest = self.decisions * share(0, self.tenants);
-        let over = (1..=self.tenants).take_while(|&rank| hottest / rank as f64 > ceiling).count();
-        let rows = [
-            ("Writes a second", format!("{writes:.0}"), "3 for each decision"),
-            ("Writes a second that a node takes", format!("{usable:.0}"), "70% of the measured figure"),
-            ("Nodes, if load is even", format!("{even}"), "3 replicas, each at the full cost"),
-            ("Busiest node over the mean", format!("{imbalance:.2}"), "Simulated: 9 nodes, 16 shards"),
-            ("Nodes, with that imbalance", format!("{skewed}"), "The two rows above"),
-            ("Clusters", format!("{}", (skewed / SIZE_LIMIT as f64).ceil()), "At most 256 nodes in each"),
-            (
-                "Traffic between nodes, for each",
-                format!("{:.0} Mbit/s", writes * run.bytes * 8e-6 / skewed),
-                "Simulated bytes a write",
-            ),
-            (
-                "Most decisions a second for one tenant",
-                format!("{ceiling:.0}"),
-                "A tenant lives in one shard",
-            ),
-            ("Tenants over that, if skewed as here", over.to_string(), "Each must be split into several"),
-        ];
-        table(
-            &["Plan", "Figure", "From"],
-            rows.map(|(what, figure, from)| vec![what.into(), figure, from.into()]),
-        )
-    }
+/// Returns the plan as a Markdown table. `largest` is the measurement of the largest simulated cluster.
+pub(super) fn capacity_plan(inputs: &PlanInputs, largest: &Measurement) -> String {
+    let writes = inputs.decisions * WRITES_PER_CYCLE as f64;
+    let writes_per_node = inputs.node_writes * UTILISATION;
+
+    let loads = &largest.loads_before_move;
+    let mean_load = loads.iter().sum::<f64>() / loads.len() as f64;
+    let imbalance = max_load(loads) / mean_load;
+
+    let nodes_if_even = (writes * REPLICAS / writes_per_node).ceil();
+    let nodes = (writes * REPLICAS * imbalance / writes_per_node).ceil();
+    let clusters = (nodes / SIZE_LIMIT as f64).ceil();
+    let megabits_per_node = writes * largest.bytes_per_write * 8e-6 / nodes;
+
+    let tenant_limit = writes_per_node / WRITES_PER_CYCLE as f64;
+    let busiest_tenant = inputs.decisions * zipf_share(0, inputs.tenants);
+    let tenants_over_limit =
+        (1..=inputs.tenants).take_while(|&rank| busiest_tenant / rank as f64 > tenant_limit).count();
+
+    let row = |label: &str, value: String, source: &str| vec![label.into(), value, source.into()];
+    let rows = [
+        row("Writes a second", format!("{writes:.0}"), "3 for each decision"),
+        row(
+            "Writes a second that a node takes",
+            format!("{writes_per_node:.0}"),
+            "70% of the measured figure",
+        ),
+        row("Nodes, if load is even", nodes_if_even.to_string(), "3 replicas, each at the full cost"),
+        row("Busiest node over the mean", format!("{imbalance:.2}"), "Simulated: 9 nodes, 16 shards"),
+        row("Nodes, with that imbalance", nodes.to_string(), "The two rows above"),
+        row("Clusters", clusters.to_string(), "At most 256 nodes in each"),
+        row(
+            "Traffic between nodes, for each",
+            format!("{megabits_per_node:.0} Mbit/s"),
+            "Simulated bytes a write",
+        ),
+        row(
+            "Most decisions a second for one tenant",
+            format!("{tenant_limit:.0}"),
+            "A tenant lives in one shard",
+        ),
+        row(
+            "Tenants over that, if skewed as here",
+            tenants_over_limit.to_string(),
+            "Each must be split into several",
+        ),
+    ];
+    markdown_table(&["Plan", "Figure", "From"], rows)
 }

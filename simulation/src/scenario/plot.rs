@@ -1,80 +1,136 @@
-//! Line charts side by side, as one SVG. Its colours have contrast on white and on black alike, and
-//! each line has a dash pattern of its own, so it needs no background and no colour vision.
+//! Draws line charts side by side in one SVG image.
+//!
+//! The colours are legible on both white and black, so the image has no background. Each series also has its
+//! own dash pattern, for readers who cannot tell the colours apart.
 
-use std::fmt::Write as _;
+use std::fmt::{self, Write as _};
 
-const INK: &str = "#768390";
-const STROKES: [(&str, &str); 4] =
-    [("#2f81f7", "none"), ("#d9730d", "7 3"), ("#2da44e", "2 3"), ("#bf4b8a", "9 3 2 3")];
+const TEXT_COLOUR: &str = "#768390";
 
-/// A panel's width and height, and the edges of the area that its lines are in.
-const SIZE: (f64, f64) = (310.0, 320.0);
+struct LineStyle {
+    colour: &'static str,
+    dashes: &'static str,
+}
+
+const LINE_STYLES: [LineStyle; 4] = [
+    LineStyle { colour: "#2f81f7", dashes: "none" },
+    LineStyle { colour: "#d9730d", dashes: "7 3" },
+    LineStyle { colour: "#2da44e", dashes: "2 3" },
+    LineStyle { colour: "#bf4b8a", dashes: "9 3 2 3" },
+];
+
+const CHART_WIDTH: f64 = 310.0;
+const CHART_HEIGHT: f64 = 320.0;
+
+// The edges of the plotting area within a chart.
 const LEFT: f64 = 44.0;
 const RIGHT: f64 = 290.0;
 const TOP: f64 = 34.0;
 const BOTTOM: f64 = 204.0;
 
-pub(super) struct Panel {
+pub(super) struct Chart {
     pub title: &'static str,
     pub x_title: &'static str,
-    /// Evenly spaced, whatever their values.
-    pub x: Vec<String>,
-    pub lines: Vec<(String, Vec<f64>)>,
+    /// These are spaced evenly, whatever their values.
+    pub x_labels: Vec<String>,
+    pub series: Vec<Series>,
 }
 
-fn text(out: &mut String, (x, y): (f64, f64), anchor: &str, words: &str) -> std::fmt::Result {
-    writeln!(out, r#"<text x="{x:.0}" y="{y:.0}" text-anchor="{anchor}">{words}</text>"#)
+pub(super) struct Series {
+    pub name: String,
+    /// One value for each of the chart's `x_labels`.
+    pub values: Vec<f64>,
 }
 
-impl Panel {
-    fn draw(&self, out: &mut String) -> std::fmt::Result {
-        let highest = self.lines.iter().flat_map(|(_, values)| values).fold(1.0, |a: f64, b| a.max(*b));
-        let steps = (0..).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
-        let step = steps.into_iter().find(|step| 5.0 * step >= highest).unwrap_or(highest);
-        let lines = (highest / step).ceil();
-        let x = |at: usize| LEFT + (RIGHT - LEFT) * at as f64 / (self.x.len() - 1) as f64;
-        let y = |value: f64| BOTTOM - (BOTTOM - TOP) * value / (lines * step);
+pub(super) fn render(charts: &[Chart]) -> Result<String, fmt::Error> {
+    let width = CHART_WIDTH * charts.len() as f64;
+    let mut svg = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{CHART_HEIGHT}" viewBox="0 0 {width} {CHART_HEIGHT}" font-family="sans-serif" font-size="12" fill="{TEXT_COLOUR}">"#
+    );
+    for (index, chart) in charts.iter().enumerate() {
+        writeln!(svg, r#"<g transform="translate({})">"#, CHART_WIDTH * index as f64)?;
+        chart.draw(&mut svg)?;
+        svg.push_str("</g>\n");
+    }
+    svg.push_str("</svg>\n");
+    Ok(svg)
+}
 
-        writeln!(out, r#"<text x="8" y="16" font-weight="bold">{}</text>"#, self.title)?;
-        for value in (0..=lines as u32).map(|line| f64::from(line) * step) {
-            writeln!(
-                out,
-                r#"<path d="M{LEFT} {:.1}H{RIGHT}" stroke="{INK}" stroke-opacity=".3"/>"#,
-                y(value)
-            )?;
-            text(out, (LEFT - 7.0, y(value) + 4.0), "end", &value.to_string())?;
-        }
-        for (at, label) in self.x.iter().enumerate() {
-            text(out, (x(at), BOTTOM + 18.0), "middle", label)?;
-        }
-        text(out, ((LEFT + RIGHT) / 2.0, BOTTOM + 35.0), "middle", self.x_title)?;
-        for (row, ((name, values), (colour, dashes))) in self.lines.iter().zip(STROKES).enumerate() {
-            let (points, key) = (
-                values.iter().enumerate().map(|(at, value)| (x(at), y(*value))),
-                BOTTOM + 54.0 + 16.0 * row as f64,
-            );
-            let path: String = points.clone().map(|(x, y)| format!(" {x:.1} {y:.1}")).collect();
-            let style =
-                format!(r#"fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}""#);
-            writeln!(out, r#"<path d="M{path} M{LEFT} {key}h28" {style}/>"#)?;
-            for (x, y) in points {
-                writeln!(out, r#"<circle cx="{x:.1}" cy="{y:.1}" r="2.5" fill="{colour}"/>"#)?;
-            }
-            text(out, (LEFT + 35.0, key + 4.0), "start", name)?;
+/// A vertical axis from zero, divided into at most five steps of a round size.
+struct YAxis {
+    step: f64,
+    steps: u32,
+}
+
+impl YAxis {
+    fn up_to(max_value: f64) -> Self {
+        let mut round_numbers =
+            (0..).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
+        let step = round_numbers.find(|step| 5.0 * step >= max_value).unwrap_or(max_value);
+        Self { step, steps: (max_value / step).ceil() as u32 }
+    }
+
+    fn position(&self, value: f64) -> f64 {
+        BOTTOM - (BOTTOM - TOP) * value / (f64::from(self.steps) * self.step)
+    }
+}
+
+impl Chart {
+    fn x_position(&self, index: usize) -> f64 {
+        LEFT + (RIGHT - LEFT) * index as f64 / (self.x_labels.len() - 1) as f64
+    }
+
+    fn draw(&self, svg: &mut String) -> fmt::Result {
+        let values = self.series.iter().flat_map(|series| series.values.iter().copied());
+        let y_axis = YAxis::up_to(values.fold(1.0, f64::max));
+
+        writeln!(svg, r#"<text x="8" y="16" font-weight="bold">{}</text>"#, self.title)?;
+        self.draw_axes(svg, &y_axis)?;
+        for index in 0..self.series.len() {
+            self.draw_series(svg, &y_axis, index)?;
         }
         Ok(())
     }
+
+    fn draw_axes(&self, svg: &mut String, y_axis: &YAxis) -> fmt::Result {
+        for step in 0..=y_axis.steps {
+            let value = f64::from(step) * y_axis.step;
+            let y = y_axis.position(value);
+            writeln!(
+                svg,
+                r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{TEXT_COLOUR}" stroke-opacity=".3"/>"#
+            )?;
+            draw_text(svg, LEFT - 7.0, y + 4.0, "end", &value.to_string())?;
+        }
+
+        for (index, label) in self.x_labels.iter().enumerate() {
+            draw_text(svg, self.x_position(index), BOTTOM + 18.0, "middle", label)?;
+        }
+        draw_text(svg, (LEFT + RIGHT) / 2.0, BOTTOM + 35.0, "middle", self.x_title)
+    }
+
+    /// Draws a series' line, its points, and its row of the legend.
+    fn draw_series(&self, svg: &mut String, y_axis: &YAxis, index: usize) -> fmt::Result {
+        let series = &self.series[index];
+        let LineStyle { colour, dashes } = LINE_STYLES[index % LINE_STYLES.len()];
+        let legend_y = BOTTOM + 54.0 + 16.0 * index as f64;
+
+        let mut path = String::new();
+        let mut points = String::new();
+        for (x_index, &value) in series.values.iter().enumerate() {
+            let x = self.x_position(x_index);
+            let y = y_axis.position(value);
+            write!(path, " {x:.1} {y:.1}")?;
+            writeln!(points, r#"<circle cx="{x:.1}" cy="{y:.1}" r="2.5" fill="{colour}"/>"#)?;
+        }
+
+        let style = format!(r#"fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}""#);
+        writeln!(svg, r#"<path d="M{path} M{LEFT} {legend_y}h28" {style}/>"#)?;
+        svg.push_str(&points);
+        draw_text(svg, LEFT + 35.0, legend_y + 4.0, "start", &series.name)
+    }
 }
 
-pub(super) fn svg(panels: &[Panel]) -> Result<String, std::fmt::Error> {
-    let (width, height) = (SIZE.0 * panels.len() as f64, SIZE.1);
-    let mut out = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">"#
-    );
-    for (at, panel) in panels.iter().enumerate() {
-        writeln!(out, r#"<g transform="translate({})">"#, SIZE.0 * at as f64)?;
-        panel.draw(&mut out)?;
-        out.push_str("</g>\n");
-    }
-    Ok(out + "</svg>\n")
+fn draw_text(svg: &mut String, x: f64, y: f64, anchor: &str, text: &str) -> fmt::Result {
+    writeln!(svg, r#"<text x="{x:.0}" y="{y:.0}" text-anchor="{anchor}">{text}</text>"#)
 }

@@ -1,31 +1,156 @@
-//! How skewed tenants load the nodes, by the number of shards, and what moving the hottest costs.
+//! Measures how the number of shards spreads a skewed load over the nodes, and what moving a tenant costs.
+//!
+//! Tenants are identified by their rank: tenant 0 has the most load, and is the one that is moved.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail};
+use countersign_core::cluster::NodeId;
 use countersign_core::cluster::wire::ClusterInfo;
-use hyper::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::plan::Costs;
-use super::plot::{Panel, svg};
-use super::{Report, at_rate, table};
-use crate::workload::{Client, Key, Tenant};
-use crate::world::{Layout, Traffic, World};
+use super::plan::{PlanInputs, capacity_plan};
+use super::plot::{self, Chart, Series};
+use super::{Report, layout, markdown_table, run_open_loop};
+use crate::workload::{Client, Credential, Tenant};
+use crate::world::{IoCounters, World};
 
-const NODES: [u64; 3] = [3, 6, 9];
-const SHARDS: [usize; 5] = [1, 2, 4, 8, 16];
+const NODE_COUNTS: [u64; 3] = [3, 6, 9];
+const SHARD_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 const TENANTS: usize = 48;
-/// Decisions a second, for a second before the move and a second from its start.
-const RATE: u64 = 400;
-/// A decision is a submit, a vote and a consume.
-pub(super) const WRITES: u64 = 3;
-/// How many requests a tenant has when the pause of its move is measured alone.
-const SIZES: [u64; 4] = [10, 100, 1000, 10_000];
+
+/// A cycle is a submit, a vote and a consume.
+pub(super) const WRITES_PER_CYCLE: u64 = 3;
+const CYCLES_PER_SECOND: u64 = 400;
+
+/// The numbers of stored requests with which a move is timed on an otherwise idle cluster.
+const TENANT_SIZES: [u64; 4] = [10, 100, 1000, 10_000];
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The results for one number of nodes and shards.
+pub(super) struct Measurement {
+    nodes: u64,
+    shards: usize,
+    /// For each node, the fraction of all writes that it applies.
+    pub loads_before_move: Vec<f64>,
+    loads_after_move: Vec<f64>,
+    // These are summed over all nodes, and exclude what an idle cluster does.
+    packets_per_write: f64,
+    pub bytes_per_write: f64,
+    syncs_per_write: f64,
+    idle_packets_per_second: u64,
+    /// `None` if there is no other shard to move to.
+    move_pause_ms: Option<u64>,
+}
+
+/// A tenant's fraction of the load, which is proportional to `1 / (rank + 1)`.
+pub(super) fn zipf_share(rank: usize, tenants: usize) -> f64 {
+    let total: f64 = (1..=tenants).map(|divisor| 1.0 / divisor as f64).sum();
+    1.0 / (rank + 1) as f64 / total
+}
+
+/// The tenant that runs a cycle. Multiples of the golden ratio are spread evenly modulo 1, so each tenant gets
+/// its share without random noise.
+fn tenant_of_cycle(number: u64) -> usize {
+    let mut remaining = (number as f64 * std::f64::consts::GOLDEN_RATIO).fract();
+    for rank in 0..TENANTS {
+        remaining -= zipf_share(rank, TENANTS);
+        if remaining < 0.0 {
+            return rank;
+        }
+    }
+    0
+}
+
+pub(super) fn max_load(loads: &[f64]) -> f64 {
+    loads.iter().copied().fold(0.0, f64::max)
+}
+
+pub fn report(plan_inputs: &PlanInputs) -> Result<Report> {
+    let mut measurements = Vec::new();
+    for nodes in NODE_COUNTS {
+        for shards in SHARD_COUNTS {
+            measurements.push(Cluster::simulate(nodes, shards, TENANTS, measure)?);
+        }
+    }
+    let pauses_ms: Vec<_> = TENANT_SIZES.into_iter().map(measure_pause_at_size).collect::<Result<_>>()?;
+
+    let pause_rows = TENANT_SIZES
+        .iter()
+        .zip(&pauses_ms)
+        .map(|(size, pause)| vec![size.to_string(), format!("{pause} ms")]);
+    let markdown = format!(
+        "{}\n{}\n{}",
+        load_table(&measurements),
+        markdown_table(&["Requests that the tenant holds", "Pause of its move"], pause_rows),
+        capacity_plan(plan_inputs, measurements.last().context("no runs")?)
+    );
+    Ok(Report { markdown, svg: plot::render(&charts(&measurements, &pauses_ms))? })
+}
+
+/// Measures one second at rest, one under load, and one under load while the busiest tenant moves.
+async fn measure(cluster: Rc<Cluster>) -> Result<Measurement> {
+    let world = &cluster.world;
+
+    let io_at_start = world.total_io();
+    sleep(Duration::from_secs(1)).await;
+    let io_after_rest = world.total_io();
+
+    let load_started_ms = world.elapsed_ms();
+    let cycles = cluster.run_load().await?;
+    let load_seconds = (world.elapsed_ms() - load_started_ms) as f64 / 1000.0;
+    let io_after_load = world.total_io();
+
+    let per_write = |counter: fn(&IoCounters) -> u64| {
+        let idle_per_second = (counter(&io_after_rest) - counter(&io_at_start)) as f64;
+        let under_load = (counter(&io_after_load) - counter(&io_after_rest)) as f64;
+        (under_load - load_seconds * idle_per_second) / (CYCLES_PER_SECOND * WRITES_PER_CYCLE) as f64
+    };
+
+    let shards_before = cluster.shard_loads(&cycles).await?;
+    let target = cluster.best_move_target(&shards_before, cluster.shard_of(0).await?);
+    let timed_move = async {
+        match target {
+            Some(target) => cluster.time_move(target).await.map(Some),
+            None => Ok(None),
+        }
+    };
+    let (cycles, move_pause_ms) = tokio::try_join!(cluster.run_load(), timed_move)?;
+    let shards_after = cluster.shard_loads(&cycles).await?;
+
+    Ok(Measurement {
+        nodes: world.layout.nodes,
+        shards: world.layout.shards,
+        loads_before_move: cluster.node_loads(&shards_before),
+        loads_after_move: cluster.node_loads(&shards_after),
+        packets_per_write: per_write(|io| io.packets),
+        bytes_per_write: per_write(|io| io.bytes),
+        syncs_per_write: per_write(|io| io.syncs),
+        idle_packets_per_second: io_after_rest.packets - io_at_start.packets,
+        move_pause_ms,
+    })
+}
+
+fn measure_pause_at_size(requests: u64) -> Result<u64> {
+    Cluster::simulate(3, 2, 1, async move |cluster| {
+        run_open_loop(2000, requests, |_| cluster.clone().run_cycle(0)).await?;
+        let other_shard = 1 - cluster.shard_of(0).await?;
+        cluster.time_move(other_shard).await
+    })
+}
+
+#[derive(Clone)]
+struct ShardLoad {
+    /// The fraction of all writes that go to this shard.
+    share: f64,
+    /// The nodes that apply its writes.
+    nodes: Vec<NodeId>,
+}
 
 struct Cluster {
     world: Arc<World>,
@@ -33,211 +158,137 @@ struct Cluster {
     tenants: Vec<Tenant>,
 }
 
-pub(super) struct Run {
-    /// The share of all writes that each node applies, before the move and after it.
-    pub before: Vec<f64>,
-    after: Vec<f64>,
-    /// For each write, over all nodes, less what they send and sync when idle.
-    packets: f64,
-    pub bytes: f64,
-    syncs: f64,
-    /// Packets a second, over all nodes.
-    idle: u64,
-    pause: Option<u64>,
-}
-
-/// The tenant of rank r has a share of the load in proportion to 1/r.
-pub(super) fn share(rank: usize, tenants: usize) -> f64 {
-    1.0 / (rank + 1) as f64 / (1..=tenants).map(|rank| 1.0 / rank as f64).sum::<f64>()
-}
-
-pub(super) fn busiest(loads: &[f64]) -> f64 {
-    loads.iter().copied().fold(0.0, f64::max)
-}
-
-fn on<T: 'static>(
-    nodes: u64,
-    shards: usize,
-    tenants: usize,
-    script: impl AsyncFnOnce(Rc<Cluster>) -> Result<T> + 'static,
-) -> Result<T> {
-    let world = World::new(
-        Layout { nodes, shards, partner: false, stream_capacity: 1024, flush_bytes: 32 << 20, tick: 1 },
-        false,
-    );
-    world.clone().run(async move {
-        let mut cluster = Cluster { client: Client::new(world.clone(), nodes), world, tenants: Vec::new() };
-        for rank in 0..tenants {
-            cluster.tenants.push(Tenant::create(&cluster.client, format!("t{rank:02}"), json!({})).await?);
-        }
-        // Leaders spread themselves, and what setting up wrote is flushed.
-        sleep(Duration::from_secs(4)).await;
-        script(Rc::new(cluster)).await
-    })?
-}
-
 impl Cluster {
-    async fn decide(self: Rc<Self>, rank: usize) -> Result<usize> {
-        let (client, Tenant { agent, owner, .. }) = (&self.client, &self.tenants[rank]);
-        let mut submit = agent.request(Method::POST, "/approvals", json!({"action": "work"}));
-        submit.headers.push(("idempotency-key", client.moment().to_string()));
-        let id =
-            client.insist(agent, || submit.clone()).await?.json["id"].as_str().context("no id")?.to_owned();
-        let vote = owner.request(Method::POST, &format!("/approvals/{id}"), json!({"decision": "approve"}));
-        // A vote that a move left in doubt may have counted, which the consume shows.
-        while client.call(client.sign(owner, &id, vote.clone())).await.is_doubtful() {
-            sleep(Duration::from_millis(100)).await;
-        }
-        let consume = agent.request(
-            Method::POST,
-            &format!("/approvals/{id}/consume"),
-            json!({"attempt": "a", "action": "work"}),
-        );
-        client.insist(agent, || consume.clone()).await.map(|_| rank)
-    }
-
-    /// A second of load. Gives the tenant of each decision.
-    async fn load(self: &Rc<Self>) -> Result<Vec<usize>> {
-        // Evenly spread fractions, so that each tenant gets its share with no luck involved.
-        let rank = |number: u64| {
-            let mut left = (number as f64 * std::f64::consts::GOLDEN_RATIO).fract();
-            (0..TENANTS).find(|&rank| {
-                left -= share(rank, TENANTS);
-                left < 0.0
-            })
-        };
-        at_rate(RATE, RATE, |number| self.clone().decide(rank(number).unwrap_or(0))).await
-    }
-
-    fn traffic(&self) -> Traffic {
-        self.world.machines().map(|id| self.world.machine(id).traffic).fold(Traffic::default(), |sum, one| {
-            Traffic {
-                packets: sum.packets + one.packets,
-                bytes: sum.bytes + one.bytes,
-                syncs: sum.syncs + one.syncs,
+    /// Starts a cluster, creates its tenants, and runs `script` against it.
+    fn simulate<T: 'static>(
+        nodes: u64,
+        shards: usize,
+        tenant_count: usize,
+        script: impl AsyncFnOnce(Rc<Self>) -> Result<T> + 'static,
+    ) -> Result<T> {
+        let world = World::new(layout(nodes, shards), false);
+        world.clone().run(async move {
+            let client = Client::new(world.clone(), nodes);
+            let mut tenants = Vec::new();
+            for rank in 0..tenant_count {
+                tenants.push(Tenant::create(&client, format!("t{rank:02}"), json!({})).await?);
             }
-        })
+
+            // This lets leadership spread over the nodes, and the writes so far be flushed.
+            sleep(Duration::from_secs(4)).await;
+            script(Rc::new(Self { world, client, tenants })).await
+        })?
+    }
+
+    /// Runs one second of load, and returns the rank of the tenant of each cycle.
+    async fn run_load(self: &Rc<Self>) -> Result<Vec<usize>> {
+        let cycle = |number| self.clone().run_cycle(tenant_of_cycle(number));
+        run_open_loop(CYCLES_PER_SECOND, CYCLES_PER_SECOND, cycle).await?;
+        Ok((0..CYCLES_PER_SECOND).map(tenant_of_cycle).collect())
+    }
+
+    async fn run_cycle(self: Rc<Self>, rank: usize) -> Result<()> {
+        let client = &self.client;
+        let Tenant { agent, owner, .. } = &self.tenants[rank];
+
+        let submit =
+            agent.post("/approvals", json!({"action": "work"})).with_header("idempotency-key", client.tick());
+        let submitted = client.send_with_retries(agent, || submit.clone()).await?;
+        let id = submitted.json["id"].as_str().context("no id")?;
+
+        // A retried vote is refused if an earlier try counted, so it is the consume that checks for success.
+        let vote = owner.post(&format!("/approvals/{id}"), json!({"decision": "approve"}));
+        while client.send(client.sign_with_target(owner, id, vote.clone())).await.needs_retry() {
+            sleep(POLL_INTERVAL).await;
+        }
+
+        let consume =
+            agent.post(&format!("/approvals/{id}/consume"), json!({"attempt": "a", "action": "work"}));
+        client.send_with_retries(agent, || consume.clone()).await?;
+        Ok(())
     }
 
     async fn shard_of(&self, rank: usize) -> Result<usize> {
-        let listed =
-            self.client.read(&Key::operator(None), &format!("/tenants/{}", self.tenants[rank].name)).await?;
-        Ok(listed.json["shard"].as_u64().context("a tenant has no shard")? as usize)
+        self.tenants[rank].shard(&self.client).await
     }
 
-    /// For each shard, its share of `decisions` and the nodes that apply it. All follow shard 0.
-    async fn shards(&self, decisions: &[usize]) -> Result<Vec<(f64, Vec<u64>)>> {
-        let cluster: ClusterInfo =
-            serde_json::from_str(&self.client.read(&Key::operator(None), "/cluster").await?.text)?;
-        let mut shards: Vec<_> = cluster.shards.into_iter().map(|shard| (0.0, shard.members)).collect();
-        shards[0].1 = cluster.nodes.iter().map(|node| node.id).collect();
+    /// Attributes `cycles`, each given as its tenant's rank, to the shards where those tenants are now.
+    async fn shard_loads(&self, cycles: &[usize]) -> Result<Vec<ShardLoad>> {
+        let info: ClusterInfo = self.client.read(&Credential::operator(), "/cluster").await?.parse()?;
+        let mut shards: Vec<_> =
+            info.shards.into_iter().map(|shard| ShardLoad { share: 0.0, nodes: shard.members }).collect();
+        // Every node follows shard 0, whether or not it votes there.
+        shards[0].nodes = info.nodes.iter().map(|node| node.id).collect();
+
         for rank in 0..self.tenants.len() {
-            let own = decisions.iter().filter(|&&tenant| tenant == rank).count();
-            shards[self.shard_of(rank).await?].0 += own as f64 / decisions.len() as f64;
+            let tenant_cycles = cycles.iter().filter(|&&tenant| tenant == rank).count();
+            shards[self.shard_of(rank).await?].share += tenant_cycles as f64 / cycles.len() as f64;
         }
         Ok(shards)
     }
 
-    fn loads(&self, shards: &[(f64, Vec<u64>)]) -> Vec<f64> {
-        let load =
-            |node| shards.iter().filter(|(_, nodes)| nodes.contains(&node)).map(|(share, _)| share).sum();
-        (1..=self.world.layout.nodes).map(load).collect()
+    fn node_loads(&self, shards: &[ShardLoad]) -> Vec<f64> {
+        let load_of =
+            |node| shards.iter().filter(|shard| shard.nodes.contains(&node)).map(|shard| shard.share).sum();
+        (1..=self.world.layout.nodes).map(load_of).collect()
     }
 
-    /// Moves the hottest tenant. Gives the longest time in which none of its reads was served.
-    async fn pause_of_move(self: &Rc<Self>, to: usize) -> Result<u64> {
-        let (last, longest) = (Rc::new(Cell::new(self.world.elapsed())), Rc::new(Cell::new(0)));
+    /// The shard to move tenant 0 to, so that the busiest node has the least load afterwards.
+    fn best_move_target(&self, shards: &[ShardLoad], source: usize) -> Option<usize> {
+        let max_load_after = |&target: &usize| {
+            let mut shards = shards.to_vec();
+            shards[source].share -= zipf_share(0, TENANTS);
+            shards[target].share += zipf_share(0, TENANTS);
+            // Floats are not `Ord`, so the loads are compared in hundredths of a percent.
+            (max_load(&self.node_loads(&shards)) * 1e4) as u64
+        };
+        (0..shards.len()).filter(|&target| target != source).min_by_key(max_load_after)
+    }
+
+    /// Moves tenant 0, and returns the longest time in milliseconds in which none of its reads succeeded.
+    async fn time_move(self: &Rc<Self>, target: usize) -> Result<u64> {
+        const PROBES_PER_SECOND: u64 = 500;
+
+        let last_success_ms = Rc::new(Cell::new(self.world.elapsed_ms()));
+        let longest_gap_ms = Rc::new(Cell::new(0));
         let probe = |_| {
-            let (cluster, last, longest) = (self.clone(), last.clone(), longest.clone());
+            let cluster = self.clone();
+            let last_success_ms = last_success_ms.clone();
+            let longest_gap_ms = longest_gap_ms.clone();
             async move {
-                if cluster.client.call(cluster.tenants[0].agent.get("/me")).await.status == 200 {
-                    let now = cluster.world.elapsed();
-                    longest.set(longest.get().max(now - last.replace(now)));
+                if cluster.client.send(cluster.tenants[0].agent.get("/me")).await.status == 200 {
+                    let now_ms = cluster.world.elapsed_ms();
+                    let gap_ms = now_ms - last_success_ms.replace(now_ms);
+                    longest_gap_ms.update(|longest| longest.max(gap_ms));
                 }
                 Ok(())
             }
         };
-        let moved = async {
-            self.tenants[0].move_to(&self.client, to as u32).await;
-            while self.shard_of(0).await? != to {
-                sleep(Duration::from_millis(100)).await;
+
+        let run_move = async {
+            self.tenants[0].move_to(&self.client, target).await;
+            while self.shard_of(0).await? != target {
+                sleep(POLL_INTERVAL).await;
             }
-            sleep(Duration::from_millis(100)).await;
+            // This lets a probe reach the new shard.
+            sleep(POLL_INTERVAL).await;
             anyhow::Ok(())
         };
         tokio::select! {
             biased;
-            moved = moved => moved?,
-            probed = at_rate(500, 500 * 60, probe) => ensure!(probed.is_err(), "the move took over a minute"),
+            result = run_move => result?,
+            _ = run_open_loop(PROBES_PER_SECOND, 60 * PROBES_PER_SECOND, probe) => bail!("the move took over a minute"),
         }
-        Ok(longest.get().max(self.world.elapsed() - last.get()))
+
+        let current_gap_ms = self.world.elapsed_ms() - last_success_ms.get();
+        Ok(longest_gap_ms.get().max(current_gap_ms))
     }
 }
 
-fn run(nodes: u64, shards: usize) -> Result<Run> {
-    on(nodes, shards, TENANTS, async |cluster| {
-        let start = cluster.traffic();
-        sleep(Duration::from_secs(1)).await;
-        let (rested, began) = (cluster.traffic(), cluster.world.elapsed());
-        let decisions = cluster.load().await?;
-        let (loaded, seconds) = (cluster.traffic(), (cluster.world.elapsed() - began) as f64 / 1000.0);
-        let per_write = |of: fn(&Traffic) -> u64| {
-            ((of(&loaded) - of(&rested)) as f64 - seconds * (of(&rested) - of(&start)) as f64)
-                / (RATE * WRITES) as f64
-        };
-
-        // It goes to the shard that then leaves the busiest node with the least.
-        let (placed, from) = (cluster.shards(&decisions).await?, cluster.shard_of(0).await?);
-        let worst = |&to: &usize| {
-            let mut shards = placed.clone();
-            shards[from].0 -= share(0, TENANTS);
-            shards[to].0 += share(0, TENANTS);
-            (busiest(&cluster.loads(&shards)) * 1e4) as u64
-        };
-        let to = (0..placed.len()).filter(|&to| to != from).min_by_key(worst);
-        let moving = async {
-            futures_util::future::OptionFuture::from(to.map(|to| cluster.pause_of_move(to))).await.transpose()
-        };
-        let (later, pause) = tokio::try_join!(cluster.load(), moving)?;
-        Ok(Run {
-            before: cluster.loads(&placed),
-            after: cluster.loads(&cluster.shards(&later).await?),
-            packets: per_write(|traffic| traffic.packets),
-            bytes: per_write(|traffic| traffic.bytes),
-            syncs: per_write(|traffic| traffic.syncs),
-            idle: rested.packets - start.packets,
-            pause,
-        })
-    })
-}
-
-fn pause_at_size(requests: u64) -> Result<u64> {
-    on(3, 2, 1, async move |cluster| {
-        at_rate(2000, requests, |_| cluster.clone().decide(0)).await?;
-        cluster.pause_of_move(1 - cluster.shard_of(0).await?).await
-    })
-}
-
-pub fn report(costs: &Costs) -> Result<Report> {
-    let grid = NODES.iter().flat_map(|&nodes| SHARDS.map(|shards| (nodes, shards)));
-    let runs: Vec<Run> = grid.clone().map(|(nodes, shards)| run(nodes, shards)).collect::<Result<_>>()?;
-    let pauses: Vec<u64> = SIZES.into_iter().map(pause_at_size).collect::<Result<_>>()?;
-
+fn load_table(measurements: &[Measurement]) -> String {
+    // The sum of no floats is negative zero, which would print as "-0%".
     let percent = |share: f64| format!("{:.0}%", 100.0 * share.abs());
-    let rows = grid.zip(&runs).map(|((nodes, shards), run)| {
-        let lightest = run.before.iter().copied().fold(1.0, f64::min);
-        vec![
-            nodes.to_string(),
-            shards.to_string(),
-            format!("{} to {}", percent(lightest), percent(busiest(&run.before))),
-            format!("{:.1}", run.packets),
-            format!("{:.1}", run.syncs),
-            run.idle.to_string(),
-            run.pause.map_or(String::new(), |_| percent(busiest(&run.after))),
-            run.pause.map_or(String::new(), |pause| format!("{pause} ms")),
-        ]
-    });
-    let head = [
+    let header = [
         "Nodes",
         "Shards",
         "Load of a node",
@@ -247,30 +298,49 @@ pub fn report(costs: &Costs) -> Result<Report> {
         "Busiest after the move",
         "Pause",
     ];
-    let sizes = SIZES.iter().zip(&pauses).map(|(size, pause)| vec![size.to_string(), format!("{pause} ms")]);
-    let text = format!(
-        "{}\n{}\n{}",
-        table(&head, rows),
-        table(&["Requests that the tenant holds", "Pause of its move"], sizes),
-        costs.plan(runs.last().context("no runs")?)
-    );
 
-    let by_nodes = |title, value: fn(&Run) -> f64| Panel {
-        title,
-        x_title: "shards",
-        x: SHARDS.map(|it| it.to_string()).into(),
-        lines: NODES
-            .iter()
-            .zip(runs.chunks(SHARDS.len()))
-            .map(|(nodes, runs)| (format!("{nodes} nodes"), runs.iter().map(value).collect()))
-            .collect(),
+    let mut rows = Vec::new();
+    for measurement in measurements {
+        let loads = &measurement.loads_before_move;
+        let min_load = loads.iter().copied().fold(1.0, f64::min);
+        let mut row = vec![
+            measurement.nodes.to_string(),
+            measurement.shards.to_string(),
+            format!("{} to {}", percent(min_load), percent(max_load(loads))),
+            format!("{:.1}", measurement.packets_per_write),
+            format!("{:.1}", measurement.syncs_per_write),
+            measurement.idle_packets_per_second.to_string(),
+        ];
+        if let Some(pause_ms) = measurement.move_pause_ms {
+            row.push(percent(max_load(&measurement.loads_after_move)));
+            row.push(format!("{pause_ms} ms"));
+        }
+        row.resize(header.len(), String::new());
+        rows.push(row);
+    }
+    markdown_table(&header, rows)
+}
+
+fn charts(measurements: &[Measurement], pauses_ms: &[u64]) -> [Chart; 3] {
+    let chart_by_shards = |title, value: fn(&Measurement) -> f64| {
+        let series = NODE_COUNTS.map(|nodes| Series {
+            name: format!("{nodes} nodes"),
+            values: measurements.iter().filter(|measurement| measurement.nodes == nodes).map(value).collect(),
+        });
+        let x_labels = SHARD_COUNTS.map(|shards| shards.to_string());
+        Chart { title, x_title: "shards", x_labels: x_labels.into(), series: series.into() }
     };
-    let pause = Panel {
-        title: "Pause of a move, simulated ms",
-        x_title: "requests that the tenant holds",
-        x: SIZES.map(|it| it.to_string()).into(),
-        lines: vec![("3 nodes".into(), pauses.iter().map(|&pause| pause as f64).collect())],
-    };
-    let load = by_nodes("Busiest node: % of all writes", |run| 100.0 * busiest(&run.before));
-    Ok(Report { text, svg: svg(&[load, by_nodes("Packets a write", |run| run.packets), pause])? })
+
+    let pauses =
+        Series { name: "3 nodes".into(), values: pauses_ms.iter().map(|&pause| pause as f64).collect() };
+    [
+        chart_by_shards("Busiest node: % of all writes", |run| 100.0 * max_load(&run.loads_before_move)),
+        chart_by_shards("Packets a write", |run| run.packets_per_write),
+        Chart {
+            title: "Pause of a move, simulated ms",
+            x_title: "requests that the tenant holds",
+            x_labels: TENANT_SIZES.map(|size| size.to_string()).into(),
+            series: vec![pauses],
+        },
+    ]
 }

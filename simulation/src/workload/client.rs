@@ -1,223 +1,201 @@
-//! Calls to the API, through whatever stands in front of the nodes.
+//! The API client that all of a run's principals share.
+//!
+//! It sends each call to a random node, as a load balancer would, and stamps each call and response with a
+//! logical time for the linearizability check.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
+use countersign_core::Id;
 use countersign_core::cluster::NodeId;
-use countersign_core::identity::signature::{SIGNATURE_HEADER, SigningSecret, TIMESTAMP_HEADER};
+use countersign_core::identity::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
 use countersign_core::name::shorten;
-use countersign_core::{Code, Timestamp};
 use futures_util::StreamExt as _;
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::BoxStream;
 use hyper::Method;
-use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{pause, pick};
-use crate::history::Moment;
+use super::{ApiRequest, ApiResponse, Credential, StreamingResponse, Transport};
+use crate::history::{History, LogicalTime, TenantHistory};
+use crate::random::{pick, sleep_ms};
 
-/// The credential of the owner of `default`, which every node's config must give.
-pub const API_KEY: &str = "the-operator-api-key";
-pub const HMAC_SECRET: &str = "the-operator-hmac-secret";
+/// A little longer than a node without a majority takes to respond with 503.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// How long a caller waits: a little longer than a node that is cut off takes to say so.
-const PATIENCE: Duration = Duration::from_secs(6);
-/// How much of a body goes in the transcript.
-const LINE_LIMIT: usize = 4096;
-
-#[derive(Clone)]
-pub struct Request {
-    pub method: Method,
-    /// With any query.
-    pub path: String,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
-}
-
-pub struct Response {
-    pub status: u16,
-    pub body: BoxStream<'static, Bytes>,
-}
-
-/// The way to the nodes, simulated or real.
-pub trait Front {
-    /// `None` if the connection was refused or lost.
-    fn send(&self, node: NodeId, request: Request) -> LocalBoxFuture<'_, Option<Response>>;
-
-    fn now(&self) -> Timestamp;
-
-    /// Adds a line to the run's transcript.
-    fn note(&self, line: std::fmt::Arguments<'_>);
-}
-
-#[derive(Clone)]
-pub struct Key {
-    api_key: String,
-    pub secret: SigningSecret,
-    /// The node that it works at, if that is not the cluster's.
-    only_at: Option<NodeId>,
-}
-
-impl Key {
-    pub fn operator(only_at: Option<NodeId>) -> Self {
-        Self { api_key: API_KEY.into(), secret: SigningSecret::Hmac(HMAC_SECRET.into()), only_at }
-    }
-
-    pub(super) fn issued(credential: &Value) -> Self {
-        let text = |field: &str| credential[field].as_str().unwrap_or_default();
-        Self {
-            api_key: text("api_key").into(),
-            secret: SigningSecret::Hmac(text("secret").into()),
-            only_at: None,
-        }
-    }
-
-    /// A call to `path` under `/api/v1`.
-    pub fn request(&self, method: Method, path: &str, body: impl ToString) -> Request {
-        let headers = vec![("x-api-key", self.api_key.clone())];
-        Request { method, path: format!("/api/v1{path}"), headers, body: body.to_string() }
-    }
-
-    pub fn get(&self, path: &str) -> Request {
-        self.request(Method::GET, path, "")
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Answer {
-    pub called: Moment,
-    pub answered: Moment,
-    /// Zero if none came.
-    pub status: u16,
-    pub text: String,
-    pub json: Value,
-}
-
-impl Answer {
-    pub fn code(&self) -> Option<Code> {
-        serde_json::from_value(self.json["code"].clone()).ok()
-    }
-
-    /// Whether it says that nothing was done, and that a later call may fare better.
-    pub fn is_put_off(&self) -> bool {
-        matches!(self.code(), Some(Code::Overloaded | Code::StaleSignature | Code::FutureSignature))
-    }
-
-    /// Whether the call has to be made again to learn what comes of it.
-    pub fn is_doubtful(&self) -> bool {
-        self.status == 0 || self.code() == Some(Code::Unavailable) || self.is_put_off()
-    }
-}
+/// Bodies are shortened to this length in the transcript.
+const MAX_LOGGED_BODY: usize = 4096;
 
 pub struct Client {
-    pub front: Box<dyn Front>,
-    /// The nodes that the load balancer knows.
-    pub nodes: RefCell<Vec<NodeId>>,
-    pub(super) wrongs: RefCell<Vec<String>>,
-    pub(super) calls: Cell<u64>,
-    /// When a node's clock first leapt.
-    pub leapt: Cell<Option<Moment>>,
-    moment: Cell<Moment>,
-    signatures: RefCell<BTreeSet<String>>,
+    pub(super) transport: Box<dyn Transport>,
+    /// The nodes that calls are sent to.
+    nodes: RefCell<Vec<NodeId>>,
+    logical_time: Cell<LogicalTime>,
+    used_signatures: RefCell<BTreeSet<String>>,
+
+    api_calls: Cell<u64>,
+    invalid_replies: RefCell<Vec<String>>,
+    first_clock_leap: Cell<Option<LogicalTime>>,
 }
 
 impl Client {
-    pub fn new(front: impl Front + 'static, nodes: u64) -> Self {
+    /// Creates a client of the nodes with ids from 1 to `nodes`.
+    pub fn new(transport: impl Transport + 'static, nodes: u64) -> Self {
         Self {
-            front: Box::new(front),
+            transport: Box::new(transport),
             nodes: RefCell::new((1..=nodes).collect()),
-            wrongs: RefCell::default(),
-            calls: Cell::new(0),
-            leapt: Cell::new(None),
-            moment: Cell::new(0),
-            signatures: RefCell::default(),
+            logical_time: Cell::new(0),
+            used_signatures: RefCell::default(),
+            api_calls: Cell::new(0),
+            invalid_replies: RefCell::default(),
+            first_clock_leap: Cell::new(None),
         }
     }
 
-    /// Later than every moment so far.
-    pub fn moment(&self) -> Moment {
-        self.moment.update(|last| last + 1);
-        self.moment.get()
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.nodes.borrow().clone()
     }
 
-    pub fn any_node(&self) -> NodeId {
+    pub fn random_node(&self) -> NodeId {
         pick(&self.nodes.borrow())
     }
 
-    pub(super) fn wrong(&self, violation: String) {
-        self.wrongs.borrow_mut().push(violation);
+    pub fn add_node(&self, id: NodeId) {
+        self.nodes.borrow_mut().push(id);
     }
 
-    /// Adds a signature over `target` that has not been made before.
-    pub fn sign(&self, key: &Key, target: &str, mut request: Request) -> Request {
-        for timestamp in self.front.now().seconds().. {
-            let signature =
-                key.secret.sign(timestamp, request.method.as_str(), target, request.body.as_bytes());
-            if self.signatures.borrow_mut().insert(signature.to_string()) {
-                request.headers.push((TIMESTAMP_HEADER, timestamp.to_string()));
-                request.headers.push((SIGNATURE_HEADER, signature.to_string()));
-                break;
-            }
+    pub fn remove_node(&self, id: NodeId) {
+        self.nodes.borrow_mut().retain(|&node| node != id);
+    }
+
+    /// Advances the logical clock, and returns a time that has not been returned before.
+    pub fn tick(&self) -> LogicalTime {
+        self.logical_time.update(|time| time + 1);
+        self.logical_time.get()
+    }
+
+    /// Tells the checks that deadlines may pass early from now on.
+    pub fn record_clock_leap(&self) {
+        let now = self.tick();
+        if self.first_clock_leap.get().is_none() {
+            self.first_clock_leap.set(Some(now));
         }
-        request
     }
 
-    pub(super) async fn open(&self, node: NodeId, request: Request) -> Option<Response> {
-        self.calls.update(|calls| calls + 1);
-        timeout(PATIENCE, self.front.send(node, request)).await.ok().flatten()
+    pub(super) fn record_invalid_reply(&self, violation: String) {
+        self.invalid_replies.borrow_mut().push(violation);
     }
 
-    pub async fn call_at(&self, node: NodeId, request: Request) -> Answer {
-        let (called, asked) = (self.moment(), format!("node{node} {} {}", request.method, request.path));
-        self.front.note(format_args!(
-            "call {called}: {asked} {}",
-            shorten(&request.body, LINE_LIMIT).replace('\n', " ")
-        ));
-        let (status, text) = match self.open(node, request).await {
-            Some(Response { status, body }) => match timeout(PATIENCE, body.collect::<Vec<_>>()).await {
-                Ok(chunks) => (status, String::from_utf8_lossy(&chunks.concat()).into_owned()),
-                Err(_) => (0, String::new()),
-            },
-            None => (0, String::new()),
-        };
-        self.front.note(format_args!(
-            "answer to {called}: {status} {}",
-            shorten(&text, LINE_LIMIT).replace('\n', " ")
-        ));
-        let json = serde_json::from_str(&text).unwrap_or_default();
-        Answer { called, answered: self.moment(), status, text, json }
+    pub(crate) fn finish_history(&self, tenants: Vec<TenantHistory>, mirrored: Vec<Id>) -> History {
+        History {
+            tenants,
+            mirrored,
+            first_clock_leap: self.first_clock_leap.get(),
+            invalid_replies: self.invalid_replies.take(),
+            api_calls: self.api_calls.get(),
+        }
     }
 
-    pub async fn call(&self, request: Request) -> Answer {
-        self.call_at(self.any_node(), request).await
+    /// Signs an administrative request, whose signature covers its path.
+    pub fn sign(&self, credential: &Credential, request: ApiRequest) -> ApiRequest {
+        self.sign_with_target(credential, &request.path.clone(), request)
     }
 
-    /// Calls until the answer is certain, which must be a success. Its `called` is the first try's.
-    pub async fn insist(&self, key: &Key, request: impl Fn() -> Request) -> Result<Answer> {
-        let called = self.moment();
+    /// Signs a request with a signature that has not been used yet.
+    ///
+    /// The same request signed twice in one second would be refused as a replay, so this moves the timestamp
+    /// forward until the signature is new.
+    pub fn sign_with_target(&self, credential: &Credential, target: &str, request: ApiRequest) -> ApiRequest {
+        let method = request.method.as_str();
+        let mut timestamp = self.transport.now().seconds();
         loop {
-            let request = request();
-            let asked = format!("{} {}", request.method, request.path);
-            let answer = self.call_at(key.only_at.unwrap_or_else(|| self.any_node()), request).await;
-            if !answer.is_doubtful() {
-                ensure!(answer.status < 300, "answers: {asked} was refused: {}", answer.text);
-                return Ok(Answer { called, ..answer });
+            let signature = credential.secret.sign(timestamp, method, target, request.body.as_bytes());
+            if self.used_signatures.borrow_mut().insert(signature.to_string()) {
+                return request
+                    .with_header(TIMESTAMP_HEADER, timestamp)
+                    .with_header(SIGNATURE_HEADER, signature);
             }
-            pause(50..400).await;
+            timestamp += 1;
         }
     }
 
-    pub async fn read(&self, key: &Key, path: &str) -> Result<Answer> {
-        self.insist(key, || key.get(path)).await
+    /// Sends a request, and waits only for the response's headers.
+    pub(super) async fn open(&self, node: NodeId, request: ApiRequest) -> Option<StreamingResponse> {
+        self.api_calls.update(|count| count + 1);
+        timeout(RESPONSE_TIMEOUT, self.transport.send(node, request)).await.ok()?
     }
 
-    /// Makes a signed change that is safe to repeat.
-    pub async fn change(&self, key: &Key, method: Method, path: &str, body: impl ToString) -> Result<Answer> {
-        let request = key.request(method, path, body);
-        self.insist(key, || self.sign(key, &request.path, request.clone())).await
+    /// Sends a request once, to a random node.
+    pub async fn send(&self, request: ApiRequest) -> ApiResponse {
+        self.send_to(self.random_node(), request).await
     }
+
+    pub async fn send_to(&self, node: NodeId, request: ApiRequest) -> ApiResponse {
+        let started = self.tick();
+        let ApiRequest { method, path, body, .. } = &request;
+        self.transport.log(format_args!("call {started}: node{node} {method} {path} {}", one_line(body)));
+
+        let mut status = ApiResponse::MISSING;
+        let mut text = String::new();
+        if let Some(response) = self.open(node, request).await
+            && let Ok(chunks) = timeout(RESPONSE_TIMEOUT, response.body.collect::<Vec<_>>()).await
+        {
+            status = response.status;
+            text = String::from_utf8_lossy(&chunks.concat()).into_owned();
+        }
+        self.transport.log(format_args!("answer to {started}: {status} {}", one_line(&text)));
+
+        let json = serde_json::from_str(&text).unwrap_or_default();
+        ApiResponse { started, finished: self.tick(), status, text, json }
+    }
+
+    /// Retries until there is a definite response, and fails unless that is a success.
+    ///
+    /// Any of the tries may have been the one that took effect, so the response's `started` is from before the
+    /// first.
+    pub async fn send_with_retries(
+        &self,
+        credential: &Credential,
+        mut build_request: impl FnMut() -> ApiRequest,
+    ) -> Result<ApiResponse> {
+        let started = self.tick();
+        loop {
+            let request = build_request();
+            let description = format!("{} {}", request.method, request.path);
+            let node = credential.node.unwrap_or_else(|| self.random_node());
+
+            let response = self.send_to(node, request).await;
+            if !response.needs_retry() {
+                ensure!(response.status < 300, "answers: {description} was refused: {}", response.text);
+                return Ok(ApiResponse { started, ..response });
+            }
+            sleep_ms(50..400).await;
+        }
+    }
+
+    /// Reads `path`, with retries.
+    pub async fn read(&self, credential: &Credential, path: &str) -> Result<ApiResponse> {
+        self.send_with_retries(credential, || credential.get(path)).await
+    }
+
+    /// Makes a signed administrative change, with retries. The change must be safe to repeat.
+    pub async fn write(
+        &self,
+        credential: &Credential,
+        method: Method,
+        path: &str,
+        body: impl ToString,
+    ) -> Result<ApiResponse> {
+        let request = credential.request(method, path, body);
+        self.send_with_retries(credential, || self.sign(credential, request.clone())).await
+    }
+
+    pub async fn is_ready(&self, node: NodeId) -> bool {
+        let request = ApiRequest { path: "/readyz".into(), ..Credential::operator().get("") };
+        self.send_to(node, request).await.status == 200
+    }
+}
+
+fn one_line(body: &str) -> String {
+    shorten(body, MAX_LOGGED_BODY).replace('\n', " ")
 }

@@ -1,6 +1,6 @@
-//! A tenant's people, keys and policy, and what its administrator changes while requests are open.
+//! Creates a tenant with its principals, policy and grant, and makes its administrator's changes.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use countersign_core::cluster::NodeId;
 use countersign_core::identity::PublicKey;
 use countersign_core::identity::signature::SigningSecret;
@@ -10,12 +10,13 @@ use futures_util::future::try_join_all;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Client, Key};
-use crate::history::{Act, Caps, Event, Outcome, Voters};
+use super::{Client, Credential};
+use crate::history::{GrantLimits, Operation, OperationRecord, OperationResult, VoterSet};
 
-/// The partner approves wires up to this amount, and denies the rest.
-pub(super) const WIRE_LIMIT: u64 = 80;
+/// The peer approves requests up to this amount, and denies the rest.
+pub(super) const PEER_APPROVAL_LIMIT: u64 = 80;
 
+/// The policy that [`crate::history::Rule`] describes.
 fn policy(deploy_approvals: u32) -> String {
     format!(
         r#"rule = [
@@ -28,123 +29,178 @@ fn policy(deploy_approvals: u32) -> String {
     )
 }
 
+/// The policy with which the peer votes automatically.
+fn peer_policy() -> String {
+    format!(
+        r#"rule = [{{ name = "small", agent = "peer:home", when = "arguments.amount <= {PEER_APPROVAL_LIMIT}", effect = "allow" }}]
+default = {{ effect = "deny" }}"#
+    )
+}
+
+/// The `default` tenant of another organisation's single node.
+pub struct Peer {
+    pub node: NodeId,
+    /// The QUIC addresses of the peer's node.
+    pub addresses: Vec<String>,
+    /// The QUIC addresses at which the peer reaches the cluster.
+    pub cluster_addresses: Vec<String>,
+}
+
+/// One credential of an approver.
+#[derive(Clone)]
+pub struct Voter {
+    pub bit: VoterSet,
+    pub credential: Credential,
+}
+
 pub struct Tenant {
     pub name: String,
-    pub owner: Key,
-    pub agent: Key,
-    /// The first approver has two keys.
-    pub voters: Vec<(Voters, Key)>,
-    pub(super) caps: Caps,
+    pub owner: Credential,
+    pub agent: Credential,
+    /// An HMAC credential for each of three approvers, and then an Ed25519 credential for the first of them.
+    pub voters: Vec<Voter>,
+    pub(super) grant_limits: GrantLimits,
 }
 
 impl Tenant {
-    /// A tenant with an agent, no voter but its owner, and no policy.
+    /// Creates a tenant that has only an owner and an agent.
     pub async fn create(client: &Client, name: String, spec: Value) -> Result<Self> {
-        let made =
-            client.change(&Key::operator(None), Method::PUT, &format!("/tenants/{name}"), spec).await?;
-        let owner = Key::issued(made.json.get("owner").context("answers: a new tenant has no owner")?);
-        let agent = enrol(client, &owner, "bot", "agent").await?;
-        Ok(Self { name, owner, agent, voters: Vec::new(), caps: Caps::default() })
+        let created =
+            client.write(&Credential::operator(), Method::PUT, &format!("/tenants/{name}"), spec).await?;
+        let owner =
+            Credential::from_issued(created.json.get("owner").context("answers: a new tenant has no owner")?);
+        let agent = create_principal(client, &owner, "bot", "agent").await?;
+        Ok(Self { name, owner, agent, voters: Vec::new(), grant_limits: GrantLimits::default() })
     }
 
-    /// Gives it the approvers, the policy and the grant that stories need.
-    pub(super) async fn furnish(mut self, client: &Client) -> Result<Self> {
+    /// Adds the approvers, the policy and the grant that the checks' model assumes.
+    pub(crate) async fn configure(&mut self, client: &Client) -> Result<()> {
         let owner = &self.owner;
-        let approver = async |number: u8| {
-            enrol(client, owner, &format!("approver{}", number + 1), "approver")
-                .await
-                .map(|key| (1 << number, key))
+
+        let approvers = (0..3).map(async |index: u8| {
+            let credential =
+                create_principal(client, owner, &format!("approver{}", index + 1), "approver").await?;
+            anyhow::Ok(Voter { bit: 1 << index, credential })
+        });
+        self.voters = try_join_all(approvers).await?;
+        let credential = create_ed25519_credential(client, owner, "approver1").await?;
+        self.voters.push(Voter { bit: 1, credential });
+
+        client.write(owner, Method::PUT, "/policy", policy(2)).await?;
+
+        let limits = GrantLimits {
+            max_calls: rand::random_range(1..4),
+            max_amount: 90,
+            max_total: rand::random_range(60..200),
         };
-        self.voters = try_join_all((0..3).map(approver)).await?;
-
-        // A public key can be enrolled once, so each try is with a new one.
-        let (path, device) = ("/principals/approver1/credentials", std::cell::RefCell::new(None));
-        let issued = client.insist(owner, || {
-            let key = SigningKey::from_bytes(&rand::random());
-            let request = owner.request(
-                Method::POST,
-                path,
-                json!({"signing": "ed25519", "public_key": PublicKey::from(&key)}),
-            );
-            device.replace(Some(key));
-            client.sign(owner, &request.path.clone(), request)
-        });
-        let mut second = Key::issued(&issued.await?.json);
-        second.secret = SigningSecret::Ed25519(device.take().context("no key was made")?.into());
-        self.voters.push((1, second));
-
-        client.change(owner, Method::PUT, "/policy", policy(2)).await?;
-        self.caps = Caps { calls: rand::random_range(1..4), amount: 90, total: rand::random_range(60..200) };
         let grant = json!({
-            "rule": "refund", "principal": "bot", "expires_at": client.front.now().plus(30 * DAY),
-            "max_calls": self.caps.calls, "max_amount": self.caps.amount, "max_total": self.caps.total,
+            "rule": "refund",
+            "principal": "bot",
+            "expires_at": client.transport.now().plus(30 * DAY),
+            "max_calls": limits.max_calls,
+            "max_amount": limits.max_amount,
+            "max_total": limits.max_total,
         });
-        client.change(owner, Method::POST, "/grants", grant).await?;
-        Ok(self)
-    }
-
-    /// Links it with the tenant `default` of another organisation, whose policy casts its votes.
-    pub(super) async fn federate(&self, client: &Client, partner: &Partner) -> Result<()> {
-        let theirs = Key::operator(Some(partner.node));
-        let sides = [
-            (&self.owner, &theirs, "partner", &partner.addresses, "approver"),
-            (&theirs, &self.owner, "home", &partner.our_addresses, "agent"),
-        ];
-        let rules = format!(
-            r#"rule = [{{ name = "small", agent = "peer:home", when = "arguments.amount <= {WIRE_LIMIT}", effect = "allow" }}]
-default = {{ effect = "deny" }}"#
-        );
-        client.change(&theirs, Method::PUT, "/policy", rules).await?;
-        for (here, there, name, addresses, role) in sides {
-            let identity = client.read(there, "/identity").await?.json;
-            let spec = json!({
-                "addresses": addresses, "tenant": identity["tenant"], "public_key": identity["public_key"],
-                "roles": [role], "namespaces": ["*"],
-            });
-            client.change(here, Method::PUT, &format!("/peers/{name}"), spec).await?;
-        }
+        client.write(owner, Method::POST, "/grants", grant).await?;
+        self.grant_limits = limits;
         Ok(())
     }
 
-    /// Takes authority away: [`Act::Tighten`], or [`Act::Demote`].
-    pub(super) async fn restrict(&self, client: &Client, act: Act) -> Result<Event> {
-        let (path, body) = match act {
-            Act::Demote(voter) => (
-                format!("/principals/approver{}", voter.ilog2() + 1),
-                json!({"roles": ["viewer"]}).to_string(),
-            ),
-            _ => ("/policy".into(), policy(3)),
+    /// Makes this tenant and `peer` peers of each other, so that the peer votes on this tenant's requests.
+    pub(super) async fn federate(&self, client: &Client, peer: &Peer) -> Result<()> {
+        let peer_owner = Credential::operator_of(peer.node);
+        client.write(&peer_owner, Method::PUT, "/policy", peer_policy()).await?;
+
+        let spec = peer_spec(client, &peer_owner, &peer.addresses, "approver").await?;
+        client.write(&self.owner, Method::PUT, "/peers/partner", spec).await?;
+
+        let spec = peer_spec(client, &self.owner, &peer.cluster_addresses, "agent").await?;
+        client.write(&peer_owner, Method::PUT, "/peers/home", spec).await?;
+        Ok(())
+    }
+
+    /// Performs [`Operation::Demote`] or [`Operation::RaiseQuorum`].
+    pub(super) async fn administer(&self, client: &Client, operation: Operation) -> Result<OperationRecord> {
+        let response = match operation {
+            Operation::Demote(voter) => {
+                let path = format!("/principals/approver{}", voter.ilog2() + 1);
+                client.write(&self.owner, Method::PUT, &path, json!({"roles": ["viewer"]})).await?
+            }
+            Operation::RaiseQuorum => client.write(&self.owner, Method::PUT, "/policy", policy(3)).await?,
+            _ => bail!("{operation:?} is not an administrator's operation"),
         };
-        let answer = client.change(&self.owner, Method::PUT, &path, body).await?;
-        Ok(Event { called: answer.called, answered: answer.answered, act, outcome: Outcome::Done })
+        Ok(OperationRecord {
+            started: response.started,
+            finished: response.finished,
+            operation,
+            result: OperationResult::Done,
+        })
     }
 
-    /// Asks for a move to another of `shards`. Says whether that was taken.
-    pub async fn move_away(&self, client: &Client, shards: u64) -> bool {
-        let listed = client.call(Key::operator(None).get(&format!("/tenants/{}", self.name))).await;
-        let to = listed.json["shard"].as_u64().unwrap_or(0) + rand::random_range(1..shards.max(2));
-        self.move_to(client, (to % shards) as u32).await
+    /// The shard that serves this tenant.
+    pub async fn shard(&self, client: &Client) -> Result<usize> {
+        let info = client.read(&Credential::operator(), &self.operator_path()).await?;
+        Ok(info.json["shard"].as_u64().context("a tenant has no shard")? as usize)
     }
 
-    pub async fn move_to(&self, client: &Client, shard: u32) -> bool {
-        let (operator, path) = (Key::operator(None), format!("/tenants/{}", self.name));
-        let request = operator.request(Method::PUT, &path, json!({"shard": shard}));
-        client.call(client.sign(&operator, &request.path.clone(), request)).await.status == 202
+    /// Asks once for a move to a random other shard, and returns whether the node accepted.
+    pub async fn move_to_another_shard(&self, client: &Client, shard_count: u64) -> bool {
+        let info = client.send(Credential::operator().get(&self.operator_path())).await;
+        let current = info.json["shard"].as_u64().unwrap_or(0);
+        let target = (current + rand::random_range(1..shard_count.max(2))) % shard_count;
+        self.move_to(client, target as usize).await
+    }
+
+    /// Asks once for a move, and returns whether the node accepted. The move then runs in the background.
+    pub async fn move_to(&self, client: &Client, shard: usize) -> bool {
+        let operator = Credential::operator();
+        let request = operator.request(Method::PUT, &self.operator_path(), json!({"shard": shard}));
+        client.send(client.sign(&operator, request)).await.status == 202
+    }
+
+    fn operator_path(&self) -> String {
+        format!("/tenants/{}", self.name)
     }
 }
 
-/// Another organisation's lone node.
-pub struct Partner {
-    pub node: NodeId,
-    /// For QUIC.
-    pub addresses: Vec<String>,
-    pub our_addresses: Vec<String>,
+/// Creates a principal, and returns an HMAC credential for it.
+async fn create_principal(client: &Client, owner: &Credential, name: &str, role: &str) -> Result<Credential> {
+    client.write(owner, Method::PUT, &format!("/principals/{name}"), json!({"roles": [role]})).await?;
+
+    let path = format!("/principals/{name}/credentials");
+    let issued = client.write(owner, Method::POST, &path, json!({"signing": "hmac"})).await?;
+    Ok(Credential::from_issued(&issued.json))
 }
 
-async fn enrol(client: &Client, owner: &Key, name: &str, role: &str) -> Result<Key> {
-    let path = format!("/principals/{name}");
-    client.change(owner, Method::PUT, &path, json!({"roles": [role]})).await?;
-    let path = format!("{path}/credentials");
-    let issued = client.change(owner, Method::POST, &path, json!({"signing": "hmac"}));
-    Ok(Key::issued(&issued.await?.json))
+async fn create_ed25519_credential(
+    client: &Client,
+    owner: &Credential,
+    principal: &str,
+) -> Result<Credential> {
+    let path = format!("/principals/{principal}/credentials");
+
+    // A public key can be enrolled only once, so each retry needs a new key.
+    let mut last_key = None;
+    let build_request = || {
+        let key = last_key.insert(SigningKey::from_bytes(&rand::random()));
+        let spec = json!({"signing": "ed25519", "public_key": PublicKey::from(&*key)});
+        client.sign(owner, owner.post(&path, spec))
+    };
+    let issued = client.send_with_retries(owner, build_request).await?;
+
+    let mut credential = Credential::from_issued(&issued.json);
+    credential.secret = SigningSecret::Ed25519(last_key.context("no key was made")?.into());
+    Ok(credential)
+}
+
+/// The body with which another tenant adds the tenant of `owner` as a peer.
+async fn peer_spec(client: &Client, owner: &Credential, addresses: &[String], role: &str) -> Result<Value> {
+    let identity = client.read(owner, "/identity").await?.json;
+    Ok(json!({
+        "addresses": addresses,
+        "tenant": identity["tenant"],
+        "public_key": identity["public_key"],
+        "roles": [role],
+        "namespaces": ["*"],
+    }))
 }

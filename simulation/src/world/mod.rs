@@ -1,16 +1,25 @@
-//! Real nodes on simulated machines: turmoil's network and time, and a disk that can lose power.
+//! Runs real nodes on simulated machines, with turmoil's network and time and a disk that can lose power.
 //!
-//! Everything runs on one thread, a tick at a time. A machine that loses power is cut off from its
-//! disk, its socket and its callers in that instant, even in the middle of a write.
+//! Everything runs on one thread, one tick at a time. A [`Machine`] holds what survives a restart: its
+//! files and its faults. A [`Process`] is one run of a node on a machine, and implements the node's
+//! interfaces to the clock, the disk and the network.
+//!
+//! Turmoil can only drop a machine's tasks between two ticks, but a power cut must take effect at once,
+//! even in the middle of a commit. So each of those interfaces first checks that its process is still the
+//! machine's current one, and otherwise does nothing.
 
 mod disk;
+mod file;
 mod host;
+mod log_capture;
 mod machine;
 mod network;
-mod record;
+mod process;
+mod transcript;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,54 +30,104 @@ use countersign_core::Timestamp;
 use countersign_core::cluster::NodeId;
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::disk::Trouble;
-pub use self::machine::{Machine, Traffic};
-pub use self::network::{Weather, address_of, name_of};
-pub use self::record::{Ambush, MOVE_STEPS, Record};
+pub use self::disk::{DiskFault, DiskSpeed};
+pub use self::log_capture::{MOVE_STEPS, MoveFault, MoveTrigger};
+use self::machine::NEVER;
+pub use self::machine::{IoCounters, Machine};
+pub use self::network::{NetworkFaults, host_name, quic_address};
+use self::process::Process;
+pub use self::transcript::Transcript;
 
-/// The machine of the other organisation, which is a lone node.
-pub const PARTNER: NodeId = 99;
+/// The single node of the other organisation. It is not a member of the cluster.
+pub const PEER_NODE: NodeId = 99;
 
-/// The wall clock at the start of every run, in seconds.
-const EPOCH: u64 = 1_800_000_000;
+/// The wall clock at the start of every run, in seconds since 1970.
+const START_TIME: u64 = 1_800_000_000;
 
+/// The machines of a run, and the settings of their nodes.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// Numbered from 1. One more machine stands by, switched off.
+    /// The initial size of the cluster. Its nodes are numbered from 1.
     pub nodes: u64,
     pub shards: usize,
-    pub partner: bool,
+    /// Whether [`PEER_NODE`] exists.
+    pub has_peer: bool,
     pub stream_capacity: usize,
     pub flush_bytes: usize,
-    /// In milliseconds. A packet takes one or two.
-    pub tick: u64,
+    /// The step of simulated time. A packet takes one or two ticks.
+    pub tick_ms: u64,
 }
 
 impl Layout {
-    pub fn spare(&self) -> NodeId {
+    /// An extra machine, which stays off until it is added to the cluster.
+    pub fn spare_node(&self) -> NodeId {
         self.nodes + 1
     }
 }
 
 pub struct World {
     pub layout: Layout,
-    pub weather: Mutex<Weather>,
-    pub record: Mutex<Record>,
+    pub network_faults: Mutex<NetworkFaults>,
+    /// A fault that is waiting for a tenant move to reach a certain step.
+    pub move_trigger: Mutex<Option<MoveTrigger>>,
+    pub transcript: Mutex<Transcript>,
     machines: BTreeMap<NodeId, Mutex<Machine>>,
-    elapsed: AtomicU64,
+    elapsed_ms: AtomicU64,
 }
 
 impl World {
+    /// With `verbose`, the transcript is printed as it is written.
     pub fn new(layout: Layout, verbose: bool) -> Arc<Self> {
-        let ids = (1..=layout.spare()).chain(layout.partner.then_some(PARTNER));
-        let machines = ids.map(|id| (id, Mutex::new(Machine::new(id != layout.spare())))).collect();
-        let (weather, record, elapsed) = (Mutex::default(), Mutex::new(Record::new(verbose)), 0.into());
-        Arc::new(Self { layout, weather, record, machines, elapsed })
+        let mut machines = BTreeMap::new();
+        for id in 1..=layout.nodes {
+            machines.insert(id, Mutex::new(Machine::new(0)));
+        }
+        machines.insert(layout.spare_node(), Mutex::new(Machine::new(NEVER)));
+        if layout.has_peer {
+            machines.insert(PEER_NODE, Mutex::new(Machine::new(0)));
+        }
+
+        Arc::new(Self {
+            layout,
+            network_faults: Mutex::default(),
+            move_trigger: Mutex::default(),
+            transcript: Mutex::new(Transcript::new(verbose)),
+            machines,
+            elapsed_ms: AtomicU64::new(0),
+        })
     }
 
-    /// Runs the machines until `script` ends. It runs on a machine of its own, which never fails.
+    /// Runs the machines until `script` finishes. The script runs on a host of its own, which never fails.
     pub fn run<T: 'static>(self: &Arc<Self>, script: impl Future<Output = T> + 'static) -> Result<T> {
-        let (_listening, tick) = (record::listen(self), Duration::from_millis(self.layout.tick));
+        let _capture = log_capture::start(self);
+        let mut simulation = self.build_simulation();
+
+        let output = Rc::new(Cell::new(None));
+        let script_output = output.clone();
+        simulation.client("script", async move {
+            script_output.set(Some(script.await));
+            Ok(())
+        });
+
+        loop {
+            self.stop_and_boot_hosts(&mut simulation);
+            let finished = simulation.step().map_err(|error| anyhow!("{error}"))?;
+            if finished {
+                break;
+            }
+            self.elapsed_ms.fetch_add(self.layout.tick_ms, Ordering::Relaxed);
+        }
+
+        for id in self.machine_ids() {
+            self.machine(id).cut_power(NEVER);
+            simulation.crash(host_name(id));
+        }
+        output.take().context("the script did not end")
+    }
+
+    /// Registers a turmoil host for each machine. All of them start switched off.
+    fn build_simulation(self: &Arc<Self>) -> turmoil::Sim<'static> {
+        let tick = Duration::from_millis(self.layout.tick_ms);
         let mut simulation = turmoil::Builder::new()
             .rng_seed(rand::random())
             .simulation_duration(Duration::MAX)
@@ -77,112 +136,96 @@ impl World {
             .max_message_latency(tick)
             .udp_capacity(1024)
             .build();
-        for &id in self.machines.keys() {
+
+        for id in self.machine_ids() {
             let world = self.clone();
-            simulation.host(name_of(id), move || {
+            simulation.host(host_name(id), move || {
                 let world = world.clone();
                 async move {
-                    tokio::spawn(machine::boot(world, id));
+                    tokio::spawn(Process::run(world, id));
                     std::future::pending().await
                 }
             });
-            simulation.crash(name_of(id));
+            simulation.crash(host_name(id));
         }
-        let result = Rc::new(Cell::new(None));
-        let slot = result.clone();
-        simulation.client("script", async move {
-            slot.set(Some(script.await));
-            Ok(())
-        });
-        loop {
-            for &id in self.machines.keys() {
-                let (halts, boots) = self.machine(id).switch(self.elapsed());
-                if halts {
-                    simulation.crash(name_of(id));
-                }
-                if boots {
-                    simulation.bounce(name_of(id));
-                }
+        simulation
+    }
+
+    /// Drops the tasks of processes that have ended, and boots the machines that are due.
+    fn stop_and_boot_hosts(&self, simulation: &mut turmoil::Sim<'_>) {
+        for id in self.machine_ids() {
+            if self.machine(id).take_needs_cleanup() {
+                simulation.crash(host_name(id));
             }
-            if simulation.step().map_err(|error| anyhow!("{error}"))? {
-                break;
+            if self.machine(id).boot_if_due(self.elapsed_ms()) {
+                simulation.bounce(host_name(id));
             }
-            self.elapsed.fetch_add(self.layout.tick, Ordering::Relaxed);
         }
-        for &id in self.machines.keys() {
-            self.machine(id).cut_power(u64::MAX);
-            simulation.crash(name_of(id));
-        }
-        result.take().context("the script did not end")
     }
 
     pub fn machine(&self, id: NodeId) -> MutexGuard<'_, Machine> {
         self.machines[&id].lock()
     }
 
-    pub fn machines(&self) -> impl Iterator<Item = NodeId> {
+    pub fn machine_ids(&self) -> impl Iterator<Item = NodeId> {
         self.machines.keys().copied()
     }
 
-    /// In milliseconds.
-    pub fn elapsed(&self) -> u64 {
-        self.elapsed.load(Ordering::Relaxed)
+    pub fn total_io(&self) -> IoCounters {
+        let mut total = IoCounters::default();
+        for machine in self.machines.values() {
+            let io = machine.lock().io;
+            total.packets += io.packets;
+            total.bytes += io.bytes;
+            total.syncs += io.syncs;
+        }
+        total
     }
 
-    /// The true time, which a machine's clock may be off from.
+    pub fn elapsed_ms(&self) -> u64 {
+        self.elapsed_ms.load(Ordering::Relaxed)
+    }
+
+    /// The true time. A machine's clock may differ from it.
     pub fn now(&self) -> Timestamp {
-        Timestamp::from_millis(EPOCH * 1000 + self.elapsed())
+        Timestamp::from_millis(START_TIME * 1000 + self.elapsed_ms())
     }
 
-    /// Adds a line to the history.
-    pub fn note(&self, line: impl std::fmt::Display) {
-        self.record.lock().note(self.elapsed(), line);
+    /// Adds a line to the transcript.
+    pub fn log(&self, line: impl Display) {
+        self.transcript.lock().add_line(self.elapsed_ms(), line);
     }
 
-    /// Notes that something has happened on a machine, and counts it.
-    pub fn count(&self, id: NodeId, what: &str) {
-        self.note(format_args!("{}: *** {what}", name_of(id)));
-        self.tally(what);
+    /// Counts an event without logging it, which suits events that are very frequent.
+    fn count(&self, event: &str) {
+        *self.transcript.lock().counts.entry(event.into()).or_default() += 1;
     }
 
-    /// Counts what happens too often to be noted.
-    fn tally(&self, what: &str) {
-        *self.record.lock().counts.entry(what.into()).or_default() += 1;
+    /// Logs and counts an event on a machine.
+    pub fn record_event(&self, id: NodeId, event: &str) {
+        self.log(format_args!("{}: *** {event}", host_name(id)));
+        self.count(event);
     }
 
-    /// Cuts a machine's power, which comes back within two seconds.
-    pub fn cut_power(&self, id: NodeId, why: &str) {
-        let torn = self.machine(id).cut_power(self.elapsed() + rand::random_range(10..2000));
-        if let Some(torn) = torn {
-            self.count(id, why);
-            if torn {
-                self.count(id, "unsynced writes lost or torn");
-            }
+    /// Whether an event with this name has been counted.
+    pub fn has_happened(&self, event: &str) -> bool {
+        self.transcript.lock().counts.contains_key(event)
+    }
+
+    /// Cuts a machine's power, and records that as `event`. The machine boots again within two seconds.
+    pub fn cut_power(&self, id: NodeId, event: &str) {
+        let boot_at_ms = self.elapsed_ms() + rand::random_range(10..2000);
+        let Some(cut) = self.machine(id).cut_power(boot_at_ms) else { return };
+
+        self.record_event(id, event);
+        if cut.had_unsynced_writes {
+            self.record_event(id, "unsynced writes lost or torn");
         }
     }
-}
 
-/// One life of one machine, from a boot to the next loss of power.
-#[derive(Clone)]
-struct Life {
-    world: Arc<World>,
-    id: NodeId,
-    number: u64,
-}
-
-impl Life {
-    /// The machine, unless this life is over.
-    fn machine(&self) -> Option<MutexGuard<'_, Machine>> {
-        Some(self.world.machine(self.id)).filter(|machine| machine.life == Some(self.number))
-    }
-
-    fn is_on(&self) -> bool {
-        self.machine().is_some()
-    }
-}
-
-impl std::fmt::Debug for Life {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "life {} of {}", self.number, name_of(self.id))
+    pub fn set_disk_speed(&self, ids: &[NodeId], speed: DiskSpeed) {
+        for &id in ids {
+            self.machine(id).disk_speed = speed;
+        }
     }
 }

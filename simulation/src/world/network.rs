@@ -1,4 +1,4 @@
-//! QUIC over turmoil's UDP. Partitions are turmoil's; delay, loss and duplication are added here.
+//! Runs QUIC over turmoil's UDP. Turmoil provides partitions, and this adds delay, loss and duplication.
 
 use std::io::{self, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,70 +15,104 @@ use quinn::udp::{RecvMeta, Transmit};
 use quinn::{AsyncUdpSocket, Endpoint, EndpointConfig, ServerConfig, UdpPoller};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::Life;
+use super::Process;
 
 const PORT: u16 = 9078;
 
-/// What befalls every packet.
+/// The faults that currently apply to every packet between nodes.
 #[derive(Clone, Copy, Default)]
-pub struct Weather {
-    pub loss: f64,
-    pub duplication: f64,
-    /// The most milliseconds that one is held up, which also reorders them.
-    pub delay: u64,
+pub struct NetworkFaults {
+    pub loss_rate: f64,
+    pub duplication_rate: f64,
+    /// Each packet is delayed by a random time up to this, which also reorders packets.
+    pub max_delay_ms: u64,
 }
 
-pub fn name_of(id: NodeId) -> String {
+/// The name of a machine in turmoil and in the transcript.
+pub fn host_name(id: NodeId) -> String {
     format!("node{id}")
 }
 
-pub fn address_of(id: NodeId) -> String {
-    format!("{}:{PORT}", name_of(id))
+pub fn quic_address(id: NodeId) -> String {
+    format!("{}:{PORT}", host_name(id))
 }
 
-type Packet = (Vec<u8>, SocketAddr);
+impl Network for Process {
+    fn bind(&self, config: EndpointConfig, server: ServerConfig) -> io::Result<Endpoint> {
+        let (outgoing_sender, outgoing_receiver) = unbounded_channel();
+        let (incoming_sender, incoming_receiver) = unbounded_channel();
+        tokio::spawn(relay_packets(outgoing_receiver, incoming_sender));
 
-#[derive(Debug)]
-struct Socket {
-    life: Life,
-    outgoing: UnboundedSender<Packet>,
-    incoming: Mutex<UnboundedReceiver<Packet>>,
+        let socket = Socket {
+            process: self.clone(),
+            outgoing: outgoing_sender,
+            incoming: Mutex::new(incoming_receiver),
+        };
+        Endpoint::new_with_abstract_socket(
+            config,
+            Some(server),
+            Arc::new(socket),
+            Arc::new(quinn::TokioRuntime),
+        )
+    }
+
+    fn resolve(&self, address: &str) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+        let resolved = match self.world.machine_ids().find(|&id| quic_address(id) == address) {
+            Some(id) => Ok(vec![SocketAddr::new(turmoil::lookup(host_name(id)), PORT)]),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
+        Box::pin(std::future::ready(resolved))
+    }
 }
 
-/// Owns the turmoil socket, so that the port is free after a crash whatever the node has leaked.
-async fn carry(mut outgoing: UnboundedReceiver<Packet>, incoming: UnboundedSender<Packet>) -> io::Result<()> {
-    let (socket, mut buffer) =
-        (turmoil::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?, [0; 2048]);
+struct Packet {
+    bytes: Vec<u8>,
+    /// The destination of an outgoing packet, or the source of an incoming one.
+    remote: SocketAddr,
+}
+
+/// Moves packets between a [`Socket`] and turmoil.
+///
+/// This task owns the turmoil socket, so a crash frees the port even if the node has leaked its endpoint.
+async fn relay_packets(
+    mut outgoing: UnboundedReceiver<Packet>,
+    incoming: UnboundedSender<Packet>,
+) -> io::Result<()> {
+    let socket = turmoil::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?;
+    let mut buffer = [0; 2048];
     loop {
         tokio::select! {
             biased;
-            Some((bytes, to)) = outgoing.recv() => drop(socket.try_send_to(&bytes, to)),
-            Ok((length, from)) = socket.recv_from(&mut buffer) => drop(incoming.send((buffer[..length].into(), from))),
+            Some(packet) = outgoing.recv() => {
+                let _ = socket.try_send_to(&packet.bytes, packet.remote);
+            }
+            Ok((length, remote)) = socket.recv_from(&mut buffer) => {
+                let _ = incoming.send(Packet { bytes: buffer[..length].into(), remote });
+            }
         }
     }
 }
 
-impl Network for Life {
-    fn bind(&self, config: EndpointConfig, server: ServerConfig) -> io::Result<Endpoint> {
-        let ((outgoing, to_send), (received, incoming)) = (unbounded_channel(), unbounded_channel());
-        tokio::spawn(carry(to_send, received));
-        let socket = Arc::new(Socket { life: self.clone(), outgoing, incoming: incoming.into() });
-        Endpoint::new_with_abstract_socket(config, Some(server), socket, Arc::new(quinn::TokioRuntime))
-    }
-
-    fn resolve(&self, address: &str) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
-        let known = self.world.machines().find(|&id| address_of(id) == address);
-        let found = known.map(|id| vec![SocketAddr::new(turmoil::lookup(name_of(id)), PORT)]);
-        Box::pin(std::future::ready(found.ok_or(io::ErrorKind::NotFound.into())))
-    }
+/// The UDP socket that quinn sees.
+#[derive(Debug)]
+struct Socket {
+    process: Process,
+    outgoing: UnboundedSender<Packet>,
+    incoming: Mutex<UnboundedReceiver<Packet>>,
 }
 
-#[derive(Debug)]
-struct AlwaysWritable;
+impl Socket {
+    fn send_after(&self, delay: Duration, packet: Packet) {
+        if delay.is_zero() {
+            let _ = self.outgoing.send(packet);
+            return;
+        }
 
-impl UdpPoller for AlwaysWritable {
-    fn poll_writable(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+        let outgoing = self.outgoing.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            let _ = outgoing.send(packet);
+        });
     }
 }
 
@@ -88,27 +122,25 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        let Some(mut machine) = self.life.machine() else { return Ok(()) };
-        machine.traffic.packets += 1;
-        machine.traffic.bytes += transmit.contents.len() as u64;
-        let Weather { loss, duplication, delay } = *self.life.world.weather.lock();
-        let copies = u8::from(!rand::random_bool(loss)) + u8::from(rand::random_bool(duplication));
+        let Some(mut machine) = self.process.machine() else { return Ok(()) };
+        machine.io.packets += 1;
+        machine.io.bytes += transmit.contents.len() as u64;
+
+        let world = &self.process.world;
+        let faults = *world.network_faults.lock();
+        let is_lost = rand::random_bool(faults.loss_rate);
+        let is_duplicated = rand::random_bool(faults.duplication_rate);
+        let copies = u8::from(!is_lost) + u8::from(is_duplicated);
         match copies {
-            0 => self.life.world.tally("packet lost"),
-            2 => self.life.world.tally("packet duplicated"),
-            _ if delay > 0 => self.life.world.tally("packet delayed"),
+            0 => world.count("packet lost"),
+            2 => world.count("packet duplicated"),
+            _ if faults.max_delay_ms > 0 => world.count("packet delayed"),
             _ => {}
         }
+
         for _ in 0..copies {
-            let (packet, outgoing) =
-                ((transmit.contents.into(), transmit.destination), self.outgoing.clone());
-            match rand::random_range(0..=delay) {
-                0 => drop(outgoing.send(packet)),
-                held => drop(tokio::spawn(async move {
-                    tokio::time::sleep(Duration::from_millis(held)).await;
-                    outgoing.send(packet)
-                })),
-            }
+            let delay = Duration::from_millis(rand::random_range(0..=faults.max_delay_ms));
+            self.send_after(delay, Packet { bytes: transmit.contents.into(), remote: transmit.destination });
         }
         Ok(())
     }
@@ -119,10 +151,10 @@ impl AsyncUdpSocket for Socket {
         buffers: &mut [IoSliceMut<'_>],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (bytes, addr) =
-            ready!(self.incoming.lock().poll_recv(context)).ok_or(io::ErrorKind::BrokenPipe)?;
-        buffers[0][..bytes.len()].copy_from_slice(&bytes);
-        meta[0] = RecvMeta { addr, len: bytes.len(), stride: bytes.len(), ..RecvMeta::default() };
+        let packet = ready!(self.incoming.lock().poll_recv(context)).ok_or(io::ErrorKind::BrokenPipe)?;
+        let len = packet.bytes.len();
+        buffers[0][..len].copy_from_slice(&packet.bytes);
+        meta[0] = RecvMeta { addr: packet.remote, len, stride: len, ..RecvMeta::default() };
         Poll::Ready(Ok(1))
     }
 
@@ -130,8 +162,17 @@ impl AsyncUdpSocket for Socket {
         Ok((Ipv4Addr::UNSPECIFIED, PORT).into())
     }
 
-    /// So that quinn looks for the largest packet, as it does on a real socket.
+    /// Returning `false` makes quinn run MTU discovery, as it does on a real socket.
     fn may_fragment(&self) -> bool {
         false
+    }
+}
+
+#[derive(Debug)]
+struct AlwaysWritable;
+
+impl UdpPoller for AlwaysWritable {
+    fn poll_writable(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }

@@ -1,38 +1,80 @@
-//! The checks that no planted bug reaches can fail too: each refuses a history that was altered.
-
-use std::time::Duration;
+//! Shows that the checks which no planted bug reaches can fail too, by altering a clean history.
 
 use countersign_simulation::check::violations;
 use countersign_simulation::history::History;
+use countersign_simulation::seed::SETTLE_TIMEOUT;
 use countersign_simulation::workload::{Client, Workload};
 use countersign_simulation::world::{Layout, World};
 
-type Forgery = fn(&mut History);
+/// Records a short run without faults.
+fn clean_history() -> History {
+    let layout = Layout {
+        nodes: 1,
+        shards: 1,
+        has_peer: false,
+        stream_capacity: 16,
+        flush_bytes: 1 << 20,
+        tick_ms: 4,
+    };
+    let workload = Workload {
+        tenants: 2,
+        requests_per_tenant: 3,
+        window_ms: 300,
+        peer: None,
+        settle_timeout: SETTLE_TIMEOUT,
+    };
 
-#[test]
-fn each_alteration_of_a_clean_history_breaks_its_check() {
-    let layout =
-        Layout { nodes: 1, shards: 1, partner: false, stream_capacity: 16, flush_bytes: 1 << 20, tick: 4 };
     let world = World::new(layout, false);
     let client = Client::new(world.clone(), 1);
-    let workload =
-        Workload { tenants: 2, stories: 3, span: 300, partner: None, patience: Duration::from_secs(45) };
-    let mut history =
-        world.run(async move { workload.run(&client, async |_| Ok(())).await }).flatten().unwrap();
-    assert_eq!(violations(&history), [""; 0]);
+    world.run(async move { workload.run(&client, async |_| Ok(())).await }).flatten().unwrap()
+}
 
-    let forgeries: [(&str, Forgery); 6] = [
-        ("caps: tenant t0", |it| it.tenants[0].grants.iter_mut().for_each(|grant| grant.used_calls += 1)),
-        ("caps: tenant t1", |it| it.tenants[1].grants.clear()),
-        ("mirrors", |it| it.mirrored.push(it.tenants[1].stories[0].id)),
-        ("at most once", |it| it.tenants[0].stories[0].receipts.extend(["one".into(), "two".into()])),
-        ("sealed off", |it| drop(it.tenants[1].stories.pop())),
-        ("replicas agree", |it| it.tenants[0].log.swap(1, 2)),
-    ];
-    for (check, forge) in forgeries {
-        let broken = |history: &History| violations(history).iter().any(|found| found.starts_with(check));
-        assert!(!broken(&history), "{check}");
-        forge(&mut history);
-        assert!(broken(&history), "{check}");
-    }
+fn assert_violates(check: &str, alter: impl FnOnce(&mut History)) {
+    let mut history = clean_history();
+    assert_eq!(violations(&history), Vec::<String>::new());
+
+    alter(&mut history);
+    let violations = violations(&history);
+    assert!(violations.iter().any(|violation| violation.starts_with(check)), "{violations:?}");
+}
+
+#[test]
+fn a_grant_counter_that_differs_from_the_log_is_a_violation() {
+    assert_violates("caps: tenant t0", |history| history.tenants[0].grants[0].used_calls += 1);
+}
+
+#[test]
+fn a_missing_grant_is_a_violation() {
+    assert_violates("caps: tenant t1", |history| history.tenants[1].grants.clear());
+}
+
+#[test]
+fn a_mirror_of_another_tenants_request_is_a_violation() {
+    assert_violates("mirrors", |history| history.mirrored.push(history.tenants[1].requests[0].id));
+}
+
+#[test]
+fn two_receipts_for_one_request_are_a_violation() {
+    assert_violates("at most once", |history| {
+        history.tenants[0].requests[0].receipts.extend(["one".into(), "two".into()]);
+    });
+}
+
+#[test]
+fn a_logged_request_that_no_agent_submitted_is_a_violation() {
+    assert_violates("sealed off", |history| {
+        history.tenants[1].requests.pop();
+    });
+}
+
+#[test]
+fn a_log_that_differs_from_a_checkpoint_is_a_violation() {
+    assert_violates("replicas agree", |history| history.tenants[0].audit_log.swap(1, 2));
+}
+
+#[test]
+fn a_subscriber_that_stops_before_an_end_marker_is_a_violation() {
+    assert_violates("stream", |history| {
+        history.tenants[0].subscribers[0].runs.last_mut().unwrap().pop();
+    });
 }

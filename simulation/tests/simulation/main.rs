@@ -1,4 +1,4 @@
-//! The seeds that every change must pass, proof that the checks can fail, and real processes.
+//! The seeds that every change must pass, proof that the checks can fail, and a run over real processes.
 
 mod forged;
 #[cfg(debug_assertions)]
@@ -7,9 +7,17 @@ mod processes;
 mod recovery;
 mod seeds;
 
-/// Runs `simulate`. Says whether it succeeded, and gives its output.
-fn simulate(arguments: &str) -> (bool, String) {
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_simulate"));
-    let output = command.args(arguments.split(' ')).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+use std::process::Command;
+
+struct Simulated {
+    success: bool,
+    /// Standard output, followed by standard error.
+    output: String,
+}
+
+/// Runs the `simulate` program with arguments that are separated by spaces.
+fn simulate(arguments: &str) -> Simulated {
+    let result = Command::new(env!("CARGO_BIN_EXE_simulate")).args(arguments.split(' ')).output().unwrap();
+    let output = String::from_utf8([result.stdout, result.stderr].concat()).unwrap();
+    Simulated { success: result.status.success(), output }
 }

@@ -1,56 +1,63 @@
-//! Any change to the product changes what a seed does, so each test takes seeds in turn until one
-//! catches its bug, under the faults that bring the bug out.
+//! Shows that the checks can fail: each test plants a bug, and runs the script that is built to expose it.
 
 use crate::simulate;
 
-/// `by` are the checks that are meant to catch it. Others may object in earlier seeds.
-fn caught(bug: &str, faults: &str, by: &[&str]) {
-    let mut runs = (1..=60).map(|seed| simulate(&format!("seed {seed} --plant={bug} --faults={faults}")));
-    let objects = |output: &str| by.iter().any(|check| output.contains(&format!("\n  {check}: ")));
-    let (_, output) = runs.find(|(clean, output)| !clean && objects(output)).expect("no seed catches it");
+/// A script must not depend on the seed, so each runs with several.
+const SEEDS: [u64; 3] = [1, 2, 3];
 
-    let replay = output.lines().find_map(|line| line.strip_prefix("replay: ")?.split_once(" -- ")).unwrap().1;
-    let (clean, replayed) = simulate(replay);
-    assert!(!clean && replayed.contains(output.lines().next().unwrap()), "{replayed}");
-    let (clean, unplanted) =
-        simulate(&replay.replace(&format!(" --plant={bug}"), "").replace(" --verbose", ""));
-    assert!(clean, "{unplanted}");
+/// Asserts that `script` is clean without `bug`, and violates every one of `checks` with it.
+fn assert_caught(bug: &str, script: &str, checks: &[&str]) {
+    for seed in SEEDS {
+        let correct = simulate(&format!("seed {seed} --script={script}"));
+        assert!(correct.success, "{}", correct.output);
+
+        let planted = simulate(&format!("seed {seed} --script={script} --plant={bug}"));
+        assert!(!planted.success, "{}", planted.output);
+        for check in checks {
+            let is_violated = planted.output.contains(&format!("\n  {check}: "));
+            assert!(is_violated, "`{check}` passed:\n{}", planted.output);
+        }
+    }
 }
 
 #[test]
 fn replying_before_the_sync_is_caught() {
-    caught(
-        "reply-before-sync",
-        "slow-disk,outage",
-        &["nothing lost", "replicas agree", "linearizable", "answers"],
-    );
+    assert_caught("reply-before-sync", "outage-before-sync", &["nothing lost", "linearizable"]);
 }
 
 #[test]
 fn not_storing_the_nonce_is_caught() {
-    caught("forget-nonce", "kill", &["linearizable"]);
+    assert_caught("forget-nonce", "replay-after-restart", &["linearizable"]);
 }
 
 #[test]
 fn reading_from_a_deposed_leader_is_caught() {
-    caught("read-from-deposed-leader", "partition", &["linearizable", "answers"]);
+    assert_caught("read-from-deposed-leader", "read-from-old-leader", &["linearizable"]);
 }
 
 #[test]
 fn counting_one_voter_twice_is_caught() {
-    caught("count-voter-twice", "skew", &["linearizable", "authority"]);
+    assert_caught("count-voter-twice", "vote-with-two-keys", &["linearizable", "authority"]);
 }
 
 #[test]
 fn dropping_a_frame_without_lagged_is_caught() {
-    caught("drop-frame", "skew", &["stream"]);
+    assert_caught("drop-frame", "stalled-subscriber", &["stream"]);
 }
 
 #[test]
 fn serving_a_moving_tenant_in_both_shards_is_caught() {
-    caught(
-        "serve-in-both-shards",
-        "move,slow-disk",
-        &["at most once", "nothing lost", "linearizable", "answers"],
-    );
+    assert_caught("serve-in-both-shards", "consume-during-move", &["at most once", "linearizable"]);
+}
+
+#[test]
+fn a_failed_seed_prints_a_command_that_replays_it() {
+    let failed = simulate("seed 1 --script=stalled-subscriber --plant=drop-frame");
+    let command = failed.output.lines().find_map(|line| line.strip_prefix("replay: ")).unwrap();
+    let (_cargo, arguments) = command.split_once(" -- ").unwrap();
+
+    // The first line includes the hash of the whole transcript.
+    let verdict = failed.output.lines().next().unwrap();
+    let replayed = simulate(arguments);
+    assert!(!replayed.success && replayed.output.contains(verdict), "{}", replayed.output);
 }

@@ -1,117 +1,129 @@
-//! Faults at the exact moments that seeds have shown to matter.
+//! Injects faults at particular moments that are hard to recover from. All times are simulated.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_simulation::workload::{Client, Key, Request};
-use countersign_simulation::world::{Layout, Trouble, World};
+use countersign_simulation::workload::{Client, Credential};
+use countersign_simulation::world::{DiskFault, DiskSpeed, Layout, World};
 use hyper::Method;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-fn world(nodes: u64, shards: usize) -> Arc<World> {
-    World::new(layout(nodes, shards), false)
-}
-
 fn layout(nodes: u64, shards: usize) -> Layout {
-    Layout { nodes, shards, partner: false, stream_capacity: 16, flush_bytes: 4 << 10, tick: 4 }
+    Layout { nodes, shards, has_peer: false, stream_capacity: 16, flush_bytes: 4 << 10, tick_ms: 4 }
 }
 
-/// In simulated time, as are all waits here.
-async fn soon(what: &str, holds: impl AsyncFn() -> bool) {
-    let looking = async {
-        while !holds().await {
+/// Runs `script` with a client that sends its calls to the first three nodes.
+fn run(world: &Arc<World>, script: impl AsyncFnOnce(&World, &Client) + 'static) {
+    let script_world = world.clone();
+    let client = Client::new(world.clone(), world.layout.nodes.min(3));
+    world.run(async move { script(&script_world, &client).await }).unwrap();
+}
+
+async fn wait_until(description: &str, condition: impl AsyncFn() -> bool) {
+    let poll = async {
+        while !condition().await {
             sleep(Duration::from_millis(4)).await;
         }
     };
-    assert!(timeout(Duration::from_secs(20), looking).await.is_ok(), "it never came about that {what}");
+    assert!(timeout(Duration::from_secs(20), poll).await.is_ok(), "timed out waiting until {description}");
 }
 
-async fn ready(world: &Arc<World>, node: u64) {
-    let (client, ask) =
-        (Client::new(world.clone(), 1), Request { path: "/readyz".into(), ..Key::operator(None).get("") });
-    soon("the node is ready", async || client.call_at(node, ask.clone()).await.status == 200).await;
-}
-
-#[test]
-fn a_lone_node_starts_after_a_power_cut_at_any_write_of_its_first_start() {
-    cut_first_start(1, 1);
+async fn wait_until_ready(client: &Client, node: u64) {
+    wait_until("the node is ready", async || client.is_ready(node).await).await;
 }
 
 #[test]
-fn a_cluster_forms_after_a_power_cut_in_any_commit_of_its_founder() {
-    cut_first_start(3, 4);
+fn a_single_node_starts_after_a_power_cut_at_any_write_of_its_first_start() {
+    cut_power_during_first_start(1, 1);
 }
 
-/// Cuts node 1's power after no write, after `stride` writes and syncs, and so on until it is ready first.
-fn cut_first_start(nodes: u64, stride: usize) {
+#[test]
+fn a_cluster_forms_after_a_power_cut_in_any_commit_of_its_first_node() {
+    cut_power_during_first_start(3, 4);
+}
+
+/// Cuts the power of node 1 at every `stride`th write or fsync in turn, each time in a new cluster.
+fn cut_power_during_first_start(nodes: u64, stride: usize) {
     for writes in (0..).step_by(stride) {
-        let world = world(nodes, 1);
-        world.machine(1).trouble = Trouble::CutAfter(writes);
-        let script = world.clone();
-        world.run(async move { ready(&script, 1).await }).unwrap();
-        if !world.record.lock().counts.contains_key("power cut in the middle of a commit") {
-            return assert!(writes > 10);
+        let world = World::new(layout(nodes, 1), false);
+        world.machine(1).disk_fault = Some(DiskFault::PowerCutAfter(writes));
+        run(&world, async |_, client| wait_until_ready(client, 1).await);
+
+        // The node was ready before it had written this much, so every earlier point has been tried.
+        if !world.has_happened("power cut in the middle of a commit") {
+            assert!(writes > 10);
+            return;
         }
     }
 }
 
 #[test]
 fn a_replica_whose_disk_fills_while_a_snapshot_arrives_recovers_once_there_is_room() {
-    let world = world(3, 1);
-    let script = world.clone();
-    let script = async move {
-        let (world, happened) = (&script, |what| script.record.lock().counts.contains_key(what));
-        ready(world, 3).await;
-        // A quiet shard is flushed, and its journal purged.
+    run(&World::new(layout(3, 1), false), async |world, client| {
+        wait_until_ready(client, 3).await;
+        // An idle shard flushes and purges its journal, so a node with an empty disk then needs a snapshot.
         sleep(Duration::from_secs(4)).await;
-        world.record.lock().counts.clear();
+        world.transcript.lock().counts.clear();
+
         world.cut_power(3, "power cut");
         world.machine(3).replace_disk();
-        world.machine(3).slow_disk = true;
-        soon("a snapshot is sent", async || happened("snapshot sent")).await;
-        world.machine(3).trouble = Trouble::Full;
-        soon("a write fails", async || happened("write to a full disk")).await;
-        world.machine(3).trouble = Trouble::None;
-        world.machine(3).slow_disk = false;
-        ready(world, 3).await;
-    };
-    world.run(script).unwrap();
+        world.machine(3).disk_speed = DiskSpeed::Slow;
+        wait_until("a snapshot is sent", async || world.has_happened("snapshot sent")).await;
+
+        world.machine(3).disk_fault = Some(DiskFault::Full);
+        wait_until("a write fails", async || world.has_happened("write to a full disk")).await;
+
+        world.machine(3).disk_fault = None;
+        world.machine(3).disk_speed = DiskSpeed::Normal;
+        wait_until_ready(client, 3).await;
+    });
+}
+
+async fn shard_1(client: &Client) -> Value {
+    client.read(&Credential::operator(), "/cluster").await.unwrap().json["shards"][1].clone()
+}
+
+async fn wait_until_node_4_leads_shard_1(client: &Client) {
+    wait_until("node 4 leads shard 1", async || shard_1(client).await["leader"] == 4).await;
+}
+
+async fn remove_node_4(client: &Client) {
+    client.write(&Credential::operator(), Method::DELETE, "/cluster/nodes/4", "").await.unwrap();
+}
+
+async fn wait_until_node_4_has_left_shard_1(client: &Client) {
+    wait_until("node 4 has left shard 1", async || shard_1(client).await["members"] == json!([1, 2, 3]))
+        .await;
 }
 
 #[test]
-fn a_leader_that_is_removed_without_hearing_of_it_hands_its_shard_over() {
-    let world = world(4, 2);
-    let client = Client::new(world.clone(), 3);
-    let script = async move {
-        let operator = Key::operator(None);
-        let second = async || client.read(&operator, "/cluster").await.unwrap().json["shards"][1].clone();
-        soon("node 4 leads the second shard", async || second().await["leader"] == 4).await;
+fn a_leader_that_is_removed_while_it_is_partitioned_hands_its_shard_over() {
+    run(&World::new(layout(4, 2), false), async |_, client| {
+        wait_until_node_4_leads_shard_1(client).await;
+
         turmoil::partition("node1", "node4");
-        client.change(&operator, Method::DELETE, "/cluster/nodes/4", "").await.unwrap();
+        remove_node_4(client).await;
         sleep(Duration::from_secs(2)).await;
         turmoil::repair("node1", "node4");
-        soon("it has left the shard", async || second().await["members"] == serde_json::json!([1, 2, 3]))
-            .await;
-    };
-    world.run(script).unwrap();
+
+        wait_until_node_4_has_left_shard_1(client).await;
+    });
 }
 
 #[test]
-fn a_removed_leader_hands_its_shard_over_though_it_has_lost_the_plan() {
-    // Nothing is flushed this early, so a replica that opens again has applied nothing.
-    let world = World::new(Layout { flush_bytes: 1 << 20, ..layout(4, 2) }, false);
-    let (client, script) = (Client::new(world.clone(), 3), world.clone());
-    let script = async move {
-        let operator = Key::operator(None);
-        let second = async || client.read(&operator, "/cluster").await.unwrap().json["shards"][1].clone();
-        soon("node 4 leads the second shard", async || second().await["leader"] == 4).await;
-        // Only shard 0 is written to, so only that replica closes.
-        script.machine(4).trouble = Trouble::Full;
-        client.change(&operator, Method::DELETE, "/cluster/nodes/4", "").await.unwrap();
+fn a_removed_leader_that_has_lost_the_cluster_plan_hands_its_shard_over() {
+    // With this `flush_bytes` nothing is flushed yet, so a replica that reopens starts with an empty state.
+    let layout = Layout { flush_bytes: 1 << 20, ..layout(4, 2) };
+    run(&World::new(layout, false), async |world, client| {
+        wait_until_node_4_leads_shard_1(client).await;
+
+        // The removal is written only to shard 0, which holds the plan, so only that replica fails and reopens.
+        world.machine(4).disk_fault = Some(DiskFault::Full);
+        remove_node_4(client).await;
         sleep(Duration::from_millis(600)).await;
-        script.machine(4).trouble = Trouble::None;
-        soon("it has left the shard", async || second().await["members"] == serde_json::json!([1, 2, 3]))
-            .await;
-    };
-    world.run(script).unwrap();
+        world.machine(4).disk_fault = None;
+
+        wait_until_node_4_has_left_shard_1(client).await;
+    });
 }

@@ -1,49 +1,63 @@
+//! Runs a fixed set of seeds through the `simulate` program.
+
 use crate::simulate;
 
-fn sweep(arguments: &str, expected: &[&str]) {
-    let (clean, output) = simulate(&format!("sweep {arguments}"));
-    assert!(clean, "{output}");
-    for what in expected {
-        assert!(output.lines().any(|line| line.ends_with(what)), "no {what} in:\n{output}");
+/// Asserts that a sweep is clean, and that each of `expected_events` happened in it.
+fn assert_clean_sweep(arguments: &str, expected_events: &[&str]) {
+    let sweep = simulate(&format!("sweep {arguments}"));
+    assert!(sweep.success, "{}", sweep.output);
+    for event in expected_events {
+        assert!(sweep.output.lines().any(|line| line.ends_with(event)), "no {event} in:\n{}", sweep.output);
     }
 }
 
 #[test]
 fn the_first_seeds_are_clean() {
-    sweep(
-        "1 12",
-        &["release", "frame", "answer in doubt", "refusal signature_replay", "refusal already_consumed"],
-    );
+    let events =
+        ["release", "frame", "answer in doubt", "refusal signature_replay", "refusal already_consumed"];
+    assert_clean_sweep("1 12", &events);
 }
 
 #[test]
 fn seeds_that_move_tenants_and_change_members_are_clean() {
-    sweep("13 18 --faults=move-crash,add-node,remove-node,lost-disk", &["tenant moved", "node added"]);
+    let events = ["tenant moved", "node added"];
+    assert_clean_sweep("13 18 --faults=move-crash,add-node,remove-node,lost-disk", &events);
 }
 
 #[test]
 fn seeds_that_break_disks_and_actors_are_clean() {
-    let expected = ["unsynced writes lost or torn", "replica reopened", "actor panicked"];
-    sweep("19 24 --faults=torn-write,failed-sync,full-disk,panic", &expected);
+    let events = ["unsynced writes lost or torn", "replica reopened", "actor panicked"];
+    assert_clean_sweep("19 24 --faults=torn-write,failed-sync,full-disk,panic", &events);
 }
 
 #[test]
-fn a_seed_gives_the_same_history_twice_and_another_seed_another() {
-    let history =
-        |seed| simulate(&format!("seed {seed} --verbose --faults=crash,loss,delay,partition,kill,move")).1;
-    let (first, again) = (history(1), history(1));
+fn a_run_settles_when_a_lagging_subscriber_misses_the_end_marker() {
+    assert_clean_sweep("1 3 --script=end-marker-dropped", &["lagged"]);
+}
+
+#[test]
+fn the_transcript_depends_on_the_seed_and_on_nothing_else() {
+    let transcript = |seed| {
+        simulate(&format!("seed {seed} --verbose --faults=crash,loss,delay,partition,kill,move")).output
+    };
+
+    let first = transcript(1);
     assert!(first.contains("the leader changed") && first.lines().count() > 500, "{first}");
-    assert_eq!(first.lines().zip(again.lines()).find(|(first, again)| first != again), None);
-    assert_ne!(first.lines().last(), history(3).lines().last());
+
+    let repeated = transcript(1);
+    let first_difference = first.lines().zip(repeated.lines()).find(|(first, repeated)| first != repeated);
+    assert_eq!(first_difference, None);
+
+    assert_ne!(first.lines().last(), transcript(3).lines().last());
 }
 
 #[test]
-fn a_fault_that_is_asked_for_has_something_to_strike() {
-    // Left to itself, this seed has one node and no peer.
-    sweep("7 7 --faults=peer-partition,loss", &["peer partition", "packet lost"]);
+fn the_layout_is_extended_for_the_faults_that_are_requested() {
+    // Without `--faults`, this seed has one node and no peer.
+    assert_clean_sweep("7 7 --faults=peer-partition,loss", &["peer partition", "packet lost"]);
 }
 
 #[test]
 fn a_sweep_of_no_seeds_fails() {
-    assert!(!simulate("sweep 5 1").0);
+    assert!(!simulate("sweep 5 1").success);
 }

@@ -1,0 +1,150 @@
+//! A sequential model of one request. It shares no logic with `core`, so a bug there is not repeated here.
+
+use countersign_core::Code;
+use countersign_core::approval::Status;
+
+use crate::history::{Operation, OperationResult, PEER_VOTER, Rule, VoterSet};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct RequestModel {
+    rule: Rule,
+    pub status: Status,
+    /// Whether the policy or a grant approved the request, so that it needs no votes.
+    auto_approved: bool,
+    approvers: VoterSet,
+    /// The numbers of the signatures that have been used, as a bit mask.
+    used_signatures: u64,
+    /// The attempt that consumed the request.
+    consumed_by: Option<u8>,
+    demoted: VoterSet,
+    quorum_raised: bool,
+}
+
+impl RequestModel {
+    /// The state before the submit.
+    pub fn new() -> Self {
+        Self {
+            rule: Rule::default(),
+            status: Status::Pending,
+            auto_approved: false,
+            approvers: 0,
+            used_signatures: 0,
+            consumed_by: None,
+            demoted: 0,
+            quorum_raised: false,
+        }
+    }
+
+    /// Applies an operation, and returns the result that a correct node would give.
+    pub fn apply(&mut self, operation: Operation) -> OperationResult {
+        match operation {
+            Operation::Submit { rule, granted } => self.submit(rule, granted),
+            Operation::Vote { voter, approves, signature } => self.vote(voter, approves, signature),
+            Operation::Consume { attempt, altered } => self.consume(attempt, altered),
+            Operation::Read => OperationResult::State { status: self.status, approvers: self.approvers },
+            Operation::Cancel => self.close(Status::Cancelled),
+            Operation::Expire => self.close(Status::Expired),
+            Operation::Demote(voter) => {
+                self.demoted |= voter;
+                OperationResult::Done
+            }
+            Operation::RaiseQuorum => {
+                self.quorum_raised = true;
+                OperationResult::Done
+            }
+        }
+    }
+
+    /// A refusal that reports the request's current status.
+    pub fn refusal(&self, code: Code) -> OperationResult {
+        OperationResult::Refused { code, status: Some(self.status) }
+    }
+
+    fn submit(&mut self, rule: Rule, granted: bool) -> OperationResult {
+        self.rule = rule;
+        self.auto_approved = granted || rule == Rule::Lookup;
+        self.status = match rule {
+            Rule::Wipe => Status::Denied,
+            _ if self.auto_approved => Status::Approved,
+            _ => Status::Pending,
+        };
+        OperationResult::Done
+    }
+
+    fn vote(&mut self, voter: VoterSet, approves: bool, signature: u32) -> OperationResult {
+        // A signature is used up even if the vote is then refused.
+        if self.used_signatures & (1 << signature) != 0 {
+            return OperationResult::Refused { code: Code::SignatureReplay, status: None };
+        }
+        self.used_signatures |= 1 << signature;
+
+        if self.demoted & voter != 0 {
+            return OperationResult::Refused { code: Code::NotEligible, status: None };
+        }
+
+        // A denial also stops an approved request, and replaces the same voter's approval.
+        if !approves && self.is_open() {
+            self.status = Status::Denied;
+            self.approvers &= !voter;
+            return OperationResult::Done;
+        }
+
+        if self.status != Status::Pending {
+            return self.refusal(Code::NotPending);
+        }
+        if self.approvers & voter != 0 {
+            return self.refusal(Code::AlreadyVoted);
+        }
+
+        self.approvers |= voter;
+        if self.has_quorum() {
+            self.status = Status::Approved;
+        }
+        OperationResult::Counted { status: self.status, approvals: self.valid_approvals() }
+    }
+
+    fn consume(&mut self, attempt: u8, altered: bool) -> OperationResult {
+        match self.status {
+            Status::Consumed if self.consumed_by == Some(attempt) && !altered => OperationResult::Released,
+            Status::Consumed => self.refusal(Code::AlreadyConsumed),
+            Status::Approved if altered => self.refusal(Code::DigestMismatch),
+            Status::Approved if self.auto_approved || self.has_quorum() => {
+                self.status = Status::Consumed;
+                self.consumed_by = Some(attempt);
+                OperationResult::Released
+            }
+            // Since the approval, a voter was demoted or the quorum was raised.
+            Status::Approved => {
+                self.status = Status::Pending;
+                OperationResult::Refused { code: Code::QuorumLost, status: None }
+            }
+            _ => self.refusal(Code::NotApproved),
+        }
+    }
+
+    fn close(&mut self, status: Status) -> OperationResult {
+        if !self.is_open() {
+            return self.refusal(Code::NotPending);
+        }
+        self.status = status;
+        OperationResult::Done
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.status, Status::Pending | Status::Approved)
+    }
+
+    fn valid_approvals(&self) -> u32 {
+        (self.approvers & !self.demoted).count_ones()
+    }
+
+    fn has_quorum(&self) -> bool {
+        let approvals = self.valid_approvals();
+        match self.rule {
+            Rule::Deploy if self.quorum_raised => approvals >= 3,
+            Rule::Deploy => approvals >= 2,
+            Rule::Wire => approvals >= 2 && self.approvers & PEER_VOTER != 0,
+            Rule::Refund | Rule::Lookup | Rule::Wipe => approvals >= 1,
+        }
+    }
+}
