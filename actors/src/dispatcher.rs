@@ -57,7 +57,7 @@ pub(crate) async fn run(shard: &Shard) -> ! {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
-    let mut tenants_to_wake = context.store.read().tenants();
+    let mut tenants_to_wake = context.store.snapshot().tenants();
     loop {
         let is_leader = context.journal.leads();
         wake_tenants(shard, &mut timers, tenants_to_wake, is_leader);
@@ -79,7 +79,7 @@ pub(crate) async fn run(shard: &Shard) -> ! {
 
 /// Updates the timers of `tenants`, starts any work that is due, and notifies their running actors.
 fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>, is_leader: bool) {
-    let snapshot = shard.context.store.read();
+    let snapshot = shard.context.store.snapshot();
     let now = shard.context.node.host.now();
     for tenant in tenants {
         // A tenant that is damaged or is not served here has no work.

@@ -18,7 +18,7 @@ impl Shard {
     /// Returns the metrics of every tenant that the shard serves or that has failed an integrity check.
     /// This blocks, and reads the local state without a barrier.
     pub fn tenant_metrics(&self) -> Vec<TenantMetrics> {
-        let snapshot = self.peek();
+        let snapshot = self.local_snapshot();
         snapshot.tenants().into_iter().filter_map(|tenant| self.metrics_of(&snapshot, tenant)).collect()
     }
 

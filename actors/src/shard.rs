@@ -103,27 +103,27 @@ impl Shard {
     /// Rejects all further writes with `cause`, ends the streams and long polls, and drops the tenants.
     pub fn stop(&self, cause: Refusal) {
         self.context.queue.close(cause);
-        self.dismiss();
+        self.end_streams_and_long_polls();
         self.active_tenants.write().clear();
     }
 
     /// Ends the streams and long polls, which would otherwise hold up a graceful shutdown.
-    pub fn dismiss(&self) {
+    pub fn end_streams_and_long_polls(&self) {
         for actors in self.active_tenants.read().values() {
             actors.begin_shutdown();
         }
     }
 
     /// Returns the state that this node has applied, without a read barrier. It may be stale.
-    pub fn peek(&self) -> Arc<Snapshot> {
-        self.context.store.read()
+    pub fn local_snapshot(&self) -> Arc<Snapshot> {
+        self.context.store.snapshot()
     }
 
     /// Returns a snapshot with every acknowledged write, after running the tenant's initial integrity
     /// check if that is still due. A failed check is recorded in the store, and is not an error here.
     async fn current_snapshot(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
         let ShardContext { node, store, journal, .. } = &*self.context;
-        countersign_core::planted!(ReadFromDeposedLeader => if journal.leads() { return Ok(store.read()) });
+        countersign_core::planted!(ReadFromDeposedLeader => if journal.leads() { return Ok(store.snapshot()) });
         journal.barrier().await?;
 
         if let Some(lock) = store.integrity.initial_check_lock(tenant) {
@@ -139,7 +139,7 @@ impl Shard {
                 return Err(error);
             }
         }
-        Ok(store.read())
+        Ok(store.snapshot())
     }
 
     /// Reads a tenant's current rows, whether or not this shard serves the tenant.
@@ -162,7 +162,7 @@ impl Shard {
 
     /// Returns a current snapshot after verifying all the rows of `tenant`, so that a backup or a move
     /// does not copy damaged rows.
-    pub async fn vouched(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
+    pub async fn verified_snapshot(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
         let snapshot = self.current_snapshot(tenant).await?;
 
         let store = self.context.store.clone();

@@ -85,7 +85,7 @@ impl CallContext {
 
             if must_reply || request.status != Status::Pending {
                 let drifted = request.policy_version != policy_version;
-                let snapshot = context.shard.store.read();
+                let snapshot = context.shard.store.snapshot();
                 self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
                 let rendered = self.render(snapshot, request, Arc::new(reader)).await?;
                 return Ok(Approval { drifted, ..rendered });
@@ -214,7 +214,7 @@ impl CallContext {
     pub(super) async fn render_after_commit(&self, id: Id, released: bool) -> Result<Approval> {
         // This reads the store directly, because the caller must learn the result of its command even if
         // the tenant has since been paused for a move.
-        let snapshot = self.tenant_context().shard.store.read();
+        let snapshot = self.tenant_context().shard.store.snapshot();
         let request =
             approval::find(snapshot.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
         let receipt = if released { receipt::sign(&request, self.tenant_key()?) } else { None };

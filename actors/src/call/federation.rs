@@ -15,7 +15,7 @@ use super::CallContext;
 
 impl CallContext {
     /// Processes a message from the caller, which must be a peer. A duplicate succeeds without effect.
-    pub async fn receive(&self, message: Note) -> Result<()> {
+    pub async fn receive_peer_message(&self, message: Note) -> Result<()> {
         let public_key = self.caller.credential.signer.public_key().ok_or_else(Caller::unknown)?;
         if matches!(message.says, Says::Pending(_)) {
             self.wait_for_submit_quota().await?;

@@ -1,6 +1,6 @@
 //! Copies a shard's whole state, for example to a replica that is too far behind to use the journal.
 //!
-//! The source reads a [`Flushed`] in chunks. The receiver writes the chunks to a staging table in
+//! The source reads a [`FlushedState`] in chunks. The receiver writes the chunks to a staging table in
 //! its own state file, and compares their multiset hashes with the source's. It then replaces its rows
 //! with the staging table in one transaction, so a crash leaves either the old state or the new one.
 
@@ -11,16 +11,16 @@ use countersign_core::state::{Key, KeyRange, Row};
 use countersign_core::{Code, Result};
 use redb::{TableDefinition, WriteTransaction};
 
-use super::file::{Header, ROWS, RowTable, Sums};
+use super::file::{Header, ROWS, RowTable, TenantHashes};
 use super::flushed::bad_mac;
-use super::{Flushed, Snapshot, Store, disk_fault};
+use super::{FlushedState, Snapshot, Store, disk_fault};
 
 const STAGING: RowTable = TableDefinition::new("countersign.incoming");
 
 /// A chunk ends once its rows have this many bytes.
 const CHUNK_BYTES: usize = 4 << 20;
 
-impl Flushed {
+impl FlushedState {
     /// Reads the next chunk of rows after the key `after`, across all tenants. An empty chunk marks the
     /// end. This blocks.
     pub fn rows_after(&self, after: &Key) -> Result<Vec<Row>> {
@@ -43,13 +43,13 @@ impl Flushed {
 }
 
 /// A copy that is being received. A store can receive only one at a time. All its writes block.
-pub struct Incoming {
+pub struct IncomingCopy {
     store: Arc<Store>,
     /// The multiset hashes of the rows received so far.
-    hashes: Sums,
+    hashes: TenantHashes,
 }
 
-impl Incoming {
+impl IncomingCopy {
     /// Starts a copy, and discards the rows of any earlier copy that was not installed.
     pub fn begin(store: Arc<Store>) -> Result<Self> {
         write_or_fail_store(&store, |transaction| {
@@ -57,10 +57,10 @@ impl Incoming {
             transaction.open_table(STAGING).map_err(disk_fault)?;
             Ok(())
         })?;
-        Ok(Self { store, hashes: Sums::new() })
+        Ok(Self { store, hashes: TenantHashes::new() })
     }
 
-    pub fn with(mut self, rows: &[Row]) -> Result<Self> {
+    pub fn add_rows(mut self, rows: &[Row]) -> Result<Self> {
         let changes = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
         write_or_fail_store(&self.store, |transaction| {
             self.store.file.write_rows(transaction, STAGING, &mut self.hashes, changes)
@@ -69,7 +69,7 @@ impl Incoming {
     }
 
     /// Returns an error unless the received rows have the hashes in the source's header.
-    pub fn check(&self, expected: &Sums) -> Result<()> {
+    pub fn check(&self, expected: &TenantHashes) -> Result<()> {
         // The source can still have an entry, with zero hashes, for a tenant that has no rows left.
         let received = self.hashes.iter().filter(|(_, hashes)| **hashes != [0, 0]);
         let expected = expected.iter().filter(|(_, hashes)| **hashes != [0, 0]);
@@ -89,7 +89,7 @@ impl Incoming {
             .file
             .commit(transaction, &Header { position: position.clone(), hashes: self.hashes.clone() })?;
 
-        let previous_tenants = store.read().tenants();
+        let previous_tenants = store.snapshot().tenants();
         let flushed = Arc::new(store.file.read()?);
         store.publish(|snapshot| *snapshot = Snapshot::new(flushed, store.integrity.clone()));
         store.record_flush(position);

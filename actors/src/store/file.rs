@@ -22,7 +22,7 @@ use redb::{
 use serde::{Deserialize, Serialize};
 
 use super::overlay::RowChange;
-use super::{Flushed, Store};
+use super::{FlushedState, Store};
 use crate::Disk;
 
 /// The format version of everything that is stored: rows, journal entries and backups.
@@ -38,13 +38,13 @@ const HEADER: TableDefinition<'_, u32, &[u8]> = TableDefinition::new("countersig
 
 /// The two multiset hashes of each tenant: first that of its *live* rows, on which a release can depend,
 /// and then that of its *history*.
-pub type Sums = BTreeMap<TenantId, [Weight; 2]>;
+pub type TenantHashes = BTreeMap<TenantId, [Weight; 2]>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Header {
     /// The position in the journal that the rows correspond to. Only the journal can decode it.
     pub position: Bytes,
-    pub hashes: Sums,
+    pub hashes: TenantHashes,
 }
 
 /// Converts an I/O or redb error to the error that the node reports.
@@ -118,7 +118,7 @@ impl StateFile {
     }
 
     /// Opens a read transaction on the last commit, and verifies and decrypts the header.
-    pub fn read(&self) -> Result<Flushed> {
+    pub fn read(&self) -> Result<FlushedState> {
         let name = &self.name;
         let tampered = || {
             Code::IntegrityFailed
@@ -141,7 +141,7 @@ impl StateFile {
         let (encrypted, _) = self.vault.unseal(name.as_bytes(), record.value()).ok_or_else(tampered)?;
         let header = self.vault.reveal(TenantId::DEFAULT, &decode::<Concealed>(encrypted)?)?;
         let rows = transaction.open_table(ROWS).map_err(table_error)?;
-        Ok(Flushed::new(rows, header, self.vault.clone()))
+        Ok(FlushedState::new(rows, header, self.vault.clone()))
     }
 
     pub fn begin_write(&self) -> Result<WriteTransaction> {
@@ -168,7 +168,7 @@ impl StateFile {
         &self,
         transaction: &WriteTransaction,
         destination: RowTable,
-        hashes: &mut Sums,
+        hashes: &mut TenantHashes,
         changes: impl Iterator<Item = RowChange>,
     ) -> Result<()> {
         let mut rows = transaction.open_table(destination).map_err(disk_fault)?;
@@ -198,7 +198,7 @@ impl StateFile {
     pub fn reset_hashes_if_purged(
         &self,
         transaction: &WriteTransaction,
-        hashes: &mut Sums,
+        hashes: &mut TenantHashes,
         tenant: TenantId,
     ) -> Result<bool> {
         let rows = transaction.open_table(ROWS).map_err(disk_fault)?;
@@ -225,7 +225,7 @@ impl StateFile {
 }
 
 /// Adds `delta` to the multiset hash that covers the row `key`.
-fn add_to_hash(hashes: &mut Sums, key: &[u8], delta: Weight) {
+fn add_to_hash(hashes: &mut TenantHashes, key: &[u8], delta: Weight) {
     let Some(tenant) = tenant_of(key) else { return };
     let [live, history] = hashes.entry(tenant).or_default();
     let hash = if table::is_live(key) { live } else { history };

@@ -15,8 +15,9 @@ use crate::Host;
 /// Freezes the active overlay and starts writing it, unless the file is up to date or the store has
 /// failed. The flush lock is released when the flush ends. Only the writer calls this.
 pub(super) fn start(store: &Arc<Store>, host: &dyn Host, flush_guard: OwnedMutexGuard<()>) {
-    let snapshot = store.read();
-    let is_up_to_date = snapshot.active.size() == 0 && snapshot.mark == snapshot.flushed.mark();
+    let snapshot = store.snapshot();
+    let is_up_to_date =
+        snapshot.active.size() == 0 && snapshot.journal_position == snapshot.flushed.journal_position();
     if is_up_to_date || store.check_not_failed().is_err() {
         return;
     }
@@ -38,10 +39,10 @@ pub(super) fn start(store: &Arc<Store>, host: &dyn Host, flush_guard: OwnedMutex
 /// Writes the active overlay of `snapshot`, which was taken just before that overlay was frozen.
 fn write_to_file(store: &Store, snapshot: &Snapshot) -> Result<()> {
     let overlay = &snapshot.active;
-    let position = &snapshot.mark;
+    let position = &snapshot.journal_position;
 
     let transaction = store.file.begin_write()?;
-    let mut hashes = snapshot.flushed.sums().clone();
+    let mut hashes = snapshot.flushed.tenant_hashes().clone();
     let changes = overlay.scan(KeyRange::under(&[]), Order::Oldest);
     store.file.write_rows(&transaction, ROWS, &mut hashes, changes)?;
 

@@ -1,4 +1,4 @@
-//! [`Flushed`]: a read transaction on the state file, which checks the MAC of each row it reads.
+//! [`FlushedState`]: a read transaction on the state file, which checks the MAC of each row it reads.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use redb::{ReadOnlyTable, ReadableTable as _};
 
 use super::disk_fault;
-use super::file::{Header, Sums};
+use super::file::{Header, TenantHashes};
 
 const MAX_CACHED_ROWS: usize = 16_384;
 const MAX_CACHED_VALUE_BYTES: usize = 1024;
@@ -31,7 +31,7 @@ pub(super) struct VerifiedValue {
 }
 
 /// The state file as one flush left it. Later flushes do not affect it.
-pub struct Flushed {
+pub struct FlushedState {
     rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
     header: Header,
     vault: Arc<Vault>,
@@ -40,7 +40,7 @@ pub struct Flushed {
     cache: RwLock<HashMap<Key, VerifiedValue>>,
 }
 
-impl Flushed {
+impl FlushedState {
     pub(super) fn new(
         rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
         header: Header,
@@ -50,11 +50,11 @@ impl Flushed {
     }
 
     /// The position in the journal that this state corresponds to. Only the journal can decode it.
-    pub fn mark(&self) -> &Bytes {
+    pub fn journal_position(&self) -> &Bytes {
         &self.header.position
     }
 
-    pub fn sums(&self) -> &Sums {
+    pub fn tenant_hashes(&self) -> &TenantHashes {
         &self.header.hashes
     }
 

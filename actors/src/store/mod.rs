@@ -45,9 +45,9 @@ use countersign_core::{Code, Refusal, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-pub use copy::Incoming;
-pub use file::{FORMAT, Sums, disk_fault, open_database};
-pub use flushed::Flushed;
+pub use copy::IncomingCopy;
+pub use file::{FORMAT, TenantHashes, disk_fault, open_database};
+pub use flushed::FlushedState;
 pub use snapshot::Snapshot;
 pub use writer::Writer;
 
@@ -85,7 +85,7 @@ impl Store {
 
         Ok(Arc::new(Self {
             shard,
-            flush_status: watch::Sender::new(Ok(flushed.mark().clone())),
+            flush_status: watch::Sender::new(Ok(flushed.journal_position().clone())),
             current: RwLock::new(Arc::new(Snapshot::new(flushed, integrity.clone()))),
             file,
             integrity,
@@ -97,7 +97,7 @@ impl Store {
     }
 
     /// Returns the state as of the last batch that was applied.
-    pub fn read(&self) -> Arc<Snapshot> {
+    pub fn snapshot(&self) -> Arc<Snapshot> {
         self.current.read().clone()
     }
 
@@ -107,17 +107,17 @@ impl Store {
     }
 
     /// Waits until any tenant fails an integrity check, and returns the error.
-    pub async fn damaged(&self) -> Refusal {
+    pub async fn wait_for_integrity_failure(&self) -> Refusal {
         self.integrity.wait_for_failure().await
     }
 
     /// Returns an error if this store would not apply `command`, because its tenant is damaged here.
-    pub fn would_apply(&self, command: &Command) -> Result<()> {
+    pub fn check_applicable(&self, command: &Command) -> Result<()> {
         if writer::is_purge(command) { Ok(()) } else { self.integrity.check(command.tenant) }
     }
 
     /// Makes the scrubber verify every tenant's rows again, without waiting for its interval.
-    pub fn suspect(&self) {
+    pub fn request_scrub(&self) {
         self.integrity.scrub_requested.notify_one();
     }
 

@@ -12,7 +12,7 @@ use countersign_core::vault::Weight;
 use countersign_core::{Code, Refusal, Result, TenantId};
 
 use super::flushed::bad_mac;
-use super::{Flushed, Store};
+use super::{FlushedState, Store};
 use crate::Host;
 
 /// The scrubber reads this many rows at a time, and pauses between the chunks.
@@ -26,7 +26,7 @@ const INITIAL_HISTORY_ROWS: usize = 20_000;
 
 /// The verification of one multiset hash, which can proceed in chunks.
 struct HashCheck {
-    flushed: Arc<Flushed>,
+    flushed: Arc<FlushedState>,
     tenant: TenantId,
     unread: KeyRange,
     /// The header's hash minus the hashes of the rows read so far. It must be zero at the end.
@@ -37,8 +37,8 @@ struct HashCheck {
 
 impl HashCheck {
     /// Returns the checks of the tenant's live rows and of its history, in that order.
-    fn for_tenant(flushed: Arc<Flushed>, tenant: TenantId) -> [Self; 2] {
-        let [live_hash, history_hash] = flushed.sums().get(&tenant).copied().unwrap_or_default();
+    fn for_tenant(flushed: Arc<FlushedState>, tenant: TenantId) -> [Self; 2] {
+        let [live_hash, history_hash] = flushed.tenant_hashes().get(&tenant).copied().unwrap_or_default();
 
         // All the live tables sort before all the history tables.
         let all_rows = KeyRange::under(&tenant.0);
@@ -105,7 +105,7 @@ impl Store {
 
     /// Verifies all the tenant's live rows, and up to `max_history_rows` of its history. This blocks.
     pub(crate) fn verify_tenant(&self, tenant: TenantId, max_history_rows: usize) -> Result<()> {
-        let [mut live, mut history] = HashCheck::for_tenant(self.read().flushed.clone(), tenant);
+        let [mut live, mut history] = HashCheck::for_tenant(self.snapshot().flushed.clone(), tenant);
         let result = live
             .advance(usize::MAX)
             .and_then(|_| history.advance(max_history_rows))
@@ -122,7 +122,7 @@ impl Store {
     /// Runs the scrubber. This returns only if the file cannot be read, with the error.
     pub(crate) async fn run_scrubber(self: &Arc<Self>, host: &dyn Host) -> Refusal {
         loop {
-            let tenants = self.read().tenants();
+            let tenants = self.snapshot().tenants();
             for tenant in tenants {
                 if let Err(error) = self.scrub_tenant(host, tenant).await
                     && error.code != Code::IntegrityFailed
@@ -146,7 +146,7 @@ impl Store {
         };
         host.offload(initial_check).await?;
 
-        let checks = HashCheck::for_tenant(self.read().flushed.clone(), tenant);
+        let checks = HashCheck::for_tenant(self.snapshot().flushed.clone(), tenant);
         for check in checks {
             run_slowly(check, host).await.map_err(|error| self.record_if_integrity_failure(tenant, error))?;
         }

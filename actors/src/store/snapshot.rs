@@ -20,7 +20,7 @@ use bytes::Bytes;
 use countersign_core::state::{KeyRange, Order, Row, Source, View, tenant_of};
 use countersign_core::{Result, TenantId};
 
-use super::Flushed;
+use super::FlushedState;
 use super::flushed::{StoredRow, bad_mac};
 use super::integrity::IntegrityStatus;
 use super::overlay::{Overlay, RowChange};
@@ -34,9 +34,9 @@ pub struct Snapshot {
     pub(super) active: Overlay,
     /// The changes that the running flush is writing. This is empty if no flush is running.
     pub(super) frozen: Overlay,
-    pub flushed: Arc<Flushed>,
+    pub flushed: Arc<FlushedState>,
     /// How far the journal has been applied. Only the journal can decode this.
-    pub mark: Bytes,
+    pub journal_position: Bytes,
     /// Whether scans return the file's rows with empty values and ignore their MACs. A purge sets this,
     /// because it needs only the keys and must be able to delete damaged rows.
     pub(super) keys_only: bool,
@@ -51,11 +51,11 @@ struct ScanResult {
 
 impl Snapshot {
     /// Creates a snapshot of the file alone, with empty overlays.
-    pub(super) fn new(flushed: Arc<Flushed>, integrity: Arc<IntegrityStatus>) -> Self {
+    pub(super) fn new(flushed: Arc<FlushedState>, integrity: Arc<IntegrityStatus>) -> Self {
         Self {
             active: Overlay::default(),
             frozen: Overlay::default(),
-            mark: flushed.mark().clone(),
+            journal_position: flushed.journal_position().clone(),
             flushed,
             keys_only: false,
             integrity,

@@ -28,7 +28,7 @@ use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::{Incoming, Snapshot, Store, disk_fault, flush};
+use super::{IncomingCopy, Snapshot, Store, disk_fault, flush};
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
 use crate::{Batch, Host, NodeContext};
 
@@ -86,7 +86,7 @@ impl Writer {
     }
 
     /// Replaces the whole state with `copy`, which corresponds to `position` in the journal.
-    pub async fn install(&self, copy: Incoming, position: Bytes) -> Result<()> {
+    pub async fn install(&self, copy: IncomingCopy, position: Bytes) -> Result<()> {
         let copy = Arc::new(copy);
         let message =
             |reply| WriterMessage::Install { copy: copy.clone(), position: position.clone(), reply };
@@ -109,7 +109,7 @@ enum WriterMessage {
     /// Replies when the flush has started.
     StartFlush(ReplySender<()>),
     Install {
-        copy: Arc<Incoming>,
+        copy: Arc<IncomingCopy>,
         position: Bytes,
         reply: ReplySender<Result<()>>,
     },
@@ -184,7 +184,7 @@ impl Actor for WriterActor {
 
 impl WriterActor {
     fn overlay_size(&self) -> usize {
-        self.store.read().active.size()
+        self.store.snapshot().active.size()
     }
 
     fn is_overlay_full(&self) -> bool {
@@ -209,7 +209,7 @@ impl WriterActor {
         replicated: bool,
     ) -> Result<Vec<Vec<Answer>>> {
         self.store.check_not_failed()?;
-        let mut working = Snapshot::clone(&self.store.read());
+        let mut working = Snapshot::clone(&self.store.snapshot());
         working.active = working.active.begin_version();
 
         let mut changed_tenants = Vec::new();
@@ -231,7 +231,7 @@ impl WriterActor {
         // A flush may have replaced the other layers in the meantime, so they are left as they are.
         self.store.publish(|current| {
             current.active = working.active;
-            current.mark = position;
+            current.journal_position = position;
         });
         self.store.announce_changes(changed_tenants);
         Ok(answers_by_batch)

@@ -95,14 +95,14 @@ impl TenantContext {
 
     /// Like [`TenantContext::read`], but also works after an integrity failure.
     pub fn read_unchecked<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
-        let snapshot = self.shard.store.read();
+        let snapshot = self.shard.store.snapshot();
         let view = snapshot.view(self.id);
         Placement::serving(view)?;
 
         let result = read(view);
         // The read may have found a row missing, which only the multiset hashes can confirm as damage.
         if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
-            self.shard.store.suspect();
+            self.shard.store.request_scrub();
         }
         result
     }

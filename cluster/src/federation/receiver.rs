@@ -76,7 +76,7 @@ pub(crate) fn register_tenant_keys(quic: &QuicEndpoint, node: &Arc<Node>) {
 
 /// Looks a tenant up in this node's copy of the directory.
 fn find_tenant(node: &Node, name_hash: Id) -> Option<Listing> {
-    let directory = node.directory_replica().ok()?.shard.peek();
+    let directory = node.directory_replica().ok()?.shard.local_snapshot();
     listing_by_hash(directory.view(TenantId::DEFAULT), name_hash).ok()?
 }
 
@@ -189,7 +189,7 @@ pub(crate) async fn process_messages(
 
 async fn process_message(context: &CallContext, line: Bytes) -> Result<()> {
     let message: Note = context.parse(line).await?;
-    context.receive(message).await
+    context.receive_peer_message(message).await
 }
 
 /// Whether an error says nothing about the message itself, so that the sender should keep the message.

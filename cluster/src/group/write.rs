@@ -51,7 +51,7 @@ impl Group {
         let mut checks = Vec::with_capacity(commands.len());
         let mut accepted = Vec::with_capacity(commands.len());
         for command in commands {
-            let check = self.store.would_apply(&command);
+            let check = self.store.check_applicable(&command);
             if check.is_ok() {
                 accepted.push(command);
             }

@@ -148,7 +148,7 @@ impl Node {
 
     /// Reads the plan without contacting any other node. The result may be out of date.
     pub(crate) fn local_plan(&self) -> Result<Plan> {
-        Plan::load(self.directory_replica()?.shard.peek().view(TenantId::DEFAULT))
+        Plan::load(self.directory_replica()?.shard.local_snapshot().view(TenantId::DEFAULT))
     }
 
     /// Reads the plan linearizably, which needs a majority of the directory shard.

@@ -53,7 +53,7 @@ impl Node {
 async fn drain_replica(replica: Arc<OpenReplica>) {
     let group = &replica.group;
     let mut status = group.status.subscribe();
-    replica.shard.dismiss();
+    replica.shard.end_streams_and_long_polls();
 
     // A node that is stopping must not become a leader again.
     group.raft.runtime_config().elect(false);

@@ -67,7 +67,7 @@ impl Node {
     pub async fn describe(&self) -> Result<ClusterInfo> {
         let plan = self.confirmed_plan().await?;
 
-        let directory = self.directory_replica()?.shard.peek();
+        let directory = self.directory_replica()?.shard.local_snapshot();
         let shard_count = plan.shards.len();
         let count = move || count_tenants(directory.view(TenantId::DEFAULT), shard_count);
         let tenant_counts = self.context.host.offload(count).await?;

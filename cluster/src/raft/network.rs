@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::Host;
-use countersign_actors::store::{Flushed, Store};
+use countersign_actors::store::{FlushedState, Store};
 use countersign_core::cluster::{MemberId, NodeId};
 use countersign_core::{Code, Refusal, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -109,9 +109,9 @@ impl MemberClient {
         &self,
         vote: Vote,
         meta: SnapshotMeta,
-        flushed: Arc<Flushed>,
+        flushed: Arc<FlushedState>,
     ) -> Result<SnapshotResponse<TypeConfig>> {
-        let header = SnapshotHeader { vote, meta, hashes: flushed.sums().clone() };
+        let header = SnapshotHeader { vote, meta, hashes: flushed.tenant_hashes().clone() };
         let stream = self.rpc.open(self.node, self.addressed(RaftRpc::Snapshot(header))).await?;
         snapshot::send_rows(stream, flushed, &self.host).await
     }
@@ -176,7 +176,7 @@ impl RaftNetworkV2<TypeConfig> for MemberClient {
 
         // Rows that fail their MACs or hashes point to damage in this store, so have it check itself.
         if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
-            self.store.suspect();
+            self.store.request_scrub();
         }
         Ok(result.map_err(to_unreachable)?)
     }

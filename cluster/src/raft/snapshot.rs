@@ -14,7 +14,7 @@
 use std::sync::Arc;
 
 use countersign_actors::Host;
-use countersign_actors::store::{Flushed, Incoming, Store, Sums};
+use countersign_actors::store::{FlushedState, IncomingCopy, Store, TenantHashes};
 use countersign_core::Result;
 use countersign_core::state::{Key, Row};
 use openraft::Snapshot;
@@ -31,15 +31,15 @@ pub(super) type RaftSnapshot = SnapshotOf<TypeConfig, SnapshotData>;
 /// A handle to the rows of a snapshot.
 pub enum SnapshotData {
     /// A read transaction on one flush of a store.
-    Flushed(Arc<Flushed>),
+    Flushed(Arc<FlushedState>),
     /// Rows that are staged in this replica's state file, and have been checked.
-    Staged(Incoming),
+    Staged(IncomingCopy),
 }
 
 impl SnapshotData {
     /// Stages the rows in `store`, unless they are staged already. A snapshot from the network always is,
     /// but openraft's interface also allows one store's snapshot to be installed directly in another.
-    pub(super) async fn into_staged(self, store: Arc<Store>, host: &Arc<dyn Host>) -> Result<Incoming> {
+    pub(super) async fn into_staged(self, store: Arc<Store>, host: &Arc<dyn Host>) -> Result<IncomingCopy> {
         match self {
             Self::Staged(staged) => Ok(staged),
             Self::Flushed(flushed) => host.offload(move || stage_locally(&flushed, store)).await,
@@ -47,17 +47,17 @@ impl SnapshotData {
     }
 }
 
-fn stage_locally(flushed: &Flushed, store: Arc<Store>) -> Result<Incoming> {
-    let mut staged = Incoming::begin(store)?;
+fn stage_locally(flushed: &FlushedState, store: Arc<Store>) -> Result<IncomingCopy> {
+    let mut staged = IncomingCopy::begin(store)?;
     let mut after = Key::new();
     loop {
         let rows = flushed.rows_after(&after)?;
         let Some((last_key, _)) = rows.last() else { break };
         after = last_key.clone();
-        staged = staged.with(&rows)?;
+        staged = staged.add_rows(&rows)?;
     }
 
-    staged.check(flushed.sums())?;
+    staged.check(flushed.tenant_hashes())?;
     Ok(staged)
 }
 
@@ -67,13 +67,13 @@ pub(crate) struct SnapshotHeader {
     pub(super) vote: Vote,
     pub(super) meta: SnapshotMeta,
     /// Each tenant's multiset hashes, as recorded in the sender's state file.
-    pub(super) hashes: Sums,
+    pub(super) hashes: TenantHashes,
 }
 
 /// Sends the rows on a stream that has carried their header, and waits for the follower to install them.
 pub(super) async fn send_rows(
     mut stream: FrameStream,
-    flushed: Arc<Flushed>,
+    flushed: Arc<FlushedState>,
     host: &Arc<dyn Host>,
 ) -> Result<SnapshotResponse<TypeConfig>> {
     stream.lower_priority();
@@ -105,13 +105,13 @@ pub(crate) async fn receive_snapshot(
         "receiving a snapshot, as the journal no longer reaches back to this replica"
     );
 
-    let mut staged = host.offload(|| Incoming::begin(store)).await?;
+    let mut staged = host.offload(|| IncomingCopy::begin(store)).await?;
     loop {
         let rows: Vec<Row> = stream.receive().await?;
         if rows.is_empty() {
             break;
         }
-        staged = host.offload(move || staged.with(&rows)).await?;
+        staged = host.offload(move || staged.add_rows(&rows)).await?;
     }
     staged.check(&header.hashes)?;
 

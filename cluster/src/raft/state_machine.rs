@@ -4,7 +4,7 @@
 //! passes committed entries to that writer, and returns its answers to Raft.
 //!
 //! The writer applies entries in memory, and occasionally *flushes* the result to the state file in one
-//! commit. With each batch of entries it is given an [`AppliedState`], which it keeps as an opaque *mark*
+//! commit. With each batch it is given an [`AppliedState`], which it keeps as its *journal position*
 //! and stores in the same commit as the rows. A flush therefore holds all the rows as of one log entry, and
 //! says which entry that is. That is exactly a Raft snapshot, so snapshots have no files of their own.
 //!
@@ -20,7 +20,7 @@
 //!
 //! # Invariants
 //!
-//! - The rows and the mark always describe the same log entry, both in memory and in the file.
+//! - The rows and the position always describe the same log entry, both in memory and in the file.
 //! - A snapshot is always a completed flush. Raft purges the log up to its snapshot, so state that exists
 //!   only in memory must never be reported as one.
 //! - The applied count is published after the writer has applied the entries, so a reader that waits for
@@ -58,12 +58,12 @@ pub(crate) struct AppliedState {
 }
 
 impl AppliedState {
-    /// Decodes a store's mark. The mark of a new store is empty.
-    pub fn from_mark(mark: &[u8]) -> Result<Self> {
-        if mark.is_empty() { Ok(Self::default()) } else { decode(mark) }
+    /// Decodes a store's journal position, which is empty in a new store.
+    pub fn from_position(position: &[u8]) -> Result<Self> {
+        if position.is_empty() { Ok(Self::default()) } else { decode(position) }
     }
 
-    fn to_mark(&self) -> Bytes {
+    fn to_position(&self) -> Bytes {
         encode(self).into()
     }
 
@@ -81,9 +81,9 @@ pub struct StateMachine {
     applied: AppliedState,
     /// Publishes how many entries have been applied.
     pub(crate) applied_count: watch::Sender<u64>,
-    /// The mark of the last flush that Raft knows as a snapshot. It is shared with the clones that Raft
+    /// The position of the last flush that Raft knows as a snapshot. It is shared with the clones that Raft
     /// uses as snapshot builders.
-    snapshot_mark: Arc<Mutex<Bytes>>,
+    snapshot_position: Arc<Mutex<Bytes>>,
     first_fault: FirstFault,
 }
 
@@ -94,11 +94,11 @@ impl StateMachine {
         member: MemberId,
         first_fault: FirstFault,
     ) -> Result<Self> {
-        let mark = writer.store.read().mark.clone();
-        let applied = AppliedState::from_mark(&mark)?;
+        let position = writer.store.snapshot().journal_position.clone();
+        let applied = AppliedState::from_position(&position)?;
         let applied_count = watch::Sender::new(applied.count());
-        let snapshot_mark = Arc::new(Mutex::new(mark));
-        Ok(Self { writer, host, member, applied, applied_count, snapshot_mark, first_fault })
+        let snapshot_position = Arc::new(Mutex::new(position));
+        Ok(Self { writer, host, member, applied, applied_count, snapshot_position, first_fault })
     }
 
     /// Applies consecutive entries with one message to the writer.
@@ -129,7 +129,7 @@ impl StateMachine {
         // With other voters, the writer fails the whole replica on a damaged tenant. Skipping that tenant's
         // commands would make this replica diverge from the ones that apply them.
         let has_other_voters = self.applied.membership.voter_ids().any(|voter| voter != self.member);
-        let result = self.writer.apply(batches.into(), self.applied.to_mark(), has_other_voters).await;
+        let result = self.writer.apply(batches.into(), self.applied.to_position(), has_other_voters).await;
         let mut answers_by_batch = result.map_err(|error| self.first_fault.record(error))?.into_iter();
         self.applied_count.send_replace(self.applied.count());
 
@@ -145,17 +145,17 @@ impl StateMachine {
     /// Replaces all the store's rows with those of a snapshot.
     async fn replace_rows(&self, data: SnapshotData) -> Result<()> {
         let staged = data.into_staged(self.writer.store.clone(), &self.host).await?;
-        self.writer.install(staged, self.applied.to_mark()).await
+        self.writer.install(staged, self.applied.to_position()).await
     }
 
-    fn last_flush_mark(&self) -> Bytes {
-        self.writer.store.read().flushed.mark().clone()
+    fn last_flush_position(&self) -> Bytes {
+        self.writer.store.snapshot().flushed.journal_position().clone()
     }
 
     fn last_flush_as_snapshot(&self) -> io::Result<RaftSnapshot> {
-        let flushed = self.writer.store.read().flushed.clone();
-        let applied =
-            AppliedState::from_mark(flushed.mark()).map_err(|error| self.first_fault.record(error))?;
+        let flushed = self.writer.store.snapshot().flushed.clone();
+        let applied = AppliedState::from_position(flushed.journal_position())
+            .map_err(|error| self.first_fault.record(error))?;
 
         let meta = SnapshotMeta { last_log_id: applied.last_applied, last_membership: applied.membership };
         Ok(Snapshot { meta, snapshot: SnapshotData::Flushed(flushed) })
@@ -190,7 +190,7 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
             AppliedState { last_applied: meta.last_log_id, membership: meta.last_membership.clone() };
         self.replace_rows(data).await.map_err(|error| self.first_fault.record(error))?;
 
-        *self.snapshot_mark.lock() = self.applied.to_mark();
+        *self.snapshot_position.lock() = self.applied.to_position();
         self.applied_count.send_replace(self.applied.count());
         Ok(())
     }
@@ -206,12 +206,12 @@ impl RaftSnapshotBuilder<TypeConfig> for StateMachine {
 
     /// Returns the last flush. This starts a new flush only if Raft already knows the last one.
     async fn build_snapshot(&mut self) -> io::Result<RaftSnapshot> {
-        let already_known = *self.snapshot_mark.lock() == self.last_flush_mark();
+        let already_known = *self.snapshot_position.lock() == self.last_flush_position();
         if already_known {
             self.writer.flush().await.map_err(|error| self.first_fault.record(error))?;
         }
 
-        *self.snapshot_mark.lock() = self.last_flush_mark();
+        *self.snapshot_position.lock() = self.last_flush_position();
         self.last_flush_as_snapshot()
     }
 }

@@ -47,7 +47,7 @@ impl OpenReplica {
         store: Arc<Store>,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
-        let applied = AppliedState::from_mark(&store.read().mark)?;
+        let applied = AppliedState::from_position(&store.snapshot().journal_position)?;
         let store_is_empty = applied.last_applied.is_none();
 
         // A new log beside existing state would hide the loss of the old log.
@@ -108,7 +108,7 @@ impl OpenReplica {
     /// Waits until the store is found to be damaged, and there is another voter to rebuild it from. Without
     /// another voter the replica stays open, and only the damaged tenant fails.
     pub(super) async fn wait_for_repairable_damage(&self) -> Refusal {
-        let cause = self.group.store.damaged().await;
+        let cause = self.group.store.wait_for_integrity_failure().await;
 
         let own_id = self.group.member;
         let mut status = self.group.status.subscribe();

@@ -74,7 +74,7 @@ impl Node {
     fn find_in_local_replicas(&self, tenant: TenantId) -> Option<u32> {
         self.open_replicas()
             .into_iter()
-            .find(|replica| Placement::serving(replica.shard.peek().view(tenant)).is_ok())
+            .find(|replica| Placement::serving(replica.shard.local_snapshot().view(tenant)).is_ok())
             .map(|replica| replica.group.shard())
     }
 
@@ -135,6 +135,6 @@ fn listed_shard(directory: &OpenReplica, tenant: TenantId) -> Option<u32> {
         return Some(DIRECTORY_SHARD);
     }
 
-    let listing = listing_of(directory.shard.peek().view(TenantId::DEFAULT), tenant).ok()??;
+    let listing = listing_of(directory.shard.local_snapshot().view(TenantId::DEFAULT), tenant).ok()??;
     Some(listing.shard)
 }

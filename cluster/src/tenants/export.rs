@@ -65,7 +65,7 @@ impl Node {
     }
 
     async fn export_locally(&self, replica: &OpenReplica, tenant: TenantId) -> Result<TenantExport> {
-        let snapshot = replica.shard.vouched(tenant).await?;
+        let snapshot = replica.shard.verified_snapshot(tenant).await?;
         Ok(TenantExport::Local { host: self.context.host.clone(), snapshot, tenant, after: Key::new() })
     }
 

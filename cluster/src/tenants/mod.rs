@@ -38,7 +38,10 @@ impl Node {
         let plan = self.local_plan()?;
         let tenant_counts = match plan.shards.len() {
             1 => Vec::new(),
-            shards => count_tenants(self.directory_replica()?.shard.peek().view(TenantId::DEFAULT), shards)?,
+            shards => count_tenants(
+                self.directory_replica()?.shard.local_snapshot().view(TenantId::DEFAULT),
+                shards,
+            )?,
         };
 
         let host = &self.context.host;

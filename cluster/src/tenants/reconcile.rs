@@ -87,7 +87,7 @@ impl Node {
             workers.remove_finished();
             match self.directory_replica() {
                 Ok(directory) if directory.group.leads() => {
-                    workers.start_more(&self, directory.shard.peek().view(TenantId::DEFAULT));
+                    workers.start_more(&self, directory.shard.local_snapshot().view(TenantId::DEFAULT));
                 }
                 _ => workers.tasks.abort_all(),
             }
