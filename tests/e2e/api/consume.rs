@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{retry_while_unavailable, submit_burst};
+use super::{retry_while_busy, submit_burst};
 use crate::harness::*;
 
 /// Submits a call that has arguments and a namespace, and has it approved.
@@ -29,7 +29,7 @@ async fn exactly_one_of_64_racing_consumes_succeeds() {
         let request = approved_payment(&bot, &approver).await;
         let consume = async |number| {
             let attempt = format!("attempt-{number}");
-            retry_while_unavailable(async || bot.consume(&request, &attempt).await).await
+            retry_while_busy(async || bot.consume(&request, &attempt).await).await
         };
 
         let race = Race::run((0..64).map(consume)).await;
@@ -219,7 +219,7 @@ async fn ending_a_session_cancels_its_requests_and_forgets_its_decisions() {
     assert_eq!(bot.submit(call.clone()).await["status"], "approved");
 
     let end_session = async || send(bot.build(Method::DELETE, "/sessions/run%207%2F%C3%A9")).await;
-    retry_while_unavailable(end_session).await.expect(204);
+    retry_while_busy(end_session).await.expect(204);
 
     let list = bot.get("/approvals?limit=1").await.expect(200);
     assert_fields(&list["counts"], json!({"pending": 1, "approved": 0, "cancelled": 262}));

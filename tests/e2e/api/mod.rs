@@ -28,12 +28,13 @@ use serde_json::Value;
 
 use crate::harness::{ApiClient, Reply, wait_for};
 
-/// Repeats an idempotent API call while it gets 503 `unavailable`, as a real client must. On a busy
-/// machine, a large burst can exceed the node's commit timeout.
-async fn retry_while_unavailable(api_call: impl AsyncFn() -> Reply) -> Reply {
-    wait_for("the node is available", async || {
+/// Repeats an idempotent API call while the node says to try again, as a real client must. On a busy
+/// machine, a large burst can exceed the node's timeout for admission or for a commit.
+async fn retry_while_busy(api_call: impl AsyncFn() -> Reply) -> Reply {
+    wait_for("the node keeps up", async || {
         let reply = api_call().await;
-        (reply.code() != "unavailable").then_some(reply)
+        let is_busy = matches!(reply.code(), "overloaded" | "unavailable");
+        (!is_busy).then_some(reply)
     })
     .await
 }
@@ -42,7 +43,7 @@ async fn retry_while_unavailable(api_call: impl AsyncFn() -> Reply) -> Reply {
 async fn submit_burst(client: &ApiClient, call: &Value, count: usize) -> Vec<Value> {
     let submit = async |_| {
         let client = client.with_idempotency_key(&rand::random::<u128>().to_string());
-        let reply = retry_while_unavailable(async || client.post("/approvals", call.clone()).await).await;
+        let reply = retry_while_busy(async || client.post("/approvals", call.clone()).await).await;
         assert!(matches!(reply.status, 200 | 201), "{}", reply.text);
         reply.json
     };

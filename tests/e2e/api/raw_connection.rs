@@ -1,5 +1,7 @@
 //! A plain TCP connection to a node, for what an HTTP library would refuse to send or would hide.
 
+use std::time::Instant;
+
 use reqwest::header::HeaderMap;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpSocket, TcpStream};
@@ -49,6 +51,7 @@ impl RawConnection {
 
     /// Returns everything up to and including the next occurrence of `end`.
     pub async fn read_through(&mut self, end: &str) -> String {
+        let started = Instant::now();
         let mut searched = 0;
         loop {
             let found =
@@ -58,6 +61,8 @@ impl RawConnection {
             }
             searched = self.buffer.len().saturating_sub(end.len());
 
+            // A stream's keepalives would keep each single read from timing out.
+            assert!(started.elapsed() < TIMEOUT, "timed out waiting for {end:?}");
             let open = self.fill_buffer().await;
             assert!(open, "the connection closed before {end:?}: {}", String::from_utf8_lossy(&self.buffer));
         }

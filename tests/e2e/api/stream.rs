@@ -134,7 +134,9 @@ async fn a_subscriber_that_stops_reading_is_told_lagged_while_others_miss_nothin
     stalled.read_head().await;
 
     // The node drops frames only once the kernel's socket buffers are full. Their size varies between
-    // machines, so the burst doubles until it overflows them.
+    // machines, so the burst doubles until it overflows them. The quotas are raised to allow that.
+    let quotas = json!({"pending": 100_000, "pending_per_agent": 100_000});
+    admin.put("/tenants/default", json!({"quotas": quotas})).await.expect(200);
     let mut burst = 256;
     wait_until("the stalled subscriber is told lagged", async || {
         let last = submit_large_frames(&bot, &mut reader, burst).await;

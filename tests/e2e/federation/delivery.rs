@@ -213,7 +213,7 @@ async fn a_refused_message_is_reported_and_does_not_block_later_ones() {
 async fn assert_cannot_connect(admin: &ApiClient, spec: &Value, cause: &str) {
     assert!(matches!(admin.put("/peers/customer", spec.clone()).await.status, 200 | 201));
 
-    let status = peer_status(admin).await;
+    let status = running_peer_status(admin).await;
     assert_eq!(status["connected"], false, "{status}");
     assert_contains(&string(&status["last_error"]), cause);
 }
@@ -261,7 +261,7 @@ async fn a_peer_is_connected_only_while_the_other_side_has_pinned_this_tenant() 
     assert_cannot_connect(&vendor, &spec, "this key is no peer of the tenant").await;
 
     customer.put("/peers/vendor", Side::of(&vendor_node).peer_spec("agent").await).await.expect(201);
-    let status = peer_status(&vendor).await;
+    let status = running_peer_status(&vendor).await;
     assert_eq!(status["connected"], true);
     assert_eq!(status["last_error"], Value::Null);
 

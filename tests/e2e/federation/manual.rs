@@ -85,8 +85,10 @@ async fn the_manuals_commands_release_a_call_across_two_organisations() {
     )
     .await;
     for node in [&vendor, &customer] {
-        let table = run_script(node, show_peers, &[]).await;
-        assert!(table.split_whitespace().any(|word| word == "up"), "{table}");
+        wait_until("the peer is shown as up", async || {
+            run_script(node, show_peers, &[]).await.split_whitespace().any(|word| word == "up")
+        })
+        .await;
     }
 
     // The manual assumes that the customer already has a second approver.

@@ -110,10 +110,20 @@ async fn peer_status(admin: &ApiClient) -> Value {
     admin.get("/peers").await.expect(200)["peers"][0].take()
 }
 
+/// The status of a peer whose node is running. Reading the status tests the connection, and on a busy
+/// machine that test can time out, so this repeats it until the peer has answered.
+async fn running_peer_status(admin: &ApiClient) -> Value {
+    wait_for("the peer answers", async || {
+        let status = peer_status(admin).await;
+        (status["last_error"] != "it does not answer").then_some(status)
+    })
+    .await
+}
+
 /// Waits until the peer has accepted or refused every queued message, and returns its status.
 async fn wait_for_empty_backlog(admin: &ApiClient) -> Value {
     wait_for("the backlog is empty", async || {
-        let status = peer_status(admin).await;
+        let status = running_peer_status(admin).await;
         (status["backlog"] == 0).then_some(status)
     })
     .await
