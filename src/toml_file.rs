@@ -4,7 +4,7 @@
 //! give the line number and the key, and never the value.
 
 use anyhow::{Result, anyhow};
-use countersign_core::plain::plainly;
+use countersign_core::base::serde_errors;
 use serde::de::DeserializeOwned;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -16,7 +16,7 @@ fn redact_error(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let line_index = text_before_error.matches('\n').count();
     let assignment = text.lines().nth(line_index).and_then(Assignment::parse);
 
-    let message = plainly(error.message());
+    let message = serde_errors::reword(error.message());
     let cause = if let Some(expected) = expected_type(&message) {
         format!("the value has the wrong type, expected {expected}")
     } else if assignment.as_ref().is_some_and(Assignment::has_unquoted_text) {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use countersign_core::{Code, Result};
+use countersign_core::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -106,8 +106,7 @@ impl Budget {
             return Ok(permit);
         }
 
-        Code::Overloaded
-            .refuse(format!("this {} has too many calls under way: try again shortly", self.owner))
+        Err(Error::overloaded(format!("this {} has too many calls under way: try again shortly", self.owner)))
     }
 }
 

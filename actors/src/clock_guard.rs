@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use countersign_core::Timestamp;
-use countersign_core::sweep::Sweep;
+use countersign_core::commands::sweep::Sweep;
 use tokio::time::Instant;
 
 /// How far the wall clock may gain on the monotonic clock between two readings without a jump.
@@ -35,17 +35,21 @@ impl ClockGuard {
         let elapsed_millis = (now - self.trusted_at).as_millis() as u64;
         let expected_time = Timestamp::from_millis(self.trusted_time.millis() + elapsed_millis);
 
-        if wall_time > expected_time.plus(MAX_DRIFT_SECONDS) {
+        if wall_time > expected_time.plus_seconds(MAX_DRIFT_SECONDS) {
             let jumped_at = *self.jumped_at.get_or_insert(now);
             if now - jumped_at < PROBATION {
-                return Sweep { trusted: expected_time, retire: false, prune: true };
+                return Sweep { trusted_now: expected_time, may_delete_requests: false, may_prune: true };
             }
         }
 
         self.trusted_time = wall_time;
         self.trusted_at = now;
         self.jumped_at = None;
-        Sweep { trusted: wall_time, retire: now - self.started_at >= PROBATION, prune: true }
+        Sweep {
+            trusted_now: wall_time,
+            may_delete_requests: now - self.started_at >= PROBATION,
+            may_prune: true,
+        }
     }
 }
 
@@ -62,8 +66,8 @@ mod tests {
         // Returns the trusted seconds since the start, and whether requests may be deleted.
         let mut read_clocks = |elapsed: u64, jump: u64| {
             let now = start + Duration::from_secs(elapsed);
-            let sweep = guard.sweep_command(start_time.plus(elapsed + jump), now);
-            (sweep.trusted.since(start_time) / 1000, sweep.retire)
+            let sweep = guard.sweep_command(start_time.plus_seconds(elapsed + jump), now);
+            (sweep.trusted_now.millis_since(start_time) / 1000, sweep.may_delete_requests)
         };
 
         assert_eq!(read_clocks(10, 0), (10, false));

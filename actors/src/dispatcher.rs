@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use countersign_core::identity::Placement;
 use countersign_core::{Result, TenantId, Timestamp};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -98,11 +97,11 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
 fn next_work_time(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> Result<Option<Timestamp>> {
     let view = snapshot.view(tenant);
     shard.context.store.integrity.check(tenant)?;
-    Placement::serving(view)?;
+    view.serving_epoch()?;
 
-    let counters = view.ledger()?;
-    if counters.review.is_some() || counters.backlog > 0 {
-        // Reviews and deliveries have no deadline, so they are due immediately.
+    let counters = view.counters()?;
+    if counters.reevaluation.is_some() || counters.backlog > 0 {
+        // Re-evaluations and deliveries have no deadline, so they are due immediately.
         return Ok(Some(Timestamp::default()));
     }
     Ok(counters.next_sweep())

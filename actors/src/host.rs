@@ -4,7 +4,7 @@
 
 use std::io;
 
-use countersign_core::{Code, Id, Result, Timestamp};
+use countersign_core::{Error, Id, Result, Timestamp};
 use rand::Rng as _;
 use tokio::runtime;
 use tokio::sync::oneshot;
@@ -33,7 +33,7 @@ impl dyn Host {
     }
 
     pub fn new_id(&self) -> Id {
-        Id::at(self.now(), self.random())
+        Id::new_v7(self.now(), self.random())
     }
 
     /// Runs `job` on a blocking thread, and returns a future for its result. The job starts immediately,
@@ -51,7 +51,7 @@ impl dyn Host {
         async {
             match receiver.await {
                 Ok(result) => result,
-                Err(_) => Code::Unavailable.refuse("the node failed at this work: see its log"),
+                Err(_) => Err(Error::unavailable("the node failed at this work: see its log")),
             }
         }
     }

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::machine::{Answer, Command};
+use countersign_core::machine::Command;
+use countersign_core::model::CommandOutput;
 use countersign_core::{Result, Timestamp};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,11 @@ pub struct Batch {
 pub trait Journal: Send + Sync + 'static {
     /// Makes `commands` durable, and returns their answers once this node has applied them. After an
     /// error, the commands may or may not take effect.
-    fn commit(&self, commands: Vec<Arc<Command>>, deadline: Instant) -> BoxFuture<'_, Result<Vec<Answer>>>;
+    fn commit(
+        &self,
+        commands: Vec<Arc<Command>>,
+        deadline: Instant,
+    ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>>;
 
     /// A read barrier: waits until this node has applied every write that any node had acknowledged
     /// when this was called.

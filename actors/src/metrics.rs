@@ -1,6 +1,6 @@
 //! Collects the per-tenant metrics of a shard.
 
-use countersign_core::identity::{Ledger, Placement};
+use countersign_core::model::TenantCounters;
 use countersign_core::{Name, TenantId};
 
 use crate::Shard;
@@ -8,7 +8,7 @@ use crate::store::Snapshot;
 
 pub struct TenantMetrics {
     pub name: Name,
-    pub counters: Ledger,
+    pub counters: TenantCounters,
     pub subscribers: u64,
     /// Whether the tenant has failed an integrity check.
     pub integrity_failed: bool,
@@ -25,7 +25,7 @@ impl Shard {
     fn metrics_of(&self, snapshot: &Snapshot, tenant: TenantId) -> Option<TenantMetrics> {
         let view = snapshot.view(tenant);
         let integrity_failed = self.context.store.integrity.check(tenant).is_err();
-        if !integrity_failed && Placement::serving(view).is_err() {
+        if !integrity_failed && view.serving_epoch().is_err() {
             return None;
         }
 
@@ -34,7 +34,7 @@ impl Shard {
             Ok(record) => record.name,
             Err(_) => tenant.to_string().parse().ok()?,
         };
-        let counters = view.ledger().unwrap_or_default();
+        let counters = view.counters().unwrap_or_default();
 
         let subscribers =
             self.active_tenants.read().get(&tenant).map_or(0, |actors| actors.context.subscribers.in_use());

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use countersign_core::Vault;
-use countersign_core::sweep::Sweep;
+use countersign_core::Keyring;
+use countersign_core::commands::sweep::Sweep;
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
@@ -52,7 +52,7 @@ impl Settings {
 pub struct NodeContext {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
-    pub vault: Arc<Vault>,
+    pub keyring: Arc<Keyring>,
     pub settings: Settings,
     pub(crate) webhook_sender: Arc<dyn WebhookSender>,
     pub(crate) peer_transport: Arc<dyn PeerTransport>,
@@ -68,18 +68,18 @@ impl NodeContext {
     pub async fn start(
         environment: Environment,
         peer_transport: Arc<dyn PeerTransport>,
-        vault: Arc<Vault>,
+        keyring: Arc<Keyring>,
         settings: Settings,
     ) -> std::io::Result<Arc<Self>> {
         let Environment { host, disk, webhook_sender } = environment;
         let supervisor = Supervisor::start(host.clone()).await?;
-        let verifiers = VerifierPool::start(&supervisor, &host, &vault)?;
+        let verifiers = VerifierPool::start(&supervisor, &host, &keyring)?;
         let clock_guard = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
 
         Ok(Arc::new(Self {
             host,
             disk,
-            vault,
+            keyring,
             settings,
             webhook_sender,
             peer_transport,

@@ -29,9 +29,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::machine::{Answer, Command};
-use countersign_core::state::encoded_size;
-use countersign_core::{Code, Refusal, TenantId};
+use countersign_core::base::encoding::encoded_size;
+use countersign_core::machine::Command;
+use countersign_core::model::CommandOutput;
+use countersign_core::{Error, RefusalCode, Result, TenantId};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
@@ -89,7 +90,7 @@ struct QueuedCommand {
     /// The encoded size in bytes.
     size: usize,
     deadline: Instant,
-    reply: ReplySender<Answer>,
+    reply: ReplySender<Result<CommandOutput>>,
     _permit: Option<Arc<Permit>>,
 }
 
@@ -103,7 +104,7 @@ struct QueueState {
     /// `None` if the queue is not throttled.
     throttle: Option<BTreeMap<TenantId, usize>>,
     /// The error for all commands, once the queue is closed.
-    closed: Option<Refusal>,
+    closed: Option<Error>,
 }
 
 #[derive(Default)]
@@ -114,7 +115,12 @@ pub(crate) struct CommitQueue {
 
 impl CommitQueue {
     /// Adds a command, whose answer will be sent to `reply`. The permit is held until then.
-    pub fn push(&self, command: Arc<Command>, reply: ReplySender<Answer>, permit: Option<Arc<Permit>>) {
+    pub fn push(
+        &self,
+        command: Arc<Command>,
+        reply: ReplySender<Result<CommandOutput>>,
+        permit: Option<Arc<Permit>>,
+    ) {
         let size = encoded_size(&command);
         let mut state = self.state.lock();
         if let Some(cause) = &state.closed {
@@ -134,7 +140,7 @@ impl CommitQueue {
     }
 
     /// Rejects the queued commands, and all future ones, with `cause`.
-    pub fn close(&self, cause: Refusal) {
+    pub fn close(&self, cause: Error) {
         let closed = QueueState { closed: Some(cause.clone()), ..QueueState::default() };
         let previous = std::mem::replace(&mut *self.state.lock(), closed);
         for queued in previous.lanes.into_values().flatten() {
@@ -241,7 +247,7 @@ impl CommitQueue {
 
 fn reject_late_commands(lane: &mut VecDeque<QueuedCommand>, now: Instant) {
     while let Some(late) = lane.pop_front_if(|queued| queued.deadline < now + MIN_TIME_TO_COMMIT) {
-        let answer = Code::Unavailable.refuse("the shard cannot keep up, or has no leader: try again");
+        let answer = Err(Error::unavailable("the shard cannot keep up, or has no leader: try again"));
         let _ = late.reply.send(answer);
     }
 }
@@ -272,8 +278,8 @@ async fn commit_batch(journal: &dyn Journal, batch: Vec<QueuedCommand>, deadline
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::machine::{Op, Reply};
-    use countersign_core::transfer::Transfer;
+    use countersign_core::commands::tenant::Transfer;
+    use countersign_core::machine::Operation;
     use countersign_core::{Id, Result};
     use futures_util::future::BoxFuture;
     use tokio::sync::oneshot;
@@ -284,10 +290,11 @@ mod tests {
     const QUIET: TenantId = TenantId([2; 8]);
 
     /// Queues a command of slightly more than `kib` KiB.
-    fn push(queue: &CommitQueue, tenant: TenantId, kib: usize) -> oneshot::Receiver<Answer> {
-        let op = Op::Transfer(Transfer::Arrive(vec![(Default::default(), vec![0; kib << 10].into())]));
+    fn push(queue: &CommitQueue, tenant: TenantId, kib: usize) -> oneshot::Receiver<Result<CommandOutput>> {
+        let operation =
+            Operation::Transfer(Transfer::Import(vec![(Default::default(), vec![0; kib << 10].into())]));
         let (reply, answer) = oneshot::channel();
-        queue.push(Arc::new(Command { id: Id::default(), tenant, epoch: 0, op }), reply, None);
+        queue.push(Arc::new(Command { id: Id::default(), tenant, epoch: 0, operation }), reply, None);
         answer
     }
 
@@ -332,7 +339,7 @@ mod tests {
             lane[0].deadline = Instant::now() + MIN_TIME_TO_COMMIT / 2;
         }
         assert_eq!(next_batch(&queue, SizeClass::Large), []);
-        assert_eq!(throttled.try_recv().unwrap().unwrap_err().code, Code::Unavailable);
+        assert!(throttled.try_recv().unwrap().unwrap_err().is_unavailable());
 
         queue.set_throttled(false);
         assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 50)]);
@@ -342,8 +349,12 @@ mod tests {
     struct InstantJournal;
 
     impl Journal for InstantJournal {
-        fn commit(&self, commands: Vec<Arc<Command>>, _: Instant) -> BoxFuture<'_, Result<Vec<Answer>>> {
-            Box::pin(async move { Ok(vec![Ok(Reply::More); commands.len()]) })
+        fn commit(
+            &self,
+            commands: Vec<Arc<Command>>,
+            _: Instant,
+        ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>> {
+            Box::pin(async move { Ok(vec![Ok(CommandOutput::MoreToDo); commands.len()]) })
         }
 
         fn barrier(&self) -> BoxFuture<'_, Result<()>> {

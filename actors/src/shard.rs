@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_core::identity::{Placement, Redeem, authenticate};
-use countersign_core::machine::{Answer, Command, Op, Reply};
+use countersign_core::commands::identity::Redeem;
+use countersign_core::commands::sweep::Sweep;
+use countersign_core::machine::{Command, Operation};
+use countersign_core::model::CommandOutput;
 use countersign_core::state::View;
-use countersign_core::sweep::Sweep;
-use countersign_core::{Code, Id, Name, Refusal, Result, TenantId};
+use countersign_core::{Error, Id, Name, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -43,17 +44,17 @@ impl ShardContext {
     pub fn sweep_command(&self) -> Sweep {
         // A new leader's clock may be ahead of the previous leader's. It must not prune the results of
         // commands until every retry of a command from before the election has timed out.
-        let prune = self.leader_since.lock().is_some_and(|since| since.elapsed() > 3 * COMMIT_TIMEOUT);
-        Sweep { prune, ..self.node.sweep_command() }
+        let may_prune = self.leader_since.lock().is_some_and(|since| since.elapsed() > 3 * COMMIT_TIMEOUT);
+        Sweep { may_prune, ..self.node.sweep_command() }
     }
 
     /// Commits a command that holds no admission permit.
-    pub async fn commit(&self, command: Arc<Command>) -> Answer {
+    pub async fn commit(&self, command: Arc<Command>) -> Result<CommandOutput> {
         let (reply, answer) = oneshot::channel();
         self.queue.push(command, reply, None);
         match answer.await {
             Ok(answer) => answer,
-            Err(_) => Code::Unavailable.refuse("the shard stopped, so this may or may not have been done"),
+            Err(_) => Err(Error::unavailable("the shard stopped, so this may or may not have been done")),
         }
     }
 }
@@ -83,7 +84,7 @@ impl Shard {
 
     /// Runs the commit queue, the dispatcher and the scrubber. This returns only when the store has
     /// failed, with the error.
-    pub async fn run(&self) -> Refusal {
+    pub async fn run(&self) -> Error {
         let ShardContext { node, store, journal, queue, .. } = &*self.context;
         let mut flushes = store.flushes();
         let store_failure = async {
@@ -101,7 +102,7 @@ impl Shard {
     }
 
     /// Rejects all further writes with `cause`, ends the streams and long polls, and drops the tenants.
-    pub fn stop(&self, cause: Refusal) {
+    pub fn stop(&self, cause: Error) {
         self.context.queue.close(cause);
         self.end_streams_and_long_polls();
         self.active_tenants.write().clear();
@@ -134,7 +135,7 @@ impl Shard {
                 store.ensure_verified(tenant)
             };
             if let Err(error) = node.host.offload(check).await
-                && error.code != Code::IntegrityFailed
+                && !error.is_integrity_fault()
             {
                 return Err(error);
             }
@@ -175,7 +176,7 @@ impl Shard {
     }
 
     /// Commits a command that does not come from a [`CallContext`].
-    pub async fn commit(&self, command: Arc<Command>) -> Answer {
+    pub async fn commit(&self, command: Arc<Command>) -> Result<CommandOutput> {
         self.context.commit(command).await
     }
 
@@ -187,10 +188,10 @@ impl Shard {
     ) -> Result<CallContext> {
         let snapshot = self.current_snapshot(tenant).await?;
         let view = snapshot.view(tenant);
-        let epoch = Placement::serving(view)?;
+        let epoch = view.serving_epoch()?;
 
         let credential_id = find_credential(view)?;
-        let caller = authenticate(view, credential_id, self.context.node.host.now())?;
+        let caller = view.authenticate(credential_id, self.context.node.host.now())?;
         CallContext::open(self.tenant_actors(tenant), caller, view.tenant()?, epoch).await
     }
 
@@ -198,16 +199,17 @@ impl Shard {
     pub async fn redeem(&self, tenant: TenantId, command_id: Id, redeem: Redeem) -> Result<(Name, Name)> {
         // The caller is not authenticated, so an invalid invite must not cause a write to the journal.
         let check = |view: View<'_>| {
-            let epoch = Placement::serving(view)?;
-            redeem.check(view, self.context.node.host.now())?;
+            let epoch = view.serving_epoch()?;
+            view.redeemable_invite(redeem.invite, self.context.node.host.now())?;
             Ok((epoch, view.tenant()?.name))
         };
         let (epoch, tenant_name) = self.read(tenant, check).await?;
 
-        let command = Command { id: command_id, tenant, epoch, op: Op::Redeem(Box::new(redeem)) };
+        let command =
+            Command { id: command_id, tenant, epoch, operation: Operation::Redeem(Box::new(redeem)) };
         match self.commit(Arc::new(command)).await? {
-            Reply::Redeemed { principal } => Ok((tenant_name, principal)),
-            other => other.unexpected(),
+            CommandOutput::Redeemed { principal } => Ok((tenant_name, principal)),
+            other => Err(other.unexpected()),
         }
     }
 

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use countersign_core::{Code, Result};
+use countersign_core::{Error, RefusalCode, Result};
 use parking_lot::{Mutex, RwLock};
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, ActorRuntime, Message, SupervisionEvent};
 use tokio::sync::oneshot;
@@ -126,8 +126,9 @@ impl<M: Message> ActorHandle<M> {
             tokio::time::sleep(RESEND_DELAY).await;
         }
 
-        Code::Unavailable
-            .refuse("part of the node keeps failing, so this may or may not have been done: see its log")
+        Err(Error::unavailable(
+            "part of the node keeps failing, so this may or may not have been done: see its log",
+        ))
     }
 
     /// Whether the supervisor has stopped restarting the actor.
@@ -388,6 +389,6 @@ mod tests {
         while !handle.is_abandoned() {
             assert!(handle.ask(panic).await.is_err());
         }
-        assert_eq!(handle.ask(TestMessage::GetPid).await.unwrap_err().code, Code::Unavailable);
+        assert!(handle.ask(TestMessage::GetPid).await.unwrap_err().is_unavailable());
     }
 }

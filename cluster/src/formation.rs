@@ -30,9 +30,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use countersign_actors::Journal as _;
-use countersign_core::cluster::{Plan, PlanStep};
-use countersign_core::machine::Op;
-use countersign_core::{Code, Id, Refusal, Result};
+use countersign_core::commands::cluster::PlanUpdate;
+use countersign_core::machine::Operation;
+use countersign_core::model::ClusterPlan;
+use countersign_core::{Error, Id, RefusalCode, Result};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
@@ -49,9 +50,9 @@ struct Survey {
     /// Whether any of them already has a cluster id.
     any_has_data: bool,
     /// The errors of the nodes that have another master key or cluster id.
-    rejections: Vec<Refusal>,
+    rejections: Vec<Error>,
     /// The errors of the nodes that could not be reached.
-    unreachable: Vec<Refusal>,
+    unreachable: Vec<Error>,
 }
 
 impl Survey {
@@ -73,15 +74,15 @@ impl Survey {
 
     /// Fails permanently if any node has another cluster id.
     fn check_no_other_cluster(&self) -> Result<()> {
-        match self.rejections.iter().find(|error| error.code == Code::Conflict) {
+        match self.rejections.iter().find(|error| error.is(RefusalCode::Conflict)) {
             Some(error) => Err(rejected(error)),
             None => Ok(()),
         }
     }
 }
 
-fn rejected(cause: &Refusal) -> Refusal {
-    Code::Conflict.because(format!("this node is refused, because of {cause}"))
+fn rejected(cause: &Error) -> Error {
+    Error::conflict(format!("this node is refused, because of {cause}"))
 }
 
 impl Node {
@@ -89,7 +90,7 @@ impl Node {
     pub(crate) async fn form_cluster(&self) -> Result<()> {
         loop {
             match self.try_form_cluster().await {
-                Err(error) if error.code == Code::Unavailable => sleep(RETRY_DELAY).await,
+                Err(error) if error.is_unavailable() => sleep(RETRY_DELAY).await,
                 result => return result,
             }
         }
@@ -111,7 +112,7 @@ impl Node {
         let plan = self.apply_config_to_plan().await?;
         self.check_formed(&plan)?;
 
-        if !self.topology.is_lone() && plan.replicas != self.topology.replicas {
+        if !self.topology.is_single_node() && plan.replicas != self.topology.replicas {
             tracing::warn!(
                 "[cluster] replicas is ignored: it stays {}, as when the cluster formed",
                 plan.replicas
@@ -168,9 +169,10 @@ impl Node {
 
     /// Waits until this node's replica of the directory shard is up to date.
     async fn catch_up(&self, directory: &Group) -> Result<()> {
-        if self.topology.is_lone() && directory.current_status().members.len() > 1 {
-            return Code::Conflict
-                .refuse("this data_dir belongs to a node of a cluster: start it with its [cluster] nodes");
+        if self.topology.is_single_node() && directory.current_status().members.len() > 1 {
+            return Err(Error::conflict(
+                "this data_dir belongs to a node of a cluster: start it with its [cluster] nodes",
+            ));
         }
         if directory.is_only_member() {
             return Ok(());
@@ -188,12 +190,12 @@ impl Node {
     }
 
     /// Updates the plan if the config asks for a change that a config is allowed to make. Returns the plan.
-    async fn apply_config_to_plan(&self) -> Result<Plan> {
+    async fn apply_config_to_plan(&self) -> Result<ClusterPlan> {
         let topology = &self.topology;
         let plan = self.confirmed_plan().await?;
 
         // This node is about to copy its data to the others, so none of them may have data of its own.
-        if plan.is_lone() {
+        if plan.is_single_node() {
             let survey = self.survey().await;
             survey.check_no_other_cluster()?;
             survey.check_not_outnumbered(topology.nodes.len())?;
@@ -201,27 +203,27 @@ impl Node {
         }
 
         // In a plan, a lone node is listed with an empty address.
-        let nodes = if topology.is_lone() {
+        let nodes = if topology.is_single_node() {
             BTreeMap::from([(self.id(), String::new())])
         } else {
             topology.nodes.clone()
         };
         let adds_shards = plan.shards.len() < topology.shards;
-        let changes_nodes = (plan.is_lone() || topology.is_lone()) && plan.nodes != nodes;
+        let changes_nodes = (plan.is_single_node() || topology.is_single_node()) && plan.nodes != nodes;
         if !adds_shards && !changes_nodes {
             return Ok(plan);
         }
 
-        let step = PlanStep::Configure { nodes, replicas: topology.replicas, shards: topology.shards };
-        self.execute_in_directory(Op::Plan(step)).await?;
+        let step = PlanUpdate::Configure { nodes, replicas: topology.replicas, shards: topology.shards };
+        self.execute_in_directory(Operation::UpdatePlan(step)).await?;
         self.reconcile_now.notify_waiters();
         self.local_plan()
     }
 
-    fn check_formed(&self, plan: &Plan) -> Result<()> {
+    fn check_formed(&self, plan: &ClusterPlan) -> Result<()> {
         // A lone node's plan counts as formed from the start, so its other shards are checked separately.
         let has_unfounded_shard = plan.shards.iter().skip(1).any(|shard| shard.founders.is_empty());
-        if !plan.formed || (self.topology.is_lone() && has_unfounded_shard) {
+        if !plan.formed || (self.topology.is_single_node() && has_unfounded_shard) {
             return Err(unavailable("the nodes are forming the cluster"));
         }
         Ok(())
@@ -246,7 +248,7 @@ impl Node {
         for response in join_all(hellos).await {
             match response {
                 Ok(cluster_id) => survey.any_has_data |= cluster_id.is_some(),
-                Err(error) if error.code == Code::Unavailable => survey.unreachable.push(error),
+                Err(error) if error.is_unavailable() => survey.unreachable.push(error),
                 Err(error) => survey.rejections.push(error),
             }
         }

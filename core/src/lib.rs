@@ -1,47 +1,31 @@
-//! The rules of countersign. Nothing here does I/O, reads a clock or draws a random number.
+//! The rules of countersign. Nothing in this crate does I/O, reads a clock or draws a random number.
 //!
-//! [`machine::apply`] is the way in for every change. The modules named for a subject hold its
-//! records, its commands, its reads, and in `wire` its JSON.
+//! The crate is built in layers, and each layer imports only from the layers below it:
+//!
+//! ```text
+//! machine                        applies one command to the state: the only entry point for changes
+//! commands   queries   verify    what commands do; what API calls read; the offline audit verifier
+//! api                            the JSON of every route, from which the OpenAPI document is derived
+//! state                          tables, keys, read-only views and transactions
+//! policy                         compiles a policy document and judges calls with it
+//! model                          the stored records
+//! base                           ids, names, time, strict JSON, errors and cryptography
+//! ```
+//!
+//! Within a layer, files are grouped by subject: `approval`, `grant`, `identity`, `tenant`, `audit`,
+//! `notify` and `federation`.
 
-pub mod admin;
-pub mod approval;
-pub mod audit;
-pub mod cluster;
-pub mod federation;
-mod id;
-pub mod identity;
-pub mod json;
+pub mod api;
+pub mod base;
+pub mod commands;
 pub mod machine;
-pub mod name;
-pub mod notify;
-pub mod page;
-pub mod plain;
-#[cfg(debug_assertions)]
-pub mod planted;
+pub mod model;
 pub mod policy;
-mod refusal;
-pub mod restore;
+pub mod queries;
 pub mod state;
-pub mod sweep;
-pub mod time;
-pub mod transfer;
-pub mod vault;
-mod words;
+pub mod verify;
 
-pub use id::{Digest, Id, TenantId};
-pub use json::Json;
-pub use name::{Label, Name, Pattern};
-pub use refusal::{Code, Refusal, Result};
-pub use time::Timestamp;
-pub use vault::{Secret, Vault};
-
-/// Does `$wrong` if the simulation has planted `$bug`. In a release build it expands to nothing.
-#[macro_export]
-macro_rules! planted {
-    ($bug:ident => $wrong:expr) => {
-        #[cfg(debug_assertions)]
-        if $crate::planted::Bug::$bug.is_planted() {
-            $wrong;
-        }
-    };
-}
+pub use base::{
+    Digest, Error, Fault, Id, Json, Keyring, Label, Name, Pattern, Refusal, RefusalCode, Result, Retry,
+    Secret, Serial, TenantId, Timestamp,
+};

@@ -1,258 +1,226 @@
-//! The state machine: the only authority.
+//! The state machine, which is the only authority in the system.
 //!
-//! [`apply`] takes the state and one command, and returns the rows to change and the answer. It is
-//! deterministic, since a command carries every outside fact: its id, the verified signature, the
-//! policy's verdict. Applying it checks that those facts still hold.
+//! [`apply`] takes the state and one command, and returns the rows to write and the command's result.
+//!
+//! - **It is deterministic.** A command carries every outside fact that it needs, such as its id, a
+//!   verified signature or the policy's verdict, and the leader supplies the time. So every replica, and
+//!   every replay of the journal, computes the same writes.
+//! - **It trusts no stale fact.** The node does the costly work before it proposes a command, and the
+//!   state may change in between. Applying a command checks that its facts still hold.
+//! - **A command that arrives twice is applied once.** Either its result is stored under its id, or it is
+//!   safe to repeat.
 
 use serde::{Deserialize, Serialize};
 
-use crate::admin::{Change, Changed};
-use crate::approval::wire::Decided;
-use crate::approval::{self, Consume, Decide, Report, ReviewStep, Submit, close, lifecycle};
-use crate::cluster::PlanStep;
-use crate::federation::{Received, outgoing};
-use crate::identity::{
-    Bootstrap, Caller, CredentialRef, Listing, Placement, Provision, Redeem, Verified, directory, nonce,
+use crate::commands::Applied;
+use crate::commands::admin;
+use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
+use crate::commands::cluster::PlanUpdate;
+use crate::commands::identity::{self, Redeem};
+use crate::commands::notify::{self, DeliveryAttempt};
+use crate::commands::outbox::peers;
+use crate::commands::peer_message::ReceivedMessage;
+use crate::commands::reevaluate::ReevaluationChunk;
+use crate::commands::restore::{Recover, Restore};
+use crate::commands::sweep::Sweep;
+use crate::commands::tenant::{self, Bootstrap, Provision, Transfer};
+use crate::commands::vote::CastVote;
+use crate::model::{
+    Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, Placement, StoredResult,
+    VerifiedSignature,
 };
-use crate::notify::{self, Attempted, DeliveryId};
-use crate::restore::{Recover, Restore};
 use crate::state::{Source, Txn, View, Writes, table};
-use crate::sweep::{RESULT_LIFE, Sweep};
-use crate::transfer::Transfer;
-use crate::{Code, Id, Label, Name, Refusal, Result, TenantId, Timestamp};
+use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
-    /// A command that arrives twice is applied once, and gets the same answer both times.
     pub id: Id,
     pub tenant: TenantId,
-    /// The tenant's placement epoch, as the proposer knew it.
+    /// The tenant's placement epoch as the proposer knew it. It fences off commands from before a move.
     pub epoch: u64,
-    pub op: Op,
+    pub operation: Operation,
 }
 
-/// Journals hold these by position: new variants go last, here and in the enums within.
+/// The journal stores variants by position, so new ones go last, here and in the enums below.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Op {
-    /// Done on the strength of an API key.
-    Called(CredentialRef, Box<Called>),
-    /// Done on the strength of a signature, which is spent whatever the answer.
-    Signed(Box<Verified>, Box<Signed>),
+pub enum Operation {
+    /// An API key authorizes the operation.
+    Authenticated(CredentialRef, Box<AuthenticatedOperation>),
+    /// A signature authorizes the operation. The signature is spent even if the operation is refused.
+    Signed(Box<VerifiedSignature>, Box<SignedOperation>),
     Redeem(Box<Redeem>),
-    /// The node's own work. It is safe to repeat, so no result is kept.
-    Chore(Chore),
+    Maintenance(Maintenance),
     Bootstrap(Box<Bootstrap>),
     Provision(Box<Provision>),
     Transfer(Transfer),
-    Plan(PlanStep),
+    UpdatePlan(PlanUpdate),
     Restore(Box<Restore>),
     Recover(Recover),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Called {
+pub enum AuthenticatedOperation {
     Submit(Box<Submit>),
     Consume(Box<Consume>),
-    Report(Report),
+    ReportOutcome(ReportOutcome),
     Cancel {
         id: Id,
         reason: Option<String>,
     },
     EndSession(Label),
-    /// Records that the credential that came with the tenant has been used, as any command does.
-    FirstUse,
+    /// Does only what every command does: it records that a tenant's first credential has been used.
+    MarkUsed,
     SignOut,
     RetryDelivery(DeliveryId),
-    /// A peer's note, on the strength of the key that its link was opened with.
-    Note(Box<Received>),
+    /// The credential is the pinned key with which the peer opened its connection.
+    PeerMessage(Box<ReceivedMessage>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Signed {
-    Decide(Box<Decide>),
-    /// A change, with the salt for its proposal should it need one.
-    Change(Box<Change>, [u8; 16]),
-    /// A call that was soundly signed but could not be read.
+pub enum SignedOperation {
+    Vote(Box<CastVote>),
+    /// `salt` is for the digest of the proposal, if the change needs one.
+    Change {
+        change: Box<Change>,
+        salt: [u8; 16],
+    },
+    /// Only spends the signature of an API call that was validly signed but had to be refused.
     Refuse(Refusal),
 }
 
+/// The node's own background work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Chore {
+pub enum Maintenance {
     Sweep(Sweep),
-    Review(ReviewStep),
-    Attempted(Attempted),
-    /// The peer has taken our notes up to this number.
-    Sent {
+    Reevaluate(ReevaluationChunk),
+    RecordDeliveryAttempt(DeliveryAttempt),
+    /// The peer has received our messages up to the number `through`.
+    AcknowledgePeerMessages {
         peer: Name,
         through: u64,
-        refused: Option<String>,
+        /// Why the peer refused one of them.
+        refusal: Option<String>,
     },
-    /// The shards have done what this listing asked of them.
-    Settled(Box<Listing>),
+    /// The shards have done what this directory entry asked of them.
+    MarkReconciled(Box<DirectoryEntry>),
 }
 
-/// Replies are small, as each is kept for a while. The rest of an answer is read from the state.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reply {
-    Done,
-    /// There is more of the same to do: propose it again.
-    More,
-    Submitted {
-        id: Id,
-        created: bool,
-        released: bool,
-    },
-    Decided(Decided),
-    Changed(Box<Changed>),
-    Redeemed {
-        principal: Name,
-    },
-    Provisioned {
-        owner_issued: bool,
-    },
-    Started {
-        agent_issued: bool,
-        invited: bool,
-    },
-    Recovered {
-        principal: Name,
-    },
-}
-
-impl Reply {
-    /// For a reply that is not the kind that its command gives.
-    pub fn unexpected<T>(&self) -> Result<T> {
-        Code::Unavailable.refuse(format!("the state machine gave another kind of answer: {self:?}"))
-    }
-
-    pub(crate) fn more_if(more: bool) -> Self {
-        if more { Self::More } else { Self::Done }
-    }
-}
-
-pub type Answer = Result<Reply>;
-
-/// A recent command's answer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Done {
-    pub(crate) at: Timestamp,
-    answer: Answer,
-}
-
-/// What a command comes to. A refusal can have writes too: a spent nonce, a logged replay.
-pub struct Step {
-    pub writes: Writes,
-    pub answer: Answer,
-}
-
-/// Applies `command` at the leader's time `now`. An `Err` is a fault: nothing changes, and the
-/// command may be prepared again.
-pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<Step> {
-    let Command { id, tenant, epoch, op } = command;
-    let made = |(txn, reply): (Txn<'_>, Reply)| Step { writes: txn.finish(), answer: Ok(reply) };
-    let open = || {
-        if Placement::serving(View::new(source, *tenant))? != *epoch {
-            return Err(Placement::elsewhere());
+/// Applies `command` at the leader's time `now`.
+///
+/// A refusal is a normal result, and can come with writes, such as a spent nonce. An `Err` means that
+/// nothing changes.
+pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<Applied> {
+    let view = View::new(source, command.tenant);
+    let begin = || {
+        if view.serving_epoch()? != command.epoch {
+            return Err(Placement::not_served_here());
         }
-        Txn::open(source, *tenant, now, *id)
+        Txn::begin(view, now, command.id)
     };
-    match op {
-        Op::Called(credential, called) => once(open()?, *id, |txn| called.apply(txn, *credential)),
-        Op::Signed(verified, signed) => once(open()?, *id, |txn| signed.apply(txn, verified)),
-        Op::Redeem(redeem) => {
-            once(open()?, *id, |txn| Ok(Reply::Redeemed { principal: redeem.apply(txn)?.name }))
+
+    match &command.operation {
+        Operation::Authenticated(credential, operation) => {
+            apply_once(begin()?, command.id, |txn| operation.apply(txn, *credential))
         }
-        Op::Chore(chore) => {
-            let mut txn = open()?;
-            let reply = chore.apply(&mut txn)?;
-            Ok(made((txn, reply)))
+        Operation::Signed(signature, operation) => {
+            apply_once(begin()?, command.id, |txn| operation.apply(txn, signature))
         }
-        Op::Bootstrap(bootstrap) => bootstrap.apply(source, now, *id).map(made),
-        Op::Provision(provision) => provision.apply(source, now, *id).map(made),
-        Op::Transfer(transfer) => transfer.apply(View::new(source, *tenant), *epoch),
-        Op::Recover(recover) => once(open()?, *id, |txn| recover.apply(txn)),
-        Op::Restore(restore) => {
-            let mut txn = Txn::open(source, *tenant, now, *id)?;
-            let reply = restore.apply(&mut txn)?;
-            Ok(made((txn, reply)))
+        Operation::Redeem(redeem) => apply_once(begin()?, command.id, |txn| redeem.apply(txn)),
+        Operation::Recover(recover) => apply_once(begin()?, command.id, |txn| recover.apply(txn)),
+
+        // The remaining operations are safe to repeat.
+        Operation::Maintenance(maintenance) => {
+            let mut txn = begin()?;
+            let output = maintenance.apply(&mut txn)?;
+            Ok(Applied::new(txn, output))
         }
-        Op::Plan(step) => step.apply(View::new(source, TenantId::DEFAULT)),
+        Operation::Bootstrap(bootstrap) => bootstrap.apply(source, now, command.id),
+        Operation::Provision(provision) => provision.apply(source, now, command.id),
+        Operation::Transfer(transfer) => transfer.apply(view, command.epoch),
+        Operation::UpdatePlan(update) => update.apply(View::new(source, TenantId::DEFAULT)),
+        Operation::Restore(restore) => {
+            let mut txn = Txn::begin(view, now, command.id)?;
+            let output = restore.apply(&mut txn)?;
+            Ok(Applied::new(txn, output))
+        }
     }
 }
 
-/// Runs `step` unless the command `id` has been applied, and keeps its answer.
-fn once(mut txn: Txn<'_>, id: Id, step: impl FnOnce(&mut Txn<'_>) -> Answer) -> Result<Step> {
-    if let Some(done) = txn.view().get(table::DONE, &id)? {
-        return Ok(Step { writes: Writes::new(), answer: done.answer });
+/// Runs `operation` and stores its result, or returns the stored result if the command has run before.
+fn apply_once(
+    mut txn: Txn<'_>,
+    command_id: Id,
+    operation: impl FnOnce(&mut Txn<'_>) -> Result<CommandOutput>,
+) -> Result<Applied> {
+    if let Some(stored) = txn.view().get(table::RESULTS, &command_id)? {
+        return Ok(Applied { writes: Writes::new(), result: stored.result });
     }
-    let answer = match step(&mut txn) {
-        Err(fault) if fault.code.is_fault() => return Err(fault),
-        answer => answer,
+
+    let result = match operation(&mut txn) {
+        Ok(output) => Ok(output),
+        Err(Error::Refused(refusal)) => Err(refusal),
+        Err(error) => return Err(error),
     };
-    let done = Done { at: txn.now, answer };
-    txn.put(table::DONE, &id, &done);
-    txn.ledger.expect_chores(txn.now.plus(RESULT_LIFE));
-    Ok(Step { writes: txn.finish(), answer: done.answer })
+    let stored = StoredResult { at: txn.now, result };
+    txn.put(table::RESULTS, &command_id, &stored);
+    txn.counters.schedule_prune(txn.now.plus_seconds(StoredResult::LIFETIME));
+    Ok(Applied { writes: txn.into_writes(), result: stored.result })
 }
 
-impl Called {
-    fn apply(&self, txn: &mut Txn<'_>, credential: CredentialRef) -> Answer {
-        let Caller { credential, principal } = Caller::admit(txn, credential)?;
+impl AuthenticatedOperation {
+    fn apply(&self, txn: &mut Txn<'_>, credential: CredentialRef) -> Result<CommandOutput> {
+        let caller = identity::reauthenticate(txn, credential)?;
+        let principal = &caller.principal;
         match self {
-            Self::Submit(submit) => return submit.apply(txn, &principal),
-            Self::EndSession(session) => {
-                return close::end_session(txn, &principal, session).map(Reply::more_if);
-            }
-            Self::Consume(consume) => consume.apply(txn, &principal)?,
-            Self::Report(report) => report.apply(txn, &principal)?,
-            Self::Cancel { id, reason } => close::cancel(txn, &principal, *id, reason.as_ref())?,
-            Self::FirstUse => {}
-            Self::SignOut => crate::admin::sign_out(txn, credential)?,
-            Self::RetryDelivery(id) => notify::retry(txn, &principal, *id)?,
-            Self::Note(note) => note.apply(txn, &Caller { credential, principal })?,
+            Self::Submit(submit) => return submit.apply(txn, principal),
+            Self::EndSession(session) => return approval::end_session(txn, principal, session),
+            Self::Consume(consume) => consume.apply(txn, principal)?,
+            Self::ReportOutcome(report) => report.apply(txn, principal)?,
+            Self::Cancel { id, reason } => approval::cancel(txn, principal, *id, reason.as_deref())?,
+            Self::MarkUsed => {}
+            Self::SignOut => admin::sign_out(txn, caller.credential)?,
+            Self::RetryDelivery(id) => notify::retry_delivery(txn, principal, *id)?,
+            Self::PeerMessage(message) => message.apply(txn, &caller)?,
         }
-        Ok(Reply::Done)
+        Ok(CommandOutput::Done)
     }
 }
 
-impl Signed {
-    fn apply(&self, txn: &mut Txn<'_>, verified: &Verified) -> Answer {
-        let caller = Caller::admit(txn, verified.credential())?;
-        if let Err(refusal) = nonce::spend(txn, verified) {
-            if let (Code::SignatureReplay, Self::Decide(decide)) = (refusal.code, self)
-                && let Some(mut request) = approval::find(txn.view(), decide.id)?
-                && request.is_visible_to(&caller.principal)
+impl SignedOperation {
+    fn apply(&self, txn: &mut Txn<'_>, signature: &VerifiedSignature) -> Result<CommandOutput> {
+        let caller = identity::reauthenticate(txn, signature.credential())?;
+        if let Err(error) = identity::spend_nonce(txn, signature.nonce()) {
+            if let Self::Vote(vote) = self
+                && error.is(RefusalCode::SignatureReplay)
             {
-                lifecycle::log_replay(
-                    txn,
-                    &mut request,
-                    caller.principal.name.to_label(),
-                    "reused_signature",
-                    None,
-                );
+                vote.log_replay(txn, &caller)?;
             }
-            return Err(refusal);
+            return Err(error);
         }
+
+        let evidence = signature.evidence();
         match self {
-            Self::Decide(decide) => decide.apply(txn, &caller, verified.evidence()).map(Reply::Decided),
-            Self::Change(change, salt) => {
-                let changed = txn.attempt(|txn| change.apply(txn, &caller, verified.evidence(), *salt))?;
-                Ok(Reply::Changed(Box::new(changed)))
+            Self::Vote(vote) => Ok(CommandOutput::Voted(vote.apply(txn, &caller, evidence)?)),
+            Self::Change { change, salt } => {
+                let output = admin::execute_or_propose(txn, change, &caller, evidence, *salt)?;
+                Ok(CommandOutput::Changed(Box::new(output)))
             }
-            Self::Refuse(refusal) => Err(refusal.clone()),
+            Self::Refuse(refusal) => Err(refusal.clone().into()),
         }
     }
 }
 
-impl Chore {
-    fn apply(&self, txn: &mut Txn<'_>) -> Answer {
+impl Maintenance {
+    fn apply(&self, txn: &mut Txn<'_>) -> Result<CommandOutput> {
         match self {
-            Self::Sweep(sweep) => return sweep.apply(txn).map(Reply::more_if),
-            Self::Review(step) => step.apply(txn)?,
-            Self::Attempted(attempt) => attempt.apply(txn)?,
-            Self::Sent { peer, through, refused } => outgoing::sent(txn, peer, *through, refused.clone())?,
-            Self::Settled(listing) => directory::settled(txn, listing)?,
+            Self::Sweep(sweep) => return sweep.apply(txn),
+            Self::Reevaluate(chunk) => chunk.apply(txn)?,
+            Self::RecordDeliveryAttempt(attempt) => attempt.apply(txn)?,
+            Self::AcknowledgePeerMessages { peer, through, refusal } => {
+                peers::acknowledge(txn, peer, *through, refusal.clone())?;
+            }
+            Self::MarkReconciled(entry) => tenant::mark_reconciled(txn, entry)?,
         }
-        Ok(Reply::Done)
+        Ok(CommandOutput::Done)
     }
 }

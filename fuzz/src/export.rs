@@ -7,10 +7,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_core::Digest;
-use countersign_core::audit::verify::{Verifier, note_in};
-use countersign_core::audit::wire::TreeHash;
-use countersign_core::audit::{Checkpoint, Frontier, leaf_hash};
-use countersign_core::identity::PublicKey;
+use countersign_core::api::{Checkpoint, TreeHash};
+use countersign_core::base::PublicKey;
+use countersign_core::base::merkle::{Frontier, leaf_hash};
+use countersign_core::verify::{Verifier, extract_note};
 use serde_json::Value;
 
 /// No input is signed with this key.
@@ -19,10 +19,10 @@ const TENANT_KEY: PublicKey = PublicKey([7; 32]);
 pub fn fuzz(input: &[u8]) -> bool {
     let lines: Vec<_> = input.trim_ascii_end().split(|&byte| byte == b'\n').collect();
 
-    if let Ok(signed) = note_in(lines[0])
-        && let Ok(checkpoint) = Checkpoint::claimed(&signed)
+    if let Ok(signed) = extract_note(lines[0])
+        && let Ok(checkpoint) = Checkpoint::parse_unverified(&signed)
     {
-        assert!(Checkpoint::open(&signed, TENANT_KEY).is_err());
+        assert!(Checkpoint::verify(&signed, TENANT_KEY).is_err());
         return verify_export(&checkpoint, &lines[1..]);
     }
     verify_leaves(&lines)

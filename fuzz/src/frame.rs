@@ -1,10 +1,12 @@
 //! Fuzzes the messages that arrive over QUIC: peer messages in JSON, and the commands and answers that
 //! nodes exchange in binary. Any message that parses must survive a round trip unchanged.
 
-use countersign_core::federation::wire::Note;
-use countersign_core::json::read_body;
-use countersign_core::machine::{Answer, Command};
-use countersign_core::state::{decode, encode};
+use countersign_core::Result;
+use countersign_core::api::PeerMessage;
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::base::json::parse_body;
+use countersign_core::machine::Command;
+use countersign_core::model::CommandOutput;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,7 +14,7 @@ use serde::de::DeserializeOwned;
 pub fn fuzz(input: &[u8]) -> bool {
     match input {
         [b'c', command @ ..] => round_trip_binary::<Command>(command),
-        [b'a', answer @ ..] => round_trip_binary::<Answer>(answer),
+        [b'a', answer @ ..] => round_trip_binary::<Result<CommandOutput>>(answer),
         _ => round_trip_peer_message(input),
     }
 }
@@ -27,10 +29,10 @@ fn round_trip_binary<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
 }
 
 fn round_trip_peer_message(input: &[u8]) -> bool {
-    let Ok(message) = read_body::<Note>(input) else { return false };
+    let Ok(message) = parse_body::<PeerMessage>(input) else { return false };
 
     let encoded = serde_json::to_vec(&message).unwrap();
-    let decoded: Note = read_body(&encoded).unwrap();
+    let decoded: PeerMessage = parse_body(&encoded).unwrap();
     assert_eq!(serde_json::to_vec(&decoded).unwrap(), encoded);
     true
 }

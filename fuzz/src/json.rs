@@ -1,15 +1,16 @@
 //! Fuzzes the strict JSON parser. The canonical form of an input must have the same meaning as the input,
 //! and must not change when it is parsed or serialised again.
 
-use countersign_core::approval::Ballot;
-use countersign_core::approval::wire::{ConsumeBody, SubmitBody};
-use countersign_core::json::{Json, read_body};
+use countersign_core::Json;
+use countersign_core::api::{ConsumeBody, SubmitBody};
+use countersign_core::base::json::parse_body;
+use countersign_core::model::Ballot;
 use serde_json::Value;
 
 pub fn fuzz(input: &[u8]) -> bool {
     // The parsers of request bodies are only checked for panics.
-    let _ = read_body::<SubmitBody>(input);
-    let _ = read_body::<ConsumeBody>(input);
+    let _ = parse_body::<SubmitBody>(input);
+    let _ = parse_body::<ConsumeBody>(input);
     let _ = Ballot::read(input, true);
 
     let Ok(json) = Json::parse(input) else { return false };

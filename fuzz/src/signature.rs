@@ -7,9 +7,10 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use countersign_core::identity::signature::{Signature, SigningSecret};
-use countersign_core::identity::{Credential, PublicKey, SignedCall, Signer};
-use countersign_core::{Id, TenantId, Timestamp, Vault};
+use countersign_core::base::PublicKey;
+use countersign_core::base::signature::{Signature, SigningSecret};
+use countersign_core::model::{Credential, SignedPayload, VerificationKey};
+use countersign_core::{Id, Keyring, TenantId, Timestamp};
 use ed25519_dalek::SigningKey;
 use serde_json::json;
 
@@ -18,7 +19,7 @@ const NOW_SECONDS: u64 = 1_800_000_000;
 const METHOD: &str = "POST";
 const TARGET: &str = "target";
 
-static VAULT: LazyLock<Vault> = LazyLock::new(|| Vault::new(&[7; 32]).unwrap());
+static VAULT: LazyLock<Keyring> = LazyLock::new(|| Keyring::new(&[7; 32]).unwrap());
 static HOLDERS: LazyLock<[KeyHolder; 2]> = LazyLock::new(|| [KeyHolder::hmac(), KeyHolder::ed25519()]);
 
 pub fn fuzz(input: &[u8]) -> bool {
@@ -32,14 +33,14 @@ pub fn fuzz(input: &[u8]) -> bool {
     HOLDERS.iter().any(|holder| holder.check(&call))
 }
 
-fn parse_input(input: &[u8]) -> SignedCall {
+fn parse_input(input: &[u8]) -> SignedPayload {
     let to_header = |line| String::from_utf8_lossy(line).into_owned();
 
     let mut parts = input.splitn(3, |&byte| byte == b'\n');
     let timestamp = parts.next().map(to_header);
     let signature = parts.next().map(to_header);
     let body = Bytes::copy_from_slice(parts.next().unwrap_or_default());
-    SignedCall { timestamp, signature, method: METHOD.into(), target: TARGET.into(), body }
+    SignedPayload { timestamp, signature, method: METHOD.into(), target: TARGET.into(), body }
 }
 
 /// A signing secret, and the stored credential that verifies its signatures.
@@ -51,33 +52,33 @@ struct KeyHolder {
 impl KeyHolder {
     fn hmac() -> Self {
         let secret = "secret".into();
-        let signer = Signer::hmac(&VAULT, TenantId::DEFAULT, &secret);
+        let signer = VerificationKey::hmac(&VAULT, TenantId::DEFAULT, &secret);
         Self { secret: SigningSecret::Hmac(secret), credential: credential_with(signer) }
     }
 
     fn ed25519() -> Self {
         let key = SigningKey::from_bytes(&[7; 32]);
-        let signer = Signer::Ed25519(PublicKey::from(&key));
+        let signer = VerificationKey::Ed25519(PublicKey::from(&key));
         Self { secret: SigningSecret::Ed25519(key.into()), credential: credential_with(signer) }
     }
 
     /// Returns whether the call verifies under this credential, and panics if it should not have.
-    fn check(&self, call: &SignedCall) -> bool {
+    fn check(&self, call: &SignedPayload) -> bool {
         let now = Timestamp::from_seconds(NOW_SECONDS);
-        let verify = |call: &SignedCall| call.verify(&self.credential, &VAULT, TenantId::DEFAULT, now);
+        let verify = |call: &SignedPayload| call.verify(&self.credential, &VAULT, TenantId::DEFAULT, now);
         let Ok(verified) = verify(call) else { return false };
 
         let evidence = verified.evidence();
         let genuine = self.secret.sign(evidence.timestamp, METHOD, TARGET, &call.body).to_string();
         assert_eq!(evidence.signature, genuine);
 
-        let canonical_call = SignedCall { signature: Some(genuine), ..call.clone() };
+        let canonical_call = SignedPayload { signature: Some(genuine), ..call.clone() };
         assert_eq!(verify(&canonical_call).unwrap().nonce(), verified.nonce());
         true
     }
 }
 
-fn credential_with(signer: Signer) -> Credential {
+fn credential_with(signer: VerificationKey) -> Credential {
     let template = json!({
         "id": Id::default(),
         "serial": 1,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use countersign_core::Code;
-use countersign_core::cluster::NodeId;
+use countersign_core::RefusalCode;
+use countersign_core::model::NodeId;
 use futures_util::future::try_join_all;
 use hyper::Method;
 use rand::seq::SliceRandom as _;
@@ -336,7 +336,7 @@ impl<'a> FaultInjector<'a> {
         loop {
             let response = self.client.send(self.client.sign(&operator, request.clone())).await;
             // A 404 means that an earlier try succeeded.
-            if response.status == 204 || response.error_code() == Some(Code::NotFound) {
+            if response.status == 204 || response.error_code() == Some(RefusalCode::NotFound) {
                 break;
             }
             if !response.needs_retry() {

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_core::approval::{EventKind, Status};
-use countersign_core::audit::wire::Logged;
-use countersign_core::identity::PublicKey;
-use countersign_core::policy::wire::GrantInfo;
-use countersign_core::{Code, Id};
+use countersign_core::api::{EntryLine, GrantInfo};
+use countersign_core::base::PublicKey;
+use countersign_core::model::{EventKind, Status};
+use countersign_core::{Id, RefusalCode};
 
 /// A position in the total order of all API calls and replies of a run.
 pub type LogicalTime = i64;
@@ -80,7 +79,7 @@ pub enum OperationResult {
         approvers: VoterSet,
     },
     Refused {
-        code: Code,
+        code: RefusalCode,
         status: Option<Status>,
     },
 }
@@ -157,7 +156,7 @@ pub struct TenantHistory {
     /// Signed checkpoints: some fetched during the faults, and then one from each node.
     pub checkpoints: Vec<String>,
     /// The whole audit log, up to the last checkpoint.
-    pub audit_log: Vec<Logged>,
+    pub audit_log: Vec<EntryLine>,
     /// The tenant's grants at the end of the run.
     pub grants: Vec<GrantInfo>,
     pub grant_limits: GrantLimits,

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::ValueEnum;
-use countersign_core::cluster::NodeId;
-use countersign_core::cluster::wire::{ClusterInfo, ShardInfo};
+use countersign_core::api::{ClusterInfo, ShardInfo};
+use countersign_core::model::NodeId;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use countersign_core::Timestamp;
-use countersign_core::time::{DAY, HOUR, MINUTE, parse_duration};
+use countersign_core::base::time::{DAY, HOUR, MINUTE, parse_duration};
 
 use crate::client::now;
 
@@ -24,7 +24,7 @@ pub fn parse_wait(text: &str) -> Result<Duration> {
 /// Parses an absolute time, or a duration that counts forward from now.
 pub fn parse_time_or_from_now(text: &str) -> Result<Timestamp> {
     match parse_duration(text) {
-        Ok(seconds) => Ok(now().plus(seconds)),
+        Ok(seconds) => Ok(now().plus_seconds(seconds)),
         Err(_) => parse_absolute_time(text),
     }
 }
@@ -32,7 +32,7 @@ pub fn parse_time_or_from_now(text: &str) -> Result<Timestamp> {
 /// Parses an absolute time, or a duration that counts back from now.
 pub fn parse_time_or_ago(text: &str) -> Result<Timestamp> {
     match parse_duration(text) {
-        Ok(seconds) => Ok(now().minus(seconds)),
+        Ok(seconds) => Ok(now().minus_seconds(seconds)),
         Err(_) => parse_absolute_time(text),
     }
 }

@@ -41,7 +41,7 @@ fn is_printable_ascii(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::json;
+    use countersign_core::base::json;
 
     use super::*;
 

@@ -5,9 +5,9 @@ use std::fmt::Display;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::Id;
-use countersign_core::approval::Status;
-use countersign_core::approval::wire::{ApprovalList, ListQuery};
-use countersign_core::name::quote;
+use countersign_core::api::{ApprovalList, ListQuery};
+use countersign_core::base::text::quote;
+use countersign_core::model::Status;
 
 use super::table::comma_list;
 use crate::client::Client;

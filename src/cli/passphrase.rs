@@ -5,7 +5,7 @@
 
 use anyhow::{Context as _, Result, bail};
 use countersign_core::Secret;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::base::signature::SigningSecret;
 
 use super::output::eprint_line;
 use crate::client::Profile;

@@ -1,12 +1,13 @@
 //! The client's errors. A write that may have taken effect is never reported as one that did not.
 
-use countersign_core::{Code, Refusal};
+use countersign_core::api::ErrorBody;
+use countersign_core::{Error, RefusalCode};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// A node answered with an error.
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] ErrorBody),
     /// No node served the request, and nothing changed.
     #[error("no node answered: {0}")]
     Unavailable(String),
@@ -23,7 +24,7 @@ pub enum Error {
 
 impl Error {
     /// The API's error code, if a node answered with one.
-    pub fn code(&self) -> Option<Code> {
+    pub fn code(&self) -> Option<RefusalCode> {
         match self {
             Self::Refused(refusal) => Some(refusal.code),
             _ => None,
@@ -33,7 +34,7 @@ impl Error {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Indeterminate(_))
-            || matches!(self.code(), Some(Code::Overloaded | Code::QuotaExceeded))
+            || matches!(self.code(), Some(RefusalCode::Overloaded | RefusalCode::QuotaExceeded))
     }
 }
 

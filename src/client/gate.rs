@@ -15,10 +15,10 @@
 
 use std::time::Duration;
 
-use countersign_core::approval::wire::{Approval, ConsumeBody, OutcomeBody, SubmitBody};
-use countersign_core::approval::{OutcomeState, Status};
-use countersign_core::name::shorten;
-use countersign_core::{Code, Id, Label};
+use countersign_core::api::{Approval, ConsumeBody, OutcomeBody, SubmitBody};
+use countersign_core::base::text::shorten;
+use countersign_core::model::{OutcomeState, Status};
+use countersign_core::{Error, Id, Label, RefusalCode};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::send::RETRY_TIMEOUT;
@@ -189,8 +189,8 @@ impl Gate {
                 Err(error) => error,
             };
             match error.code() {
-                Some(Code::SimulateOnly) => return Err(GateError::SimulateOnly),
-                Some(Code::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
+                Some(RefusalCode::SimulateOnly) => return Err(GateError::SimulateOnly),
+                Some(RefusalCode::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
                 _ => {}
             }
             // Once the request has expired, there is nothing left to wait for.
@@ -240,10 +240,10 @@ impl Gate {
         self.may_have_consumed = true;
         let mut result = client.submit(&body_with_attempt, &self.idempotency_key).await;
         match result.as_ref().err().and_then(Error::code) {
-            Some(Code::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
+            Some(RefusalCode::AlreadyConsumed) => return Err(GateError::AlreadyConsumed),
             // These errors come from consuming, and do not identify the request. A submit without the
             // attempt id returns the request.
-            Some(Code::QuorumLost | Code::NotApproved | Code::SimulateOnly) => {
+            Some(RefusalCode::QuorumLost | RefusalCode::NotApproved | RefusalCode::SimulateOnly) => {
                 result = client.submit(&self.body, &self.idempotency_key).await;
             }
             _ => {}
@@ -280,7 +280,9 @@ impl Gate {
         self.may_have_consumed = true;
         match client.consume(id, &body).await {
             Ok(response) => Ok(Approval { receipt: Some(response.value.receipt), ..response.value.request }),
-            Err(error) if matches!(error.code(), Some(Code::QuorumLost | Code::NotApproved)) => {
+            Err(error)
+                if matches!(error.code(), Some(RefusalCode::QuorumLost | RefusalCode::NotApproved)) =>
+            {
                 Ok(client.get_approval(id).await?.value)
             }
             Err(error) => Err(error),

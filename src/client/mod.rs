@@ -23,9 +23,8 @@ mod tickets;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use countersign_core::approval::review_path;
-use countersign_core::approval::wire::Approval;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::api::{Approval, review_path};
+use countersign_core::base::signature::SigningSecret;
 use countersign_core::{Digest, Label, Secret, Timestamp};
 use reqwest::header::HeaderValue;
 use tokio::time::Instant;
@@ -101,5 +100,5 @@ pub fn now() -> Timestamp {
 
 /// Generates 128 random bits in hex, for an idempotency key or an attempt id.
 fn random_label() -> Label {
-    Label::composed(hex::encode(rand::random::<[u8; 16]>()))
+    Label::unchecked(hex::encode(rand::random::<[u8; 16]>()))
 }

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::base::signature::SigningSecret;
 use countersign_core::{Name, Secret};
 use serde::{Deserialize, Serialize};
 

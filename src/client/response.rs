@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 
-use countersign_core::approval::wire::Approval;
+use countersign_core::api::Approval;
+use countersign_core::base::json::parse_body;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

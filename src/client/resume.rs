@@ -6,9 +6,9 @@
 
 use anyhow::{Result, anyhow, ensure};
 use countersign_actors::BODY_LIMIT;
-use countersign_core::Code;
-use countersign_core::approval::Status;
-use countersign_core::approval::wire::SubmitBody;
+use countersign_core::RefusalCode;
+use countersign_core::api::SubmitBody;
+use countersign_core::model::Status;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
@@ -136,7 +136,7 @@ fn is_stale(error: &GateError, was_pending: bool) -> bool {
         // A denial is reported once even if it predates this call, because its reason is for the agent.
         GateError::Closed(request) => request.status != Status::Denied && !was_pending,
         GateError::AlreadyConsumed => true,
-        GateError::Client(error) => error.code() == Some(Code::IdempotencyConflict),
+        GateError::Client(error) => error.code() == Some(RefusalCode::IdempotencyConflict),
         GateError::StillPending { .. } | GateError::SimulateOnly | GateError::Unreachable(_) => false,
     }
 }

@@ -3,23 +3,16 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use countersign_core::approval::wire::{
-    Approval, ApprovalList, CancelBody, ConsumeBody, Consumed, DecideBody, Decided, ListQuery, OutcomeBody,
-    PendingList, PendingQuery, SubmitBody, WAIT_LIMIT, WaitQuery,
+use countersign_core::api::{
+    Approval, ApprovalList, AuditList, AuditQuery, CancelBody, ClusterInfo, ConsumeBody, Consumed,
+    CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, GrantInfo, GrantList, GrantSpec,
+    InviteSpec, IssuedCredential, IssuedInvite, ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec, OutcomeBody,
+    PageQuery, PeerInfo, PeerList, PeerSpec, PendingList, PendingQuery, PolicyVersion, PrincipalInfo,
+    PrincipalList, PrincipalSpec, RedeemBody, Redeemed, SubmitBody, Summary, SummaryQuery, TenantIdentity,
+    TenantInfo, TenantList, TenantSpec, TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList,
+    WebhookSpec, WebhookTest,
 };
-use countersign_core::audit::wire::{AuditList, AuditQuery, Summary, SummaryQuery};
-use countersign_core::cluster::NodeId;
-use countersign_core::cluster::wire::{ClusterInfo, NodeSet, NodeSpec};
-use countersign_core::federation::wire::{PeerInfo, PeerList, PeerSpec};
-use countersign_core::identity::wire::{
-    CredentialSpec, InviteSpec, IssuedCredential, IssuedInvite, Me, PrincipalInfo, PrincipalList,
-    PrincipalSpec, RedeemBody, Redeemed, TenantIdentity, TenantInfo, TenantList, TenantSpec,
-};
-use countersign_core::notify::wire::{
-    DeliveryList, DeliveryQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
-};
-use countersign_core::page::PageQuery;
-use countersign_core::policy::wire::{GrantInfo, GrantList, GrantSpec, PolicyVersion, TestBody, TestReply};
+use countersign_core::model::NodeId;
 use countersign_core::{Id, Label, Name};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -92,7 +85,7 @@ impl Client {
 
     /// Long-polls a request. Returns when it is no longer pending, or after `seconds`.
     pub async fn poll_approval(&self, id: Id, seconds: u64) -> Result<ApiResponse<Approval>> {
-        let seconds = seconds.min(WAIT_LIMIT);
+        let seconds = seconds.min(MAX_WAIT);
         let request =
             ApiRequest::get(format!("/approvals/{id}")).query(&WaitQuery { wait: Some(seconds) })?;
         self.fetch_json(request.extend_timeout(Duration::from_secs(seconds))).await

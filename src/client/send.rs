@@ -13,8 +13,9 @@
 
 use std::time::Duration;
 
-use countersign_core::identity::signature::{AHEAD_BY, SIGNATURE_HEADER, TIMESTAMP_HEADER};
-use countersign_core::{Code, Refusal};
+use countersign_core::api::ErrorBody;
+use countersign_core::base::signature::{MAX_CLOCK_LEAD, SIGNATURE_HEADER, TIMESTAMP_HEADER};
+use countersign_core::{Error, RefusalCode};
 use reqwest::header::{ETAG, HeaderName, RETRY_AFTER};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -216,8 +217,8 @@ impl<'a> RetryLoop<'a> {
 
         // No earlier attempt arrived, so a replay means that an identical request was signed in the same
         // second. Moving the timestamp forward gives this request a signature of its own.
-        let can_postdate = self.signed_at < now().seconds() + AHEAD_BY / 2;
-        if error.code() == Some(Code::SignatureReplay) && can_postdate {
+        let can_postdate = self.signed_at < now().seconds() + MAX_CLOCK_LEAD / 2;
+        if error.code() == Some(RefusalCode::SignatureReplay) && can_postdate {
             self.signed_at += 1;
             return Ok(());
         }
@@ -291,16 +292,16 @@ fn classify_transport_error(error: reqwest::Error) -> AttemptError {
 
 fn classify_error_response(status: StatusCode, body: &str, retry_after: Duration) -> AttemptError {
     // A body that does not parse comes from something other than a node, such as a proxy.
-    let refusal = serde_json::from_str::<Refusal>(body).ok();
+    let refusal = serde_json::from_str::<ErrorBody>(body).ok();
 
     // A failed integrity check is permanent, whatever its status.
-    let integrity_failed = refusal.as_ref().is_some_and(|refusal| refusal.code == Code::IntegrityFailed);
+    let integrity_failed = refusal.as_ref().is_some_and(|refusal| refusal.is_integrity_fault());
     if status.is_server_error() && !integrity_failed {
         let cause = refusal.map_or_else(|| status.to_string(), |refusal| refusal.message);
         return AttemptError::InDoubt { cause, retry_after };
     }
     if status == StatusCode::TOO_MANY_REQUESTS && !integrity_failed {
-        let refusal = refusal.unwrap_or_else(|| Code::Overloaded.because(status.to_string()));
+        let refusal = refusal.unwrap_or_else(|| Error::overloaded(status.to_string()));
         return AttemptError::RateLimited { error: refusal.into(), retry_after };
     }
 

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use countersign_core::approval::EventKind;
-use countersign_core::approval::wire::FrameData;
+use countersign_core::api::FrameData;
+use countersign_core::model::EventKind;
 use eventsource_stream::{Event, Eventsource as _};
 use futures_util::StreamExt as _;
 use futures_util::stream::{BoxStream, unfold};

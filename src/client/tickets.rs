@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use countersign_core::approval::wire::SubmitBody;
-use countersign_core::time::DAY;
+use countersign_core::api::SubmitBody;
+use countersign_core::base::time::DAY;
 use countersign_core::{Digest, Id, Label};
 use reqwest::header::HeaderValue;
 use tempfile::NamedTempFile;

@@ -1,9 +1,9 @@
 //! Converts the JSON that a host writes to the hook's standard input into an approval request.
 
 use anyhow::{Context as _, Result, bail, ensure};
-use countersign_core::approval::wire::SubmitBody;
-use countersign_core::json::read_body;
-use countersign_core::name::{quote, shorten};
+use countersign_core::api::SubmitBody;
+use countersign_core::base::json::parse_body;
+use countersign_core::base::text::{quote, shorten};
 use countersign_core::{Json, Label};
 use serde::Deserialize;
 
@@ -30,7 +30,7 @@ struct Input {
 /// Builds the request for the tool call in `input`. Its action is `tool.<name>`.
 pub fn parse_tool_call(host: Host, input: &[u8]) -> Result<SubmitBody> {
     ensure!(input.len() <= MAX_INPUT_BYTES, "the call is over the 1 MiB that a node takes: make it in parts");
-    let input: Input = read_body(input).context("standard input does not hold a tool call")?;
+    let input: Input = parse_body(input).context("standard input does not hold a tool call")?;
 
     let expected_event = host.event_name();
     if let Some(event) = &input.hook_event_name

@@ -5,10 +5,10 @@
 
 use anyhow::Context as _;
 use countersign_core::Id;
-use countersign_core::approval::wire::{Choice, DecideBody};
-use countersign_core::json::read_body;
-use countersign_core::name::quote;
-use countersign_core::policy::Remember;
+use countersign_core::api::{Choice, DecideBody};
+use countersign_core::base::json::parse_body;
+use countersign_core::base::text::quote;
+use countersign_core::model::Remember;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations, object,
@@ -50,12 +50,12 @@ struct Vote {
 
 impl ApproverServer {
     async fn list(&self, arguments: &[u8]) -> Result<String> {
-        let query = read_body(arguments)?;
+        let query = parse_body(arguments)?;
         Ok(self.client.list_pending(&query).await?.text)
     }
 
     async fn vote(&self, decision: Choice, arguments: &[u8]) -> Result<String> {
-        let Vote { id, remember, reason } = read_body(arguments)?;
+        let Vote { id, remember, reason } = parse_body(arguments)?;
         let request = self.client.get_approval(id).await?.value;
         let digest = Some(verified_digest(&request)?);
 

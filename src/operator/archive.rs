@@ -20,8 +20,8 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use countersign_actors::store::FORMAT;
 use countersign_cluster::BackupPart;
-use countersign_core::state::{decode, encode};
-use countersign_core::{Id, TenantId, Vault};
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::{Id, Keyring, TenantId};
 use serde::{Deserialize, Serialize};
 
 /// The first line of a backup is this text followed by the storage format's number.
@@ -49,16 +49,16 @@ impl Header {
 }
 
 /// Encrypts the part at `index` of a backup, and returns its frame.
-pub fn encode_part(keyring: &Vault, backup_id: Id, index: u64, part: &BackupPart) -> Vec<u8> {
-    let ciphertext = keyring.conceal(TenantId::DEFAULT, &(backup_id, index, part));
+pub fn encode_part(keyring: &Keyring, backup_id: Id, index: u64, part: &BackupPart) -> Vec<u8> {
+    let ciphertext = keyring.encrypt(TenantId::DEFAULT, &(backup_id, index, part));
     length_prefixed(&encode(&ciphertext))
 }
 
 /// Decrypts a frame. Returns `None` unless it holds the part at `index` of the backup `backup_id`.
-fn decode_part(keyring: &Vault, backup_id: Id, index: u64, frame: &[u8]) -> Option<BackupPart> {
+fn decode_part(keyring: &Keyring, backup_id: Id, index: u64, frame: &[u8]) -> Option<BackupPart> {
     let ciphertext = decode(frame).ok()?;
     let (found_id, found_index, part): (Id, u64, BackupPart) =
-        keyring.reveal(TenantId::DEFAULT, &ciphertext).ok()?;
+        keyring.decrypt(TenantId::DEFAULT, &ciphertext).ok()?;
     (found_id == backup_id && found_index == index).then_some(part)
 }
 
@@ -100,12 +100,12 @@ impl ArchiveReader {
 
     /// Iterates over the parts before `End`. A backup that is incomplete or damaged yields an error, at
     /// which the caller must stop.
-    pub fn parts(mut self, keyring: &Vault) -> impl Iterator<Item = Result<BackupPart>> {
+    pub fn parts(mut self, keyring: &Keyring) -> impl Iterator<Item = Result<BackupPart>> {
         (0..).map_while(move |index| self.read_part(keyring, index).transpose())
     }
 
     /// Returns `None` at the end of a complete backup.
-    fn read_part(&mut self, keyring: &Vault, index: u64) -> Result<Option<BackupPart>> {
+    fn read_part(&mut self, keyring: &Keyring, index: u64) -> Result<Option<BackupPart>> {
         let frame = read_frame(&mut self.input)?;
         match decode_part(keyring, self.header.backup_id, index, &frame) {
             Some(BackupPart::End) => Ok(None),
@@ -131,7 +131,7 @@ pub struct BackupSummary {
 }
 
 /// Reads the backup at `path` to its end, which verifies every part.
-pub fn verify(path: &Path, keyring: &Vault) -> Result<BackupSummary> {
+pub fn verify(path: &Path, keyring: &Keyring) -> Result<BackupSummary> {
     let mut summary = BackupSummary::default();
     for part in ArchiveReader::open(path)?.parts(keyring) {
         match part? {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use countersign_actors::{Host as _, SystemHost};
-use countersign_core::{Code, Id, Name, Refusal, TenantId, Timestamp, Vault};
+use countersign_core::{Error, Id, Keyring, Name, RefusalCode, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::server::config::Config;
@@ -37,7 +37,7 @@ pub enum OperatorRequest {
 
 impl OperatorRequest {
     /// Decrypts a request on the node. This fails unless it was made recently, under the same master key.
-    pub fn decrypt(keyring: &Vault, body: &[u8], now: Timestamp) -> Result<Self, Refusal> {
+    pub fn decrypt(keyring: &Keyring, body: &[u8], now: Timestamp) -> Result<Self, Error> {
         let decrypted: Option<(Timestamp, Self)> = str::from_utf8(body)
             .ok()
             .and_then(|text| keyring.read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, text));
@@ -45,12 +45,15 @@ impl OperatorRequest {
             Some((made_at, request)) if made_at.millis().abs_diff(now.millis()) <= MAX_AGE_MILLIS => {
                 Ok(request)
             }
-            _ => Err(Code::Unauthenticated.because("this takes the node's own master key: use its config")),
+            _ => Err(Error::refused(
+                RefusalCode::Unauthenticated,
+                "this takes the node's own master key: use its config",
+            )),
         }
     }
 
     /// Sends the request to the running node that uses `config`, and returns a successful response.
-    pub(super) async fn send(&self, config: &Config, keyring: &Vault) -> Result<reqwest::Response> {
+    pub(super) async fn send(&self, config: &Config, keyring: &Keyring) -> Result<reqwest::Response> {
         ensure!(
             config.listen.port() != 0,
             "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
@@ -64,7 +67,7 @@ impl OperatorRequest {
             .tls_danger_accept_invalid_certs(true)
             .read_timeout(READ_TIMEOUT)
             .build()?;
-        let body = keyring.opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &(SystemHost.now(), self));
+        let body = keyring.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &(SystemHost.now(), self));
         let response = client
             .post(format!("{url}{ROUTE}"))
             .body(body)
@@ -75,7 +78,7 @@ impl OperatorRequest {
             return Ok(response);
         }
 
-        let refusal: Refusal =
+        let refusal: Error =
             response.json().await.with_context(|| format!("what answers at {url} is no countersign node"))?;
         Err(refusal.into())
     }

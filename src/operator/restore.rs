@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use countersign_actors::Settings;
 use countersign_cluster::{Node, Topology};
-use countersign_core::identity::wire::PrincipalInfo;
-use countersign_core::{Code, Name, Vault};
+use countersign_core::api::PrincipalInfo;
+use countersign_core::{Error, Keyring, Name};
 
 use super::archive::{self, ArchiveReader, BackupSummary};
 use crate::atomic_file;
@@ -48,7 +48,7 @@ pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Re
         )
     };
     let keyring = Arc::new(match key_to_install {
-        Some(master_key) => Vault::new(master_key).with_context(describe_backup)?,
+        Some(master_key) => Keyring::new(master_key).with_context(describe_backup)?,
         None => load_keyring(config)?,
     });
     let summary = archive::verify(path, &keyring).with_context(describe_backup)?;
@@ -61,7 +61,7 @@ pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Re
 
     let node = start_offline_node(config, summary.shards, keyring.clone()).await?;
     let parts = reader.parts(&keyring).map(|part| {
-        let part = part.map_err(|error| Code::Invalid.because(format!("{error:#}")))?;
+        let part = part.map_err(|error| Error::invalid(format!("{error:#}")))?;
         on_progress();
         Ok(part)
     });
@@ -81,7 +81,7 @@ pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Re
 }
 
 /// Starts a single node that neither listens nor delivers notifications.
-async fn start_offline_node(config: &Config, shards: usize, keyring: Arc<Vault>) -> Result<Arc<Node>> {
+async fn start_offline_node(config: &Config, shards: usize, keyring: Arc<Keyring>) -> Result<Arc<Node>> {
     let topology = Topology { nodes: Default::default(), shards, ..config.topology.clone() };
     let offline_config = Config { quic_listen: None, topology, ..config.clone() };
     let settings = Settings { deliveries_enabled: false, ..Settings::new(String::new()) };

@@ -7,10 +7,10 @@ use std::io::{ErrorKind, Write as _};
 
 use anyhow::Result;
 use countersign_cluster::InitialCredentials;
+use countersign_core::api::invite_url;
 use countersign_core::{Name, Secret};
 
 use super::Server;
-use super::api::invite_url;
 use crate::client::profile::{AGENT_PROFILE, Profile};
 
 /// An existing `agent` profile is renamed to this, because it may hold the only copy of its key.
@@ -39,7 +39,7 @@ pub fn print(server: &Server, credentials: InitialCredentials) -> Result<()> {
              2. Ask for something, as an agent would:\n\n     countersign exec -- echo approved\n\n\
              3. Decide it in the browser, or in another terminal:\n\n     \
              countersign approvals list\n     countersign approvals approve ID\n\n",
-            invite_url(public_url, &Name::fixed("default"), &code).expose()
+            invite_url(public_url, &Name::from_static("default"), &code).expose()
         )?,
         None => writeln!(
             text,

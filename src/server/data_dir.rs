@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use countersign_actors::store::FORMAT;
-use countersign_core::Vault;
+use countersign_core::Keyring;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ struct Manifest {
 /// An initialised data directory, which stays locked until this value is dropped.
 pub struct DataDir {
     /// The keys that are derived from the directory's master key.
-    pub keyring: Arc<Vault>,
+    pub keyring: Arc<Keyring>,
     _lock: File,
 }
 
@@ -103,7 +103,7 @@ impl RestoreTarget {
 }
 
 /// Reads the master key, and derives the node's keys from it.
-pub fn load_keyring(config: &Config) -> Result<Vault> {
+pub fn load_keyring(config: &Config) -> Result<Keyring> {
     let path = config.master_key_path();
     read_key_file(&path).with_context(|| format!("the master key {}", path.display()))
 }
@@ -113,11 +113,11 @@ pub fn random_secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }
 
-fn read_key_file(path: &Path) -> Result<Vault> {
+fn read_key_file(path: &Path) -> Result<Keyring> {
     let mut master_key = Vec::new();
     File::open(path)?.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut master_key)?;
     ensure!(master_key.len() as u64 <= MAX_KEY_FILE_BYTES, "it is larger than {MAX_KEY_FILE_BYTES} bytes");
-    Ok(Vault::new(&master_key)?)
+    Ok(Keyring::new(&master_key)?)
 }
 
 fn describe_dir(config: &Config) -> String {
@@ -192,6 +192,6 @@ fn write_manifest(config: &Config) -> Result<Manifest> {
 }
 
 /// A keyed hash that identifies the master key without revealing it.
-fn key_check(keyring: &Vault) -> Value {
-    keyring.hash("stamp", b"").to_string().into()
+fn key_check(keyring: &Keyring) -> Value {
+    keyring.keyed_hash("stamp", b"").to_string().into()
 }

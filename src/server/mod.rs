@@ -17,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use countersign_actors::{Environment, LocalDisk, Settings, SystemHost};
 use countersign_cluster::{InitialCredentials, Node, NodeOptions, UdpNetwork};
-use countersign_core::Vault;
+use countersign_core::Keyring;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -117,7 +117,7 @@ impl Server {
 /// Starts a node that uses the real clock, disk and network, without an HTTP listener.
 pub(crate) async fn start_node(
     config: &Config,
-    keyring: Arc<Vault>,
+    keyring: Arc<Keyring>,
     settings: Settings,
 ) -> Result<Arc<Node>> {
     let environment = Environment {
@@ -128,7 +128,7 @@ pub(crate) async fn start_node(
     let options = NodeOptions {
         environment,
         network: config.quic_listen.map(|address| Arc::new(UdpNetwork(address)) as _),
-        vault: keyring,
+        keyring: keyring,
         settings,
         topology: config.topology.clone(),
         allow_networks: config.allow_networks.clone(),

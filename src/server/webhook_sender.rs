@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use countersign_actors::WebhookSender;
 use countersign_core::Label;
-use countersign_core::notify::{Message, is_permitted};
+use countersign_core::base::network::is_permitted;
+use countersign_core::queries::notify::WebhookMessage;
 use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
@@ -21,7 +22,7 @@ use url::{Host, Url};
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The error code of a delivery to an address that is not permitted.
-const ADDRESS_REFUSED: Label = Label::fixed("address_refused");
+const ADDRESS_REFUSED: Label = Label::from_static("address_refused");
 
 pub struct HttpWebhookSender {
     allow_networks: Arc<[IpNet]>,
@@ -35,7 +36,7 @@ impl HttpWebhookSender {
     }
 
     /// Posts `message`. An error is the code that is recorded for the delivery.
-    async fn send(&self, message: Message) -> Result<(), Label> {
+    async fn send(&self, message: WebhookMessage) -> Result<(), Label> {
         let url = Url::parse(message.url.expose()).map_err(|_| ADDRESS_REFUSED)?;
         self.check_literal_address(&url)?;
 
@@ -47,7 +48,7 @@ impl HttpWebhookSender {
 
         let status = response.status();
         if !status.is_success() {
-            return Err(Label::composed(format!("http_{}", status.as_u16())));
+            return Err(Label::unchecked(format!("http_{}", status.as_u16())));
         }
         Ok(())
     }
@@ -74,12 +75,12 @@ impl HttpWebhookSender {
                 .build()
                 .inspect_err(|error| tracing::error!("webhooks cannot be sent: {error:?}"))
         });
-        client.as_ref().map_err(|_| Label::fixed("no_tls_roots"))
+        client.as_ref().map_err(|_| Label::from_static("no_tls_roots"))
     }
 }
 
 impl WebhookSender for HttpWebhookSender {
-    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Label>> {
+    fn post(&self, message: WebhookMessage) -> BoxFuture<'_, Result<(), Label>> {
         Box::pin(self.send(message))
     }
 }
@@ -112,10 +113,10 @@ fn error_code(error: &reqwest::Error) -> Label {
     if causes.any(|cause| cause.is::<NoPermittedAddress>()) {
         ADDRESS_REFUSED
     } else if error.is_timeout() {
-        Label::fixed("timeout")
+        Label::from_static("timeout")
     } else if error.is_connect() {
-        Label::fixed("connect_failed")
+        Label::from_static("connect_failed")
     } else {
-        Label::fixed("no_answer")
+        Label::from_static("no_answer")
     }
 }

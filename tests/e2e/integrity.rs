@@ -8,9 +8,10 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 
 use countersign_actors::store::Store;
-use countersign_core::approval::{Request, Status};
-use countersign_core::identity::token::Token;
-use countersign_core::state::{decode, encode, table};
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::base::token::TokenKind;
+use countersign_core::model::{Request, Status};
+use countersign_core::state::table;
 use countersign_core::{Id, Json, TenantId};
 use redb::{Database, ReadableTable as _, TableDefinition};
 use serde_json::{Value, json};
@@ -59,7 +60,7 @@ fn remove_with_prefix(rows: &mut Rows, prefix: &[u8]) {
 }
 
 fn tenant_id(client: &ApiClient) -> TenantId {
-    Token::ApiKey.tenant(&client.api_key)
+    TokenKind::ApiKey.tenant_of(&client.api_key)
 }
 
 fn request_id(request: &Value) -> Id {
@@ -194,7 +195,7 @@ const EDITS: [Edit; 10] = [
         damages_audit_log: false,
         apply: |tenant, rows, _| {
             remove_with_prefix(rows, &table::GRANTS.prefix(tenant.id, &()));
-            remove_with_prefix(rows, &table::STANDING.prefix(tenant.id, &()));
+            remove_with_prefix(rows, &table::LIVE_GRANTS.prefix(tenant.id, &()));
         },
     },
     Edit {

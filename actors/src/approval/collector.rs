@@ -13,8 +13,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_core::approval::Status;
-use countersign_core::machine::{Answer, Command};
+use countersign_core::machine::Command;
+use countersign_core::model::{CommandOutput, Status};
 use countersign_core::state::table;
 use countersign_core::{Id, Result};
 use ractor::{Actor, ActorRef};
@@ -31,10 +31,10 @@ const MAX_EVENTS_TO_READ: usize = 1024;
 
 pub(crate) enum CollectorMessage {
     /// Commits a command. The permit stays held for as long as the command is queued.
-    Commit { command: Arc<Command>, permit: Option<Arc<Permit>>, reply: ReplySender<Answer> },
+    Commit { command: Arc<Command>, permit: Option<Arc<Permit>>, reply: ReplySender<Result<CommandOutput>> },
     /// Replies when the request may no longer be pending. The sender must read the request again.
     WaitWhilePending { request_id: Id, reply: ReplySender<()> },
-    /// Replies when every deadline that has passed is recorded, and no review is in progress.
+    /// Replies when every deadline that has passed is recorded, and no re-evaluation is in progress.
     CatchUp(ReplySender<Result<()>>),
     /// The tenant's rows may have changed.
     StateChanged,
@@ -109,7 +109,8 @@ impl Collector {
     /// Registers a long poll, or wakes it immediately if there is any doubt that it should wait.
     fn add_long_poll(&self, state: &mut CollectorState, request_id: Id, reply: ReplySender<()>) {
         // Both values come from one snapshot, so no event can fall between them.
-        let found = self.tenant.read(|view| Ok((view.get(table::OPEN, &request_id)?, view.ledger()?.feed)));
+        let found =
+            self.tenant.read(|view| Ok((view.get(table::OPEN, &request_id)?, view.counters()?.last_event)));
         let latest_event = match found {
             Ok((Some(request), latest))
                 if request.status == Status::Pending && self.tenant.is_available() =>
@@ -160,9 +161,9 @@ impl Collector {
     fn start_due_work(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {
         let node = self.tenant.node();
         let now = node.host.now();
-        let Ok(counters) = self.tenant.read(|view| view.ledger()) else { return };
+        let Ok(counters) = self.tenant.read(|view| view.counters()) else { return };
 
-        if counters.review.is_some() || counters.next_sweep().is_some_and(|due| due <= now) {
+        if counters.reevaluation.is_some() || counters.next_sweep().is_some_and(|due| due <= now) {
             self.start_maintenance(myself, state);
         }
         if node.settings.deliveries_enabled {

@@ -25,10 +25,11 @@
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
-use countersign_core::approval::{Frame, RESUME_LIMIT, event_id};
-use countersign_core::identity::{Caller, CredentialState, Principal, Serial, authenticate};
+use countersign_core::api::{EventIds, MAX_RESUME_DISTANCE};
+use countersign_core::model::{Caller, CredentialState, Principal};
+use countersign_core::queries::approval::StreamEvent;
 use countersign_core::state::View;
-use countersign_core::{Label, Result, Timestamp, Vault};
+use countersign_core::{Keyring, Label, Result, Serial, Timestamp};
 use ractor::{Actor, ActorRef};
 
 use super::inbox::{EncodedFrame, Inbox};
@@ -48,15 +49,15 @@ pub(super) struct FeedEvent {
 /// Reads and encodes the events with the given numbers, skipping any that have been pruned.
 pub(super) fn load_events(
     view: View<'_>,
-    vault: &Vault,
+    keyring: &Keyring,
     numbers: RangeInclusive<u64>,
 ) -> Result<Vec<FeedEvent>> {
-    let epoch = view.tenant()?.epoch;
+    let ids = EventIds { keyring, tenant: view.tenant_id, restore_epoch: view.tenant()?.restore_epoch };
     let mut events = Vec::new();
     for number in numbers {
-        let Some(Frame { requester, data }) = Frame::load(view, number)? else { continue };
+        let Some(StreamEvent { requester, data }) = StreamEvent::load(view, number)? else { continue };
 
-        let id = event_id(vault, view.tenant_id, epoch, number);
+        let id = ids.id_of(number);
         let mut text = format!("id: {}\nevent: {}\ndata: ", id, data.event).into_bytes();
         serde_json::to_writer(&mut text, &data).expect("a frame is plain JSON");
         text.extend_from_slice(b"\n\n");
@@ -71,7 +72,7 @@ pub(super) fn load_events(
 pub(super) fn visible_frames(events: &[FeedEvent], reader: &Principal) -> impl Iterator<Item = EncodedFrame> {
     events
         .iter()
-        .filter(|event| reader.sees(event.requester, &event.namespace))
+        .filter(|event| reader.can_see(event.requester, &event.namespace))
         .map(|event| event.frame.clone())
 }
 
@@ -95,7 +96,7 @@ impl Subscriber {
 
     /// Whether the credential still authenticates, with the same principal and rights as before.
     fn is_unchanged(&self, view: View<'_>, now: Timestamp) -> bool {
-        authenticate(view, self.caller.credential.id, now).is_ok_and(|caller| caller == self.caller)
+        view.authenticate(self.caller.credential.id, now).is_ok_and(|caller| caller == self.caller)
     }
 }
 
@@ -118,7 +119,7 @@ pub(crate) struct FanOutState {
     /// The number of the last event that has been delivered to the inboxes.
     cursor: u64,
     /// The version of the tenant's principals and credentials that the subscribers were checked against.
-    roster_version: u64,
+    identity_version: u64,
 }
 
 impl Actor for FanOut {
@@ -158,10 +159,10 @@ impl FanOut {
 
         // The cursor does not advance while there are no subscribers, so move it to the end of the feed.
         if !state.subscribers.iter().any(Subscriber::is_connected) {
-            let counters = view.ledger()?;
+            let counters = view.counters()?;
             state.subscribers.clear();
-            state.cursor = counters.feed;
-            state.roster_version = counters.roster;
+            state.cursor = counters.last_event;
+            state.identity_version = counters.identity_version;
         }
 
         if subscriber.is_unchanged(view, self.tenant.node().host.now()) {
@@ -186,28 +187,28 @@ impl FanOut {
     /// Delivers the next chunk of events, and returns whether more events remain.
     fn deliver_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<bool> {
         let node = self.tenant.node();
-        let counters = view.ledger()?;
-        let latest_event = counters.feed;
+        let counters = view.counters()?;
+        let latest_event = counters.last_event;
 
-        if !self.tenant.is_available() || latest_event.abs_diff(state.cursor) > RESUME_LIMIT {
+        if !self.tenant.is_available() || latest_event.abs_diff(state.cursor) > MAX_RESUME_DISTANCE {
             state.subscribers.clear();
         }
 
         // A credential can expire without any write, so its state is checked every time.
         let now = node.host.now();
-        let roster_changed = state.roster_version != counters.roster;
-        state.roster_version = counters.roster;
+        let identities_changed = state.identity_version != counters.identity_version;
+        state.identity_version = counters.identity_version;
         state.subscribers.retain(|subscriber| {
             subscriber.is_connected()
                 && subscriber.caller.credential.state_at(now) == CredentialState::Active
-                && (!roster_changed || subscriber.is_unchanged(view, now))
+                && (!identities_changed || subscriber.is_unchanged(view, now))
         });
         if state.subscribers.is_empty() || state.cursor >= latest_event {
             return Ok(false);
         }
 
         let chunk_end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
-        let events = load_events(view, &node.vault, state.cursor + 1..=chunk_end)?;
+        let events = load_events(view, &node.keyring, state.cursor + 1..=chunk_end)?;
         for subscriber in &state.subscribers {
             if let Some(inbox) = subscriber.inbox.upgrade() {
                 let frames = visible_frames(&events, &subscriber.caller.principal);

@@ -1,15 +1,16 @@
-//! A tenant's background work: sweeps and reviews.
+//! A tenant's background work: sweeps and re-evaluations.
 //!
-//! A *sweep* records the deadlines that have passed and prunes old rows. A *review* judges the open
+//! A *sweep* records the deadlines that have passed and prunes old rows. A *re-evaluation* judges the open
 //! requests again after a change, such as a new policy. Both are committed as a series of commands
 //! that each do bounded work, so that other tenants' commands can run in between.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::approval::ReviewStep;
-use countersign_core::machine::{Chore, Reply};
-use countersign_core::{Code, Result};
+use countersign_core::Result;
+use countersign_core::commands::reevaluate::ReevaluationChunk;
+use countersign_core::machine::Maintenance;
+use countersign_core::model::CommandOutput;
 
 use crate::tenant::{TenantContext, WorkKind};
 
@@ -20,7 +21,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 /// Runs one round of maintenance. If an API call is waiting for the round, it ends without a pause.
 pub(super) async fn run_round(tenant: &Arc<TenantContext>, has_waiters: bool) -> Result<()> {
     let result = match sweep_if_due(tenant, has_waiters).await {
-        Ok(()) => finish_review(tenant).await,
+        Ok(()) => finish_reevaluation(tenant).await,
         Err(error) => Err(error),
     };
 
@@ -31,7 +32,7 @@ pub(super) async fn run_round(tenant: &Arc<TenantContext>, has_waiters: bool) ->
 }
 
 async fn sweep_if_due(tenant: &TenantContext, has_waiters: bool) -> Result<()> {
-    let next_sweep = || tenant.read(|view| Ok(view.ledger()?.next_sweep()));
+    let next_sweep = || tenant.read(|view| Ok(view.counters()?.next_sweep()));
     let Some(due) = next_sweep()? else { return Ok(()) };
     if due > tenant.node().host.now() {
         return Ok(());
@@ -39,7 +40,7 @@ async fn sweep_if_due(tenant: &TenantContext, has_waiters: bool) -> Result<()> {
 
     loop {
         let sweep = tenant.shard.sweep_command();
-        if tenant.commit_maintenance(Chore::Sweep(sweep)).await? != Reply::More {
+        if tenant.commit_maintenance(Maintenance::Sweep(sweep)).await? != CommandOutput::MoreToDo {
             break;
         }
     }
@@ -50,15 +51,16 @@ async fn sweep_if_due(tenant: &TenantContext, has_waiters: bool) -> Result<()> {
     Ok(())
 }
 
-async fn finish_review(tenant: &Arc<TenantContext>) -> Result<()> {
-    while let Some(policy_version) = policy_version_under_review(tenant)? {
+async fn finish_reevaluation(tenant: &Arc<TenantContext>) -> Result<()> {
+    while let Some(policy_version) = policy_version_to_reevaluate(tenant)? {
         let policy = tenant.policy(policy_version).await?;
-        let prepare = move |tenant: &TenantContext| tenant.read(|view| ReviewStep::prepare(view, &policy));
+        let prepare =
+            move |tenant: &TenantContext| tenant.read(|view| ReevaluationChunk::prepare(view, &policy));
         let Some(step) = tenant.run_blocking(WorkKind::Compute, prepare).await? else { continue };
 
         // An outdated step changes nothing, and the next iteration prepares it again.
-        if let Err(error) = tenant.commit_maintenance(Chore::Review(step)).await
-            && error.code != Code::Outdated
+        if let Err(error) = tenant.commit_maintenance(Maintenance::Reevaluate(step)).await
+            && !error.is_outdated()
         {
             return Err(error);
         }
@@ -66,9 +68,9 @@ async fn finish_review(tenant: &Arc<TenantContext>) -> Result<()> {
     Ok(())
 }
 
-/// Returns the current version of the policy if a review is in progress.
-fn policy_version_under_review(tenant: &TenantContext) -> Result<Option<u64>> {
-    tenant.read(|view| match view.ledger()?.review {
+/// Returns the current version of the policy if a re-evaluation is in progress.
+fn policy_version_to_reevaluate(tenant: &TenantContext) -> Result<Option<u64>> {
+    tenant.read(|view| match view.counters()?.reevaluation {
         Some(_) => Ok(Some(view.tenant()?.policy_version)),
         None => Ok(None),
     })

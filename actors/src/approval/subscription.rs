@@ -2,16 +2,16 @@
 //!
 //! A subscription joins the [fan-out](super::fan_out), reads from the store up to the event at which
 //! its inbox begins, and reads from the inbox after that. If the inbox closes, it joins again. It yields
-//! every frame that its principal may see, once and in order, or else yields `lagged` at the gap.
+//! every frame that its principal may see, once and in direction, or else yields `lagged` at the gap.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use countersign_core::approval::{RESUME_LIMIT, resume_after};
-use countersign_core::identity::{Caller, CredentialRef, Tenant, authenticate};
+use countersign_core::api::{EventIds, MAX_RESUME_DISTANCE};
+use countersign_core::model::{Caller, CredentialRef, Tenant};
 use countersign_core::state::View;
-use countersign_core::{Code, Result};
+use countersign_core::{Error, RefusalCode, Result};
 
 use super::FanOutMessage;
 use super::fan_out::{EVENTS_PER_CHUNK, load_events, visible_frames};
@@ -53,13 +53,20 @@ impl Subscription {
         let context = &actors.context;
         let limit = tenant.settings.quotas.subscribers;
         let Some(permit) = context.subscribers.try_acquire(limit) else {
-            return Code::QuotaExceeded
-                .refuse(format!("the quota subscribers ({limit}) is used up: close a stream first"));
+            return Err(Error::refused(
+                RefusalCode::QuotaExceeded,
+                format!("the quota subscribers ({limit}) is used up: close a stream first"),
+            ));
         };
 
-        let latest_event = context.read(|view| view.ledger())?.feed;
+        let latest_event = context.read(|view| view.counters())?.last_event;
+        let ids = EventIds {
+            keyring: &context.node().keyring,
+            tenant: context.id,
+            restore_epoch: tenant.restore_epoch,
+        };
         let start = match last_event_id {
-            Some(id) => resume_after(&context.node().vault, (context.id, tenant), latest_event, id),
+            Some(id) => ids.resume_after(id, latest_event),
             None => Some(latest_event),
         };
 
@@ -118,8 +125,8 @@ impl Subscription {
         };
         let replay_end = self.actors.fan_out().ask(subscribe).await??;
 
-        // A subscription may resume `RESUME_LIMIT` events back, and the feed may grow before it joins.
-        if replay_end.saturating_sub(self.position) > 2 * RESUME_LIMIT {
+        // A subscription may resume `MAX_RESUME_DISTANCE` events back, and the feed may grow before it joins.
+        if replay_end.saturating_sub(self.position) > 2 * MAX_RESUME_DISTANCE {
             self.position = replay_end;
             self.lagged = true;
         }
@@ -131,7 +138,7 @@ impl Subscription {
         let context = &self.actors.context;
         let chunk_end = replay_end.min(self.position + EVENTS_PER_CHUNK);
         let frames = context.read(|view| {
-            let events = load_events(view, &context.node().vault, self.position + 1..=chunk_end)?;
+            let events = load_events(view, &context.node().keyring, self.position + 1..=chunk_end)?;
             let caller = self.authenticate(view)?;
             Ok(visible_frames(&events, &caller.principal).map(|frame| frame.text).collect())
         })?;
@@ -159,12 +166,12 @@ impl Subscription {
     fn authenticate(&self, view: View<'_>) -> Result<Caller> {
         let context = &self.actors.context;
         if !context.is_available() {
-            return Code::Unavailable.refuse("the node is stopping, or is cut off from its majority");
+            return Err(Error::unavailable("the node is stopping, or is cut off from its majority"));
         }
 
-        let caller = authenticate(view, self.credential.id, context.node().host.now())?;
+        let caller = view.authenticate(self.credential.id, context.node().host.now())?;
         if caller.credential.reference() != self.credential {
-            return Err(Caller::unknown());
+            return Err(Caller::unauthenticated());
         }
         Ok(caller)
     }

@@ -2,35 +2,31 @@
 
 use std::sync::Arc;
 
-use countersign_core::admin::{Change, Enacted};
-use countersign_core::approval::wire::Approval;
-use countersign_core::identity::{Caller, SignedCall};
-use countersign_core::machine::{Reply, Signed};
-use countersign_core::notify::wire::WebhookTest;
-use countersign_core::notify::{Message, find_webhook};
-use countersign_core::{Code, Name, Result};
+use countersign_core::api::{Approval, WebhookTest};
+use countersign_core::machine::SignedOperation;
+use countersign_core::model::{Caller, Change, ChangeEffect, CommandOutput, SignedPayload};
+use countersign_core::queries::notify::{WebhookMessage, get_webhook};
+use countersign_core::{Error, Name, Result};
 
 use super::{ALWAYS_OFFLOAD, CallContext};
 use crate::NodeContext;
 
 /// The result of an administrative change.
-pub struct ChangeOutcome<T> {
+pub struct ChangeOutcome {
     /// What the change did, or will do once its proposal is approved.
-    pub enacted: Enacted,
+    pub effect: ChangeEffect,
     /// The proposal, if the change became one.
     pub approval: Option<Approval>,
-    /// The data that the parser set aside for the reply, such as newly generated secrets.
-    pub reply_data: T,
 }
 
 impl CallContext {
     /// Applies or proposes the change in the body of `call`. The signature is verified before `parse`
-    /// sees the body.
+    /// sees the body. `parse` also returns data for the response, such as newly generated secrets.
     pub async fn apply_change<T: Send + 'static>(
         &self,
-        call: SignedCall,
+        call: SignedPayload,
         parse: impl FnOnce(&[u8], &Caller, &Arc<NodeContext>) -> Result<(Change, T)> + Send + 'static,
-    ) -> Result<ChangeOutcome<T>> {
+    ) -> Result<(ChangeOutcome, T)> {
         let body = call.body.clone();
         let mut verified = self.verify_signature(call, None).await?;
 
@@ -50,29 +46,35 @@ impl CallContext {
             verified = verified.without_body();
         }
 
-        let operation = Signed::Change(Box::new(change), self.node_context().host.random());
+        let operation =
+            SignedOperation::Change { change: Box::new(change), salt: self.node_context().host.random() };
         let changed = match self.commit_signed(verified, operation).await? {
-            Reply::Changed(changed) => changed,
-            other => return other.unexpected(),
+            CommandOutput::Changed(changed) => changed,
+            other => return Err(other.unexpected()),
         };
 
-        let approval = match changed.approval {
+        let approval = match changed.proposal {
             Some(id) => Some(self.render_after_commit(id, false).await?),
             None => None,
         };
-        Ok(ChangeOutcome { enacted: changed.enacted, approval, reply_data })
+        Ok((ChangeOutcome { effect: changed.effect, approval }, reply_data))
     }
 
     /// Posts a test message to a webhook. Nothing is stored, and a tenant runs one test at a time.
     pub async fn test_webhook(&self, name: &Name) -> Result<WebhookTest> {
         let node = self.node_context();
-        let webhook = self.read(|view| find_webhook(view, &self.caller.principal, name))?;
+        let webhook = self.read(|view| get_webhook(view, &self.caller.principal, name))?;
         let message_id = format!("msg_test_{}", node.host.new_id());
-        let message =
-            Message::of_test(&webhook, &node.vault, self.tenant_id(), &message_id, node.host.now())?;
+        let message = WebhookMessage::for_test(
+            &webhook,
+            &node.keyring,
+            self.tenant_id(),
+            &message_id,
+            node.host.now(),
+        )?;
 
         let Some(_permit) = self.tenant_context().webhook_tests.try_acquire(1) else {
-            return Code::Overloaded.refuse("a test of this tenant's is under way: wait for it");
+            return Err(Error::overloaded("a test of this tenant's is under way: wait for it"));
         };
         let error = node.webhook_sender.post(message).await.err();
         Ok(WebhookTest { delivered: error.is_none(), error })

@@ -4,17 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_core::approval::wire::{
-    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, OutcomeBody, SubmitBody,
+use countersign_core::api::{
+    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, OutcomeBody, SubmitBody, parse_ballot,
+    sign_receipt,
 };
-use countersign_core::approval::{
-    self, Ballot, Consume, Decide, Decision, Report, Request, Showing, Status, Submit, receipt,
+use countersign_core::base::json::parse_body;
+use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
+use countersign_core::commands::vote::CastVote;
+use countersign_core::machine::{AuthenticatedOperation, Operation, SignedOperation};
+use countersign_core::model::{
+    Caller, CommandOutput, Decision, Placement, Request, SignedPayload, Status, Verdict,
 };
-use countersign_core::identity::{Caller, Placement, SignedCall, authenticate};
-use countersign_core::machine::{Called, Op, Reply, Signed};
-use countersign_core::policy::{Policy, Verdict};
+use countersign_core::policy::Policy;
+use countersign_core::queries::approval::RequestReader;
 use countersign_core::state::table;
-use countersign_core::{Code, Id, Label, Result, json};
+use countersign_core::{Error, Id, Label, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::{ALWAYS_OFFLOAD, CallContext};
@@ -47,28 +51,33 @@ impl CallContext {
             let caller = self.caller.clone();
             let tenant_name = self.tenant.name.clone();
             let job = move || {
-                let requester = (&caller.principal, agent_id.as_ref());
-                Submit::prepare(body, idempotency_key.as_ref(), requester, (&tenant_name, &policy), salt)
+                let submitter = Submitter {
+                    tenant: &tenant_name,
+                    principal: &caller.principal,
+                    agent_id: agent_id.as_ref(),
+                    idempotency_key: idempotency_key.as_ref(),
+                };
+                Submit::prepare(body, submitter, &policy, salt)
             };
             let submit = self.offload_if_large(cost, job).await?;
 
             // Checking the quotas here saves a journal write for a submit that would be rejected anyway.
             let quotas = &self.tenant.settings.quotas;
-            self.read(|view| submit.check_ahead(view, quotas, self.node_context().host.now()))?;
-            Ok(self.unsigned_op(Called::Submit(Box::new(submit))))
+            self.read(|view| submit.precheck_quotas(view, quotas, self.node_context().host.now()))?;
+            Ok(self.authenticated(AuthenticatedOperation::Submit(Box::new(submit))))
         };
 
         match self.commit_with_policy(prepare).await? {
-            Reply::Submitted { id, created, released } => {
+            CommandOutput::Submitted { id, created, released } => {
                 let request = self.render_after_commit(id, released).await?;
                 Ok((request, created))
             }
-            other => other.unexpected(),
+            other => Err(other.unexpected()),
         }
     }
 
     /// Returns the request `id` as soon as it is not pending, or after `wait` at the latest.
-    pub async fn show(&self, id: Id, wait: Duration) -> Result<Approval> {
+    pub async fn get_request(&self, id: Id, wait: Duration) -> Result<Approval> {
         let context = self.tenant_context();
         let deadline = Instant::now() + wait;
         let mut long_poll_permit = None;
@@ -78,8 +87,8 @@ impl CallContext {
 
             // The caller is authenticated again, because it may have lost its access during the wait.
             let (reader, request, policy_version) = self.read(|view| {
-                let reader = authenticate(view, self.caller.credential.id, self.node_context().host.now())?;
-                let request = approval::find_visible(view, &reader.principal, id)?;
+                let reader = view.authenticate(self.caller.credential.id, self.node_context().host.now())?;
+                let request = view.visible_request(&reader.principal, id)?;
                 Ok((reader, request, view.tenant()?.policy_version))
             })?;
 
@@ -100,7 +109,7 @@ impl CallContext {
                 long_poll_permit = context.long_polls.try_acquire(MAX_LONG_POLLS);
             }
             if long_poll_permit.is_none() {
-                return Code::Overloaded.refuse("too many calls are waiting: try again shortly");
+                return Err(Error::overloaded("too many calls are waiting: try again shortly"));
             }
 
             let message = |reply| CollectorMessage::WaitWhilePending { request_id: id, reply };
@@ -111,37 +120,37 @@ impl CallContext {
     }
 
     /// Casts the vote in `call`, whose target is the id of the request.
-    pub async fn decide(&self, call: SignedCall) -> Result<(Decided, Decision)> {
+    pub async fn decide(&self, call: SignedPayload) -> Result<(Decided, Decision)> {
         let body = call.body.clone();
         let id = call.target.parse::<Id>().ok();
         let verified = self.verify_signature(call, id).await?;
 
         let has_public_key = verified.evidence().public_key.is_some();
-        let ballot = match Ballot::read(&body, has_public_key) {
+        let ballot = match parse_ballot(&body, has_public_key) {
             Ok(ballot) => ballot,
-            Err(error) => return Err(self.reject_signed(verified, error).await),
+            Err(refusal) => return Err(self.reject_signed(verified, refusal.into()).await),
         };
         let Some(id) = id else {
-            return Err(self.reject_signed(verified, Request::unknown()).await);
+            return Err(self.reject_signed(verified, Request::not_found()).await);
         };
 
         let prepare = async |policy| {
             let verdict = self.refresh_verdict(id, policy).await?;
-            let decide = Decide { id, ballot: ballot.clone(), verdict };
-            Ok(Op::Signed(Box::new(verified.clone()), Box::new(Signed::Decide(Box::new(decide)))))
+            let vote = CastVote { id, ballot: ballot.clone(), verdict };
+            Ok(Operation::Signed(Box::new(verified.clone()), Box::new(SignedOperation::Vote(Box::new(vote)))))
         };
         let answer = self.commit_with_policy(prepare).await;
         self.record_signed_answer(&verified, &answer);
 
         match answer? {
-            Reply::Decided(decided) => Ok((decided, ballot.decision)),
-            other => other.unexpected(),
+            CommandOutput::Voted(output) => Ok((output.into(), ballot.decision)),
+            other => Err(other.unexpected()),
         }
     }
 
-    /// Casts several votes in order, and reports the result of each.
+    /// Casts several votes in direction, and reports the result of each.
     pub async fn decide_batch(&self, batch: BatchBody) -> Result<BatchReply> {
-        let calls = batch.into_calls()?;
+        let calls = batch.into_payloads()?;
         self.check_integrity()?;
 
         let mut reply = BatchReply::default();
@@ -151,10 +160,11 @@ impl CallContext {
             let result = if reply.summary.unknown == 0 {
                 self.decide(call).await
             } else {
-                Code::Overloaded
-                    .refuse("this was not tried, as the entry before it got no answer: send it again")
+                Err(Error::overloaded(
+                    "this was not tried, as the entry before it got no answer: send it again",
+                ))
             };
-            reply.add(id, result);
+            reply.push(id, result);
         }
         Ok(reply)
     }
@@ -162,35 +172,37 @@ impl CallContext {
     /// Exchanges an approved request for its receipt.
     pub async fn consume(&self, id: Id, body: Bytes) -> Result<Consumed> {
         let body_size = body.len();
-        let parse = move || Ok(Consume::prepare(id, json::read_body::<ConsumeBody>(&body)?));
+        let parse = move || Ok(Consume::prepare(id, parse_body::<ConsumeBody>(&body)?));
         let consume = self.offload_if_large(body_size, parse).await?;
 
         let prepare = async |policy| {
             let mut consume = consume.clone();
             consume.verdict = self.refresh_verdict(id, policy).await?;
-            Ok(self.unsigned_op(Called::Consume(Box::new(consume))))
+            Ok(self.authenticated(AuthenticatedOperation::Consume(Box::new(consume))))
         };
         self.commit_with_policy(prepare).await?;
 
         let mut request = self.render_after_commit(id, true).await?;
-        let receipt = request.receipt.take().ok_or_else(Request::unknown)?;
+        let receipt = request.receipt.take().ok_or_else(Request::not_found)?;
         Ok(Consumed { receipt, mode: consume.mode, request })
     }
 
     /// Records the outcome of a released call.
-    pub async fn report(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
-        self.execute(Called::Report(Report::prepare(id, body)?)).await?;
+    pub async fn report_outcome(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
+        self.execute(AuthenticatedOperation::ReportOutcome(ReportOutcome::prepare(id, body)?)).await?;
         self.render_after_commit(id, false).await
     }
 
     pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Approval> {
-        self.execute(Called::Cancel { id, reason }).await?;
+        self.execute(AuthenticatedOperation::Cancel { id, reason }).await?;
         self.render_after_commit(id, false).await
     }
 
     /// Ends a session. One command does bounded work, so a large session takes several.
     pub async fn end_session(&self, session: Label) -> Result<()> {
-        while self.execute(Called::EndSession(session.clone())).await? == Reply::More {}
+        while self.execute(AuthenticatedOperation::EndSession(session.clone())).await?
+            == CommandOutput::MoreToDo
+        {}
         Ok(())
     }
 
@@ -206,7 +218,7 @@ impl CallContext {
         if request.verdict.version == policy.version() || !request.is_visible_to(&self.caller.principal) {
             return Ok(None);
         }
-        self.compute(move |view, _| request.new_verdict(view, &policy)).await
+        self.compute(move |view, _| view.updated_verdict(&request, &policy)).await
     }
 
     /// Renders the request `id` for the reply to a committed command, and signs its receipt if the
@@ -216,8 +228,8 @@ impl CallContext {
         // the tenant has since been paused for a move.
         let snapshot = self.tenant_context().shard.store.snapshot();
         let request =
-            approval::find(snapshot.view(self.tenant_id()), id)?.ok_or_else(Placement::elsewhere)?;
-        let receipt = if released { receipt::sign(&request, self.tenant_key()?) } else { None };
+            snapshot.view(self.tenant_id()).find_request(id)?.ok_or_else(Placement::not_served_here)?;
+        let receipt = if released { sign_receipt(&request, self.tenant_key()?) } else { None };
 
         self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
         let rendered = self.render(snapshot, request, self.caller.clone()).await?;
@@ -236,7 +248,8 @@ impl CallContext {
         self.offload_if_large(request.size as usize, move || {
             let view = snapshot.view(context.id);
             let roster = context.roster(view)?;
-            Showing { view, tenant: &tenant, roster: &roster, reader: &reader.principal }.whole(request)
+            RequestReader { view, tenant: &tenant, roster: &roster, principal: &reader.principal }
+                .render(request)
         })
     }
 }

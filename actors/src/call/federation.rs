@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::federation::wire::{Note, PeerInfo, PeerList, Says};
-use countersign_core::federation::{Received, list_peers, peer_with_key};
-use countersign_core::identity::Caller;
-use countersign_core::machine::Called;
+use countersign_core::api::{PeerInfo, PeerList, PeerMessage, PeerMessageBody};
+use countersign_core::commands::peer_message::MessageReceiver;
+use countersign_core::machine::AuthenticatedOperation;
+use countersign_core::model::Caller;
 use countersign_core::policy::Policy;
-use countersign_core::{Code, Result};
+use countersign_core::queries::federation::list_peers;
+use countersign_core::{Error, RefusalCode, Result};
 use futures_util::future::join_all;
 
 use super::CallContext;
 
 impl CallContext {
     /// Processes a message from the caller, which must be a peer. A duplicate succeeds without effect.
-    pub async fn receive_peer_message(&self, message: Note) -> Result<()> {
-        let public_key = self.caller.credential.signer.public_key().ok_or_else(Caller::unknown)?;
-        if matches!(message.says, Says::Pending(_)) {
+    pub async fn receive(&self, message: PeerMessage) -> Result<()> {
+        let public_key = self.caller.credential.key.public_key().ok_or_else(Caller::unauthenticated)?;
+        if matches!(message.body, PeerMessageBody::Pending(_)) {
             self.wait_for_submit_quota().await?;
         }
 
@@ -27,18 +28,28 @@ impl CallContext {
             let salt = self.node_context().host.random();
             let now = self.node_context().host.now();
             let received = self.compute(move |view, caller| {
-                let peer = peer_with_key(view, public_key)?;
-                Received::prepare(view, (&peer, caller), (&tenant_key, &policy), message, salt, now)
+                let peer = view.peer_with_key(public_key)?;
+                MessageReceiver {
+                    view,
+                    peer: &peer,
+                    sender: caller,
+                    own_key: &tenant_key,
+                    policy: &policy,
+                    now,
+                }
+                .prepare(message, salt)
             });
 
             match received.await? {
-                Some(received) => Ok(self.unsigned_op(Called::Note(Box::new(received)))),
-                None => Code::SignatureReplay.refuse("this note has been taken"),
+                Some(received) => {
+                    Ok(self.authenticated(AuthenticatedOperation::PeerMessage(Box::new(received))))
+                }
+                None => Err(Error::refused(RefusalCode::SignatureReplay, "this note has been taken")),
             }
         };
 
         match self.commit_with_policy(prepare).await {
-            Err(error) if error.code != Code::SignatureReplay => Err(error),
+            Err(error) if !error.is(RefusalCode::SignatureReplay) => Err(error),
             _ => Ok(()),
         }
     }
@@ -50,7 +61,7 @@ impl CallContext {
     async fn wait_for_submit_quota(&self) -> Result<()> {
         let now = self.node_context().host.now();
         if let Some(limit) = self.tenant.settings.quotas.submits_per_second
-            && self.read(|view| view.ledger())?.submits_in(now) >= limit
+            && self.read(|view| view.counters())?.submits_in(now) >= limit
         {
             tokio::time::sleep(Duration::from_millis(1000 - now.millis() % 1000)).await;
         }
@@ -63,13 +74,17 @@ impl CallContext {
         let peers = self.read(|view| list_peers(view, &self.caller.principal))?;
 
         let probes = peers.into_iter().map(async |peer| {
-            let probe = self.node_context().peer_transport.send(tenant_key, &peer.spec, &[]).await;
+            let probe = self.node_context().peer_transport.send(tenant_key, &peer.settings, &[]).await;
             let connected = probe.is_ok();
             let last_error = match probe {
-                Ok(_) => peer.refused,
-                Err(error) => Some(error.message),
+                Ok(_) => peer.last_refusal,
+                Err(error) => Some(error.to_string()),
             };
-            PeerInfo { connected, last_error, ..PeerInfo::new(peer.name, peer.spec, peer.backlog) }
+            PeerInfo {
+                connected,
+                last_error,
+                ..PeerInfo::disconnected(peer.name, peer.settings, peer.backlog)
+            }
         });
         Ok(PeerList { peers: join_all(probes).await, next: None })
     }

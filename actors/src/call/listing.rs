@@ -1,8 +1,8 @@
 //! The API calls that list requests or subscribe to their changes.
 
-use countersign_core::approval::Showing;
-use countersign_core::approval::wire::{ApprovalList, Integrity, ListQuery, PendingList, PendingQuery};
-use countersign_core::{Code, Result};
+use countersign_core::Result;
+use countersign_core::api::{ApprovalList, Integrity, ListQuery, PendingList, PendingQuery};
+use countersign_core::queries::approval::RequestReader;
 
 use super::CallContext;
 use crate::Subscription;
@@ -15,9 +15,9 @@ impl CallContext {
         query: ListQuery,
         encode: fn(&ApprovalList) -> U,
     ) -> Result<U> {
-        let filters = query.normalised()?;
+        let filters = query.normalized()?;
         let empty_page = |integrity| ApprovalList::empty(filters, integrity);
-        self.encoded_page(move |showing| showing.list(&query), empty_page, encode).await
+        self.encoded_page(move |reader| reader.list(&query), empty_page, encode).await
     }
 
     /// Returns one page of pending requests, encoded by `encode`.
@@ -27,7 +27,7 @@ impl CallContext {
         encode: fn(&PendingList) -> U,
     ) -> Result<U> {
         let empty_page = |integrity| PendingList { count: 0, next: None, pending: Vec::new(), integrity };
-        self.encoded_page(move |showing| showing.pending(&query), empty_page, encode).await
+        self.encoded_page(move |reader| reader.list_pending(&query), empty_page, encode).await
     }
 
     pub fn subscribe(&self, last_event_id: Option<&str>) -> Result<Subscription> {
@@ -39,17 +39,17 @@ impl CallContext {
     /// the reason.
     async fn encoded_page<T: 'static, U: Send + 'static>(
         &self,
-        read_page: impl FnOnce(Showing<'_>) -> Result<T> + Send + 'static,
+        read_page: impl FnOnce(RequestReader<'_>) -> Result<T> + Send + 'static,
         empty_page: impl FnOnce(Integrity) -> T,
         encode: fn(&T) -> U,
     ) -> Result<U> {
         // One job both reads and encodes, so that pages cannot pile up in memory between the two steps.
-        let reader = self.caller.principal.clone();
+        let principal = self.caller.principal.clone();
         let job = move |context: &TenantContext| {
             let page = context.read(|view| {
                 let tenant = view.tenant()?;
                 let roster = context.roster(view)?;
-                read_page(Showing { view, tenant: &tenant, roster: &roster, reader: &reader })
+                read_page(RequestReader { view, tenant: &tenant, roster: &roster, principal: &principal })
             })?;
             Ok(encode(&page))
         };
@@ -60,8 +60,8 @@ impl CallContext {
         };
 
         match result {
-            Err(error) if error.code == Code::IntegrityFailed => {
-                let integrity = Integrity { ok: false, reasons: vec![error.message] };
+            Err(error) if error.is_integrity_fault() => {
+                let integrity = Integrity { ok: false, reasons: vec![error.to_string()] };
                 Ok(encode(&empty_page(integrity)))
             }
             result => result,

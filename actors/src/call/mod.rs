@@ -16,11 +16,13 @@ mod signed;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::identity::{Caller, Tenant, TenantKey};
-use countersign_core::machine::{Answer, Called, Command, Op};
+use countersign_core::base::TenantKey;
+use countersign_core::base::json::parse_body;
+use countersign_core::machine::{AuthenticatedOperation, Command, Operation};
+use countersign_core::model::{Caller, CommandOutput, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
-use countersign_core::{Code, Id, Result, TenantId, json};
+use countersign_core::{Id, Result, TenantId};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -68,7 +70,7 @@ impl CallContext {
 
         if context.caller.credential.unused {
             // Boxed so that this rare step does not enlarge the future of every API call.
-            Box::pin(context.execute(Called::FirstUse)).await?;
+            Box::pin(context.execute(AuthenticatedOperation::MarkUsed)).await?;
         }
         Ok(context)
     }
@@ -145,7 +147,7 @@ impl CallContext {
 
     /// Parses a body as strict JSON.
     pub async fn parse<T: DeserializeOwned + Send + 'static>(&self, body: Bytes) -> Result<T> {
-        self.offload_if_large(body.len(), move || json::read_body(&body)).await
+        self.offload_if_large(body.len(), move || Ok(parse_body(&body)?)).await
     }
 
     /// The tenant's compiled policy, which is at least as new as it was at authentication.
@@ -155,26 +157,26 @@ impl CallContext {
 
     /// Waits until every deadline that has passed is recorded, and no request has an outdated verdict.
     pub async fn catch_up(&self) -> Result<()> {
-        let counters = self.read(|view| view.ledger())?;
-        if counters.review.is_some() || counters.is_overdue(self.node_context().host.now()) {
+        let counters = self.read(|view| view.counters())?;
+        if counters.reevaluation.is_some() || counters.is_overdue(self.node_context().host.now()) {
             self.actors.collector.ask(CollectorMessage::CatchUp).await??;
         }
         Ok(())
     }
 
     /// Commits an operation that needs only the caller's API key, and no signature.
-    pub async fn execute(&self, operation: Called) -> Answer {
-        self.commit(self.node_context().host.new_id(), self.unsigned_op(operation)).await
+    pub async fn execute(&self, operation: AuthenticatedOperation) -> Result<CommandOutput> {
+        self.commit(self.node_context().host.new_id(), self.authenticated(operation)).await
     }
 
-    fn unsigned_op(&self, operation: Called) -> Op {
-        Op::Called(self.caller.credential.reference(), Box::new(operation))
+    fn authenticated(&self, operation: AuthenticatedOperation) -> Operation {
+        Operation::Authenticated(self.caller.credential.reference(), Box::new(operation))
     }
 
-    async fn commit(&self, id: Id, op: Op) -> Answer {
+    async fn commit(&self, id: Id, operation: Operation) -> Result<CommandOutput> {
         self.check_integrity()?;
 
-        let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, op });
+        let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, operation });
         let message =
             |reply| CollectorMessage::Commit { command: command.clone(), permit: self.call_permit(), reply };
         self.actors.collector.ask(message).await?
@@ -182,20 +184,20 @@ impl CallContext {
 
     /// Commits the operation that `prepare` builds from the policy, and retries if the state machine
     /// finds it outdated. All the attempts have the same command id, so at most one takes effect.
-    async fn commit_with_policy<F>(&self, prepare: impl Fn(Arc<Policy>) -> F) -> Answer
+    async fn commit_with_policy<F>(&self, prepare: impl Fn(Arc<Policy>) -> F) -> Result<CommandOutput>
     where
-        F: Future<Output = Result<Op>>,
+        F: Future<Output = Result<Operation>>,
     {
         let command_id = self.node_context().host.new_id();
         let mut policy_version = self.tenant.policy_version;
         let mut attempts = 0;
         loop {
             let policy = self.tenant_context().policy(policy_version).await?;
-            let op = prepare(policy).await?;
+            let operation = prepare(policy).await?;
             attempts += 1;
 
-            match self.commit(command_id, op).await {
-                Err(error) if error.code == Code::Outdated && attempts < MAX_COMMIT_ATTEMPTS => {
+            match self.commit(command_id, operation).await {
+                Err(error) if error.is_outdated() && attempts < MAX_COMMIT_ATTEMPTS => {
                     policy_version = self.read(|view| view.tenant())?.policy_version;
                 }
                 answer => return answer,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::{Code, Result};
+use countersign_core::{Error, Result};
 
 use super::{CallContext, SMALL_BYTES};
 use crate::admission::{ADMISSION_TIMEOUT, Budgets};
@@ -22,7 +22,7 @@ pub(super) struct HeldPermits {
 impl CallContext {
     fn tenant_budgets(&self) -> &Budgets {
         let context = self.tenant_context();
-        if self.caller.may_decide() { &context.approver_budgets } else { &context.budgets }
+        if self.caller.is_signing_approver() { &context.approver_budgets } else { &context.budgets }
     }
 
     /// Acquires the permit for an API call with a body of `body_size` bytes, or fails with `overloaded`.
@@ -58,9 +58,9 @@ impl CallContext {
         let acquire = Permit::acquire(tenant_budget, node_budget, size.min(MAX_REPLY_COST), max_wait);
         // The error is not `overloaded`, because that would tell the client that nothing was written.
         let Ok(permit) = Box::pin(acquire).await else {
-            return Code::Unavailable.refuse(
+            return Err(Error::unavailable(
                 "too many large replies are still unread, so a write may or may not have happened: try again",
-            );
+            ));
         };
 
         self.permits.lock().reply = Some(permit);

@@ -1,9 +1,8 @@
 //! The steps of a signed API call: verify the signature, consult the nonce cache, and commit.
 
-use countersign_core::approval;
-use countersign_core::identity::{SignedCall, Verified, nonce};
-use countersign_core::machine::{Answer, Op, Signed};
-use countersign_core::{Code, Id, Refusal, Result};
+use countersign_core::machine::{Operation, SignedOperation};
+use countersign_core::model::{CommandOutput, Nonce, SignedPayload, VerifiedSignature};
+use countersign_core::{Error, Id, Refusal, RefusalCode, Result};
 
 use super::{CallContext, SMALL_BYTES};
 
@@ -14,17 +13,17 @@ impl CallContext {
     /// still records replays, so that the state machine rejects it and writes it to the audit log.
     pub(super) async fn verify_signature(
         &self,
-        call: SignedCall,
+        call: SignedPayload,
         request_id: Option<Id>,
-    ) -> Result<Verified> {
+    ) -> Result<VerifiedSignature> {
         let node = self.node_context();
         let tenant_id = self.tenant_id();
         let credential = &self.caller.credential;
 
         // Computing the HMAC of a small body takes less time than waking a verifier.
-        let is_hmac = credential.signer.public_key().is_none();
+        let is_hmac = credential.key.public_key().is_none();
         let result = if is_hmac && call.body.len() <= SMALL_BYTES {
-            call.verify(credential, &node.vault, tenant_id, node.host.now())
+            call.verify(credential, &node.keyring, tenant_id, node.host.now())
         } else {
             node.verifiers.verify(call, self.caller.clone(), tenant_id, self.call_permit()).await
         };
@@ -32,28 +31,37 @@ impl CallContext {
 
         let is_replay = self.tenant_context().shard.nonce_cache.is_spent(tenant_id, verified.nonce()).await?;
         if is_replay && !self.records_replays(request_id)? {
-            let error = nonce::replayed();
+            let error = Nonce::replayed();
             self.log_if_signature_error(&error);
             return Err(error);
         }
         Ok(verified)
     }
 
-    fn records_replays(&self, request_id: Option<Id>) -> Result<bool> {
-        let Some(id) = request_id else { return Ok(false) };
-        let Some(request) = self.read(|view| approval::find(view, id))? else { return Ok(false) };
-        Ok(request.logs_replays() && request.is_visible_to(&self.caller.principal))
+    /// Verifies the signature of an API call that changes nothing, so that the signature need not be spent.
+    pub async fn verify_without_spending(&self, call: SignedPayload) -> Result<VerifiedSignature> {
+        self.verify_signature(call, None).await
     }
 
-    pub(super) async fn commit_signed(&self, verified: Verified, operation: Signed) -> Answer {
-        let op = Op::Signed(Box::new(verified.clone()), Box::new(operation));
-        let answer = self.commit(self.node_context().host.new_id(), op).await;
+    fn records_replays(&self, request_id: Option<Id>) -> Result<bool> {
+        let Some(id) = request_id else { return Ok(false) };
+        let Some(request) = self.read(|view| view.find_request(id))? else { return Ok(false) };
+        Ok(request.still_logs_replays() && request.is_visible_to(&self.caller.principal))
+    }
+
+    pub(super) async fn commit_signed(
+        &self,
+        verified: VerifiedSignature,
+        operation: SignedOperation,
+    ) -> Result<CommandOutput> {
+        let operation = Operation::Signed(Box::new(verified.clone()), Box::new(operation));
+        let answer = self.commit(self.node_context().host.new_id(), operation).await;
         self.record_signed_answer(&verified, &answer);
         answer
     }
 
     /// Updates the nonce cache and the log with the answer to a signed command.
-    pub(super) fn record_signed_answer(&self, verified: &Verified, answer: &Answer) {
+    pub(super) fn record_signed_answer(&self, verified: &VerifiedSignature, answer: &Result<CommandOutput>) {
         if is_signature_spent(answer) {
             self.tenant_context().shard.nonce_cache.insert(self.tenant_id(), verified.nonce());
         }
@@ -64,29 +72,28 @@ impl CallContext {
 
     /// Rejects a correctly signed API call that could not be parsed, and returns the error for the
     /// caller. The rejection is committed, which spends the signature so that it cannot be replayed.
-    pub(super) async fn reject_signed(&self, verified: Verified, error: Refusal) -> Refusal {
+    pub(super) async fn reject_signed(&self, verified: VerifiedSignature, error: Error) -> Error {
         // After a transient error, the caller may retry with the same signature.
-        if error.code.is_passing() {
-            return error;
-        }
+        let Error::Refused(refusal) = &error else { return error };
 
         // The message may quote the body, which may hold a secret, so it stays out of the journal.
-        let redacted = error.code.because("the call could not be read");
-        match self.commit_signed(verified.without_body(), Signed::Refuse(redacted.clone())).await {
-            Err(commit_error) if commit_error != redacted => commit_error,
+        let redacted = Refusal::new(refusal.code, "the call could not be read");
+        match self.commit_signed(verified.without_body(), SignedOperation::Refuse(redacted.clone())).await {
+            Err(commit_error) if commit_error != redacted.into() => commit_error,
             _ => error,
         }
     }
 
-    fn log_if_signature_error(&self, refusal: &Refusal) {
+    fn log_if_signature_error(&self, error: &Error) {
+        let Error::Refused(refusal) = error else { return };
         let is_signature_error = matches!(
             refusal.code,
-            Code::SignatureRequired
-                | Code::NoSigningKey
-                | Code::BadSignature
-                | Code::StaleSignature
-                | Code::FutureSignature
-                | Code::SignatureReplay
+            RefusalCode::SignatureRequired
+                | RefusalCode::NoSigningKey
+                | RefusalCode::BadSignature
+                | RefusalCode::StaleSignature
+                | RefusalCode::FutureSignature
+                | RefusalCode::SignatureReplay
         );
         if is_signature_error {
             tracing::warn!(
@@ -102,9 +109,13 @@ impl CallContext {
 
 /// Whether `answer` proves that the state machine has stored the command's nonce. It does so even for a
 /// command that it rejects, unless the caller or the signature's timestamp is at fault.
-fn is_signature_spent(answer: &Answer) -> bool {
-    let Err(error) = answer else { return true };
-    let rejected_before_nonce =
-        matches!(error.code, Code::Unauthenticated | Code::StaleSignature | Code::FutureSignature);
-    !error.code.is_passing() && !rejected_before_nonce
+fn is_signature_spent(answer: &Result<CommandOutput>) -> bool {
+    match answer {
+        Ok(_) => true,
+        Err(Error::Refused(refusal)) => !matches!(
+            refusal.code,
+            RefusalCode::Unauthenticated | RefusalCode::StaleSignature | RefusalCode::FutureSignature
+        ),
+        Err(Error::Fault(_) | Error::Retry(_)) => false,
+    }
 }

@@ -7,8 +7,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use countersign_core::identity::nonce::Nonce;
-use countersign_core::state::{Order, table};
+use countersign_core::model::Nonce;
+use countersign_core::state::{Direction, table};
 use countersign_core::{Result, TenantId};
 use ractor::{Actor, ActorRef};
 
@@ -83,8 +83,12 @@ struct CacheActor {
 impl CacheActor {
     /// Loads the tenant's newest nonces. A read error only leaves the cache emptier, so it is ignored.
     fn preload(&self, state: &mut CacheState, tenant: TenantId) {
-        let snapshot = self.store.snapshot();
-        let newest = snapshot.view(tenant).rows(table::NONCES).in_order(Order::Newest).up_to(PRELOAD_COUNT);
+        let snapshot = self.store.read();
+        let newest = snapshot
+            .view(tenant)
+            .rows(table::NONCES)
+            .in_direction(Direction::Descending)
+            .up_to(PRELOAD_COUNT);
         for (nonce, ()) in newest.unwrap_or_default() {
             state.insert(TenantNonce { tenant, nonce });
         }

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use countersign_core::identity::{Caller, SignedCall, Verified};
-use countersign_core::{Result, TenantId, Vault};
+use countersign_core::model::{Caller, SignedPayload, VerifiedSignature};
+use countersign_core::{Keyring, Result, TenantId};
 use ractor::{Actor, ActorRef};
 
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope, Supervisor};
@@ -22,12 +22,12 @@ pub(crate) struct VerifierPool {
 }
 
 impl VerifierPool {
-    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, vault: &Arc<Vault>) -> io::Result<Self> {
+    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, keyring: &Arc<Keyring>) -> io::Result<Self> {
         let mut verifiers = Vec::new();
         for number in 0..POOL_SIZE {
             let name = format!("verifier {number}");
             let executor = Arc::new(host.new_executor(&name)?);
-            let verifier = Verifier { host: host.clone(), vault: vault.clone() };
+            let verifier = Verifier { host: host.clone(), keyring: keyring.clone() };
             verifiers.push(supervisor.supervise(name, Scope::Node(executor), verifier));
         }
         Ok(Self { verifiers, job_count: AtomicUsize::new(0) })
@@ -36,11 +36,11 @@ impl VerifierPool {
     /// Verifies the signature of `call`. The permit stays held for as long as the job is queued.
     pub async fn verify(
         &self,
-        call: SignedCall,
+        call: SignedPayload,
         caller: Arc<Caller>,
         tenant: TenantId,
         permit: Option<Arc<Permit>>,
-    ) -> Result<Verified> {
+    ) -> Result<VerifiedSignature> {
         let index = self.job_count.fetch_add(1, Ordering::Relaxed) % POOL_SIZE;
         let job = Arc::new(VerifyJob { call, caller, tenant, _permit: permit });
         self.verifiers[index].ask(|reply| VerifyMessage { job: job.clone(), reply }).await?
@@ -48,7 +48,7 @@ impl VerifierPool {
 }
 
 struct VerifyJob {
-    call: SignedCall,
+    call: SignedPayload,
     caller: Arc<Caller>,
     tenant: TenantId,
     _permit: Option<Arc<Permit>>,
@@ -56,13 +56,13 @@ struct VerifyJob {
 
 struct VerifyMessage {
     job: Arc<VerifyJob>,
-    reply: ReplySender<Result<Verified>>,
+    reply: ReplySender<Result<VerifiedSignature>>,
 }
 
 #[derive(Clone)]
 struct Verifier {
     host: Arc<dyn Host>,
-    vault: Arc<Vault>,
+    keyring: Arc<Keyring>,
 }
 
 impl Actor for Verifier {
@@ -76,7 +76,7 @@ impl Actor for Verifier {
 
     async fn handle(&self, _: ActorRef<VerifyMessage>, message: VerifyMessage, (): &mut ()) -> ActorResult {
         let VerifyMessage { job, reply } = message;
-        let result = job.call.verify(&job.caller.credential, &self.vault, job.tenant, self.host.now());
+        let result = job.call.verify(&job.caller.credential, &self.keyring, job.tenant, self.host.now());
         let _ = reply.send(result);
         Ok(())
     }

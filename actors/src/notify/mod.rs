@@ -4,9 +4,10 @@ mod outbox;
 
 use std::sync::Arc;
 
-use countersign_core::federation::wire::{Note, PeerSpec};
-use countersign_core::identity::TenantKey;
-use countersign_core::notify::Message;
+use countersign_core::api::PeerMessage;
+use countersign_core::base::TenantKey;
+use countersign_core::model::PeerSettings;
+use countersign_core::queries::notify::WebhookMessage;
 use countersign_core::{Label, Result};
 use futures_util::future::BoxFuture;
 
@@ -15,7 +16,7 @@ pub(crate) use outbox::Outboxes;
 pub trait WebhookSender: Send + Sync + 'static {
     /// Posts one message. An error is a short code that is stored with the delivery, and must never
     /// contain text from the receiver.
-    fn post(&self, message: Message) -> BoxFuture<'_, Result<(), Label>>;
+    fn post(&self, message: WebhookMessage) -> BoxFuture<'_, Result<(), Label>>;
 }
 
 pub trait PeerTransport: Send + Sync + 'static {
@@ -26,7 +27,7 @@ pub trait PeerTransport: Send + Sync + 'static {
     fn send<'a>(
         &'a self,
         key: &'a Arc<TenantKey>,
-        peer: &'a PeerSpec,
-        messages: &'a [Note],
+        peer: &'a PeerSettings,
+        messages: &'a [PeerMessage],
     ) -> BoxFuture<'a, Result<Vec<Result<()>>>>;
 }

@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use countersign_core::federation::wire::Note;
-use countersign_core::federation::{find_peer, next_notes};
-use countersign_core::identity::Serial;
-use countersign_core::machine::Chore;
-use countersign_core::notify::{Attempted, Message, next_queued};
+use countersign_core::api::PeerMessage;
+use countersign_core::commands::notify::DeliveryAttempt;
+use countersign_core::machine::Maintenance;
+use countersign_core::queries::federation::next_messages;
+use countersign_core::queries::notify::WebhookMessage;
 use countersign_core::state::{View, table};
-use countersign_core::{Code, Name, Result};
+use countersign_core::{Name, RefusalCode, Result, Serial};
 use ractor::{Actor, ActorRef};
 use tokio::time::Instant;
 
@@ -170,19 +170,20 @@ impl Outbox {
     async fn post_to_webhook(&self, name: &Name, serial: Serial) -> Result<bool> {
         let node = self.tenant.node();
         let find_due = |view: View<'_>| {
-            let first = next_queued(view, serial, 1)?.pop();
+            let first = view.queued_deliveries(serial, 1)?.pop();
             Ok(first.filter(|(_, delivery)| delivery.is_due(node.host.now())))
         };
         let Some((id, delivery)) = self.find_work(find_due).await? else { return Ok(false) };
 
         let public_url = &node.settings.public_url;
         let now = node.host.now();
-        let message =
-            self.tenant.read(|view| Message::of_delivery(view, &node.vault, (id, name), public_url, now))?;
+        let message = self
+            .tenant
+            .read(|view| WebhookMessage::for_delivery(view, &node.keyring, id, name, public_url, now))?;
         let error = node.webhook_sender.post(message).await.err();
 
-        let attempt = Attempted { id, earlier: delivery.attempts, error };
-        self.tenant.commit_maintenance(Chore::Attempted(attempt)).await?;
+        let attempt = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error };
+        self.tenant.commit_maintenance(Maintenance::RecordDeliveryAttempt(attempt)).await?;
         Ok(true)
     }
 
@@ -196,35 +197,37 @@ impl Outbox {
         }
 
         let (peer, entries) = self.tenant.read(|view| {
-            let peer = find_peer(view, name)?;
-            let entries = next_notes(view, &peer, key, node.host.now())?;
+            let peer = view.peer(name)?;
+            let entries = next_messages(view, &peer, key, node.host.now())?;
             Ok((peer, entries))
         })?;
-        let Some(&(last_number, _)) = entries.last() else { return Ok(false) };
+        let Some(last_number) = entries.last().map(|entry| entry.number) else { return Ok(false) };
 
         // An entry has no message if the peer may no longer see its request.
-        let messages: Vec<_> = entries.into_iter().filter_map(|(_, message)| message).collect();
+        let messages: Vec<_> = entries.into_iter().filter_map(|entry| entry.message).collect();
         let answers = if messages.is_empty() {
             Vec::new()
         } else {
-            node.peer_transport.send(key, &peer.spec, &messages).await?
+            node.peer_transport.send(key, &peer.settings, &messages).await?
         };
 
         let through = match messages.get(answers.len()) {
             Some(first_unanswered) => first_unanswered.number - 1,
             None => last_number,
         };
-        let refused = describe_last_rejection(&messages, answers);
-        self.tenant.commit_maintenance(Chore::Sent { peer: name.clone(), through, refused }).await?;
+        let refusal = describe_last_rejection(&messages, answers);
+        self.tenant
+            .commit_maintenance(Maintenance::AcknowledgePeerMessages { peer: name.clone(), through, refusal })
+            .await?;
         Ok(true)
     }
 }
 
-fn describe_last_rejection(messages: &[Note], answers: Vec<Result<()>>) -> Option<String> {
+fn describe_last_rejection(messages: &[PeerMessage], answers: Vec<Result<()>>) -> Option<String> {
     for (message, answer) in messages.iter().zip(answers).rev() {
         // A vote on a request that has already been decided is normal, and not worth reporting.
         if let Err(refusal) = answer
-            && refusal.code != Code::NotPending
+            && !refusal.is(RefusalCode::NotPending)
         {
             return Some(format!("it refused a note on the request {}: {refusal}", message.id));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_core::state::{Key, KeyRange, Row};
-use countersign_core::{Code, Result};
+use countersign_core::{Error, Result};
 use redb::{TableDefinition, WriteTransaction};
 
 use super::file::{Header, ROWS, RowTable, TenantHashes};
@@ -24,7 +24,7 @@ impl FlushedState {
     /// Reads the next chunk of rows after the key `after`, across all tenants. An empty chunk marks the
     /// end. This blocks.
     pub fn rows_after(&self, after: &Key) -> Result<Vec<Row>> {
-        let mut range = KeyRange::under(&[]);
+        let mut range = KeyRange::with_prefix(&[]);
         range.start_after(after);
 
         let mut chunk = Vec::new();
@@ -76,7 +76,7 @@ impl IncomingCopy {
         if received.eq(expected) {
             return Ok(());
         }
-        Code::IntegrityFailed.refuse("the copy's records are not those that its source should have")
+        Err(Error::integrity("the copy's records are not those that its source should have"))
     }
 
     /// Replaces the store's state with the copy. Only the writer calls this, with the flush lock held.

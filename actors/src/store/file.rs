@@ -12,9 +12,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::state::{KeyRange, decode, encode, table, tenant_of};
-use countersign_core::vault::{Concealed, Weight};
-use countersign_core::{Code, Refusal, Result, TenantId, Vault};
+use countersign_core::base::Encrypted;
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::base::keyring::MultisetHash;
+use countersign_core::state::{KeyRange, table, tenant_of};
+use countersign_core::{Error, Keyring, Result, TenantId};
 use parking_lot::RwLock;
 use redb::{
     Database, ReadableDatabase as _, ReadableTable as _, TableDefinition, TableError, WriteTransaction,
@@ -38,7 +40,7 @@ const HEADER: TableDefinition<'_, u32, &[u8]> = TableDefinition::new("countersig
 
 /// The two multiset hashes of each tenant: first that of its *live* rows, on which a release can depend,
 /// and then that of its *history*.
-pub type TenantHashes = BTreeMap<TenantId, [Weight; 2]>;
+pub type Sums = BTreeMap<TenantId, [MultisetHash; 2]>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Header {
@@ -48,14 +50,14 @@ pub(super) struct Header {
 }
 
 /// Converts an I/O or redb error to the error that the node reports.
-pub fn disk_fault(cause: impl Display) -> Refusal {
-    Code::Storage.because(format!("the node's disk failed, or is full: {cause}"))
+pub fn disk_fault(cause: impl Display) -> Error {
+    Error::storage(format!("the node's disk failed, or is full: {cause}"))
 }
 
 /// Opens the redb file `name`, and creates it if it does not exist.
 pub fn open_database(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Database> {
     open_or_create(disk, name, cache_bytes)
-        .map_err(|cause| Code::Storage.because(format!("{name} cannot be opened: {cause}")))
+        .map_err(|cause| Error::storage(format!("{name} cannot be opened: {cause}")))
 }
 
 fn open_or_create(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Database, redb::DatabaseError> {
@@ -80,13 +82,13 @@ fn open_or_create(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Dat
 pub(super) struct StateFile {
     /// `None` once the file is closed.
     database: RwLock<Option<Database>>,
-    vault: Arc<Vault>,
+    keyring: Arc<Keyring>,
     /// The header's MAC covers this name, so one shard's file cannot be substituted for another's.
     name: String,
 }
 
 impl StateFile {
-    pub fn open(disk: &dyn Disk, vault: Arc<Vault>, shard: u32) -> Result<Self> {
+    pub fn open(disk: &dyn Disk, keyring: Arc<Keyring>, shard: u32) -> Result<Self> {
         let name = Store::file_name(shard);
         let database = open_database(disk, &name, PAGE_CACHE_BYTES)?;
         let is_new = {
@@ -94,7 +96,7 @@ impl StateFile {
             transaction.list_tables().map_err(disk_fault)?.next().is_none()
         };
 
-        let file = Self { database: RwLock::new(Some(database)), vault, name };
+        let file = Self { database: RwLock::new(Some(database)), keyring, name };
         if is_new {
             let transaction = file.begin_write()?;
             transaction.open_table(ROWS).map_err(disk_fault)?;
@@ -121,8 +123,7 @@ impl StateFile {
     pub fn read(&self) -> Result<FlushedState> {
         let name = &self.name;
         let tampered = || {
-            Code::IntegrityFailed
-                .because(format!("{name} was changed behind the node's back, or has another master key"))
+            Error::integrity(format!("{name} was changed behind the node's back, or has another master key"))
         };
         // A table that is missing or has the wrong type is not the disk's fault.
         let table_error = |error| match error {
@@ -134,14 +135,16 @@ impl StateFile {
         let header_table = transaction.open_table(HEADER).map_err(table_error)?;
         let (format, record) = header_table.last().map_err(disk_fault)?.ok_or_else(tampered)?;
         if format.value() > FORMAT {
-            return Code::Storage
-                .refuse(format!("{name} has format {}, which takes a newer countersign", format.value()));
+            return Err(Error::storage(format!(
+                "{name} has format {}, which takes a newer countersign",
+                format.value()
+            )));
         }
 
-        let (encrypted, _) = self.vault.unseal(name.as_bytes(), record.value()).ok_or_else(tampered)?;
-        let header = self.vault.reveal(TenantId::DEFAULT, &decode::<Concealed>(encrypted)?)?;
+        let (encrypted, _) = self.keyring.verify_mac(name.as_bytes(), record.value()).ok_or_else(tampered)?;
+        let header = self.keyring.decrypt(TenantId::DEFAULT, &decode::<Encrypted>(encrypted)?)?;
         let rows = transaction.open_table(ROWS).map_err(table_error)?;
-        Ok(FlushedState::new(rows, header, self.vault.clone()))
+        Ok(Flushed::new(rows, header, self.keyring.clone()))
     }
 
     pub fn begin_write(&self) -> Result<WriteTransaction> {
@@ -153,8 +156,8 @@ impl StateFile {
 
     /// Writes `header`, and commits the transaction durably.
     pub fn commit(&self, transaction: WriteTransaction, header: &Header) -> Result<()> {
-        let mut record = encode(&self.vault.conceal(TenantId::DEFAULT, header));
-        self.vault.seal(self.name.as_bytes(), &mut record);
+        let mut record = encode(&self.keyring.encrypt(TenantId::DEFAULT, header));
+        self.keyring.append_mac(self.name.as_bytes(), &mut record);
 
         let mut header_table = transaction.open_table(HEADER).map_err(disk_fault)?;
         header_table.insert(FORMAT, record.as_slice()).map_err(disk_fault)?;
@@ -174,12 +177,12 @@ impl StateFile {
         let mut rows = transaction.open_table(destination).map_err(disk_fault)?;
         let mut record = Vec::new();
         for (key, value) in changes {
-            let mut new_hash: Weight = 0;
+            let mut new_hash: MultisetHash = 0;
             let old_record = match value {
                 Some(value) => {
                     record.clear();
                     record.extend_from_slice(&value);
-                    new_hash = self.vault.seal(&key, &mut record);
+                    new_hash = self.keyring.append_mac(&key, &mut record);
                     rows.insert(key.as_slice(), record.as_slice()).map_err(disk_fault)?
                 }
                 None => rows.remove(key.as_slice()).map_err(disk_fault)?,
@@ -202,13 +205,13 @@ impl StateFile {
         tenant: TenantId,
     ) -> Result<bool> {
         let rows = transaction.open_table(ROWS).map_err(disk_fault)?;
-        let range = KeyRange::under(&tenant.0);
+        let range = KeyRange::with_prefix(&tenant.0);
         let mut tenant_rows = rows.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
 
         // The placement sorts before the tenant's other rows, so it is the last row only if it is alone.
         let Some(last_row) = tenant_rows.next_back() else { return Ok(false) };
         let (key, record) = last_row.map_err(disk_fault)?;
-        if table::PLACEMENT.parts(key.value()).is_none() {
+        if table::PLACEMENT.decode_key(key.value()).is_none() {
             return Ok(false);
         }
 
@@ -218,14 +221,14 @@ impl StateFile {
     }
 
     /// Returns the hash of a stored row, or `None` if its MAC is wrong.
-    fn row_hash(&self, key: &[u8], record: &[u8]) -> Option<Weight> {
-        let (_, hash) = self.vault.unseal(key, record)?;
+    fn row_hash(&self, key: &[u8], record: &[u8]) -> Option<MultisetHash> {
+        let (_, hash) = self.keyring.verify_mac(key, record)?;
         Some(hash)
     }
 }
 
 /// Adds `delta` to the multiset hash that covers the row `key`.
-fn add_to_hash(hashes: &mut TenantHashes, key: &[u8], delta: Weight) {
+fn add_to_hash(hashes: &mut Sums, key: &[u8], delta: MultisetHash) {
     let Some(tenant) = tenant_of(key) else { return };
     let [live, history] = hashes.entry(tenant).or_default();
     let hash = if table::is_live(key) { live } else { history };

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use countersign_core::Result;
-use countersign_core::state::{KeyRange, Order, table};
+use countersign_core::state::{Direction, KeyRange, table};
 use tokio::sync::OwnedMutexGuard;
 
 use super::file::{Header, ROWS};
@@ -42,8 +42,8 @@ fn write_to_file(store: &Store, snapshot: &Snapshot) -> Result<()> {
     let position = &snapshot.journal_position;
 
     let transaction = store.file.begin_write()?;
-    let mut hashes = snapshot.flushed.tenant_hashes().clone();
-    let changes = overlay.scan(KeyRange::under(&[]), Order::Oldest);
+    let mut hashes = snapshot.flushed.sums().clone();
+    let changes = overlay.scan(KeyRange::with_prefix(&[]), Direction::Ascending);
     store.file.write_rows(&transaction, ROWS, &mut hashes, changes)?;
 
     // Every step of a purge rewrites the placement, so other tenants need not be examined.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use countersign_core::base::keyring::MultisetHash;
 use countersign_core::state::{Key, KeyRange, table};
-use countersign_core::vault::Weight;
-use countersign_core::{Code, Refusal, Result, TenantId, Vault};
+use countersign_core::{Error, Keyring, Result, TenantId};
 use parking_lot::RwLock;
 use redb::{ReadOnlyTable, ReadableTable as _};
 
@@ -27,14 +27,14 @@ pub(super) struct StoredRow {
 pub(super) struct VerifiedValue {
     pub value: Bytes,
     /// The row's contribution to its tenant's multiset hash.
-    pub hash: Weight,
+    pub hash: MultisetHash,
 }
 
 /// The state file as one flush left it. Later flushes do not affect it.
 pub struct FlushedState {
     rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
     header: Header,
-    vault: Arc<Vault>,
+    keyring: Arc<Keyring>,
     /// Rows that nearly every API call reads, such as credentials, with their MACs already checked. The
     /// rows of this transaction never change, so the cache needs no invalidation.
     cache: RwLock<HashMap<Key, VerifiedValue>>,
@@ -44,9 +44,9 @@ impl FlushedState {
     pub(super) fn new(
         rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
         header: Header,
-        vault: Arc<Vault>,
+        keyring: Arc<Keyring>,
     ) -> Self {
-        Self { rows, header, vault, cache: RwLock::default() }
+        Self { rows, header, keyring, cache: RwLock::default() }
     }
 
     /// The position in the journal that this state corresponds to. Only the journal can decode it.
@@ -63,7 +63,7 @@ impl FlushedState {
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<StoredRow>> {
-        let is_cacheable = table::is_standing(key);
+        let is_cacheable = table::is_read_mostly(key);
         if is_cacheable && let Some(cached) = self.cache.read().get(key) {
             return Ok(Some(StoredRow { key: Key::from_slice(key), verified: Some(cached.clone()) }));
         }
@@ -96,14 +96,14 @@ impl FlushedState {
 
     fn verify_row(&self, key: &[u8], record: &[u8]) -> StoredRow {
         let verified = self
-            .vault
-            .unseal(key, record)
+            .keyring
+            .verify_mac(key, record)
             .map(|(value, hash)| VerifiedValue { value: Bytes::copy_from_slice(value), hash });
         StoredRow { key: Key::from_slice(key), verified }
     }
 }
 
 /// The error for a row whose MAC is wrong.
-pub(super) fn bad_mac(key: &[u8]) -> Refusal {
-    Code::IntegrityFailed.because(format!("a record in {} fails its seal", table::name_of(key)))
+pub(super) fn bad_mac(key: &[u8]) -> Error {
+    Error::integrity(format!("a record in {} fails its seal", table::name_of(key)))
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_core::{Code, Refusal, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -14,7 +14,7 @@ pub(crate) struct IntegrityStatus {
     /// The tenants that have not been checked since the store was opened. Each has a lock, so that its
     /// first API calls do not all run the check at once.
     unchecked: RwLock<BTreeMap<TenantId, Arc<Mutex<()>>>>,
-    failures: watch::Sender<BTreeMap<TenantId, Refusal>>,
+    failures: watch::Sender<BTreeMap<TenantId, Error>>,
     /// Makes the scrubber start its next pass early.
     pub(super) scrub_requested: Notify,
 }
@@ -46,8 +46,8 @@ impl IntegrityStatus {
     }
 
     /// Marks the tenant as damaged, and returns the error that its API calls get from now on.
-    pub(super) fn record_failure(&self, tenant: TenantId, cause: Refusal) -> Refusal {
-        let error = Code::IntegrityFailed.because(format!(
+    pub(super) fn record_failure(&self, tenant: TenantId, cause: Error) -> Error {
+        let error = Error::integrity(format!(
             "this tenant's records were changed behind the node's back ({cause}): its operator must see the runbook"
         ));
 
@@ -64,7 +64,7 @@ impl IntegrityStatus {
         self.failures.send_if_modified(|failures| failures.remove(&tenant).is_some());
     }
 
-    pub(super) async fn wait_for_failure(&self) -> Refusal {
+    pub(super) async fn wait_for_failure(&self) -> Error {
         let mut failures = self.failures.subscribe();
         loop {
             if let Some(error) = failures.borrow_and_update().values().next() {

@@ -41,7 +41,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_core::machine::Command;
-use countersign_core::{Code, Refusal, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
@@ -79,7 +79,7 @@ impl Store {
 
     /// Opens a shard's state file, and creates it if it does not exist. This blocks.
     pub fn open(node: &NodeContext, shard: u32) -> Result<Arc<Self>> {
-        let file = StateFile::open(&*node.disk, node.vault.clone(), shard)?;
+        let file = StateFile::open(&*node.disk, node.keyring.clone(), shard)?;
         let flushed = Arc::new(file.read()?);
         let integrity = Arc::new(IntegrityStatus::new(flushed.tenants()));
 
@@ -107,7 +107,7 @@ impl Store {
     }
 
     /// Waits until any tenant fails an integrity check, and returns the error.
-    pub async fn wait_for_integrity_failure(&self) -> Refusal {
+    pub async fn damaged(&self) -> Error {
         self.integrity.wait_for_failure().await
     }
 
@@ -124,7 +124,7 @@ impl Store {
     /// Waits for any running flush, and closes the file even if snapshots of it still exist.
     pub async fn close(self: Arc<Self>, node: &NodeContext) {
         let _flush_guard = self.flush_lock.clone().lock_owned().await;
-        self.fail(Code::Storage.because("the store is closed"));
+        self.fail(Error::storage("the store is closed"));
         let _ = node.host.offload(move || self.file.close()).await;
     }
 
@@ -168,7 +168,7 @@ impl Store {
     }
 
     /// Fails the store. Only the first cause is kept.
-    fn fail(&self, cause: Refusal) {
+    fn fail(&self, cause: Error) {
         self.flush_status.send_if_modified(|status| {
             let is_first_failure = status.is_ok();
             if is_first_failure {

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_core::TenantId;
-use countersign_core::state::{Key, KeyRange, Order, Writes, tenant_of};
+use countersign_core::state::{Direction, Key, KeyRange, Writes, tenant_of};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
@@ -157,16 +157,16 @@ impl Overlay {
     }
 
     /// Iterates over the changes in `range`, including tombstones.
-    pub fn scan(&self, range: KeyRange, order: Order) -> impl Iterator<Item = RowChange> {
+    pub fn scan(&self, range: KeyRange, direction: Direction) -> impl Iterator<Item = RowChange> {
         let mut unread = Some(range);
         let mut page_rows = FIRST_PAGE_ROWS;
         let next_page = move || {
             let mut range = unread.take().filter(|range| !range.is_empty())?;
-            let page = self.read_page(&range, order, page_rows);
+            let page = self.read_page(&range, direction, page_rows);
             page_rows = MAX_PAGE_ROWS.min(page_rows * PAGE_GROWTH_FACTOR);
 
             if let Some(key) = page.resume_after {
-                range.pass(&key, order);
+                range.advance_past(&key, direction);
                 unread = Some(range);
             }
             Some(page.changes)
@@ -213,12 +213,12 @@ impl Overlay {
         versions[..visible_count].last()
     }
 
-    fn read_page(&self, range: &KeyRange, order: Order, max_rows: usize) -> Page {
+    fn read_page(&self, range: &KeyRange, direction: Direction, max_rows: usize) -> Page {
         let shared = self.shared.read();
         let rows = shared.range(range);
-        match order {
-            Order::Oldest => self.collect_page(rows, max_rows),
-            Order::Newest => self.collect_page(rows.rev(), max_rows),
+        match direction {
+            Direction::Ascending => self.collect_page(rows, max_rows),
+            Direction::Descending => self.collect_page(rows.rev(), max_rows),
         }
     }
 
@@ -295,9 +295,9 @@ mod tests {
 
                 let is_in_range = |(key, _): &RowChange| (&range.start..&range.end).contains(&key);
                 let mut expected: Vec<_> = model.clone().into_iter().filter(is_in_range).collect();
-                assert_eq!(overlay.scan(range.clone(), Order::Oldest).collect::<Vec<_>>(), expected);
+                assert_eq!(overlay.scan(range.clone(), Direction::Ascending).collect::<Vec<_>>(), expected);
                 expected.reverse();
-                assert_eq!(overlay.scan(range, Order::Newest).collect::<Vec<_>>(), expected);
+                assert_eq!(overlay.scan(range, Direction::Descending).collect::<Vec<_>>(), expected);
             }
         }
     }

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_core::base::keyring::MultisetHash;
 use countersign_core::state::{Key, KeyRange, table};
-use countersign_core::vault::Weight;
-use countersign_core::{Code, Refusal, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 
 use super::flushed::bad_mac;
 use super::{FlushedState, Store};
@@ -30,7 +30,7 @@ struct HashCheck {
     tenant: TenantId,
     unread: KeyRange,
     /// The header's hash minus the hashes of the rows read so far. It must be zero at the end.
-    remainder: Weight,
+    remainder: MultisetHash,
     /// Describes a row of this set in the error message.
     row_description: &'static str,
 }
@@ -41,8 +41,9 @@ impl HashCheck {
         let [live_hash, history_hash] = flushed.tenant_hashes().get(&tenant).copied().unwrap_or_default();
 
         // All the live tables sort before all the history tables.
-        let all_rows = KeyRange::under(&tenant.0);
-        let history_start = KeyRange::under(&[&tenant.0[..], &[table::HISTORY]].concat()).start;
+        let all_rows = KeyRange::with_prefix(&tenant.0);
+        let history_start =
+            KeyRange::with_prefix(&[&tenant.0[..], &[table::FIRST_HISTORY_TAG]].concat()).start;
 
         let live = Self {
             flushed: flushed.clone(),
@@ -77,7 +78,7 @@ impl HashCheck {
 
         if self.remainder != 0 {
             let set = self.row_description;
-            return Code::IntegrityFailed.refuse(format!("{set} was added, removed or rolled back"));
+            return Err(Error::integrity(format!("{set} was added, removed or rolled back")));
         }
         Ok(true)
     }
@@ -85,7 +86,7 @@ impl HashCheck {
     /// A request's arguments are part of the history, because they are written only once. A release
     /// depends on them while the request is open, though, so they are verified with the live rows too.
     fn check_arguments_if_open_request(&self, key: &Key) -> Result<()> {
-        let Some(request_id) = table::OPEN.parts(key) else { return Ok(()) };
+        let Some(request_id) = table::OPEN.decode_key(key) else { return Ok(()) };
         let arguments_key = table::ARGUMENTS.key(self.tenant, &request_id);
         match self.flushed.get(&arguments_key)? {
             Some(row) if row.verified.is_some() => Ok(()),
@@ -112,7 +113,7 @@ impl Store {
             .map_err(|error| self.record_if_integrity_failure(tenant, error));
 
         // A disk error proves nothing about the rows, so the tenant stays unchecked.
-        let is_disk_error = result.as_ref().is_err_and(|error| error.code == Code::Storage);
+        let is_disk_error = result.as_ref().is_err_and(|error| error.is_storage_fault());
         if !is_disk_error {
             self.integrity.mark_checked(tenant);
         }
@@ -120,12 +121,12 @@ impl Store {
     }
 
     /// Runs the scrubber. This returns only if the file cannot be read, with the error.
-    pub(crate) async fn run_scrubber(self: &Arc<Self>, host: &dyn Host) -> Refusal {
+    pub(crate) async fn run_scrubber(self: &Arc<Self>, host: &dyn Host) -> Error {
         loop {
             let tenants = self.snapshot().tenants();
             for tenant in tenants {
                 if let Err(error) = self.scrub_tenant(host, tenant).await
-                    && error.code != Code::IntegrityFailed
+                    && !error.is_integrity_fault()
                 {
                     return error;
                 }
@@ -153,8 +154,8 @@ impl Store {
         Ok(())
     }
 
-    fn record_if_integrity_failure(&self, tenant: TenantId, error: Refusal) -> Refusal {
-        if error.code == Code::IntegrityFailed { self.integrity.record_failure(tenant, error) } else { error }
+    fn record_if_integrity_failure(&self, tenant: TenantId, error: Error) -> Error {
+        if error.is_integrity_fault() { self.integrity.record_failure(tenant, error) } else { error }
     }
 }
 

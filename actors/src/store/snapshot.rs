@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::state::{KeyRange, Order, Row, Source, View, tenant_of};
+use countersign_core::state::{Direction, KeyRange, Row, Source, View, tenant_of};
 use countersign_core::{Result, TenantId};
 
 use super::FlushedState;
@@ -84,7 +84,7 @@ impl Snapshot {
     }
 
     /// Starts a merge of the three layers over `range`, which must not be empty.
-    fn merge_layers(&self, range: KeyRange, order: Order) -> Result<Merge<'_>> {
+    fn merge_layers(&self, range: KeyRange, direction: Direction) -> Result<Merge<'_>> {
         let file_rows = self.flushed.range(&range)?.map(|row| {
             if self.keys_only {
                 return Ok((row?.key, Some(Bytes::new())));
@@ -93,22 +93,22 @@ impl Snapshot {
             Ok((key, Some(value)))
         });
 
-        let active = Layer::new(self.active.scan(range.clone(), order).map(Ok))?;
-        let frozen = Layer::new(self.frozen.scan(range, order).map(Ok))?;
-        let file = match order {
-            Order::Oldest => Layer::new(file_rows)?,
-            Order::Newest => Layer::new(file_rows.rev())?,
+        let active = Layer::new(self.active.scan(range.clone(), direction).map(Ok))?;
+        let frozen = Layer::new(self.frozen.scan(range, direction).map(Ok))?;
+        let file = match direction {
+            Direction::Ascending => Layer::new(file_rows)?,
+            Direction::Descending => Layer::new(file_rows.rev())?,
         };
-        Ok(Merge { layers: [active, frozen, file], order })
+        Ok(Merge { layers: [active, frozen, file], direction })
     }
 
     /// Reads the first `limit` rows of `range`.
-    fn scan_rows(&self, mut range: KeyRange, order: Order, limit: usize) -> Result<ScanResult> {
+    fn scan_rows(&self, mut range: KeyRange, direction: Direction, limit: usize) -> Result<ScanResult> {
         let mut result = ScanResult { rows: Vec::new(), tombstones_visited: 0 };
 
         // Skipping a gap shrinks `range`, and restarts the merge on what is left.
         'restart: while !range.is_empty() {
-            let mut merge = self.merge_layers(range.clone(), order)?;
+            let mut merge = self.merge_layers(range.clone(), direction)?;
             let mut consecutive_tombstones = 0;
             while result.rows.len() < limit
                 && let Some((key, value)) = merge.next_change()?
@@ -123,9 +123,9 @@ impl Snapshot {
                 consecutive_tombstones += 1;
                 if consecutive_tombstones % TOMBSTONES_PER_GAP_CHECK == 0 {
                     if let Some((last_row_key, _)) = result.rows.last() {
-                        range.pass(last_row_key, order);
+                        range.advance_past(last_row_key, direction);
                     }
-                    if self.skip_gap(&mut range, &key, order) {
+                    if self.skip_gap(&mut range, &key, direction) {
                         continue 'restart;
                     }
                 }
@@ -137,19 +137,19 @@ impl Snapshot {
 
     /// Given that `range` holds no rows up to and including `tombstone`, records that part as a gap and
     /// removes it from `range`. Returns whether a known gap allowed removing more than that.
-    fn skip_gap(&self, range: &mut KeyRange, tombstone: &[u8], order: Order) -> bool {
+    fn skip_gap(&self, range: &mut KeyRange, tombstone: &[u8], direction: Direction) -> bool {
         let original = range.clone();
-        range.pass(tombstone, order);
+        range.advance_past(tombstone, direction);
 
-        match order {
-            Order::Oldest => {
+        match direction {
+            Direction::Ascending => {
                 let gap =
                     self.active.record_gap(KeyRange { start: original.start, end: range.start.clone() });
                 let skipped_more = gap.end != range.start;
                 range.start = gap.end;
                 skipped_more
             }
-            Order::Newest => {
+            Direction::Descending => {
                 let gap = self.active.record_gap(KeyRange { start: range.end.clone(), end: original.end });
                 let skipped_more = gap.start != range.end;
                 range.end = gap.start;
@@ -170,8 +170,8 @@ impl Source for Snapshot {
         Ok(Some(value))
     }
 
-    fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
-        Ok(self.scan_rows(range.clone(), order, limit)?.rows)
+    fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        Ok(self.scan_rows(range.clone(), direction, limit)?.rows)
     }
 }
 
@@ -195,20 +195,20 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// Yields each key of the layers once, in order, with its change from the newest layer that has one.
+/// Yields each key of the layers once, in direction, with its change from the newest layer that has one.
 struct Merge<'a> {
     /// The newest layer comes first.
     layers: [Layer<'a>; 3],
-    order: Order,
+    direction: Direction,
 }
 
 impl Merge<'_> {
     fn next_change(&mut self) -> Result<Option<RowChange>> {
         // Among equal keys `min_by` returns the first, which comes from the newest layer.
         let heads = self.layers.iter().filter_map(|layer| layer.head.as_ref());
-        let first = heads.min_by(|(a, _), (b, _)| match self.order {
-            Order::Oldest => a.cmp(b),
-            Order::Newest => b.cmp(a),
+        let first = heads.min_by(|(a, _), (b, _)| match self.direction {
+            Direction::Ascending => a.cmp(b),
+            Direction::Descending => b.cmp(a),
         });
         let Some((key, value)) = first.cloned() else { return Ok(None) };
 
@@ -223,7 +223,7 @@ impl Merge<'_> {
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::Vault;
+    use countersign_core::Keyring;
     use countersign_core::state::{Key, Memory, Writes};
     use rand::rngs::StdRng;
     use rand::{RngExt as _, SeedableRng as _};
@@ -260,8 +260,8 @@ mod tests {
     impl TestFile {
         fn new() -> Self {
             let directory = tempfile::tempdir().unwrap();
-            let vault = Arc::new(Vault::new(&[7; 32]).unwrap());
-            let file = StateFile::open(&LocalDisk(directory.path().into()), vault, 0).unwrap();
+            let keyring = Arc::new(Vault::new(&[7; 32]).unwrap());
+            let file = StateFile::open(&LocalDisk(directory.path().into()), keyring, 0).unwrap();
 
             let mut header = Header::default();
             let transaction = file.begin_write().unwrap();
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn deleting_in_chunks_does_not_visit_the_earlier_chunks_again() {
-        for order in [Order::Oldest, Order::Newest] {
+        for direction in [Direction::Ascending, Direction::Descending] {
             // The first `kept` rows are never deleted, so the gap does not start at the edge of the range.
             for kept in [0, 3] {
                 let file = TestFile::new();
@@ -288,7 +288,7 @@ mod tests {
                     let reader = snapshot.clone();
                     snapshot.active = snapshot.active.begin_version();
 
-                    let mut chunk = reader.scan_rows(range_from(0), order, 100).unwrap();
+                    let mut chunk = reader.scan_rows(range_from(0), direction, 100).unwrap();
                     let visited = chunk.tombstones_visited;
                     assert!(
                         visited <= 100 + 2 * TOMBSTONES_PER_GAP_CHECK,
@@ -311,7 +311,7 @@ mod tests {
         let writer = Snapshot { active: reader.active.begin_version(), ..reader.clone() };
 
         let tombstones_visited = |snapshot: &Snapshot| {
-            snapshot.scan_rows(range_from(0), Order::Oldest, 1).unwrap().tombstones_visited
+            snapshot.scan_rows(range_from(0), Direction::Ascending, 1).unwrap().tombstones_visited
         };
         assert_eq!(tombstones_visited(&reader), usize::from(ROWS_IN_FILE - 1));
         tombstones_visited(&writer);
@@ -331,11 +331,11 @@ mod tests {
             let start = if random.random() { 0 } else { random.random_range(0..ROWS_IN_FILE) };
             let mut range = range_from(start);
             range.end_before(&key(random.random_range(0..3 * ROWS_IN_FILE)));
-            let order = [Order::Oldest, Order::Newest][random.random_range(0..2)];
+            let direction = [Direction::Ascending, Direction::Descending][random.random_range(0..2)];
             let limit = random.random_range(0..80);
 
-            let rows = self.snapshot.scan(&range, order, limit).unwrap();
-            assert_eq!(rows, self.model.scan(&range, order, limit).unwrap());
+            let rows = self.snapshot.scan(&range, direction, limit).unwrap();
+            assert_eq!(rows, self.model.scan(&range, direction, limit).unwrap());
             rows
         }
     }

@@ -20,10 +20,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_core::machine::{self, Answer, Command, Op, Step};
+use countersign_core::commands::Applied;
+use countersign_core::commands::tenant::Transfer;
+use countersign_core::machine::{Command, Operation};
+use countersign_core::model::CommandOutput;
 use countersign_core::state::Writes;
-use countersign_core::transfer::Transfer;
-use countersign_core::{Code, Result, TenantId, Timestamp};
+use countersign_core::{Error, Result, TenantId, Timestamp, machine};
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
@@ -66,7 +68,7 @@ impl Writer {
         batches: Arc<[Arc<Batch>]>,
         position: Bytes,
         replicated: bool,
-    ) -> Result<Vec<Vec<Answer>>> {
+    ) -> Result<Vec<Vec<Result<CommandOutput>>>> {
         let message = |reply| WriterMessage::Apply {
             batches: batches.clone(),
             position: position.clone(),
@@ -104,7 +106,7 @@ enum WriterMessage {
         batches: Arc<[Arc<Batch>]>,
         position: Bytes,
         replicated: bool,
-        reply: ReplySender<Result<Vec<Vec<Answer>>>>,
+        reply: ReplySender<Result<Vec<Vec<Result<CommandOutput>>>>>,
     },
     /// Replies when the flush has started.
     StartFlush(ReplySender<()>),
@@ -207,7 +209,7 @@ impl WriterActor {
         batches: &[Arc<Batch>],
         position: Bytes,
         replicated: bool,
-    ) -> Result<Vec<Vec<Answer>>> {
+    ) -> Result<Vec<Vec<Result<CommandOutput>>>> {
         self.store.check_not_failed()?;
         let mut working = Snapshot::clone(&self.store.snapshot());
         working.active = working.active.begin_version();
@@ -217,8 +219,13 @@ impl WriterActor {
         for batch in batches {
             let mut answers = Vec::with_capacity(batch.commands.len());
             for command in &batch.commands {
-                let Step { writes, answer } =
-                    self.run_command(&mut working, batch.at, command, replicated)?;
+                let (writes, answer) = match self.run_state_machine(&mut working, batch.at, command) {
+                    Ok(Applied { writes, result }) => (writes, result.map_err(Error::from)),
+                    Err(error) => {
+                        self.check_every_replica_gets(&error, command.tenant, replicated)?;
+                        (Writes::new(), Err(error))
+                    }
+                };
                 if !writes.is_empty() && changed_tenants.last() != Some(&command.tenant) {
                     changed_tenants.push(command.tenant);
                 }
@@ -237,36 +244,29 @@ impl WriterActor {
         Ok(answers_by_batch)
     }
 
-    /// Computes the writes and the answer of one command. An `Err` means that this replica must stop.
-    fn run_command(
-        &self,
-        working: &mut Snapshot,
-        now: Timestamp,
-        command: &Command,
-        replicated: bool,
-    ) -> Result<Step> {
-        let error = match self.run_state_machine(working, now, command) {
-            Ok(step) => return Ok(step),
-            Err(error) => error,
-        };
-
-        if error.code == Code::Storage {
-            return Err(error);
+    /// Fails if `error` is particular to this replica, which must then stop.
+    fn check_every_replica_gets(&self, error: &Error, tenant: TenantId, replicated: bool) -> Result<()> {
+        if error.is_storage_fault() {
+            return Err(error.clone());
         }
 
         // A row can also be missing on every replica, because of a bug. The damage is local only if the
         // MACs or the multiset hashes show it.
-        if error.code == Code::IntegrityFailed
-            && let Err(local_error) = self.check_for_local_damage(command.tenant)
-            && (replicated || local_error.code == Code::Storage)
+        if error.is_integrity_fault()
+            && let Err(local_error) = self.check_for_local_damage(tenant)
+            && (replicated || local_error.is_storage_fault())
         {
             return Err(local_error);
         }
-
-        Ok(Step { writes: Writes::default(), answer: Err(error) })
+        Ok(())
     }
 
-    fn run_state_machine(&self, working: &mut Snapshot, now: Timestamp, command: &Command) -> Result<Step> {
+    fn run_state_machine(
+        &self,
+        working: &mut Snapshot,
+        now: Timestamp,
+        command: &Command,
+    ) -> Result<Applied> {
         working.keys_only = is_purge(command);
         if !is_purge(command) {
             self.store.ensure_verified(command.tenant)?;
@@ -276,7 +276,7 @@ impl WriterActor {
         match catch_unwind(AssertUnwindSafe(|| machine::apply(working, now, command))) {
             Ok(result) => result,
             Err(_) => {
-                Code::Unavailable.refuse("the node failed at this call, and changed nothing: see its log")
+                Err(Error::unavailable("the node failed at this call, and changed nothing: see its log"))
             }
         }
     }
@@ -289,5 +289,5 @@ impl WriterActor {
 
 /// Whether `command` deletes a tenant's rows. This is the only command that a damaged tenant accepts.
 pub(super) fn is_purge(command: &Command) -> bool {
-    matches!(command.op, Op::Transfer(Transfer::Purge))
+    matches!(command.operation, Operation::Transfer(Transfer::Purge))
 }

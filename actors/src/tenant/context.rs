@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use countersign_core::identity::{Placement, Roster, TenantKey};
-use countersign_core::machine::{Answer, Chore, Command, Op};
+use countersign_core::base::TenantKey;
+use countersign_core::machine::{Command, Maintenance, Operation};
+use countersign_core::model::{CommandOutput, Placement, Roster};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
-use countersign_core::{Code, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
@@ -97,12 +98,12 @@ impl TenantContext {
     pub fn read_unchecked<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
         let snapshot = self.shard.store.snapshot();
         let view = snapshot.view(self.id);
-        Placement::serving(view)?;
+        view.serving_epoch()?;
 
         let result = read(view);
         // The read may have found a row missing, which only the multiset hashes can confirm as damage.
-        if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
-            self.shard.store.request_scrub();
+        if result.as_ref().is_err_and(|error| error.is_integrity_fault()) {
+            self.shard.store.suspect();
         }
         result
     }
@@ -118,9 +119,9 @@ impl TenantContext {
             WorkKind::Scan => self.scan_lock.clone(),
         };
         let Ok(guard) = timeout(BLOCKING_JOB_TIMEOUT, lock.lock_owned()).await else {
-            return Code::Unavailable.refuse(
+            return Err(Error::unavailable(
                 "this tenant has too much under way, so a write may or may not have happened: try again",
-            );
+            ));
         };
 
         let tenant = self.clone();
@@ -143,7 +144,7 @@ impl TenantContext {
             if let Some(policy) = tenant.cached_policy(min_version) {
                 return Ok(policy);
             }
-            let policy = Arc::new(tenant.read(Policy::load)?);
+            let policy = Arc::new(tenant.read(|view| view.compile_policy())?);
             *tenant.cached_policy.lock() = policy.clone();
             Ok(policy)
         };
@@ -157,14 +158,14 @@ impl TenantContext {
 
     /// Returns the roster of principals as of `view`. The most recently used version is cached.
     pub fn roster(&self, view: View<'_>) -> Result<Arc<Roster>> {
-        let version = view.ledger()?.roster;
+        let version = view.counters()?.identity_version;
         if let Some(cached) = &*self.cached_roster.lock()
             && cached.version == version
         {
             return Ok(cached.roster.clone());
         }
 
-        let roster = Arc::new(Roster::load(view)?);
+        let roster = Arc::new(view.roster()?);
         *self.cached_roster.lock() = Some(CachedRoster { version, roster: roster.clone() });
         Ok(roster)
     }
@@ -176,15 +177,15 @@ impl TenantContext {
         }
 
         let record = self.read_unchecked(|view| view.tenant())?;
-        let key = TenantKey::open(&self.node().vault, self.id, &record.name, &record.signing_key)?;
+        let key = TenantKey::decrypt(&self.node().keyring, self.id, &record.name, &record.signing_key)?;
         Ok(self.cached_signing_key.get_or_init(|| Arc::new(key)))
     }
 
     /// Commits an operation that the node performs by itself, on behalf of no caller.
-    pub async fn commit_maintenance(&self, operation: Chore) -> Answer {
+    pub async fn commit_maintenance(&self, operation: Maintenance) -> Result<CommandOutput> {
         let id = self.node().host.new_id();
-        let epoch = self.read(Placement::serving)?;
-        let command = Command { id, tenant: self.id, epoch, op: Op::Chore(operation) };
+        let epoch = self.read(|view| view.serving_epoch())?;
+        let command = Command { id, tenant: self.id, epoch, operation: Operation::Maintenance(operation) };
         self.shard.commit(Arc::new(command)).await
     }
 }

@@ -22,10 +22,10 @@
 mod recover;
 mod restore;
 
-use countersign_core::identity::{Listing, Presence, listing_of};
-use countersign_core::restore::is_backed_up;
+use countersign_core::model::{DirectoryEntry, PlacementState};
+use countersign_core::state::table::is_backed_up;
 use countersign_core::state::{Row, table};
-use countersign_core::{Code, Name, Result, Timestamp};
+use countersign_core::{Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -41,7 +41,7 @@ pub enum BackupPart {
         shards: usize,
     },
     /// Starts a tenant, with its directory entry.
-    Tenant(Listing),
+    Tenant(DirectoryEntry),
     /// Some rows of the latest `Tenant`.
     Rows(Vec<Row>),
     /// The name of a tenant that was left out because it failed its integrity check, and the error.
@@ -54,7 +54,7 @@ pub enum BackupPart {
 /// An export from a shard that has the whole tenant.
 struct CompleteExport {
     /// The directory entry that names that shard.
-    listing: Listing,
+    entry: DirectoryEntry,
     first_page: TenantPage,
     other_pages: TenantExport,
 }
@@ -69,24 +69,24 @@ impl Node {
             }
             Err(error) => {
                 tracing::warn!("the backup failed: {error}");
-                BackupPart::Failed(error.message)
+                BackupPart::Failed(error.to_string())
             }
         };
         let _ = parts.send(last_part).await;
     }
 
     async fn back_up_all_tenants(&self, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
-        let listings: Vec<_> = self.read_directory(|view| view.rows(table::DIRECTORY).collect()).await?;
+        let entries: Vec<_> = self.read_directory(|view| view.rows(table::DIRECTORY).collect()).await?;
         let begin =
             BackupPart::Begin { at: self.context.host.now(), shards: self.local_plan()?.shards.len() };
         send(parts, begin).await?;
 
-        for (name, listing) in listings {
-            match self.back_up_tenant(listing, parts).await {
+        for (name, entry) in entries {
+            match self.back_up_tenant(entry, parts).await {
                 Ok(()) => {}
                 // A backup can do without any tenant but `default`, into which the directory is restored.
-                Err(error) if error.code == Code::IntegrityFailed && name.as_str() != "default" => {
-                    send(parts, BackupPart::Damaged(name, error.message)).await?;
+                Err(error) if error.is_integrity_fault() && name.as_str() != "default" => {
+                    send(parts, BackupPart::Damaged(name, error.to_string())).await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -94,9 +94,9 @@ impl Node {
         Ok(())
     }
 
-    async fn back_up_tenant(&self, listing: Listing, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
-        let Some(mut export) = self.export_following_moves(listing).await? else { return Ok(()) };
-        send(parts, BackupPart::Tenant(export.listing)).await?;
+    async fn back_up_tenant(&self, entry: DirectoryEntry, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
+        let Some(mut export) = self.export_following_moves(entry).await? else { return Ok(()) };
+        send(parts, BackupPart::Tenant(export.entry)).await?;
 
         let mut rows = export.first_page.rows;
         while !rows.is_empty() {
@@ -110,26 +110,28 @@ impl Node {
         Ok(())
     }
 
-    /// Starts exporting a tenant, which may have moved since `listing` was read. Returns `None` if the
+    /// Starts exporting a tenant, which may have moved since `entry` was read. Returns `None` if the
     /// tenant has been deleted since then.
-    async fn export_following_moves(&self, mut listing: Listing) -> Result<Option<CompleteExport>> {
+    async fn export_following_moves(&self, mut entry: DirectoryEntry) -> Result<Option<CompleteExport>> {
         loop {
-            let mut export = self.export_tenant(&listing).await?;
+            let mut export = self.export_tenant(&entry).await?;
             let first_page = export.next_page().await?;
 
             let is_complete = match first_page.placement {
-                Some(placement) => matches!(placement.presence, Presence::Serving | Presence::Frozen),
+                Some(placement) => {
+                    matches!(placement.state, PlacementState::Serving | PlacementState::Frozen)
+                }
                 // The tenant is listed, but is so new that it has no rows yet.
                 None => true,
             };
             if is_complete {
-                return Ok(Some(CompleteExport { listing, first_page, other_pages: export }));
+                return Ok(Some(CompleteExport { entry, first_page, other_pages: export }));
             }
 
-            match self.read_directory(|view| listing_of(view, listing.id)).await? {
-                Some(current) if current.epoch != listing.epoch => listing = current,
+            match self.read_directory(|view| view.find_directory_entry_by_id(entry.id)).await? {
+                Some(current) if current.placement_epoch != entry.placement_epoch => entry = current,
                 Some(_) => {
-                    return Err(unavailable(format!("{} is not where the directory says", listing.name)));
+                    return Err(unavailable(format!("{} is not where the directory says", entry.name)));
                 }
                 None => return Ok(None),
             }

@@ -1,8 +1,8 @@
 //! Lets a node's operator give a new invite to a tenant's owner who has lost their credentials.
 
-use countersign_core::identity::find_listing;
-use countersign_core::machine::{Command, Op, Reply};
-use countersign_core::restore::Recover;
+use countersign_core::commands::restore::Recover;
+use countersign_core::machine::{Command, Operation};
+use countersign_core::model::CommandOutput;
 use countersign_core::{Id, Name, Result, TenantId};
 
 use crate::Node;
@@ -18,13 +18,13 @@ impl Node {
         tenant_name: &Name,
         make_invite: impl FnOnce(TenantId) -> Recover,
     ) -> Result<Name> {
-        let listing = self.read_directory(|view| find_listing(view, tenant_name)).await?;
+        let entry = self.read_directory(|view| view.directory_entry(tenant_name)).await?;
 
-        let op = Op::Recover(make_invite(listing.id));
-        let command = Command { id: command_id, tenant: listing.id, epoch: listing.epoch, op };
-        match self.commit(listing.shard, command).await? {
-            Reply::Recovered { principal } => Ok(principal),
-            other => other.unexpected(),
+        let operation = Operation::Recover(make_invite(entry.id));
+        let command = Command { id: command_id, tenant: entry.id, epoch: entry.placement_epoch, operation };
+        match self.commit(entry.shard, command).await? {
+            CommandOutput::Recovered { principal } => Ok(principal),
+            other => Err(other.unexpected()),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! Restores a backup into an empty lone node.
 //!
-//! First all the rows are loaded, in the same way as when a tenant moves to a shard. Then `Op::Restore`
+//! First all the rows are loaded, in the same way as when a tenant moves to a shard. Then `Operation::Restore`
 //! activates each tenant. Before it does, it withdraws everything that may have been used up since the
 //! backup was made, such as open requests, so that no call is released twice.
 
-use countersign_core::identity::wire::PrincipalInfo;
-use countersign_core::identity::{Listing, all_principals};
-use countersign_core::machine::{Op, Reply};
-use countersign_core::restore::Restore;
-use countersign_core::transfer::Transfer;
+use countersign_core::api::PrincipalInfo;
+use countersign_core::commands::restore::{Restore, RestoredDirectory};
+use countersign_core::commands::tenant::Transfer;
+use countersign_core::machine::Operation;
+use countersign_core::model::{CommandOutput, DirectoryEntry};
+use countersign_core::queries::identity::all_principals;
 use countersign_core::{Name, Result, TenantId, Timestamp};
 
 use super::BackupPart;
@@ -21,9 +22,9 @@ const INITIAL_EPOCH: u64 = 0;
 #[derive(Default)]
 struct LoadedBackup {
     backed_up_at: Timestamp,
-    all_tenants: Vec<Listing>,
+    all_tenants: Vec<DirectoryEntry>,
     /// A tenant has no rows if it was backed up just after being listed.
-    tenants_with_rows: Vec<Listing>,
+    tenants_with_rows: Vec<DirectoryEntry>,
 }
 
 impl Node {
@@ -40,19 +41,20 @@ impl Node {
 
         // `default` goes last, because activating it also restores the directory. From then on
         // `reconcile_tenants` would try to create any listed tenant that is not active yet.
-        backup.tenants_with_rows.sort_by_key(|listing| listing.id == TenantId::DEFAULT);
+        backup.tenants_with_rows.sort_by_key(|entry| entry.id == TenantId::DEFAULT);
         let member = self.directory_replica()?.group.member;
 
         let mut restored = Vec::new();
-        for listing in backup.tenants_with_rows {
-            let is_default = listing.id == TenantId::DEFAULT;
-            let directory = is_default.then(|| (backup.all_tenants.clone(), member));
-            self.activate(&listing, Restore { backed_up_at: backup.backed_up_at, directory }).await?;
+        for entry in backup.tenants_with_rows {
+            let is_default = entry.id == TenantId::DEFAULT;
+            let directory =
+                is_default.then(|| RestoredDirectory { entries: backup.all_tenants.clone(), member });
+            self.activate(&entry, Restore { backed_up_at: backup.backed_up_at, directory }).await?;
 
-            let replica = self.replica(listing.shard)?;
+            let replica = self.replica(entry.shard)?;
             let principals =
-                replica.shard.read(listing.id, |view| all_principals(view, self.context.host.now())).await?;
-            restored.push((listing.name, principals));
+                replica.shard.read(entry.id, |view| all_principals(view, self.context.host.now())).await?;
+            restored.push((entry.name, principals));
         }
         Ok(restored)
     }
@@ -62,14 +64,14 @@ impl Node {
         for part in parts {
             match part? {
                 BackupPart::Begin { at, .. } => backup.backed_up_at = at,
-                BackupPart::Tenant(listing) => backup.all_tenants.push(listing),
+                BackupPart::Tenant(entry) => backup.all_tenants.push(entry),
                 BackupPart::Rows(rows) => {
-                    let Some(listing) = backup.all_tenants.last() else { continue };
-                    let arrive = Op::Transfer(Transfer::Arrive(rows));
-                    self.execute(listing.shard, listing.id, INITIAL_EPOCH, arrive).await?;
+                    let Some(entry) = backup.all_tenants.last() else { continue };
+                    let arrive = Operation::Transfer(Transfer::Import(rows));
+                    self.execute(entry.shard, entry.id, INITIAL_EPOCH, arrive).await?;
 
-                    if backup.tenants_with_rows.last() != Some(listing) {
-                        backup.tenants_with_rows.push(listing.clone());
+                    if backup.tenants_with_rows.last() != Some(entry) {
+                        backup.tenants_with_rows.push(entry.clone());
                     }
                 }
                 BackupPart::Damaged(..) | BackupPart::End | BackupPart::Failed(_) => {}
@@ -79,11 +81,11 @@ impl Node {
     }
 
     /// Repeats the command until it is done, because each one withdraws a limited number of records.
-    async fn activate(&self, listing: &Listing, restore: Restore) -> Result<()> {
+    async fn activate(&self, entry: &DirectoryEntry, restore: Restore) -> Result<()> {
         loop {
-            let op = Op::Restore(Box::new(restore.clone()));
-            let reply = self.execute(listing.shard, listing.id, INITIAL_EPOCH, op).await?;
-            if reply != Reply::More {
+            let operation = Operation::Restore(Box::new(restore.clone()));
+            let reply = self.execute(entry.shard, entry.id, INITIAL_EPOCH, operation).await?;
+            if reply != CommandOutput::MoreToDo {
                 return Ok(());
             }
         }

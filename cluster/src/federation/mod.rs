@@ -32,14 +32,14 @@ mod sender;
 
 use std::time::Duration;
 
-use countersign_core::Refusal;
+use countersign_core::Error;
 
 pub(crate) use self::receiver::{PeerLocks, process_messages, register_tenant_keys, serve_connection};
 pub(crate) use self::sender::QuicPeerTransport;
 
 /// The response to a batch: for each processed message, `None` if it was accepted, or else why it never will
 /// be.
-pub(crate) type Acks = Vec<Option<Refusal>>;
+pub(crate) type Acks = Vec<Option<Error>>;
 
 const MAX_MESSAGES_PER_BATCH: usize = 64;
 /// How long it may take to send one batch and receive its response.

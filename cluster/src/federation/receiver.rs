@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_actors::{CallContext, Shard};
-use countersign_core::federation::peer_with_key;
-use countersign_core::federation::wire::{NOTE_LIMIT, Note};
-use countersign_core::identity::{Listing, PublicKey, TenantKey, listing_by_hash};
-use countersign_core::{Code, Id, Refusal, Result, TenantId};
+use countersign_core::api::{ErrorBody, MAX_PEER_MESSAGE_SIZE, PeerMessage};
+use countersign_core::base::{PublicKey, TenantKey};
+use countersign_core::model::DirectoryEntry;
+use countersign_core::{Error, Id, RefusalCode, Result, TenantId};
 use parking_lot::Mutex;
 use quinn::{Connection, ReadToEndError, RecvStream, SendStream};
 use tokio::time::{Instant, timeout};
@@ -67,20 +67,20 @@ pub(crate) fn register_tenant_keys(quic: &QuicEndpoint, node: &Arc<Node>) {
     let node = Arc::downgrade(node);
     let lookup = move |name_hash| {
         let node = node.upgrade()?;
-        let listing = find_tenant(&node, name_hash)?;
-        let key = TenantKey::open(&node.context.vault, listing.id, &listing.name, &listing.signing_key);
+        let entry = find_tenant(&node, name_hash)?;
+        let key = TenantKey::decrypt(&node.context.keyring, entry.id, &entry.name, &entry.signing_key);
         key.ok().map(Arc::new)
     };
     quic.keys.tenant_lookup.get_or_init(|| Box::new(lookup));
 }
 
 /// Looks a tenant up in this node's copy of the directory.
-fn find_tenant(node: &Node, name_hash: Id) -> Option<Listing> {
-    let directory = node.directory_replica().ok()?.shard.local_snapshot();
-    listing_by_hash(directory.view(TenantId::DEFAULT), name_hash).ok()?
+fn find_tenant(node: &Node, name_hash: Id) -> Option<DirectoryEntry> {
+    let directory = node.directory_replica().ok()?.shard.peek();
+    directory.view(TenantId::DEFAULT).find_directory_entry_by_name_hash(name_hash).ok()?
 }
 
-fn no_such_tenant() -> Refusal {
+fn no_such_tenant() -> Error {
     unavailable("there is no such tenant here")
 }
 
@@ -117,13 +117,16 @@ async fn serve_batch(
     sender: &mut SendStream,
     receiver: &mut RecvStream,
 ) -> Result<()> {
-    let messages = receiver.read_to_end(NOTE_LIMIT).await.map_err(|error| match error {
-        ReadToEndError::TooLong => unavailable(format!("a stream takes at most {NOTE_LIMIT} bytes")),
+    let messages = receiver.read_to_end(MAX_PEER_MESSAGE_SIZE).await.map_err(|error| match error {
+        ReadToEndError::TooLong => {
+            unavailable(format!("a stream takes at most {MAX_PEER_MESSAGE_SIZE} bytes"))
+        }
         error => unavailable(error),
     })?;
 
     let acks = deliver_batch(node, peering, messages.into()).await?;
 
+    let acks: Vec<_> = acks.into_iter().map(|ack| ack.map(ErrorBody::from)).collect();
     let response = serde_json::to_vec(&acks).map_err(unavailable)?;
     sender.write_all(&response).await.map_err(unavailable)
 }
@@ -132,9 +135,7 @@ async fn serve_batch(
 async fn deliver_batch(node: &Node, peering: Peering, messages: Bytes) -> Result<Acks> {
     match route_batch(node, peering, messages).await {
         // Another organisation should not learn what is wrong with this cluster.
-        Err(error) if error.code.is_passing() => {
-            Err(unavailable("the tenant cannot take notes at the moment"))
-        }
+        Err(error) if !error.is_refusal() => Err(unavailable("the tenant cannot take notes at the moment")),
         result => result,
     }
 }
@@ -163,7 +164,7 @@ pub(crate) async fn process_messages(
     peer_key: PublicKey,
     messages: Bytes,
 ) -> Result<Acks> {
-    let context = shard.authenticate(tenant, |view| Ok(peer_with_key(view, peer_key)?.credential.id)).await?;
+    let context = shard.authenticate(tenant, |view| Ok(view.peer_with_key(peer_key)?.credential.id)).await?;
     let _permit = context.admit(messages.len()).await?;
 
     let started_at = Instant::now();
@@ -188,11 +189,11 @@ pub(crate) async fn process_messages(
 }
 
 async fn process_message(context: &CallContext, line: Bytes) -> Result<()> {
-    let message: Note = context.parse(line).await?;
-    context.receive_peer_message(message).await
+    let message: PeerMessage = context.parse(line).await?;
+    context.receive(message).await
 }
 
 /// Whether an error says nothing about the message itself, so that the sender should keep the message.
-fn is_retryable(error: &Refusal) -> bool {
-    error.code.is_passing() || error.code == Code::Unauthenticated
+fn is_retryable(error: &Error) -> bool {
+    !error.is_refusal() || error.is(RefusalCode::Unauthenticated)
 }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::PeerTransport;
-use countersign_core::federation::wire::{NOTE_LIMIT, Note, PeerSpec};
-use countersign_core::identity::{PublicKey, TenantKey};
-use countersign_core::name::shorten;
-use countersign_core::notify::is_permitted;
-use countersign_core::{Code, Name, Refusal, Result};
+use countersign_core::api::{ErrorBody, MAX_PEER_MESSAGE_SIZE, PeerMessage};
+use countersign_core::base::network::is_permitted;
+use countersign_core::base::text::shorten;
+use countersign_core::base::{PublicKey, TenantKey};
+use countersign_core::model::PeerSettings;
+use countersign_core::{Error, Name, RefusalCode, Result};
 use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use quinn::Connection;
 use tokio::time::timeout;
 
-use super::{Acks, BATCH_TIMEOUT, MAX_MESSAGES_PER_BATCH, UNUSED_CHECK_INTERVAL};
+use super::{BATCH_TIMEOUT, MAX_MESSAGES_PER_BATCH, UNUSED_CHECK_INTERVAL};
 use crate::error::{no_response, unavailable};
 use crate::quic::{self, ConnectOptions, ConnectionPool, QuicEndpoint};
 
@@ -46,7 +47,7 @@ impl QuicPeerTransport {
         Self { quic, allow_networks: allow_networks.into(), connections: ConnectionPool::new() }
     }
 
-    async fn connection(&self, key: &Arc<TenantKey>, peer: &PeerSpec) -> Result<Connection> {
+    async fn connection(&self, key: &Arc<TenantKey>, peer: &PeerSettings) -> Result<Connection> {
         let quic =
             self.quic.clone().ok_or_else(|| unavailable("this node has no [quic] listen in its config"))?;
         let destination = Destination {
@@ -64,14 +65,17 @@ impl PeerTransport for QuicPeerTransport {
     fn send<'a>(
         &'a self,
         key: &'a Arc<TenantKey>,
-        peer: &'a PeerSpec,
-        messages: &'a [Note],
+        peer: &'a PeerSettings,
+        messages: &'a [PeerMessage],
     ) -> BoxFuture<'a, Result<Vec<Result<()>>>> {
         Box::pin(async move {
             let batch = EncodedBatch::from_prefix_of(messages)?;
             if batch.count == 0 && !messages.is_empty() {
                 // The first message can never be sent. Refusing it here keeps it from blocking the queue.
-                return Ok(vec![Code::TooLarge.refuse("the request is too large to be sent")]);
+                return Ok(vec![Err(Error::refused(
+                    RefusalCode::TooLarge,
+                    "the request is too large to be sent",
+                ))]);
             }
 
             let connection = self.connection(key, peer).await?;
@@ -94,11 +98,11 @@ struct EncodedBatch {
 
 impl EncodedBatch {
     /// Encodes as many of the first messages as fit in one batch.
-    fn from_prefix_of(messages: &[Note]) -> Result<Self> {
+    fn from_prefix_of(messages: &[PeerMessage]) -> Result<Self> {
         let mut batch = Self { lines: Vec::new(), count: 0 };
         for message in messages.iter().take(MAX_MESSAGES_PER_BATCH) {
             let line = serde_json::to_vec(message).map_err(unavailable)?;
-            if batch.lines.len() + line.len() >= NOTE_LIMIT {
+            if batch.lines.len() + line.len() >= MAX_PEER_MESSAGE_SIZE {
                 break;
             }
             batch.lines.extend(line);
@@ -109,17 +113,19 @@ impl EncodedBatch {
     }
 }
 
-fn ack_to_result(ack: Option<Refusal>) -> Result<()> {
+fn ack_to_result(ack: Option<ErrorBody>) -> Result<()> {
     match ack {
         None => Ok(()),
-        Some(refusal) => refusal.code.refuse(shorten(&refusal.message, MAX_REASON_CHARS)),
+        Some(refusal) => {
+            Err(ErrorBody { message: shorten(&refusal.message, MAX_REASON_CHARS), ..refusal }.into())
+        }
     }
 }
 
 async fn connect(
     quic: Arc<QuicEndpoint>,
     key: Arc<TenantKey>,
-    peer: PeerSpec,
+    peer: PeerSettings,
     allow_networks: Arc<[IpNet]>,
 ) -> Result<Connection> {
     let options = ConnectOptions {
@@ -166,7 +172,7 @@ async fn close_when_unused(connection: Connection) {
 }
 
 /// Sends one batch, and returns the response. Any failure closes the connection, so that a retry reconnects.
-async fn send_batch(connection: &Connection, lines: &[u8]) -> Result<Acks> {
+async fn send_batch(connection: &Connection, lines: &[u8]) -> Result<Vec<Option<ErrorBody>>> {
     let error = match timeout(BATCH_TIMEOUT, exchange(connection, lines)).await {
         Ok(Ok(acks)) => return Ok(acks),
         Ok(Err(error)) => error,
@@ -179,7 +185,7 @@ async fn send_batch(connection: &Connection, lines: &[u8]) -> Result<Acks> {
     Err(error)
 }
 
-async fn exchange(connection: &Connection, lines: &[u8]) -> Result<Acks> {
+async fn exchange(connection: &Connection, lines: &[u8]) -> Result<Vec<Option<ErrorBody>>> {
     let (mut sender, mut receiver) = connection.open_bi().await.map_err(quic::connection_lost)?;
     sender.write_all(lines).await.map_err(unavailable)?;
     // Dropping the sender finishes the stream, which marks the end of the batch.

@@ -33,9 +33,9 @@ use std::time::Duration;
 
 use countersign_actors::store::Store;
 use countersign_actors::{Host, Journal};
-use countersign_core::cluster::MemberId;
-use countersign_core::machine::{Answer, Command};
-use countersign_core::{Code, Refusal, Result};
+use countersign_core::machine::Command;
+use countersign_core::model::{CommandOutput, MemberId};
+use countersign_core::{Error, Result};
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use openraft::errors::RaftError;
@@ -55,7 +55,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(25);
 const CUT_OFF_AFTER: Duration = Duration::from_millis(3500);
 
 /// The latest error of an operation that is being retried. It explains a timeout.
-type LastError = Mutex<Option<Refusal>>;
+type LastError = Mutex<Option<Error>>;
 
 pub(crate) struct Group {
     /// This replica's id in the group.
@@ -101,7 +101,7 @@ impl Group {
     }
 
     /// Runs the group's background work. Returns only when Raft has stopped, with the cause.
-    pub async fn run(&self, log: &Log, flush_bytes: usize) -> Refusal {
+    pub async fn run(&self, log: &Log, flush_bytes: usize) -> Error {
         tokio::select! {
             biased;
             error = self.publish_status() => error,
@@ -160,7 +160,7 @@ impl Group {
     }
 
     /// Explains why a read or a write timed out.
-    fn timeout_error(&self, last_error: Option<Refusal>) -> Refusal {
+    fn timeout_error(&self, last_error: Option<Error>) -> Error {
         let cause = last_error.map_or(String::new(), |cause| format!(" ({cause})"));
         let message = if self.is_only_member() {
             format!("this node or its disk cannot keep up{cause}: try again")
@@ -170,20 +170,24 @@ impl Group {
                 self.shard()
             )
         };
-        Code::Unavailable.because(message)
+        Error::unavailable(message)
     }
 
     /// Converts the error of a Raft operation that only a leader can perform.
-    fn leader_error<E: std::error::Error>(&self, error: RaftError<TypeConfig, E>) -> Refusal {
+    fn leader_error<E: std::error::Error>(&self, error: RaftError<TypeConfig, E>) -> Error {
         match error.fatal() {
             Some(fatal) => self.first_fault.explain_stop(fatal),
-            None => Code::Unavailable.because("the node that was taken for the leader is not"),
+            None => Error::unavailable("the node that was taken for the leader is not"),
         }
     }
 }
 
 impl Journal for Group {
-    fn commit(&self, commands: Vec<Arc<Command>>, deadline: Instant) -> BoxFuture<'_, Result<Vec<Answer>>> {
+    fn commit(
+        &self,
+        commands: Vec<Arc<Command>>,
+        deadline: Instant,
+    ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>> {
         Box::pin(self.commit_and_apply(commands, deadline))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use countersign_core::cluster::{MemberId, NodeId};
+use countersign_core::model::{MemberId, NodeId};
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver as _;
 

@@ -1,7 +1,7 @@
 //! A group's leader and members, as one replica sees them.
 
-use countersign_core::Refusal;
-use countersign_core::cluster::{MemberId, NodeId};
+use countersign_core::Error;
+use countersign_core::model::{MemberId, NodeId};
 use openraft::async_runtime::WatchReceiver as _;
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ impl Group {
     }
 
     /// Keeps [`Group::status`] up to date. Returns only when Raft has stopped, with the cause.
-    pub(super) async fn publish_status(&self) -> Refusal {
+    pub(super) async fn publish_status(&self) -> Error {
         let mut metrics = self.raft.server_metrics();
         loop {
             let status = self.current_status();
@@ -89,7 +89,7 @@ impl Group {
         }
     }
 
-    fn stop_cause(&self) -> Refusal {
+    fn stop_cause(&self) -> Error {
         let running_state = self.raft.metrics().borrow_watched().running_state.clone();
         match running_state {
             Ok(()) => self.first_fault.explain_stop("Raft ended"),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use countersign_actors::Batch;
 use countersign_core::Result;
-use countersign_core::machine::{Answer, Command};
+use countersign_core::machine::Command;
+use countersign_core::model::CommandOutput;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
@@ -18,7 +19,7 @@ pub(crate) struct Committed {
     /// How many entries the log has up to and including this one.
     entry_count: u64,
     /// One answer for each command, in order.
-    answers: Vec<Answer>,
+    answers: Vec<Result<CommandOutput>>,
 }
 
 impl Group {
@@ -27,7 +28,7 @@ impl Group {
         &self,
         commands: Vec<Arc<Command>>,
         deadline: Instant,
-    ) -> Result<Vec<Answer>> {
+    ) -> Result<Vec<Result<CommandOutput>>> {
         let last_error = LastError::default();
         let commit = async {
             let run_locally = || self.commit_as_leader(commands.clone());
@@ -40,7 +41,7 @@ impl Group {
 
         timeout_at(deadline, commit).await.map_err(|_| {
             let cause = self.timeout_error(last_error.lock().take());
-            cause.code.because(format!("a write may or may not have happened, as {cause}"))
+            cause.clone().with_message(format!("a write may or may not have happened, as {cause}"))
         })
     }
 

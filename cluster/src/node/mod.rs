@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use countersign_actors::NodeContext;
 use countersign_actors::store::disk_fault;
-use countersign_core::cluster::{NodeId, Plan};
-use countersign_core::{Code, Id, Refusal, Result, TenantId};
+use countersign_core::model::{ClusterPlan, NodeId};
+use countersign_core::{Error, Id, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -55,7 +55,7 @@ pub struct Node {
     pub(crate) relay_sender: mpsc::Sender<FrameStream>,
     pub(crate) relay_receiver: tokio::sync::Mutex<mpsc::Receiver<FrameStream>>,
     /// The error that API calls get while the node is starting or stopping. `None` while it serves.
-    not_serving: RwLock<Option<Refusal>>,
+    not_serving: RwLock<Option<Error>>,
     draining: watch::Sender<bool>,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -63,22 +63,22 @@ pub struct Node {
 impl Node {
     /// Opens the node's files and its socket. The node serves nothing until [`Node::bootstrap`] returns.
     pub async fn start(options: NodeOptions) -> Result<Arc<Self>> {
-        let NodeOptions { environment, network, vault: keyring, settings, topology, allow_networks } =
+        let NodeOptions { environment, network, keyring: keyring, settings, topology, allow_networks } =
             options;
 
         let quic = network
             .map(|network| QuicEndpoint::bind(network, &keyring, topology.node))
             .transpose()
-            .map_err(|error| Code::Unavailable.because(format!("[quic] cannot listen on {error}")))?;
+            .map_err(|error| Error::unavailable(format!("[quic] cannot listen on {error}")))?;
         let peer_transport = Arc::new(QuicPeerTransport::new(quic.clone(), allow_networks));
         let context = NodeContext::start(environment, peer_transport, keyring, settings)
             .await
-            .map_err(|error| Code::Unavailable.because(error.to_string()))?;
+            .map_err(|error| Error::unavailable(error.to_string()))?;
         let rpc = Arc::new(RpcClient::new(topology.node, topology.nodes.clone(), quic.clone()));
         let replicas = start_stored_replicas(&context, &rpc).await?;
 
         let (relay_sender, relay_receiver) = mpsc::channel(RELAY_QUEUE_LENGTH);
-        let starting = Code::Unavailable.because("the node is starting: try again shortly");
+        let starting = Error::unavailable("the node is starting: try again shortly");
         let node = Arc::new(Self {
             context,
             topology,
@@ -116,7 +116,7 @@ impl Node {
     pub(crate) fn replica(&self, shard: u32) -> Result<Arc<OpenReplica>> {
         match self.replicas.read().get(&shard) {
             Some(replica) => replica.get_open(),
-            None => Code::Unavailable.refuse(format!("this node has no replica of shard {shard}")),
+            None => Err(Error::unavailable(format!("this node has no replica of shard {shard}"))),
         }
     }
 
@@ -147,13 +147,13 @@ impl Node {
     }
 
     /// Reads the plan without contacting any other node. The result may be out of date.
-    pub(crate) fn local_plan(&self) -> Result<Plan> {
-        Plan::load(self.directory_replica()?.shard.local_snapshot().view(TenantId::DEFAULT))
+    pub(crate) fn local_plan(&self) -> Result<ClusterPlan> {
+        self.directory_replica()?.shard.peek().view(TenantId::DEFAULT).cluster_plan()
     }
 
     /// Reads the plan linearizably, which needs a majority of the directory shard.
-    pub(crate) async fn confirmed_plan(&self) -> Result<Plan> {
-        self.directory_replica()?.shard.read_unchecked(TenantId::DEFAULT, Plan::load).await
+    pub(crate) async fn confirmed_plan(&self) -> Result<ClusterPlan> {
+        self.directory_replica()?.shard.read_unchecked(TenantId::DEFAULT, |view| view.cluster_plan()).await
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use countersign_actors::{Environment, Settings};
-use countersign_core::Vault;
-use countersign_core::cluster::NodeId;
+use countersign_core::Keyring;
+use countersign_core::model::NodeId;
 use ipnet::IpNet;
 
 use crate::Network;
@@ -14,7 +14,7 @@ pub struct NodeOptions {
     pub environment: Environment,
     /// If this is `None`, the node opens no QUIC socket, and can have neither a cluster nor peers.
     pub network: Option<Arc<dyn Network>>,
-    pub vault: Arc<Vault>,
+    pub keyring: Arc<Keyring>,
     pub settings: Settings,
     pub topology: Topology,
     /// The private networks in which a federation peer's address may be. Public addresses are always allowed.
@@ -36,7 +36,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub(crate) fn is_lone(&self) -> bool {
+    pub(crate) fn is_single_node(&self) -> bool {
         self.nodes.is_empty()
     }
 

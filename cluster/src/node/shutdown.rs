@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::Code;
+use countersign_core::Error;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -19,7 +19,7 @@ impl Node {
     /// Refuses new API calls, ends streams and long polls, and transfers the leadership of each shard that
     /// this node leads.
     pub async fn drain(&self) {
-        let stopping = Code::Unavailable.because("the node is stopping: try another, or try again shortly");
+        let stopping = Error::unavailable("the node is stopping: try another, or try again shortly");
         *self.not_serving.write() = Some(stopping);
         self.draining.send_replace(true);
 

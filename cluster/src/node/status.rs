@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use countersign_actors::Journal as _;
-use countersign_core::cluster::wire::{ClusterInfo, NodeInfo, ShardInfo};
-use countersign_core::cluster::{NodeId, ShardPlan};
-use countersign_core::identity::count_tenants;
-use countersign_core::{Code, Id, Result, TenantId};
+use countersign_core::api::{ClusterInfo, NodeInfo, ShardInfo};
+use countersign_core::model::{NodeId, NodeOperator, ShardPlan};
+use countersign_core::{Error, Id, Result, TenantId};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -30,9 +29,10 @@ impl Node {
 
     /// Fails if this node's copy of the plan says that the node was removed from the cluster.
     pub(crate) fn check_not_removed(&self) -> Result<()> {
-        if self.local_plan().is_ok_and(|plan| plan.former.contains_key(&self.id())) {
-            return Code::Unavailable
-                .refuse("this node has been removed from the cluster: stop it, or add it again");
+        if self.local_plan().is_ok_and(|plan| plan.removed_nodes.contains_key(&self.id())) {
+            return Err(Error::unavailable(
+                "this node has been removed from the cluster: stop it, or add it again",
+            ));
         }
         Ok(())
     }
@@ -58,18 +58,18 @@ impl Node {
     async fn check_replica_ready(&self, shard: u32) -> Result<()> {
         let replica = self.replica(shard)?;
         if !replica.group.is_voter() {
-            return Code::Unavailable.refuse(format!("this node is still catching up with shard {shard}"));
+            return Err(Error::unavailable(format!("this node is still catching up with shard {shard}")));
         }
         replica.group.barrier().await
     }
 
     /// Describes every node and shard. One that does not respond is still listed.
-    pub async fn describe(&self) -> Result<ClusterInfo> {
+    pub async fn describe(&self, _: NodeOperator) -> Result<ClusterInfo> {
         let plan = self.confirmed_plan().await?;
 
         let directory = self.directory_replica()?.shard.local_snapshot();
         let shard_count = plan.shards.len();
-        let count = move || count_tenants(directory.view(TenantId::DEFAULT), shard_count);
+        let count = move || directory.view(TenantId::DEFAULT).tenants_per_shard(shard_count);
         let tenant_counts = self.context.host.offload(count).await?;
 
         let mut nodes = Vec::new();
@@ -86,7 +86,7 @@ impl Node {
     }
 
     async fn describe_node(&self, id: NodeId, address: &str) -> NodeInfo {
-        let error = self.ping(id).await.err().map(|error| error.message);
+        let error = self.ping(id).await.err().map(|error| error.to_string());
         let address = (!address.is_empty()).then(|| address.to_owned());
         NodeInfo { id, address, reachable: error.is_none(), error }
     }

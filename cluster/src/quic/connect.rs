@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::Result;
-use countersign_core::identity::{PublicKey, TenantKey};
+use countersign_core::base::{PublicKey, TenantKey};
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use quinn::{ClientConfig, Connection};

@@ -3,7 +3,7 @@
 //! A frame is a 4-byte big-endian length, followed by one value in postcard format. postcard does not
 //! describe its data, so the receiver must know which type comes next.
 
-use countersign_core::{Refusal, Result};
+use countersign_core::{Error, Result};
 use quinn::{ReadError, ReadExactError, RecvStream, SendStream, WriteError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -121,7 +121,7 @@ fn encode_frame(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(frame)
 }
 
-fn read_error(error: ReadExactError) -> Refusal {
+fn read_error(error: ReadExactError) -> Error {
     match error {
         ReadExactError::ReadError(ReadError::ConnectionLost(error)) => connection_lost(error),
         error => unavailable(error),

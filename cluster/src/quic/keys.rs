@@ -6,8 +6,9 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use countersign_core::identity::{TenantKey, name_hash};
-use countersign_core::{Id, Name, Vault};
+use countersign_core::base::TenantKey;
+use countersign_core::model::tenant_name_hash;
+use countersign_core::{Id, Keyring, Name};
 
 pub(crate) const CLUSTER_SERVER_NAME: &str = "cluster.countersign";
 const SERVER_NAME_SUFFIX: &str = ".countersign";
@@ -23,9 +24,9 @@ pub(crate) struct ServerKeys {
 }
 
 impl ServerKeys {
-    pub(super) fn new(keyring: &Vault) -> Self {
-        let seed = keyring.hash("cluster", b"").0;
-        let cluster = Arc::new(TenantKey::from_seed(Name::fixed("cluster"), &seed));
+    pub(super) fn new(keyring: &Keyring) -> Self {
+        let seed = keyring.keyed_hash("cluster", b"").0;
+        let cluster = Arc::new(TenantKey::from_seed(Name::from_static("cluster"), &seed));
         Self { cluster, tenant_lookup: OnceLock::new() }
     }
 
@@ -47,7 +48,7 @@ impl fmt::Debug for ServerKeys {
 }
 
 pub(crate) fn tenant_server_name(tenant: &Name) -> String {
-    format!("{}{SERVER_NAME_SUFFIX}", name_hash(tenant))
+    format!("{}{SERVER_NAME_SUFFIX}", tenant_name_hash(tenant))
 }
 
 /// Extracts the hash from a name that [`tenant_server_name`] made.

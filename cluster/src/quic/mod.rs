@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use countersign_core::{Refusal, Vault};
+use countersign_core::{Error, Keyring};
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig};
 use quinn_proto::RandomConnectionIdGenerator;
 
@@ -70,7 +70,7 @@ pub(crate) struct QuicEndpoint {
 
 impl QuicEndpoint {
     /// Binds the socket of the node with the number `node`.
-    pub fn bind(network: Arc<dyn Network>, keyring: &Vault, node: u64) -> io::Result<Arc<Self>> {
+    pub fn bind(network: Arc<dyn Network>, keyring: &Keyring, node: u64) -> io::Result<Arc<Self>> {
         let keys = Arc::new(ServerKeys::new(keyring));
 
         let mut transport = transport_config(INCOMING_IDLE_TIMEOUT);
@@ -83,7 +83,7 @@ impl QuicEndpoint {
 
         // The stateless reset key differs between nodes but survives a restart. A restarted node can
         // therefore reset the connections of its previous process, and the other ends need not time out.
-        let reset_secret = keyring.hash("quic", &node.to_be_bytes()).0;
+        let reset_secret = keyring.keyed_hash("quic", &node.to_be_bytes()).0;
         let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &reset_secret)));
         config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(CONNECTION_ID_BYTES)));
 
@@ -103,12 +103,12 @@ fn transport_config(idle_timeout: Duration) -> TransportConfig {
 }
 
 /// Closes a connection, and sends the error's message to the other end.
-pub(crate) fn close_with_error(connection: &Connection, error: &Refusal) {
-    connection.close(CLOSED_WITH_ERROR.into(), error.message.as_bytes());
+pub(crate) fn close_with_error(connection: &Connection, error: &Error) {
+    connection.close(CLOSED_WITH_ERROR.into(), error.to_string().as_bytes());
 }
 
 /// Explains why a connection ended, including the other end's reason if it sent one.
-pub(crate) fn connection_lost(error: ConnectionError) -> Refusal {
+pub(crate) fn connection_lost(error: ConnectionError) -> Error {
     match error {
         ConnectionError::ApplicationClosed(close) => {
             unavailable(format!("it says: {}", String::from_utf8_lossy(&close.reason)))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use countersign_core::Result;
-use countersign_core::identity::{PublicKey, TenantKey};
+use countersign_core::base::{PublicKey, TenantKey};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};

@@ -12,9 +12,8 @@ use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use countersign_actors::Batch;
-use countersign_core::cluster::NodeId;
-use countersign_core::machine::Answer;
-use countersign_core::{Code, Refusal};
+use countersign_core::model::{CommandOutput, NodeId};
+use countersign_core::{Error, Result};
 use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
@@ -36,7 +35,7 @@ impl fmt::Display for EntryBatch {
 
 // What openraft calls a node id is a `MemberId` here. What it calls a node, which is usually an address, is
 // the `NodeId` of the node that holds the member.
-openraft::declare_raft_types!(pub TypeConfig: D = EntryBatch, R = Vec<Answer>, Node = NodeId);
+openraft::declare_raft_types!(pub TypeConfig: D = EntryBatch, R = Vec<Result<CommandOutput>>, Node = NodeId);
 
 pub(crate) type Raft = openraft::Raft<TypeConfig, StateMachine>;
 type Entry = alias::EntryOf<TypeConfig>;
@@ -69,20 +68,20 @@ pub(crate) fn config() -> Arc<Config> {
 /// openraft stops on such an error, but reports it only as text. The replica needs the error's code in
 /// order to tell damaged files from a failing disk.
 #[derive(Clone, Default)]
-pub(crate) struct FirstFault(Arc<OnceLock<Refusal>>);
+pub(crate) struct FirstFault(Arc<OnceLock<Error>>);
 
 impl FirstFault {
     /// Records `error` if it is the first, and converts it to the type that openraft expects.
-    fn record(&self, error: Refusal) -> io::Error {
+    fn record(&self, error: Error) -> io::Error {
         self.0.get_or_init(|| error.clone());
         io::Error::other(error)
     }
 
     /// Explains why Raft stopped: with the recorded error if there is one, and otherwise with `fallback`.
-    pub fn explain_stop(&self, fallback: impl fmt::Display) -> Refusal {
+    pub fn explain_stop(&self, fallback: impl fmt::Display) -> Error {
         match self.0.get() {
             Some(error) => error.clone(),
-            None => Code::Unavailable.because(format!("the shard has stopped: {fallback}")),
+            None => Error::unavailable(format!("the shard has stopped: {fallback}")),
         }
     }
 }

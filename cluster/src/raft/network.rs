@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::Host;
-use countersign_actors::store::{FlushedState, Store};
-use countersign_core::cluster::{MemberId, NodeId};
-use countersign_core::{Code, Refusal, Result};
+use countersign_actors::store::{Flushed, Store};
+use countersign_core::model::{MemberId, NodeId};
+use countersign_core::{Error, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
@@ -118,7 +118,7 @@ impl MemberClient {
 }
 
 /// Every error is reported to openraft as `Unreachable`, which makes it back off and retry.
-fn to_unreachable(error: Refusal) -> Unreachable<TypeConfig> {
+fn to_unreachable(error: Error) -> Unreachable<TypeConfig> {
     Unreachable::new(&error)
 }
 
@@ -165,7 +165,7 @@ impl RaftNetworkV2<TypeConfig> for MemberClient {
         _: RPCOption,
     ) -> Result<SnapshotResponse<TypeConfig>, StreamingError<TypeConfig>> {
         let SnapshotData::Flushed(flushed) = snapshot.snapshot else {
-            return Err(to_unreachable(Code::Unavailable.because("only a flush can be sent")).into());
+            return Err(to_unreachable(Error::unavailable("only a flush can be sent")).into());
         };
 
         let result = tokio::select! {
@@ -175,8 +175,8 @@ impl RaftNetworkV2<TypeConfig> for MemberClient {
         };
 
         // Rows that fail their MACs or hashes point to damage in this store, so have it check itself.
-        if result.as_ref().is_err_and(|error| error.code == Code::IntegrityFailed) {
-            self.store.request_scrub();
+        if result.as_ref().is_err_and(|error| error.is_integrity_fault()) {
+            self.store.suspect();
         }
         Ok(result.map_err(to_unreachable)?)
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use countersign_actors::store::{Store, Writer};
 use countersign_actors::{Environment, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
-use countersign_core::notify::Message;
-use countersign_core::{Id, Label, Vault};
+use countersign_core::queries::notify::WebhookMessage;
+use countersign_core::{Id, Keyring, Label};
 use futures_util::future::BoxFuture;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -17,7 +17,7 @@ use crate::federation::QuicPeerTransport;
 struct NoWebhooks;
 
 impl WebhookSender for NoWebhooks {
-    fn post(&self, _: Message) -> BoxFuture<'_, Result<(), Label>> {
+    fn post(&self, _: WebhookMessage) -> BoxFuture<'_, Result<(), Label>> {
         unreachable!("no tenant has a webhook")
     }
 }
@@ -39,7 +39,7 @@ impl StoreBuilder<TypeConfig, Log, StateMachine, Guard> for EmptyStorage {
             disk: Arc::new(LocalDisk(directory.path().into())),
             webhook_sender: Arc::new(NoWebhooks),
         };
-        let keyring = Arc::new(Vault::new(&[b'k'; 32]).unwrap());
+        let keyring = Arc::new(Keyring::new(&[b'k'; 32]).unwrap());
         let peer_transport = Arc::new(QuicPeerTransport::new(None, Vec::new()));
         let settings = Settings::new(String::new());
         let context = NodeContext::start(environment, peer_transport, keyring, settings).await.unwrap();

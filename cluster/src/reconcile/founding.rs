@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 
 use countersign_actors::Journal as _;
 use countersign_core::Result;
-use countersign_core::cluster::{Plan, PlanStep, ShardPlan};
-use countersign_core::machine::Op;
+use countersign_core::commands::cluster::PlanUpdate;
+use countersign_core::machine::Operation;
+use countersign_core::model::{ClusterPlan, ShardPlan};
 use futures_util::future::try_join_all;
 
 use crate::group::{Group, GroupStatus};
@@ -20,7 +21,7 @@ use crate::{DIRECTORY_SHARD, Node};
 impl Node {
     /// Chooses founders for the shards that have none. If there are no such shards and every shard has all
     /// its planned voters, this marks the plan as formed, which lets the nodes start serving.
-    pub(super) async fn found_shards(&self, directory: &Group, plan: &Plan) -> Result<()> {
+    pub(super) async fn found_shards(&self, directory: &Group, plan: &ClusterPlan) -> Result<()> {
         let mut foundings = Vec::new();
         for (shard, shard_plan) in (0..).zip(&plan.shards) {
             if shard != DIRECTORY_SHARD && shard_plan.founders.is_empty() {
@@ -33,7 +34,7 @@ impl Node {
         }
 
         if !plan.formed && self.all_planned_voters_joined(directory, plan).await? {
-            self.update_plan(PlanStep::Formed).await?;
+            self.update_plan(PlanUpdate::MarkFormed).await?;
         }
         Ok(())
     }
@@ -43,10 +44,10 @@ impl Node {
         let members = try_join_all(nodes.iter().map(|&node| self.ensure_replica_on(node, shard))).await?;
 
         let founders: BTreeMap<_, _> = members.into_iter().zip(nodes.iter().copied()).collect();
-        self.update_plan(PlanStep::Found { shard: shard as usize, founders }).await
+        self.update_plan(PlanUpdate::SetFounders { shard: shard as usize, founders }).await
     }
 
-    async fn all_planned_voters_joined(&self, directory: &Group, plan: &Plan) -> Result<bool> {
+    async fn all_planned_voters_joined(&self, directory: &Group, plan: &ClusterPlan) -> Result<bool> {
         for (shard, shard_plan) in (0..).zip(&plan.shards) {
             let status = match shard {
                 DIRECTORY_SHARD => directory.current_status(),
@@ -70,8 +71,8 @@ impl Node {
         }
     }
 
-    async fn update_plan(&self, step: PlanStep) -> Result<()> {
-        self.execute_in_directory(Op::Plan(step)).await?;
+    async fn update_plan(&self, step: PlanUpdate) -> Result<()> {
+        self.execute_in_directory(Operation::UpdatePlan(step)).await?;
         self.reconcile_now.notify_waiters();
         Ok(())
     }

@@ -29,7 +29,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::Result;
-use countersign_core::cluster::{MemberId, NodeId, Plan};
+use countersign_core::model::{ClusterPlan, MemberId, NodeId};
 use futures_util::future::join_all;
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver as _;
@@ -91,7 +91,7 @@ impl Roster {
     }
 
     /// Returns the members that should be the voters now, on the way to `planned_nodes`.
-    fn next_voters(&self, plan: &Plan, planned_nodes: &[NodeId]) -> BTreeSet<MemberId> {
+    fn next_voters(&self, plan: &ClusterPlan, planned_nodes: &[NodeId]) -> BTreeSet<MemberId> {
         let mut candidates = self.members.clone();
         candidates.retain(|&member| {
             !self.is_superseded(member) && (self.is_voter(member) || self.is_caught_up(member))
@@ -135,7 +135,7 @@ impl Roster {
 
 impl Node {
     /// Takes the first of the steps below that is needed. This node must lead `group`.
-    pub(super) async fn reconcile_members(&self, group: &Group, plan: &Plan) -> Result<()> {
+    pub(super) async fn reconcile_members(&self, group: &Group, plan: &ClusterPlan) -> Result<()> {
         let shard = group.shard();
         let planned_nodes = &plan.shards[shard as usize].nodes;
         let mut roster = Roster::of(group);
@@ -209,7 +209,7 @@ impl Node {
     async fn change_members(
         &self,
         group: &Group,
-        plan: &Plan,
+        plan: &ClusterPlan,
         change: ChangeMembers<MemberId, NodeId>,
     ) -> Result<()> {
         if self.confirmed_plan().await? != *plan {

@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use countersign_actors::Journal as _;
 use countersign_core::Result;
-use countersign_core::cluster::{MemberId, NodeId, Plan};
+use countersign_core::model::{ClusterPlan, MemberId, NodeId};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -69,16 +69,16 @@ impl Node {
     /// A lone node may be given a new number when it is expanded into a cluster. Until formation has updated
     /// the plan, the plan lists the old number, and following it would hand the data to whichever node has
     /// that number now. Such a plan is ignored.
-    fn plan_to_reconcile(&self) -> Option<Plan> {
+    fn plan_to_reconcile(&self) -> Option<ClusterPlan> {
         let plan = self.local_plan().ok()?;
-        let lists_old_number = plan.is_lone() && !plan.nodes.contains_key(&self.id());
+        let lists_old_number = plan.is_single_node() && !plan.nodes.contains_key(&self.id());
         if lists_old_number { None } else { Some(plan) }
     }
 
     async fn reconcile_replica(
         &self,
         replica: Arc<OpenReplica>,
-        plan: Option<&Plan>,
+        plan: Option<&ClusterPlan>,
         directory_is_connected: bool,
     ) {
         let group = &replica.group;
@@ -93,7 +93,7 @@ impl Node {
         }
     }
 
-    async fn take_next_step(&self, group: &Group, plan: &Plan) -> Result<()> {
+    async fn take_next_step(&self, group: &Group, plan: &ClusterPlan) -> Result<()> {
         let shard = group.shard();
         let Some(shard_plan) = plan.shards.get(shard as usize) else { return Ok(()) };
 

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use countersign_actors::NodeContext;
 use countersign_actors::store::{Store, disk_fault};
-use countersign_core::{Code, Refusal, Result};
+use countersign_core::{Error, Result};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -41,7 +41,7 @@ const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 enum State {
     Open(Arc<OpenReplica>),
     /// Closed because of this error.
-    Closed(Refusal),
+    Closed(Error),
     /// Closed permanently.
     Stopped,
 }
@@ -68,7 +68,7 @@ impl Replica {
             Ok(Some(open)) => Ok(open),
             Ok(None) => return Ok(None),
             // Damaged files need not stop the node from starting, if other nodes may be able to rebuild them.
-            Err(error) if error.code == Code::IntegrityFailed && !rpc.other_nodes().is_empty() => Err(error),
+            Err(error) if error.is_integrity_fault() && !rpc.other_nodes().is_empty() => Err(error),
             Err(error) => return Err(error),
         };
 
@@ -94,7 +94,7 @@ impl Replica {
             State::Open(open) => Ok(open.clone()),
             State::Closed(cause) => Err(closed_error(cause)),
             State::Stopped => {
-                Code::Unavailable.refuse(format!("this node no longer serves shard {}", self.shard))
+                Err(Error::unavailable(format!("this node no longer serves shard {}", self.shard)))
             }
         }
     }
@@ -151,14 +151,14 @@ impl Replica {
     }
 
     /// Runs the replica until it fails or is asked to stop, and then closes it. Returns the cause.
-    async fn run_and_close(&self, open: Arc<OpenReplica>) -> Refusal {
+    async fn run_and_close(&self, open: Arc<OpenReplica>) -> Error {
         self.state.send_replace(State::Open(open.clone()));
         let cause = tokio::select! {
             biased;
             error = open.group.run(&open.log, self.context.settings.flush_bytes) => error,
             error = open.shard.run() => error,
             error = open.wait_for_repairable_damage() => error,
-            () = self.wait_for_stop_request() => Code::Unavailable.because("the node is stopping"),
+            () = self.wait_for_stop_request() => Error::unavailable("the node is stopping"),
         };
 
         self.state.send_replace(State::Closed(cause.clone()));
@@ -182,8 +182,8 @@ impl Replica {
     }
 
     /// Returns whether the files were quarantined. If they were not, it returns after `backoff`.
-    async fn quarantine_or_back_off(&self, error: &Refusal, backoff: Duration) -> bool {
-        let quarantined = error.code == Code::IntegrityFailed && self.try_quarantine().await;
+    async fn quarantine_or_back_off(&self, error: &Error, backoff: Duration) -> bool {
+        let quarantined = error.is_integrity_fault() && self.try_quarantine().await;
         sleep(if quarantined { Duration::ZERO } else { backoff }).await;
         quarantined
     }
@@ -235,6 +235,6 @@ impl Replica {
 }
 
 /// The error that API calls get from a replica that closed because of `cause`.
-fn closed_error(cause: &Refusal) -> Refusal {
-    Code::Unavailable.because(format!("{cause}; a write may or may not have happened"))
+fn closed_error(cause: &Error) -> Error {
+    Error::unavailable(format!("{cause}; a write may or may not have happened"))
 }

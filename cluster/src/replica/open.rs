@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use countersign_actors::store::{Store, Writer};
 use countersign_actors::{NodeContext, Shard};
-use countersign_core::{Code, Refusal, Result};
+use countersign_core::{Error, Result};
 
 use crate::error::wrong_cluster;
 use crate::group::Group;
@@ -58,7 +58,7 @@ impl OpenReplica {
                 return Ok(None);
             }
             let log_file = Log::file_name(store.shard);
-            return Code::IntegrityFailed.refuse(format!("{log_file} is missing, or was emptied"));
+            return Err(Error::integrity(format!("{log_file} is missing, or was emptied")));
         };
 
         let start = async {
@@ -107,8 +107,8 @@ impl OpenReplica {
 
     /// Waits until the store is found to be damaged, and there is another voter to rebuild it from. Without
     /// another voter the replica stays open, and only the damaged tenant fails.
-    pub(super) async fn wait_for_repairable_damage(&self) -> Refusal {
-        let cause = self.group.store.wait_for_integrity_failure().await;
+    pub(super) async fn wait_for_repairable_damage(&self) -> Error {
+        let cause = self.group.store.damaged().await;
 
         let own_id = self.group.member;
         let mut status = self.group.status.subscribe();
@@ -125,12 +125,12 @@ fn check_files_match(rpc: &RpcClient, shard: u32, log: &Log, applied: &AppliedSt
 
     // The log is purged only up to a flush, so an intact state file has all the purged entries.
     if log.last_purged() > applied.last_applied {
-        return Code::IntegrityFailed.refuse(format!("{state_file} is missing, or is older than {log_file}"));
+        return Err(Error::integrity(format!("{state_file} is missing, or is older than {log_file}")));
     }
 
     let cluster_id = log.identity().cluster_id;
     if *rpc.cluster_id.get_or_init(|| cluster_id) != cluster_id {
-        return Code::Conflict.refuse(format!("{log_file}: {}", wrong_cluster()));
+        return Err(Error::conflict(format!("{log_file}: {}", wrong_cluster())));
     }
     Ok(())
 }

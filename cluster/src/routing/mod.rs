@@ -17,10 +17,10 @@ mod remote;
 use std::sync::Arc;
 
 use countersign_actors::{Journal as _, Shard};
-use countersign_core::identity::{Placement, listing_of};
-use countersign_core::machine::{Answer, Command, Op};
+use countersign_core::machine::{Command, Operation};
+use countersign_core::model::{CommandOutput, Placement};
 use countersign_core::state::View;
-use countersign_core::{Code, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 
 use crate::replica::OpenReplica;
 use crate::rpc::Rpc;
@@ -57,16 +57,18 @@ impl Node {
         let listed_shard = directory.as_ref().ok().and_then(|directory| listed_shard(directory, tenant));
         if let Some(shard) = listed_shard.or_else(|| self.find_in_local_replicas(tenant)) {
             match try_shard(shard).await {
-                Err(error) if error.code == Code::Misplaced => {}
+                Err(error) if error.is_wrong_shard() => {}
                 result => return result,
             }
         }
 
         // The tenant is new, has moved or does not exist. Only a linearizable read can tell which.
-        let listing =
-            directory?.shard.read_unchecked(TenantId::DEFAULT, |view| listing_of(view, tenant)).await?;
-        match listing {
-            Some(listing) => try_shard(listing.shard).await,
+        let entry = directory?
+            .shard
+            .read_unchecked(TenantId::DEFAULT, |view| view.find_directory_entry_by_id(tenant))
+            .await?;
+        match entry {
+            Some(entry) => try_shard(entry.shard).await,
             None => Ok(Located::NotFound),
         }
     }
@@ -74,7 +76,7 @@ impl Node {
     fn find_in_local_replicas(&self, tenant: TenantId) -> Option<u32> {
         self.open_replicas()
             .into_iter()
-            .find(|replica| Placement::serving(replica.shard.local_snapshot().view(tenant)).is_ok())
+            .find(|replica| replica.shard.peek().view(tenant).serving_epoch().is_ok())
             .map(|replica| replica.group.shard())
     }
 
@@ -100,7 +102,7 @@ impl Node {
         if group.is_voter() && (group.is_connected() || self.is_planned_voter(shard)) {
             return Ok(replica);
         }
-        Code::Unavailable.refuse(format!("this node has no vote in shard {shard}"))
+        Err(Error::unavailable(format!("this node has no vote in shard {shard}")))
     }
 
     fn is_planned_voter(&self, shard: u32) -> bool {
@@ -110,17 +112,23 @@ impl Node {
 
     /// Commits one of the cluster's own operations on a tenant, in any shard. `epoch` is the placement epoch
     /// that the operation applies to.
-    pub(crate) async fn execute(&self, shard: u32, tenant: TenantId, epoch: u64, op: Op) -> Answer {
-        self.commit(shard, Command { id: self.context.host.new_id(), tenant, epoch, op }).await
+    pub(crate) async fn execute(
+        &self,
+        shard: u32,
+        tenant: TenantId,
+        epoch: u64,
+        operation: Operation,
+    ) -> Result<CommandOutput> {
+        self.commit(shard, Command { id: self.context.host.new_id(), tenant, epoch, operation }).await
     }
 
     /// Commits an operation on the tenant `default`. That tenant never moves, so its epoch is always 0.
-    pub(crate) async fn execute_in_directory(&self, op: Op) -> Answer {
-        self.execute(DIRECTORY_SHARD, TenantId::DEFAULT, 0, op).await
+    pub(crate) async fn execute_in_directory(&self, operation: Operation) -> Result<CommandOutput> {
+        self.execute(DIRECTORY_SHARD, TenantId::DEFAULT, 0, operation).await
     }
 
     /// Commits a command in any shard.
-    pub(crate) async fn commit(&self, shard: u32, command: Command) -> Answer {
+    pub(crate) async fn commit(&self, shard: u32, command: Command) -> Result<CommandOutput> {
         let command = Arc::new(command);
         match self.serving_replica(shard) {
             Ok(replica) => replica.shard.commit(command).await,
@@ -135,6 +143,6 @@ fn listed_shard(directory: &OpenReplica, tenant: TenantId) -> Option<u32> {
         return Some(DIRECTORY_SHARD);
     }
 
-    let listing = listing_of(directory.shard.local_snapshot().view(TenantId::DEFAULT), tenant).ok()??;
-    Some(listing.shard)
+    let entry = directory.shard.peek().view(TenantId::DEFAULT).find_directory_entry_by_id(tenant).ok()??;
+    Some(entry.shard)
 }

@@ -8,8 +8,8 @@
 use std::time::Duration;
 
 use countersign_actors::COMMIT_TIMEOUT;
-use countersign_core::cluster::NodeId;
-use countersign_core::{Code, Result};
+use countersign_core::model::NodeId;
+use countersign_core::{RefusalCode, Result};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
@@ -43,7 +43,7 @@ impl Node {
         let attempt = async |node| match self.rpc.try_send(node, make_rpc()).await? {
             // These errors are about the node, so another node may do better. Any other error is the
             // shard's response.
-            Err(error) if matches!(error.code, Code::Unavailable | Code::Storage) => Err(error),
+            Err(error) if error.is_unavailable() || error.is_storage_fault() => Err(error),
             response => Ok(response),
         };
         self.hedge(shard, attempt).await?

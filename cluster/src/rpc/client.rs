@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use countersign_actors::COMMIT_TIMEOUT;
-use countersign_core::cluster::{NodeId, Plan};
-use countersign_core::{Id, Refusal, Result};
+use countersign_core::model::{ClusterPlan, NodeId};
+use countersign_core::{Error, Id, Result};
 use parking_lot::Mutex;
 use quinn::Connection;
 use serde::de::DeserializeOwned;
@@ -63,9 +63,9 @@ impl RpcClient {
 
     /// Remembers the addresses in the plan. Removed nodes are included, because a group may need their
     /// votes to commit their removal.
-    pub fn learn_addresses(&self, plan: &Plan) {
+    pub fn learn_addresses(&self, plan: &ClusterPlan) {
         let mut known = self.planned_addresses.lock();
-        for (node, address) in plan.former.iter().chain(&plan.nodes) {
+        for (node, address) in plan.removed_nodes.iter().chain(&plan.nodes) {
             if !address.is_empty() {
                 known.insert(*node, address.clone());
             }
@@ -152,6 +152,7 @@ async fn open_stream(connection: &Connection, envelope: &Envelope) -> Result<Fra
     Ok(stream)
 }
 
-fn from_node(node: NodeId, error: Refusal) -> Refusal {
-    Refusal { message: format!("node {node}: {error}"), ..error }
+fn from_node(node: NodeId, error: Error) -> Error {
+    let message = format!("node {node}: {error}");
+    error.with_message(message)
 }

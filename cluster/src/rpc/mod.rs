@@ -12,9 +12,9 @@ mod server;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::cluster::{MemberId, NodeId};
-use countersign_core::identity::PublicKey;
+use countersign_core::base::PublicKey;
 use countersign_core::machine::Command;
+use countersign_core::model::{MemberId, NodeId};
 use countersign_core::state::Key;
 use countersign_core::{Id, TenantId};
 use serde::{Deserialize, Serialize};

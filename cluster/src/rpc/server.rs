@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use countersign_actors::Journal as _;
-use countersign_core::cluster::MemberId;
-use countersign_core::{Code, Id, Refusal, Result};
+use countersign_core::model::MemberId;
+use countersign_core::{Error, Id, Result};
 use quinn::Connection;
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
     let Envelope { to, cluster_id, rpc } = stream.receive().await?;
 
     if to != node.id() {
-        let error = Code::Unavailable.because(format!("this address is node {}'s", node.id()));
+        let error = Error::unavailable(format!("this address is node {}'s", node.id()));
         return respond_with_error(stream, error).await;
     }
     let own_cluster_id = node.rpc.cluster_id.get().copied();
@@ -170,6 +170,6 @@ async fn respond<T: Serialize>(stream: FrameStream, response: Result<T>) -> Resu
 }
 
 /// An `Err` has the same encoding whatever the `Ok` type is, so this is a valid response to every RPC.
-async fn respond_with_error(stream: FrameStream, error: Refusal) -> Result<()> {
+async fn respond_with_error(stream: FrameStream, error: Error) -> Result<()> {
     respond::<()>(stream, Err(error)).await
 }

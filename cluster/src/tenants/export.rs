@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use countersign_actors::Host;
 use countersign_actors::store::Snapshot;
-use countersign_core::identity::Listing;
+use countersign_core::model::DirectoryEntry;
 use countersign_core::state::Key;
 use countersign_core::{Result, TenantId};
 
@@ -50,11 +50,11 @@ impl TenantExport {
 }
 
 impl Node {
-    /// Starts an export from the shard in `listing`. If the rows fail their integrity check, either this or
+    /// Starts an export from the shard in `entry`. If the rows fail their integrity check, either this or
     /// the first page returns the error.
-    pub(crate) async fn export_tenant(&self, listing: &Listing) -> Result<TenantExport> {
-        let shard = listing.shard;
-        let tenant = listing.id;
+    pub(crate) async fn export_tenant(&self, entry: &DirectoryEntry) -> Result<TenantExport> {
+        let shard = entry.shard;
+        let tenant = entry.id;
         match self.serving_replica(shard) {
             Ok(replica) => self.export_locally(&replica, tenant).await,
             Err(_) => {

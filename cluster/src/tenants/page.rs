@@ -1,6 +1,6 @@
 //! Reads one page of a tenant's raw rows from any shard.
 
-use countersign_core::identity::{Ledger, Placement};
+use countersign_core::model::{Placement, TenantCounters};
 use countersign_core::state::{Key, Row, View, table};
 use countersign_core::{Result, TenantId};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ const ROWS_PER_SCAN: usize = 8;
 pub(crate) struct TenantPage {
     /// `None` if the shard has never had the tenant.
     pub placement: Option<Placement>,
-    pub counters: Option<Ledger>,
+    pub counters: Option<TenantCounters>,
     /// In key order. Empty if no rows are left, or if none were asked for.
     pub rows: Vec<Row>,
 }
@@ -33,7 +33,7 @@ impl TenantPage {
         };
         Ok(Self {
             placement: view.get(table::PLACEMENT, &())?,
-            counters: view.get(table::LEDGER, &())?,
+            counters: view.get(table::COUNTERS, &())?,
             rows,
         })
     }

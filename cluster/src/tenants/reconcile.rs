@@ -1,7 +1,7 @@
 //! The background task that makes the shards match the directory's unsettled entries.
 //!
 //! The leader of the directory shard does the work that an entry's state calls for, and then commits
-//! `Chore::Settled`, which advances the entry:
+//! `Maintenance::MarkReconciled`, which advances the entry:
 //!
 //! | State | Work | Afterwards |
 //! |---|---|---|
@@ -15,17 +15,17 @@
 //! - The entry is the only record of progress. After a failure or an election, the work for its state
 //!   starts again from the beginning, so every step is safe to repeat.
 //! - A former leader may still be working on an old entry. The shards refuse a step whose epoch is out of
-//!   date, and `Chore::Settled` does nothing if the entry has changed, so that work is harmless.
+//!   date, and `Maintenance::MarkReconciled` does nothing if the entry has changed, so that work is harmless.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::Journal as _;
-use countersign_core::identity::{Listing, ListingState};
-use countersign_core::machine::{Chore, Op, Reply};
+use countersign_core::commands::tenant::Transfer;
+use countersign_core::machine::{Maintenance, Operation};
+use countersign_core::model::{CommandOutput, DirectoryEntry, DirectoryState};
 use countersign_core::state::{View, table};
-use countersign_core::transfer::Transfer;
 use countersign_core::{Result, TenantId};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -57,8 +57,8 @@ impl Workers {
 
     /// Starts a worker for each unsettled entry that has none, up to the limit.
     fn start_more(&mut self, node: &Arc<Node>, directory: View<'_>) {
-        let from_cursor = directory.rows(table::UNSETTLED).after(self.cursor.as_ref());
-        let from_start = directory.rows(table::UNSETTLED);
+        let from_cursor = directory.rows(table::UNRECONCILED).after(self.cursor.as_ref());
+        let from_start = directory.rows(table::UNRECONCILED);
         let chosen: Vec<_> = from_cursor
             .chain(from_start)
             .map_while(Result::ok)
@@ -66,12 +66,10 @@ impl Workers {
             .take(MAX_WORKERS.saturating_sub(self.by_tenant.len()))
             .collect();
 
-        for (tenant, listing) in chosen {
+        for (tenant, entry) in chosen {
             self.cursor = Some(tenant);
             // The two scans overlap, so a tenant can be chosen twice.
-            self.by_tenant
-                .entry(tenant)
-                .or_insert_with(|| self.tasks.spawn(node.clone().run_worker(listing)));
+            self.by_tenant.entry(tenant).or_insert_with(|| self.tasks.spawn(node.clone().run_worker(entry)));
         }
     }
 }
@@ -96,45 +94,48 @@ impl Node {
         }
     }
 
-    async fn run_worker(self: Arc<Self>, listing: Listing) {
-        match self.settle(&listing).await {
+    async fn run_worker(self: Arc<Self>, entry: DirectoryEntry) {
+        match self.settle(&entry).await {
             Ok(()) => self.reconcile_now.notify_waiters(),
             Err(error) => {
-                tracing::warn!(tenant = %listing.name, "its shards are not yet as listed: {error}");
+                tracing::warn!(tenant = %entry.name, "its shards are not yet as listed: {error}");
                 // No other worker starts on this tenant until this one ends.
                 sleep(RETRY_DELAY).await;
             }
         }
     }
 
-    async fn settle(&self, listing: &Listing) -> Result<()> {
-        match listing.state {
-            ListingState::Serving => {
-                self.provision(listing, None).await?;
+    async fn settle(&self, entry: &DirectoryEntry) -> Result<()> {
+        match entry.state {
+            DirectoryState::Serving => {
+                self.provision(entry, None).await?;
             }
-            ListingState::Moving { to } => self.relocate(listing, to).await?,
-            ListingState::Moved { from } => {
-                log_move_step(listing, "switched");
-                let epoch_on_old_shard = listing.epoch - 1;
-                self.purge_tenant(from, listing.id, epoch_on_old_shard).await?;
-                log_move_step(listing, "purged");
+            DirectoryState::Moving { to } => self.relocate(entry, to).await?,
+            DirectoryState::Moved { from } => {
+                log_move_step(entry, "switched");
+                let epoch_on_old_shard = entry.placement_epoch - 1;
+                self.purge_tenant(from, entry.id, epoch_on_old_shard).await?;
+                log_move_step(entry, "purged");
             }
-            ListingState::Deleted { also } => {
-                for shard in shards_of_deleted(listing, also) {
-                    self.purge_tenant(shard, listing.id, listing.epoch).await?;
+            DirectoryState::Deleted { other_shard } => {
+                for shard in shards_of_deleted(entry, other_shard) {
+                    self.purge_tenant(shard, entry.id, entry.placement_epoch).await?;
                 }
             }
         }
 
-        self.execute_in_directory(Op::Chore(Chore::Settled(Box::new(listing.clone())))).await?;
+        self.execute_in_directory(Operation::Maintenance(Maintenance::MarkReconciled(Box::new(
+            entry.clone(),
+        ))))
+        .await?;
         Ok(())
     }
 
     /// Deletes all of a tenant's rows from a shard. Each command deletes a limited number.
     async fn purge_tenant(&self, shard: u32, tenant: TenantId, epoch: u64) -> Result<()> {
         loop {
-            let reply = self.execute(shard, tenant, epoch, Op::Transfer(Transfer::Purge)).await?;
-            if reply != Reply::More {
+            let reply = self.execute(shard, tenant, epoch, Operation::Transfer(Transfer::Purge)).await?;
+            if reply != CommandOutput::MoreToDo {
                 return Ok(());
             }
         }

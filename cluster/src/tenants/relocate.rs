@@ -29,37 +29,37 @@
 //! - The rows pass their integrity check before they are copied, because the new shard gives them new MACs.
 
 use countersign_core::Result;
-use countersign_core::identity::{Listing, Placement, Presence};
-use countersign_core::machine::{Op, Reply};
+use countersign_core::commands::tenant::Transfer;
+use countersign_core::machine::Operation;
+use countersign_core::model::{CommandOutput, DirectoryEntry, Placement, PlacementState};
 use countersign_core::state::{Key, Row, table};
-use countersign_core::transfer::Transfer;
 
 use crate::Node;
 
 /// Logs a step that a move has completed. The simulation watches for these lines, and cuts the power there.
-pub(super) fn log_move_step(listing: &Listing, step: &str) {
-    tracing::info!(tenant = %listing.name, step, shard = listing.shard, "the tenant is moving");
+pub(super) fn log_move_step(entry: &DirectoryEntry, step: &str) {
+    tracing::info!(tenant = %entry.name, step, shard = entry.shard, "the tenant is moving");
 }
 
 impl Node {
-    /// Copies a tenant from the shard in `listing` to `new_shard`, and activates it there.
-    pub(super) async fn relocate(&self, listing: &Listing, new_shard: u32) -> Result<()> {
-        Relocation { node: self, listing, new_shard }.run().await
+    /// Copies a tenant from the shard in `entry` to `new_shard`, and activates it there.
+    pub(super) async fn relocate(&self, entry: &DirectoryEntry, new_shard: u32) -> Result<()> {
+        Relocation { node: self, entry, new_shard }.run().await
     }
 }
 
 struct Relocation<'a> {
     node: &'a Node,
     /// The directory entry, which has the old shard and the old epoch.
-    listing: &'a Listing,
+    entry: &'a DirectoryEntry,
     new_shard: u32,
 }
 
 impl Relocation<'_> {
     async fn run(&self) -> Result<()> {
-        let Self { node, listing, .. } = *self;
-        let tenant = listing.id;
-        log_move_step(listing, "listed");
+        let Self { node, entry, .. } = *self;
+        let tenant = entry.id;
+        log_move_step(entry, "listed");
 
         // This read also shows that the new shard is up, before the tenant is paused to wait for it.
         if self.is_activated().await? {
@@ -72,52 +72,53 @@ impl Relocation<'_> {
         //   | live set | history | audit entries that exist now | later audit entries, and the rest |
         //              ^         ^                              ^
         //   history_start        audit_start                    last_audit_key
-        let history_start = Key::from_slice(&[&tenant.0[..], &[table::HISTORY]].concat());
+        let history_start = Key::from_slice(&[&tenant.0[..], &[table::FIRST_HISTORY_TAG]].concat());
         let audit_start = table::AUDIT.prefix(tenant, &());
         let last_audit_key = table::AUDIT.key(tenant, &self.audit_log_size().await?.saturating_sub(1));
 
         // Audit entries never change, so copying the existing ones now shortens the pause.
         self.copy_rows(&audit_start, Some(&last_audit_key)).await?;
 
-        node.execute(listing.shard, tenant, listing.epoch, Op::Transfer(Transfer::Freeze)).await?;
-        log_move_step(listing, "frozen");
+        node.execute(entry.shard, tenant, entry.placement_epoch, Operation::Transfer(Transfer::Freeze))
+            .await?;
+        log_move_step(entry, "frozen");
 
         // The live set goes last. It has the open requests, and a store treats an open request whose
         // arguments are missing as damage.
         self.copy_rows(&last_audit_key, None).await?;
         self.copy_rows(&history_start, Some(&audit_start)).await?;
         self.copy_rows(&Key::new(), Some(&history_start)).await?;
-        log_move_step(listing, "copied");
+        log_move_step(entry, "copied");
 
         self.execute_in_new_shard(Transfer::Activate).await?;
-        log_move_step(listing, "activated");
+        log_move_step(entry, "activated");
         Ok(())
     }
 
     fn new_epoch(&self) -> u64 {
-        self.listing.epoch + 1
+        self.entry.placement_epoch + 1
     }
 
     /// Whether an earlier attempt got as far as activating the tenant.
     async fn is_activated(&self) -> Result<bool> {
-        let page = self.node.read_tenant_page(self.new_shard, self.listing.id, None).await?;
-        Ok(page.placement == Some(Placement { epoch: self.new_epoch(), presence: Presence::Serving }))
+        let page = self.node.read_tenant_page(self.new_shard, self.entry.id, None).await?;
+        Ok(page.placement == Some(Placement { epoch: self.new_epoch(), state: PlacementState::Serving }))
     }
 
     /// Checks the integrity of all the tenant's rows, which starting an export does. Also creates the tenant
     /// in the old shard, if the move was ordered before that had happened.
     async fn prepare_old_shard(&self) -> Result<()> {
-        let mut export = self.node.export_tenant(self.listing).await?;
+        let mut export = self.node.export_tenant(self.entry).await?;
         let first_page = export.next_page().await?;
         if first_page.placement.is_none() {
-            self.node.provision(self.listing, None).await?;
+            self.node.provision(self.entry, None).await?;
         }
         Ok(())
     }
 
     async fn audit_log_size(&self) -> Result<u64> {
-        let page = self.node.read_tenant_page(self.listing.shard, self.listing.id, None).await?;
-        Ok(page.counters.map_or(0, |counters| counters.audit.size()))
+        let page = self.node.read_tenant_page(self.entry.shard, self.entry.id, None).await?;
+        Ok(page.counters.map_or(0, |counters| counters.audit_log.size()))
     }
 
     /// Copies the rows whose keys are greater than `after`, up to and including `through` if it is given.
@@ -126,7 +127,7 @@ impl Relocation<'_> {
         while let Some((last_key, _)) = rows.last() {
             // Read the next page while this one is being written.
             let read_next = self.read_rows(last_key.clone(), through);
-            let write = self.execute_in_new_shard(Transfer::Arrive(rows));
+            let write = self.execute_in_new_shard(Transfer::Import(rows));
             let (_, next_rows) = tokio::try_join!(biased; write, read_next)?;
             rows = next_rows;
         }
@@ -135,15 +136,15 @@ impl Relocation<'_> {
 
     /// Reads one page from the old shard.
     async fn read_rows(&self, after: Key, through: Option<&Key>) -> Result<Vec<Row>> {
-        let listing = self.listing;
-        let page = self.node.read_tenant_page(listing.shard, listing.id, Some(after)).await?;
+        let entry = self.entry;
+        let page = self.node.read_tenant_page(entry.shard, entry.id, Some(after)).await?;
 
         // If the tenant has been purged or has moved on, missing rows must not pass for the end of the copy.
         let is_still_there = page.placement.is_some_and(|placement| {
-            placement.epoch == listing.epoch && placement.presence != Presence::Gone
+            placement.epoch == entry.placement_epoch && placement.state != PlacementState::Gone
         });
         if !is_still_there {
-            return Err(Placement::elsewhere());
+            return Err(Placement::not_served_here());
         }
 
         let mut rows = page.rows;
@@ -153,7 +154,7 @@ impl Relocation<'_> {
         Ok(rows)
     }
 
-    async fn execute_in_new_shard(&self, step: Transfer) -> Result<Reply> {
-        self.node.execute(self.new_shard, self.listing.id, self.new_epoch(), Op::Transfer(step)).await
+    async fn execute_in_new_shard(&self, step: Transfer) -> Result<CommandOutput> {
+        self.node.execute(self.new_shard, self.entry.id, self.new_epoch(), Operation::Transfer(step)).await
     }
 }

@@ -1,113 +1,129 @@
-//! Finds the few rules that a call can reach, however many the policy has.
+//! Finds the few rules that a call can match, however many rules the policy has.
 //!
-//! Each rule is filed under the patterns of one key: whichever of `action`, `namespace` and `agent`
-//! it shares with the fewest other rules. A call that matches a rule matches one of those patterns,
-//! so a look-up may give too many rules but never too few.
+//! Each rule is indexed by one of its three fields `action`, `namespace` and `agent`: the one whose
+//! patterns it shares with the fewest other rules. A call that matches the rule matches one of those
+//! patterns, so a lookup may return too many rules but never too few.
 
 use std::collections::{BTreeSet, HashMap};
 
 use smallvec::SmallVec;
 
-use super::judge::Rule;
+use super::rule::Rule;
 use crate::Pattern;
 
-/// How many plain conditions a call may meet before judging it counts as costly.
-const CHEAP_CONDITIONS: usize = 32;
+/// A call that can reach more simple conditions than this counts as costly to judge.
+const MAX_CHEAP_CONDITIONS: usize = 32;
 
+// The positions of the three fields, in the arrays below.
 const ACTION: usize = 0;
 const NAMESPACE: usize = 1;
 const AGENT: usize = 2;
 
-/// The positions of rules, by pattern.
+fn patterns_by_field(rule: &Rule) -> [&[Pattern]; 3] {
+    static ANY: [Pattern; 1] = [Pattern::ANY];
+    [&rule.action, &rule.namespace, &rule.agent].map(|patterns| patterns.as_deref().unwrap_or(&ANY))
+}
+
+/// Maps patterns to the positions of the rules that have them.
 #[derive(Default)]
-struct Shelf {
+struct PatternMap {
     exact: HashMap<Box<str>, Vec<usize>>,
     prefixes: HashMap<Box<str>, Vec<usize>>,
     prefix_lengths: BTreeSet<usize>,
 }
 
-impl Shelf {
-    fn file(&mut self, patterns: &[Pattern], position: usize) {
+impl PatternMap {
+    fn insert(&mut self, patterns: &[Pattern], position: usize) {
         for pattern in patterns {
-            self.prefix_lengths.extend(pattern.prefix().map(str::len));
-            match pattern.prefix() {
-                Some(prefix) => self.prefixes.entry(prefix.into()),
-                None => self.exact.entry(pattern.as_str().into()),
+            if let Some(prefix) = pattern.prefix() {
+                self.prefix_lengths.insert(prefix.len());
+                self.prefixes.entry(prefix.into()).or_default().push(position);
+            } else {
+                self.exact.entry(pattern.as_str().into()).or_default().push(position);
             }
-            .or_default()
-            .push(position);
         }
     }
 
-    /// The rules with a pattern that matches `text`, in no order and perhaps repeated.
+    /// The rules with a pattern that matches `text`. They are in no order, and may repeat.
     fn find(&self, text: &str) -> impl Iterator<Item = usize> {
         let lengths = self.prefix_lengths.range(..=text.len());
         let by_prefix = lengths.filter_map(|&length| self.prefixes.get(text.get(..length)?));
         self.exact.get(text).into_iter().chain(by_prefix).flatten().copied()
     }
 
-    /// How many rules with a `when` are found for `text`, counted no further than it matters.
-    fn conditions(&self, text: &str, rules: &[Rule]) -> usize {
-        self.find(text).filter(|&at| rules[at].when.is_some()).take(CHEAP_CONDITIONS + 1).count()
+    /// How many of the rules for `text` have a `when`. Counting stops once there are too many to be cheap.
+    fn count_conditions(&self, text: &str, rules: &[Rule]) -> usize {
+        let with_condition = self.find(text).filter(|&position| rules[position].when.is_some());
+        with_condition.take(MAX_CHEAP_CONDITIONS + 1).count()
     }
 
-    /// The most that [`Shelf::conditions`] gives for any text.
-    fn most_conditions(&self, rules: &[Rule]) -> usize {
+    /// The most that [`Self::count_conditions`] returns for any text.
+    fn max_conditions(&self, rules: &[Rule]) -> usize {
         let texts = self.exact.keys().chain(self.prefixes.keys());
-        texts.map(|text| self.conditions(text, rules)).max().unwrap_or(0)
+        texts.map(|text| self.count_conditions(text, rules)).max().unwrap_or(0)
     }
 }
 
-#[derive(Default)]
-pub(super) struct Index {
-    shelves: [Shelf; 3],
-    /// By action: the rules whose conditions loop or run a regular expression.
-    costly: Shelf,
-    /// The most conditions that a call can meet through its namespace and agent id.
-    conditions_elsewhere: usize,
+pub(super) struct RuleIndex {
+    by_field: [PatternMap; 3],
+    /// The rules with a loop or a regular expression, by action.
+    costly_by_action: PatternMap,
+    /// The most conditions that a call can reach through its namespace and its agent id.
+    max_other_conditions: usize,
 }
 
-impl Index {
+impl RuleIndex {
     pub fn new(rules: &[Rule], default: &Rule) -> Self {
-        static ANY: [Pattern; 1] = [Pattern::ANY];
-        fn keys(rule: &Rule) -> [&[Pattern]; 3] {
-            [&rule.action, &rule.namespace, &rule.agent].map(|patterns| patterns.as_deref().unwrap_or(&ANY))
-        }
-        let mut sharing = HashMap::<_, usize>::new();
-        for (key, patterns) in rules.iter().flat_map(|rule| keys(rule).into_iter().enumerate()) {
-            patterns.iter().for_each(|pattern| *sharing.entry((key, pattern)).or_default() += 1);
-        }
-        let mut index = Self::default();
-        for (position, rule) in rules.iter().enumerate() {
-            let keys = keys(rule);
-            let crowding = |&key: &usize| {
-                let most = keys[key].iter().map(|pattern| sharing[&(key, pattern)]).max();
-                (keys[key].contains(&Pattern::ANY), most)
-            };
-            let key = [ACTION, NAMESPACE, AGENT].into_iter().min_by_key(crowding).unwrap_or(ACTION);
-            index.shelves[key].file(keys[key], position);
-        }
-        for (position, rule) in rules.iter().chain([default]).enumerate() {
-            if rule.when.iter().chain(&rule.amount).any(|condition| condition.is_costly()) {
-                index.costly.file(keys(rule)[ACTION], position);
+        let mut rules_sharing = HashMap::<(usize, &Pattern), usize>::new();
+        for rule in rules {
+            for (field, patterns) in patterns_by_field(rule).into_iter().enumerate() {
+                for pattern in patterns {
+                    *rules_sharing.entry((field, pattern)).or_default() += 1;
+                }
             }
         }
-        index.conditions_elsewhere =
-            [NAMESPACE, AGENT].into_iter().map(|key| index.shelves[key].most_conditions(rules)).sum();
-        index
+
+        let mut by_field = <[PatternMap; 3]>::default();
+        for (position, rule) in rules.iter().enumerate() {
+            let patterns = patterns_by_field(rule);
+            // A field that matches everything is the worst choice, however few rules share it.
+            let cost = |&field: &usize| {
+                let most_shared =
+                    patterns[field].iter().map(|pattern| rules_sharing[&(field, pattern)]).max();
+                (patterns[field].contains(&Pattern::ANY), most_shared)
+            };
+            let field = [ACTION, NAMESPACE, AGENT].into_iter().min_by_key(cost).unwrap_or(ACTION);
+            by_field[field].insert(patterns[field], position);
+        }
+
+        let mut costly_by_action = PatternMap::default();
+        for (position, rule) in rules.iter().chain([default]).enumerate() {
+            if rule.when.iter().chain(&rule.amount).any(|expression| expression.is_costly()) {
+                costly_by_action.insert(patterns_by_field(rule)[ACTION], position);
+            }
+        }
+
+        let max_other_conditions =
+            by_field[NAMESPACE].max_conditions(rules) + by_field[AGENT].max_conditions(rules);
+        Self { by_field, costly_by_action, max_other_conditions }
     }
 
-    /// The positions of the rules that may match, in order. `agent` is in lower case.
+    /// The positions of the rules that may match, in order. `agent` must be in lower case.
     pub fn candidates(&self, action: &str, namespace: &str, agent: &str) -> SmallVec<[usize; 16]> {
-        let found = self.shelves.iter().zip([action, namespace, agent]);
-        let mut found: SmallVec<_> = found.flat_map(|(shelf, text)| shelf.find(text)).collect();
-        found.sort_unstable();
-        found.dedup();
-        found
+        let mut positions = SmallVec::new();
+        for (map, text) in self.by_field.iter().zip([action, namespace, agent]) {
+            positions.extend(map.find(text));
+        }
+        positions.sort_unstable();
+        positions.dedup();
+        positions
     }
 
     pub fn is_costly_for(&self, action: &str, rules: &[Rule]) -> bool {
-        self.costly.find(action).next().is_some()
-            || self.shelves[ACTION].conditions(action, rules) + self.conditions_elsewhere > CHEAP_CONDITIONS
+        if self.costly_by_action.find(action).next().is_some() {
+            return true;
+        }
+        self.by_field[ACTION].count_conditions(action, rules) + self.max_other_conditions
+            > MAX_CHEAP_CONDITIONS
     }
 }

@@ -1,19 +1,154 @@
-//! Policy: which rule a call reaches, and the grants and proposals that follow from rules.
+//! Compiles a tenant's policy document and judges calls with it. This layer knows nothing of the state.
+//!
+//! A matching deny rule wins wherever it is in the document. Otherwise the first matching rule applies,
+//! and `[default]` applies if there is none. A condition that cannot be evaluated denies the call.
 
 mod condition;
 mod document;
-pub mod grant;
 mod index;
-mod judge;
-mod number;
-mod pin;
-pub(crate) mod proposal;
-pub(crate) mod stored;
-mod terms;
-pub mod wire;
+mod rule;
 
-pub use grant::{Grant, NewGrant};
-pub use judge::Policy;
-pub use proposal::Proposal;
-pub use stored::{Outline, StoredPolicy};
-pub use terms::{ActionClass, Effect, RESERVED_ACTIONS, Remember, RiskTier, Terms, Verdict};
+use self::condition::Variables;
+use self::index::RuleIndex;
+use self::rule::{DEFAULT_RULE, Rule};
+use crate::base::time::DAY;
+use crate::model::{ActionClass, Call, Effect, PolicySummary, RuleTerms, Verdict};
+use crate::{Label, Refusal};
+
+pub struct Policy {
+    version: u64,
+    rules: Vec<Rule>,
+    default: Rule,
+    admin: Option<RuleTerms>,
+    index: RuleIndex,
+}
+
+/// A tenant without a policy asks one approver about every call.
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new(Vec::new(), Rule::fallback(), None)
+    }
+}
+
+impl Policy {
+    fn new(rules: Vec<Rule>, default: Rule, admin: Option<RuleTerms>) -> Self {
+        Self { version: 0, index: RuleIndex::new(&rules, &default), rules, default, admin }
+    }
+
+    /// Compiles a new TOML document, or refuses it with the line and the cause.
+    pub fn compile(text: &str) -> Result<Self, Refusal> {
+        document::compile(text, document::Checks::All)
+    }
+
+    /// Compiles a document that a node has already accepted, perhaps under an earlier release.
+    pub fn compile_stored(text: &str, version: u64) -> Result<Self, Refusal> {
+        Ok(Self { version, ..document::compile(text, document::Checks::Essential)? })
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn rule_count(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// Whether judging `action` could take long enough to hold up other work.
+    pub fn is_costly_for(&self, action: &str) -> bool {
+        self.index.is_costly_for(action, &self.rules)
+    }
+
+    fn rules_that_ask(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().chain([&self.default]).filter(|rule| rule.effect == Effect::Ask)
+    }
+
+    pub fn summary(&self) -> PolicySummary {
+        PolicySummary {
+            rules: self.rules_that_ask().map(|rule| (rule.terms.rule.clone(), rule.summary())).collect(),
+            admin: self.admin.clone(),
+        }
+    }
+
+    /// The rules whose patterns match `call`, in the order of the document.
+    fn rules_for<'a>(&'a self, call: &'a Call, agent: &'a str) -> impl Iterator<Item = &'a Rule> {
+        let candidates = self.index.candidates(&call.action, &call.namespace, agent);
+        candidates.into_iter().map(|position| &self.rules[position]).filter(|rule| rule.matches(call, agent))
+    }
+
+    pub fn judge(&self, call: &Call) -> Verdict {
+        let variables = Variables::new(call);
+        let agent = call.agent_id.to_lowercase();
+
+        let mut first_match = None;
+        for rule in self.rules_for(call, &agent) {
+            if first_match.is_some() && rule.effect != Effect::Deny {
+                continue;
+            }
+            match rule.when.as_ref().map_or(Ok(true), |when| when.is_true(&variables)) {
+                Ok(true) if rule.effect == Effect::Deny => return self.verdict(rule, call, &agent),
+                Ok(true) => first_match = Some(rule),
+                Ok(false) => {}
+                Err(cause) => return self.failure(rule, "when", &cause),
+            }
+        }
+
+        let rule = first_match.unwrap_or(&self.default);
+        match rule.amount.as_ref().map(|amount| amount.amount(&variables)).transpose() {
+            Ok(amount) => Verdict { amount, ..self.verdict(rule, call, &agent) },
+            Err(cause) => self.failure(rule, "amount", &cause),
+        }
+    }
+
+    /// The verdict of the rule `name`, if `call` could reach that rule with some arguments. The audit log
+    /// holds no arguments, so this is as far as its verifier can judge a call again.
+    pub(crate) fn verdict_if_reachable(&self, name: &Label, call: &Call) -> Option<Verdict> {
+        let agent = call.agent_id.to_lowercase();
+
+        let mut named = None;
+        for rule in self.rules_for(call, &agent) {
+            if named.is_some() && rule.effect != Effect::Deny {
+                continue;
+            }
+            if rule.terms.rule == *name {
+                named = Some(rule);
+            } else if rule.when.is_none() {
+                return None;
+            }
+        }
+
+        let rule = named.or((*name == DEFAULT_RULE).then_some(&self.default))?;
+        Some(self.verdict(rule, call, &agent))
+    }
+
+    fn verdict(&self, rule: &Rule, call: &Call, agent: &str) -> Verdict {
+        // `[default]` names no peer, so it cannot allow a peer's call. It asks people instead.
+        let must_ask = rule.effect == Effect::Allow && !rule.may_allow(call, agent);
+        let effect = if must_ask { Effect::Ask } else { rule.effect };
+        Verdict { effect, ..Verdict::ask(self.version, rule.terms.clone()) }
+    }
+
+    fn failure(&self, rule: &Rule, key: &str, cause: &str) -> Verdict {
+        let name = &rule.terms.rule;
+        let failure = format!("the `{key}` of the rule {name} failed, which denies the call: {cause}");
+        Verdict::ask(self.version, rule.terms.clone()).into_failure(failure)
+    }
+
+    /// The verdict for a mirror whose home did not ask for our vote. No rule runs, and nobody may vote.
+    pub(crate) fn judge_notify_only(&self) -> Verdict {
+        let terms = RuleTerms::for_class(Label::from_static("home"), ActionClass::WriteLow);
+        Verdict::ask(self.version, RuleTerms { roles: Vec::new(), ttl: 8 * DAY, ..terms })
+    }
+
+    pub(crate) fn judge_admin_proposal(&self) -> Verdict {
+        Verdict::ask(self.version, self.admin.clone().unwrap_or_else(RuleTerms::default_admin))
+    }
+
+    /// A grant needs the same quorum as one call under its rule.
+    pub(crate) fn judge_grant_proposal(&self, rule_name: &Label) -> Verdict {
+        if let Some(rule) = self.rules_that_ask().find(|rule| rule.terms.rule == *rule_name) {
+            return Verdict::ask(self.version, rule.terms.clone());
+        }
+        Verdict::ask(self.version, RuleTerms::for_class(rule_name.clone(), ActionClass::WriteLow))
+            .into_failure(format!("the rule {rule_name} is gone, or no longer asks anyone"))
+    }
+}

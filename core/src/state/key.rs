@@ -1,53 +1,57 @@
-//! Keys, encoded so that their bytes sort as their parts do.
+//! Keys, encoded so that their bytes sort in the same order as their parts.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Order;
-use crate::identity::Serial;
-use crate::{Id, Label, Name, TenantId, Timestamp};
+use super::Direction;
+use crate::model::{DeliveryId, GrantKey, Nonce};
+use crate::{Id, Label, Name, Serial, TenantId, Timestamp};
 
-/// The keys that every request has fit without an allocation.
+/// The inline size fits all the keys that an ordinary request uses, so they need no allocation.
 pub type Key = SmallVec<[u8; 56]>;
 
 /// The keys from `start` up to, but not including, `end`.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRange {
     pub start: Key,
     pub end: Key,
 }
 
 impl KeyRange {
-    /// Every key that starts with `prefix`.
-    pub fn under(prefix: &[u8]) -> Self {
+    pub fn with_prefix(prefix: &[u8]) -> Self {
         let mut end = Key::from_slice(prefix);
         match end.iter().rposition(|&byte| byte != 0xff) {
-            Some(at) => {
-                end.truncate(at + 1);
-                end[at] += 1;
+            Some(last) => {
+                end.truncate(last + 1);
+                end[last] += 1;
             }
-            // No table has the tag 0xff, so no key reaches this.
-            None => end.extend_from_slice(&[0xff; 9]),
+            // No table has the tag 0xff, so this is greater than every key.
+            None => end.extend_from_slice(&[0xff; size_of::<TenantId>() + 1]),
         }
         Self { start: Key::from_slice(prefix), end }
     }
 
-    /// Leaves out `key` and all below it.
+    /// Excludes `key` and everything below it.
     pub fn start_after(&mut self, key: &[u8]) {
-        let mut next = Key::from_slice(key);
-        next.push(0);
-        self.start = next.max(std::mem::take(&mut self.start));
+        let mut successor = Key::from_slice(key);
+        successor.push(0);
+        if successor > self.start {
+            self.start = successor;
+        }
     }
 
-    /// Leaves out `key` and all above it.
+    /// Excludes `key` and everything above it.
     pub fn end_before(&mut self, key: &[u8]) {
-        self.end = Key::from_slice(key).min(std::mem::take(&mut self.end));
+        if key < self.end.as_slice() {
+            self.end = Key::from_slice(key);
+        }
     }
 
-    /// Leaves out `key` and all that come before it in `order`.
-    pub fn pass(&mut self, key: &[u8], order: Order) {
-        match order {
-            Order::Oldest => self.start_after(key),
-            Order::Newest => self.end_before(key),
+    /// Excludes `key` and everything that a scan in `direction` reaches before it.
+    pub fn advance_past(&mut self, key: &[u8], direction: Direction) {
+        match direction {
+            Direction::Ascending => self.start_after(key),
+            Direction::Descending => self.end_before(key),
         }
     }
 
@@ -56,17 +60,20 @@ impl KeyRange {
     }
 }
 
-/// The tenant that a row belongs to.
+/// The tenant that the row at `key` belongs to.
 pub fn tenant_of(mut key: &[u8]) -> Option<TenantId> {
     TenantId::read(&mut key)
 }
 
+/// A value that can be a key, or a part of one.
 pub trait KeyPart: Sized {
     fn write(&self, key: &mut Key);
+
+    /// Reads the value from the front of `bytes`, and advances `bytes` past it.
     fn read(bytes: &mut &[u8]) -> Option<Self>;
 }
 
-macro_rules! fixed_parts {
+macro_rules! fixed_size_parts {
     ($($part:ty: $size:literal, $to_bytes:expr, $from_bytes:expr;)+) => {$(
         impl KeyPart for $part {
             fn write(&self, key: &mut Key) {
@@ -84,7 +91,7 @@ macro_rules! fixed_parts {
     )+};
 }
 
-fixed_parts! {
+fixed_size_parts! {
     (): 0, |_| [], |_| ();
     u8: 1, |n| [*n], u8::from_be_bytes;
     u64: 8, |n| n.to_be_bytes(), u64::from_be_bytes;
@@ -94,33 +101,28 @@ fixed_parts! {
     Id: 16, |id| id.0, Id;
 }
 
-/// A name takes the rest of the key, so it comes last.
-impl KeyPart for Name {
-    fn write(&self, key: &mut Key) {
-        key.extend_from_slice(self.as_bytes());
-    }
+/// A string has no length or terminator, so it must be the last part of its key.
+macro_rules! string_parts {
+    ($($part:ty),+) => {$(
+        impl KeyPart for $part {
+            fn write(&self, key: &mut Key) {
+                key.extend_from_slice(self.as_bytes());
+            }
 
-    fn read(bytes: &mut &[u8]) -> Option<Self> {
-        std::str::from_utf8(std::mem::take(bytes)).ok().map(Name::from_stored)
-    }
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                std::str::from_utf8(std::mem::take(bytes)).ok().map(Self::unchecked)
+            }
+        }
+    )+};
 }
 
-/// So does a label.
-impl KeyPart for Label {
-    fn write(&self, key: &mut Key) {
-        key.extend_from_slice(self.as_bytes());
-    }
-
-    fn read(bytes: &mut &[u8]) -> Option<Self> {
-        std::str::from_utf8(std::mem::take(bytes)).ok().map(Label::composed)
-    }
-}
+string_parts!(Name, Label);
 
 macro_rules! tuple_parts {
-    ($(($($part:ident $at:tt),+))+) => {$(
+    ($(($($part:ident $index:tt),+))+) => {$(
         impl<$($part: KeyPart),+> KeyPart for ($($part,)+) {
             fn write(&self, key: &mut Key) {
-                $(self.$at.write(key);)+
+                $(self.$index.write(key);)+
             }
 
             fn read(bytes: &mut &[u8]) -> Option<Self> {
@@ -130,4 +132,25 @@ macro_rules! tuple_parts {
     )+};
 }
 
-tuple_parts! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) }
+tuple_parts! { (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }
+
+/// Implements [`KeyPart`] for structs, whose fields are written in the order given here.
+macro_rules! struct_parts {
+    ($($name:ty { $($field:ident),+ })+) => {$(
+        impl KeyPart for $name {
+            fn write(&self, key: &mut Key) {
+                $(self.$field.write(key);)+
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                Some(Self { $($field: KeyPart::read(bytes)?),+ })
+            }
+        }
+    )+};
+}
+
+struct_parts! {
+    Nonce { timestamp, hash }
+    GrantKey { principal, call_kind, shape, values, grant }
+    DeliveryId { position, channel }
+}

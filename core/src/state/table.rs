@@ -1,24 +1,25 @@
-//! Every table of a tenant. A tag, once released, is never given another meaning.
+//! Every table of a tenant. A tag that has been released is never given another meaning.
 //!
-//! Tags below [`HISTORY`] hold the *live set*: what a release depends on. The store checks that
-//! set as a whole before a tenant's first command after a start, and the rest in the background.
+//! The tables with tags below [`FIRST_HISTORY_TAG`] are the *live set*: the rows that a release depends
+//! on. After a start, the store verifies a tenant's whole live set before its first command, and verifies
+//! the rest in the background.
 
 use std::marker::PhantomData;
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
 use super::{Key, KeyPart, KeyRange};
-use crate::approval::{Counts, Event, Request, Trail};
-use crate::cluster::Plan;
-use crate::federation::{Outgoing, Peer};
-use crate::identity::{Credential, Invite, Ledger, Listing, Placement, Principal, Serial, Tenant, Who};
-use crate::machine::Done;
-use crate::notify::{Delivery, Webhook};
-use crate::policy::{Grant, Proposal, StoredPolicy};
-use crate::{Digest, Id, Json, Label, Name, TenantId, Timestamp};
+use crate::model::{
+    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, Invite, MemberId,
+    Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request, StatusCounts,
+    StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
+};
+use crate::{Digest, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 
-/// The first tag outside the live set.
-pub const HISTORY: u8 = 0x80;
+pub const FIRST_HISTORY_TAG: u8 = 0x80;
 
-/// Rows with keys of type `K` and values of type `V`.
+/// A table with keys of type `K` and values of type `V`.
 pub struct Table<K, V> {
     pub tag: u8,
     pub name: &'static str,
@@ -30,7 +31,7 @@ impl<K: KeyPart, V> Table<K, V> {
         self.prefix(tenant, key)
     }
 
-    /// The start of every key whose first parts are `parts`.
+    /// The bytes that start every key whose first parts are `parts`.
     pub fn prefix(&self, tenant: TenantId, parts: &impl KeyPart) -> Key {
         let mut key = Key::from_slice(&tenant.0);
         key.push(self.tag);
@@ -39,25 +40,52 @@ impl<K: KeyPart, V> Table<K, V> {
     }
 
     pub fn range(&self, tenant: TenantId) -> KeyRange {
-        KeyRange::under(&self.prefix(tenant, &()))
+        KeyRange::with_prefix(&self.prefix(tenant, &()))
     }
 
-    /// The parts of `key`, if it is one of this table's.
-    pub fn parts(&self, key: &[u8]) -> Option<K> {
-        let (&tag, mut rest) = key.get(size_of::<TenantId>()..)?.split_first()?;
-        (tag == self.tag).then(|| K::read(&mut rest))?
+    /// `None` if `key` does not belong to this table.
+    pub fn decode_key(&self, key: &[u8]) -> Option<K> {
+        let (&tag, mut parts) = key.get(size_of::<TenantId>()..)?.split_first()?;
+        if tag == self.tag { K::read(&mut parts) } else { None }
     }
+}
+
+fn tag_of(key: &[u8]) -> Option<u8> {
+    key.get(size_of::<TenantId>()).copied()
 }
 
 /// Whether the row at `key` is in its tenant's live set.
 pub fn is_live(key: &[u8]) -> bool {
-    key.get(size_of::<TenantId>()).is_some_and(|&tag| tag < HISTORY)
+    tag_of(key).is_some_and(|tag| tag < FIRST_HISTORY_TAG)
 }
 
-/// Whether the row at `key` is one that nearly every call reads, and few change.
-pub fn is_standing(key: &[u8]) -> bool {
+/// Whether the row at `key` is worth caching, because nearly every API call reads it and few change it.
+pub fn is_read_mostly(key: &[u8]) -> bool {
     let tags = [PLACEMENT.tag, TENANT.tag, PRINCIPALS.tag, CREDENTIALS.tag, DIRECTORY.tag, TENANT_NAMES.tag];
-    key.get(size_of::<TenantId>()).is_some_and(|tag| tags.contains(tag))
+    tag_of(key).is_some_and(|tag| tags.contains(&tag))
+}
+
+/// Whether the row at `key` belongs in a backup. A restore creates a new cluster, so the rows that
+/// describe the old one are left out.
+pub fn is_backed_up(key: &[u8]) -> bool {
+    let left_out =
+        [DIRECTORY.tag, TENANT_NAMES.tag, TENANT_HASHES.tag, UNRECONCILED.tag, PLAN.tag, CONFIGURED.tag];
+    tag_of(key).is_some_and(|tag| !left_out.contains(&tag))
+}
+
+/// The two fields of a request that decide who may see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Visibility {
+    pub requester: Serial,
+    pub namespace: Label,
+}
+
+/// The submit that first used an `Idempotency-Key`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct IdempotentSubmit {
+    pub request: Id,
+    /// A hash of the fields that a retry must repeat.
+    pub contents: Digest,
 }
 
 macro_rules! tables {
@@ -66,9 +94,9 @@ macro_rules! tables {
         pub const $name: &Table<$key, $value> =
             &Table { tag: $tag, name: stringify!($name), types: PhantomData };)+
 
-        /// The table that the row at `key` is in, for messages.
+        /// The name of the table that `key` belongs to, for error messages.
         pub fn name_of(key: &[u8]) -> &'static str {
-            match key.get(size_of::<TenantId>()) {
+            match tag_of(key) {
                 $(Some($tag) => stringify!($name),)+
                 _ => "unknown",
             }
@@ -77,79 +105,78 @@ macro_rules! tables {
 }
 
 tables! {
-    /// Whether this shard serves the tenant. The one row that a move does not carry.
+    /// Whether this shard serves the tenant. This is the only row that a move does not copy.
     PLACEMENT = 0x00: () => Placement;
     TENANT = 0x01: () => Tenant;
-    LEDGER = 0x02: () => Ledger;
+    COUNTERS = 0x02: () => TenantCounters;
     POLICY = 0x03: () => StoredPolicy;
 
     PRINCIPALS = 0x10: Name => Principal;
-    /// By the keyed hash of the API key.
+    /// Keyed by the keyed hash of the API key.
     CREDENTIALS = 0x11: Id => Credential;
-    /// The credentials of each principal that are not revoked.
-    HOLDINGS = 0x12: (Serial, Id) => ();
-    /// Whose each public key is, by its hash.
-    PUBLIC_KEYS = 0x13: Id => Who;
-    /// By the keyed hash of the code.
+    /// An index of the credentials that are not revoked, by their principal's serial.
+    CREDENTIALS_BY_HOLDER = 0x12: (Serial, Id) => ();
+    /// The holder of each public key, by the key's hash.
+    PUBLIC_KEYS = 0x13: Id => PrincipalRef;
+    /// Keyed by the keyed hash of the code.
     INVITES = 0x14: Id => Invite;
-    /// Spent signatures, by their timestamp in seconds.
-    NONCES = 0x15: (u64, Id) => ();
+    /// Spent signatures.
+    NONCES = 0x15: Nonce => ();
     /// For each member of shard 0, a keyed hash of the credential in the config that it last started with.
-    CONFIGURED = 0x16: u64 => Option<Id>;
+    CONFIGURED = 0x16: MemberId => Option<Id>;
 
     /// Pending and approved requests.
     OPEN = 0x20: Id => Request;
-    /// What the sweeper must look at, by when, its kind and its id.
+    /// What the sweeper must look at, by time, kind of deadline and id.
     DEADLINES = 0x21: (Timestamp, u8, Id) => ();
-    /// Open requests by requester and the hash of their session.
+    /// An index of open requests, by requester and the hash of their session.
     SESSIONS = 0x22: (Serial, Id, Id) => ();
     /// How many requests are pending, by requester and the hash of their agent id.
-    AGENT_PENDING = 0x23: (Serial, Id) => u64;
-    /// The change that an open request stands for.
+    PENDING_PER_AGENT = 0x23: (Serial, Id) => u64;
+    /// Keyed by the id of the proposal's request.
     PROPOSALS = 0x24: Id => Proposal;
-    /// Pending requests, with their requester and namespace.
-    PENDING = 0x25: Id => (Serial, Label);
+    /// An index of pending requests.
+    PENDING = 0x25: Id => Visibility;
 
     GRANTS = 0x30: Id => Grant;
-    /// Standing grants by principal, then the hashes of their scope, shape and pinned arguments.
-    STANDING = 0x31: (Serial, Id, Id, Id, Id) => ();
+    /// An index of the grants that have not ended.
+    LIVE_GRANTS = 0x31: GrantKey => ();
 
     WEBHOOKS = 0x40: Name => Webhook;
     PEERS = 0x41: Name => Peer;
 
-    /// Every tenant, by name. Only `default` has this table and the next four.
-    DIRECTORY = 0x50: Name => Listing;
+    /// Every tenant. Only `default` has this table and the next four.
+    DIRECTORY = 0x50: Name => DirectoryEntry;
     TENANT_NAMES = 0x51: TenantId => Name;
-    /// Listings that their shard has yet to be brought in line with.
-    UNSETTLED = 0x52: TenantId => Listing;
-    /// By the hash of the name, which is how a peer asks for a tenant.
+    /// The directory entries that the shards have yet to be brought in line with.
+    UNRECONCILED = 0x52: TenantId => DirectoryEntry;
+    /// Keyed by the hash of the name, which is how a peer asks for a tenant.
     TENANT_HASHES = 0x53: Id => Name;
-    PLAN = 0x54: () => Plan;
+    PLAN = 0x54: () => ClusterPlan;
 
-    /// Requests in a terminal state.
+    /// Requests with a final status.
     CLOSED = 0x80: Id => Request;
     ARGUMENTS = 0x81: Id => Json;
-    /// By the hash of the principal and its key: the request, and a hash of what was submitted.
-    IDEMPOTENCY = 0x82: Id => (Id, Digest);
-    /// Where the log speaks of a request that `retain` has removed.
+    /// Keyed by a hash of the principal and its `Idempotency-Key`.
+    IDEMPOTENCY = 0x82: Id => IdempotentSubmit;
+    /// Where the audit log mentions each request that `retain` has removed.
     TRAILS = 0x83: Id => Trail;
     FEED = 0x84: u64 => Event;
-    /// The results of recent commands, for when one arrives twice.
-    DONE = 0x85: Id => Done;
-    /// By peer, and the request's id at its home.
+    /// The results of recent commands, by command id.
+    RESULTS = 0x85: Id => StoredResult;
+    /// The id of each mirror, by its peer's principal and the request's id at its home.
     MIRRORS = 0x86: (Serial, Id) => Id;
-    /// How many requests are not pending, by requester and namespace.
-    COUNTS = 0x87: (Serial, Label) => Counts;
+    /// How many requests there are that are not pending, by requester and namespace.
+    COUNTS = 0x87: (Serial, Label) => StatusCounts;
 
-    /// The audit log's leaves.
-    AUDIT = 0x90: u64 => bytes::Bytes;
-    /// The roots of its larger full subtrees, by height and position.
+    /// The leaves of the audit log, by index.
+    AUDIT = 0x90: u64 => Bytes;
+    /// The roots of the log's larger perfect subtrees, by height and position.
     SUBTREES = 0x91: (u8, u64) => Digest;
 
-    /// By place in the feed, and channel.
-    DELIVERIES = 0xa0: (u64, Serial) => Delivery;
-    /// What each channel has still to send.
-    QUEUED = 0xa1: (Serial, u64) => ();
-    /// What each peer has still to be told, by its credential and the note's number.
-    OUTGOING = 0xa2: (Serial, u64) => Outgoing;
+    DELIVERIES = 0xa0: DeliveryId => Delivery;
+    /// The deliveries that each webhook has yet to send, by channel and position.
+    WEBHOOK_QUEUES = 0xa1: (Serial, u64) => ();
+    /// The messages that each peer has yet to be sent, by queue and message number.
+    PEER_QUEUES = 0xa2: (Serial, u64) => QueuedMessage;
 }

@@ -1,19 +1,16 @@
-//! The changes that one command makes, gathered until it is known that they stand.
-
-use std::collections::BTreeMap;
+//! A transaction: the changes of one command, buffered until the command has finished.
 
 use bytes::Bytes;
 use serde::Serialize;
 
 use super::table::{self, Table};
-use super::{Key, KeyPart, KeyRange, Memory, Order, Row, Source, View, encode_into, encoded_size};
-use crate::identity::{Ledger, Serial, Tenant};
-use crate::{Id, Result, TenantId, Timestamp};
+use super::{Direction, Key, KeyPart, KeyRange, MemorySource, Row, Source, View, Writes};
+use crate::base::encoding::encode_exact;
+use crate::model::{Tenant, TenantCounters};
+use crate::{Id, Result, Serial, TenantId, Timestamp};
 
-/// New values by key. `None` removes the row.
-pub type Writes = BTreeMap<Key, Option<Bytes>>;
-
-/// One command's step. Its reads see its own writes.
+/// Reads through a transaction see its own writes. The tenant's record and its counters are the
+/// exception: they are held decoded and written at the end, so read them from the transaction itself.
 #[derive(Clone)]
 pub struct Txn<'a> {
     source: &'a dyn Source,
@@ -21,50 +18,41 @@ pub struct Txn<'a> {
     pub tenant_id: TenantId,
     /// The leader's clock when it proposed the command.
     pub now: Timestamp,
-    /// The command's id, from which the randomness of new ids is drawn.
+    /// The command's id, from which the random bits of new ids are derived.
     seed: Id,
     tenant: Tenant,
     tenant_changed: bool,
-    pub ledger: Ledger,
-}
-
-/// A row stays in memory until it is flushed, so it gets exactly the room that it needs.
-fn row(value: &impl Serialize) -> Bytes {
-    encode_into(value, Vec::with_capacity(encoded_size(value))).into()
+    pub counters: TenantCounters,
 }
 
 impl<'a> Txn<'a> {
-    pub(crate) fn open(
-        source: &'a dyn Source,
-        tenant_id: TenantId,
-        now: Timestamp,
-        seed: Id,
-    ) -> Result<Self> {
-        let view = View::new(source, tenant_id);
-        let fresh = Self::create(source, tenant_id, now, seed, view.tenant()?);
-        Ok(Self { ledger: view.ledger()?, tenant_changed: false, ..fresh })
+    /// Starts a transaction on an existing tenant.
+    pub(crate) fn begin(view: View<'a>, now: Timestamp, seed: Id) -> Result<Self> {
+        let txn = Self::for_new_tenant(view, now, seed, view.tenant()?);
+        Ok(Self { counters: view.counters()?, tenant_changed: false, ..txn })
     }
 
-    pub(crate) fn create(
-        source: &'a dyn Source,
-        tenant_id: TenantId,
-        now: Timestamp,
-        seed: Id,
-        tenant: Tenant,
-    ) -> Self {
-        let (writes, ledger) = Default::default();
-        Self { source, writes, tenant_id, now, seed, tenant, tenant_changed: true, ledger }
-    }
-
-    pub(crate) fn finish(mut self) -> Writes {
-        if self.tenant_changed {
-            self.put_raw(table::TENANT.key(self.tenant_id, &()), Some(row(&self.tenant)));
+    pub(crate) fn for_new_tenant(view: View<'a>, now: Timestamp, seed: Id, tenant: Tenant) -> Self {
+        Self {
+            source: view.source,
+            writes: Writes::new(),
+            tenant_id: view.tenant_id,
+            now,
+            seed,
+            tenant,
+            tenant_changed: true,
+            counters: TenantCounters::default(),
         }
-        self.put_raw(table::LEDGER.key(self.tenant_id, &()), Some(row(&self.ledger)));
+    }
+
+    pub(crate) fn into_writes(mut self) -> Writes {
+        if self.tenant_changed {
+            self.writes.insert(table::TENANT.key(self.tenant_id, &()), Some(encode_exact(&self.tenant)));
+        }
+        self.writes.insert(table::COUNTERS.key(self.tenant_id, &()), Some(encode_exact(&self.counters)));
         self.writes
     }
 
-    /// The tenant and its ledger are written last: read them from the `Txn`, not from this.
     pub fn view(&self) -> View<'_> {
         View::new(self, self.tenant_id)
     }
@@ -79,54 +67,56 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn put<K: KeyPart, V: Serialize>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.put_raw(table.key(self.tenant_id, key), Some(row(value)));
+        self.writes.insert(table.key(self.tenant_id, key), Some(encode_exact(value)));
     }
 
     pub(crate) fn remove<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K) {
-        self.put_raw(table.key(self.tenant_id, key), None);
+        self.writes.insert(table.key(self.tenant_id, key), None);
     }
 
-    fn put_raw(&mut self, key: Key, value: Option<Bytes>) {
-        self.writes.insert(key, value);
-    }
-
-    /// Runs `step`, and undoes all that it did if it is refused.
-    pub(crate) fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut trial = self.clone();
-        let value = step(&mut trial)?;
-        *self = trial;
+    /// Runs `step` like a savepoint: if it fails, everything that it did is undone.
+    pub(crate) fn atomically<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut copy = self.clone();
+        let value = step(&mut copy)?;
+        *self = copy;
         Ok(value)
     }
 
-    /// An id that sorts after every one that this tenant has been given.
+    /// A new id that sorts after all of this tenant's earlier ids, even if the clock has stepped back.
     pub(crate) fn next_id(&mut self) -> Id {
-        self.ledger.tick = (self.ledger.tick + 1).max(self.now.millis() << 12);
-        Id::at_tick(self.ledger.tick, self.seed)
+        let tick = (self.counters.last_id_tick + 1).max(self.now.millis() << Id::TICK_BITS);
+        self.counters.last_id_tick = tick;
+        Id::from_tick(tick, self.seed)
     }
 
     pub(crate) fn next_serial(&mut self) -> Serial {
-        self.ledger.serial += 1;
-        Serial(self.ledger.serial)
+        self.counters.last_serial += 1;
+        Serial(self.counters.last_serial)
     }
 }
 
 impl Source for Txn<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.writes.get(key).map_or_else(|| self.source.get(key), |value| Ok(value.clone()))
+        match self.writes.get(key) {
+            Some(written) => Ok(written.clone()),
+            None => self.source.get(key),
+        }
     }
 
-    fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
+    fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let own = self.writes.range::<Key, _>(&range.start..&range.end);
-        let own: Writes = own.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let below = self.source.scan(range, order, limit.saturating_add(own.len()))?;
-        if own.is_empty() {
-            return Ok(below);
+        let written = self.writes.range::<Key, _>(&range.start..&range.end);
+        let written: Writes = written.map(|(key, value)| (key.clone(), value.clone())).collect();
+
+        // Each write may remove one stored row, so fetch that many extra.
+        let stored = self.source.scan(range, direction, limit.saturating_add(written.len()))?;
+        if written.is_empty() {
+            return Ok(stored);
         }
-        let mut merged = Memory(below.into_iter().collect());
-        merged.write(own);
-        merged.scan(range, order, limit)
+        let mut merged = MemorySource(stored.into_iter().collect());
+        merged.write(written);
+        merged.scan(range, direction, limit)
     }
 }

@@ -3,16 +3,16 @@
 use serde::de::DeserializeOwned;
 
 use super::table::{self, Table};
-use super::{KeyPart, KeyRange, Order, Row, Source, decode};
-use crate::identity::{Ledger, Tenant};
-use crate::{Code, Result, TenantId};
+use super::{Direction, KeyPart, KeyRange, Row, Source};
+use crate::base::encoding::decode;
+use crate::{Error, Result, TenantId};
 
-/// Scans fetch few rows at first, since most want only one, and then more up to this many.
-const PAGE_LIMIT: usize = 256;
+/// Most scans want only one row, so a scan starts by fetching one, and grows its batches up to this size.
+const MAX_BATCH_SIZE: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    source: &'a dyn Source,
+    pub(super) source: &'a dyn Source,
     pub tenant_id: TenantId,
 }
 
@@ -25,41 +25,39 @@ impl<'a> View<'a> {
         self.source.get(&table.key(self.tenant_id, key))?.map(|bytes| decode(&bytes)).transpose()
     }
 
-    /// A row that another row promises. Its absence means that the store was tampered with.
-    pub fn expect<K: KeyPart, V: DeserializeOwned>(self, table: &Table<K, V>, key: &K) -> Result<V> {
+    /// Reads a row that must exist because another row refers to it. Its absence is an integrity fault.
+    pub fn require<K: KeyPart, V: DeserializeOwned>(self, table: &Table<K, V>, key: &K) -> Result<V> {
         self.get(table, key)?
-            .ok_or_else(|| Code::IntegrityFailed.because(format!("a record is missing from {}", table.name)))
+            .ok_or_else(|| Error::integrity(format!("a record is missing from {}", table.name)))
     }
 
-    pub fn tenant(self) -> Result<Tenant> {
-        self.expect(table::TENANT, &())
-    }
-
-    pub fn ledger(self) -> Result<Ledger> {
-        self.expect(table::LEDGER, &())
-    }
-
-    /// A table's rows in key order.
+    /// A table's rows in the order of their keys.
     pub fn rows<K: KeyPart, V>(self, table: &'static Table<K, V>) -> Rows<'a, K, V> {
-        self.rows_under(table, &())
+        self.rows_with_prefix(table, &())
     }
 
     /// The rows whose keys start with `parts`.
-    pub fn rows_under<K: KeyPart, V>(
+    pub fn rows_with_prefix<K: KeyPart, V>(
         self,
         table: &'static Table<K, V>,
         parts: &impl KeyPart,
     ) -> Rows<'a, K, V> {
-        let range = Some(KeyRange::under(&table.prefix(self.tenant_id, parts)));
-        Rows { view: self, table, range, order: Order::Oldest, page: Vec::new().into_iter(), page_size: 1 }
+        Rows {
+            view: self,
+            table,
+            unfetched: Some(KeyRange::with_prefix(&table.prefix(self.tenant_id, parts))),
+            direction: Direction::Ascending,
+            batch: Vec::new().into_iter(),
+            batch_size: 1,
+        }
     }
 
-    /// The bytes of the first `limit` rows of any table, after `after`. For moving and deleting.
+    /// The first `limit` undecoded rows after the key `after`, from every table except the placement.
     pub fn raw_rows(self, after: &[u8], limit: usize) -> Result<Vec<Row>> {
-        let mut range = KeyRange::under(&self.tenant_id.0);
+        let mut range = KeyRange::with_prefix(&self.tenant_id.0);
         range.start_after(&table::PLACEMENT.key(self.tenant_id, &()));
         range.start_after(after);
-        self.source.scan(&range, Order::Oldest, limit)
+        self.source.scan(&range, Direction::Ascending, limit)
     }
 }
 
@@ -67,63 +65,72 @@ impl<'a> View<'a> {
 pub struct Rows<'a, K: 'static, V: 'static> {
     view: View<'a>,
     table: &'static Table<K, V>,
-    /// What is left to fetch.
-    range: Option<KeyRange>,
-    order: Order,
-    page: std::vec::IntoIter<Row>,
-    page_size: usize,
+    /// `None` once the source has no more rows.
+    unfetched: Option<KeyRange>,
+    direction: Direction,
+    batch: std::vec::IntoIter<Row>,
+    batch_size: usize,
 }
 
 impl<K: KeyPart, V: DeserializeOwned> Rows<'_, K, V> {
-    pub fn in_order(self, order: Order) -> Self {
-        Self { order, ..self }
+    pub fn in_direction(self, direction: Direction) -> Self {
+        Self { direction, ..self }
     }
 
-    /// Starts past `key`, in the order already chosen.
+    /// Starts past `key`. Choose the direction first.
     pub fn after(mut self, key: Option<&K>) -> Self {
-        if let Some(key) = key {
-            self.pass(&self.table.key(self.view.tenant_id, key));
+        if let (Some(key), Some(range)) = (key, &mut self.unfetched) {
+            range.advance_past(&self.table.key(self.view.tenant_id, key), self.direction);
         }
         self
     }
 
-    /// Leaves out the keys below `key`.
-    pub fn from(mut self, key: &K) -> Self {
-        if let Some(range) = &mut self.range {
+    /// Excludes the keys below `key`.
+    pub fn starting_at(mut self, key: &K) -> Self {
+        if let Some(range) = &mut self.unfetched {
             range.start = self.table.key(self.view.tenant_id, key).max(range.start.clone());
         }
         self
     }
 
+    pub fn keys(self) -> impl Iterator<Item = Result<K>> {
+        self.map(|row| row.map(|(key, _)| key))
+    }
+
+    pub fn values(self) -> impl Iterator<Item = Result<V>> {
+        self.map(|row| row.map(|(_, value)| value))
+    }
+
     pub fn first(mut self) -> Result<Option<(K, V)>> {
-        self.next().transpose()
+        self.next_row()
     }
 
-    /// The first `limit` rows, fetched at once.
+    /// The first `limit` rows, fetched in one batch.
     pub fn up_to(self, limit: usize) -> Result<Vec<(K, V)>> {
-        Self { page_size: limit.max(1), ..self }.take(limit).collect()
+        Self { batch_size: limit.max(1), ..self }.take(limit).collect()
     }
 
-    fn pass(&mut self, key: &[u8]) {
-        self.range.iter_mut().for_each(|range| range.pass(key, self.order));
+    fn fetch_batch(&mut self) -> Result<()> {
+        let Some(mut range) = self.unfetched.take() else { return Ok(()) };
+        let rows = self.view.source.scan(&range, self.direction, self.batch_size)?;
+        // Only a full batch can have more rows after it.
+        if let Some((last_key, _)) = rows.get(self.batch_size - 1) {
+            range.advance_past(last_key, self.direction);
+            self.unfetched = Some(range);
+        }
+        self.batch_size = (self.batch_size * 4).min(MAX_BATCH_SIZE);
+        self.batch = rows.into_iter();
+        Ok(())
     }
 
     fn next_row(&mut self) -> Result<Option<(K, V)>> {
-        if self.page.len() == 0
-            && let Some(range) = self.range.take()
-        {
-            let rows = self.view.source.scan(&range, self.order, self.page_size)?;
-            if let Some((last, _)) = rows.get(self.page_size - 1) {
-                self.range = Some(range);
-                self.pass(last);
-            }
-            self.page_size = (self.page_size * 4).min(PAGE_LIMIT);
-            self.page = rows.into_iter();
+        if self.batch.len() == 0 {
+            self.fetch_batch()?;
         }
-        let Some((key, value)) = self.page.next() else { return Ok(None) };
-        let key = self.table.parts(&key).ok_or_else(|| {
-            Code::IntegrityFailed.because(format!("a key in {} cannot be read", self.table.name))
-        })?;
+        let Some((key, value)) = self.batch.next() else { return Ok(None) };
+        let Some(key) = self.table.decode_key(&key) else {
+            return Err(Error::integrity(format!("a key in {} cannot be read", self.table.name)));
+        };
         Ok(Some((key, decode(&value)?)))
     }
 }

@@ -1,10 +1,8 @@
 //! Exports that were altered by someone without the tenant's key: the entry is always named.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_core::audit::{
-    Checkpoint,
-    verify::{LINE_LIMIT, note_in},
-};
+use countersign_core::api::Checkpoint;
+use countersign_core::verify::{MAX_LINE_LENGTH, extract_note};
 use serde_json::{Value, json};
 
 use crate::gate::{Gate, leaf_in, public_key, tenant_key, verify};
@@ -70,7 +68,7 @@ fn a_changed_proof_and_a_line_that_is_cut_short_are_named() {
         });
     });
     each_is_named("cannot be read", |lines, at| lines[at].truncate(90));
-    let endless = [gate().export().remove(0), " ".repeat(LINE_LIMIT + 1)];
+    let endless = [gate().export().remove(0), " ".repeat(MAX_LINE_LENGTH + 1)];
     assert_eq!(verify(&endless, None).faults[0].to_string(), "entry 0: line 2 is longer than any entry's");
 }
 
@@ -114,8 +112,8 @@ fn an_export_reads_the_same_however_it_was_saved() {
     lines[0].insert(0, '\u{feff}');
     lines.extend(["\r\n".into(), String::new()]);
     assert_eq!(json!(verify(&lines, None)), json!(verify(&sound, None)));
-    assert!(note_in(b"\xff\xfe{\0").unwrap_err().message.contains("UTF-16"));
-    assert!(note_in(sound[1].as_bytes()).unwrap_err().message.contains("first line"));
+    assert!(extract_note(b"\xff\xfe{\0").unwrap_err().message.contains("UTF-16"));
+    assert!(extract_note(sound[1].as_bytes()).unwrap_err().message.contains("first line"));
 }
 
 #[test]
@@ -124,9 +122,9 @@ fn a_checkpoint_opens_only_unchanged_and_under_its_own_key() {
     let saved = format!("\u{feff}{}", note.replace('\n', "\r\n"));
     let witnessed = note.replace("\n\n", "\n\n— witness AAAAAAAA\n");
     for text in [&note, &saved, &witnessed, note.trim_end()] {
-        assert_eq!(Checkpoint::open(text, public_key()).unwrap().size, 37);
+        assert_eq!(Checkpoint::verify(text, public_key()).unwrap().size, 37);
     }
-    let refusal = |text: &str, key| Checkpoint::open(text, key).unwrap_err().message;
+    let refusal = |text: &str, key| Checkpoint::verify(text, key).unwrap_err().message;
     assert!(refusal(&note.replace("\n37\n", "\n36\n"), public_key()).contains("changed after signing"));
     assert!(refusal(&note, tenant_key("acme").public()).contains("no signature by this public key"));
     assert!(refusal("hello", public_key()).contains("not a checkpoint"));

@@ -1,6 +1,6 @@
 //! Logs that a dishonest node could sign: the tree is sound, and what it tells is not.
 
-use countersign_core::identity::PublicKey;
+use countersign_core::base::PublicKey;
 use countersign_core::{Digest, Id};
 use serde_json::{Value, json};
 
@@ -76,7 +76,7 @@ fn a_vote_must_be_what_its_voter_signed() {
         log.set(log.of(story.by_votes, VOTE), "evidence.body", Value::Null)
     });
     is_caught("at another time", |log, story| {
-        log.set(log.of(story.by_votes, VOTE), "at", json!(story.gate.now.plus(301)))
+        log.set(log.of(story.by_votes, VOTE), "at", json!(story.gate.now.plus_seconds(301)))
     });
     is_caught("peer:acme did not sign approve_execute", |log, story| {
         let withdrawal = log.0[log.of(story.with_peer, "APPROVAL_DECISION_WITHDRAWN")]["evidence"].clone();
@@ -121,7 +121,7 @@ fn a_release_needs_the_quorum_of_the_logged_policy() {
         log.before_release(story.by_votes, log.first("CREDENTIAL_REVOKED"))
     });
     is_caught("after the vote had lapsed", |log, story| {
-        log.set(log.of(story.by_votes, RELEASE), "at", json!(story.gate.now.plus(60)))
+        log.set(log.of(story.by_votes, RELEASE), "at", json!(story.gate.now.plus_seconds(60)))
     });
     is_caught("only a simulation", |log, story| {
         log.set(log.of(story.simulated, RELEASE), "mode", json!("execute"))
@@ -180,7 +180,7 @@ fn a_release_on_a_grant_needs_a_standing_grant_that_covers_the_call() {
         log.of(story.by_grant, RELEASE)
     });
     is_caught("does not cover", |log, story| {
-        log.set(log.of(story.by_grant, RELEASE), "at", json!(story.gate.now.plus(3600)))
+        log.set(log.of(story.by_grant, RELEASE), "at", json!(story.gate.now.plus_seconds(3600)))
     });
     is_caught("never given", |log, story| {
         log.set(log.of(story.by_grant, RELEASE), "authority", json!(format!("grant:{}", id_of("none"))))

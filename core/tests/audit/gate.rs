@@ -3,22 +3,24 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_core::admin::{Change, Changed};
-use countersign_core::approval::{self, Ballot, Consume, Decide, Report, Request, Submit};
-use countersign_core::audit::verify::{self, Verifier};
-use countersign_core::audit::wire::AuditQuery;
-use countersign_core::audit::{self, Checkpoint, Frontier, leaf_hash};
-use countersign_core::federation::wire::{Note, Says};
-use countersign_core::federation::{Received, find_peer};
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::identity::{
-    Bootstrap, Caller, NewCredential, Principal, PublicKey, SignedCall, Signer, TenantKey, Verified,
-    authenticate,
+use countersign_core::api::{AuditQuery, Checkpoint, PeerMessage, PeerMessageBody};
+use countersign_core::base::encoding::encode;
+use countersign_core::base::merkle::{Frontier, leaf_hash};
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::base::{PublicKey, TenantKey};
+use countersign_core::commands::approval::{Consume, ReportOutcome, Submit};
+use countersign_core::commands::peer_message::MessageReceiver;
+use countersign_core::commands::tenant::Bootstrap;
+use countersign_core::commands::vote::CastVote;
+use countersign_core::machine::{AuthenticatedOperation, Command, Operation, SignedOperation};
+use countersign_core::model::{
+    Ballot, Caller, Change, ChangeOutput, CommandOutput, NewCredential, NewGrant, Principal, Request,
+    SignedPayload, VerificationKey, VerifiedSignature,
 };
-use countersign_core::machine::{self, Answer, Called, Command, Op, Reply, Signed};
-use countersign_core::policy::{NewGrant, Policy};
-use countersign_core::state::{Memory, View, encode, table};
-use countersign_core::{Digest, Id, Name, TenantId, Timestamp, Vault};
+use countersign_core::policy::Policy;
+use countersign_core::state::{MemorySource, View, table};
+use countersign_core::verify::Verifier;
+use countersign_core::{Digest, Id, Keyring, Name, Result, TenantId, Timestamp, machine};
 use ed25519_dalek::SigningKey;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -30,7 +32,7 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> T {
 }
 
 pub fn id_of(name: &str) -> Id {
-    Digest::of(name.as_bytes()).short()
+    Digest::of(name.as_bytes()).truncate()
 }
 
 pub fn key_of(name: &str) -> SigningKey {
@@ -42,7 +44,7 @@ pub fn tenant_key(name: &str) -> TenantKey {
 }
 
 /// Puts `leaves` in the place of a tenant's log, as one who holds the master key could.
-pub fn write_log(state: &mut Memory, leaves: impl IntoIterator<Item = Vec<u8>>) -> Frontier {
+pub fn write_log(state: &mut MemorySource, leaves: impl IntoIterator<Item = Vec<u8>>) -> Frontier {
     let mut tree = Frontier::default();
     for leaf in leaves {
         let index = tree.size();
@@ -55,9 +57,9 @@ pub fn write_log(state: &mut Memory, leaves: impl IntoIterator<Item = Vec<u8>>) 
 }
 
 pub struct Gate {
-    pub state: Memory,
+    pub state: MemorySource,
     pub now: Timestamp,
-    pub vault: Vault,
+    pub keyring: Keyring,
     commands: u64,
     secrets: BTreeMap<String, SigningSecret>,
 }
@@ -65,18 +67,19 @@ pub struct Gate {
 impl Gate {
     /// A tenant with the owner `admin` and the agent `bot`.
     pub fn new() -> Self {
-        let vault = Vault::new(&[b'k'; 32]).unwrap();
+        let keyring = Keyring::new(&[b'k'; 32]).unwrap();
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
-        let mut gate = Self { state: Memory::default(), now, vault, commands: 0, secrets: BTreeMap::new() };
+        let mut gate =
+            Self { state: MemorySource::default(), now, keyring, commands: 0, secrets: BTreeMap::new() };
         let admin = gate.credential("admin", true);
         let bootstrap = Bootstrap {
             member: 1,
-            signing_key: gate.vault.conceal(TENANT, &Digest::of(b"default").0),
+            signing_key: gate.keyring.encrypt(TENANT, &Digest::of(b"default").0),
             configured: Some((admin, id_of("config"))),
-            agent: NewCredential { id: id_of("agent"), signer: Signer::None, label: None },
+            agent: NewCredential { id: id_of("agent"), signer: VerificationKey::None, label: None },
             invite: id_of("invite"),
         };
-        gate.apply(Op::Bootstrap(Box::new(bootstrap))).unwrap();
+        gate.apply(Operation::Bootstrap(Box::new(bootstrap))).unwrap();
         gate.enrol("bot", "agent", true);
         gate
     }
@@ -85,10 +88,10 @@ impl Gate {
         View::new(&self.state, TENANT)
     }
 
-    pub fn apply(&mut self, op: Op) -> Answer {
+    pub fn apply(&mut self, operation: Operation) -> Result<CommandOutput> {
         self.commands += 1;
         let command =
-            Command { id: Id(u128::from(self.commands).to_be_bytes()), tenant: TENANT, epoch: 0, op };
+            Command { id: Id(u128::from(self.commands).to_be_bytes()), tenant: TENANT, epoch: 0, operation };
         let step = machine::apply(&self.state, self.now, &command).unwrap();
         self.state.write(step.writes);
         step.answer
@@ -96,8 +99,13 @@ impl Gate {
 
     fn credential(&mut self, name: &str, ed25519: bool) -> NewCredential {
         let (secret, signer) = match ed25519 {
-            true => (SigningSecret::Ed25519(Box::new(key_of(name))), Signer::Ed25519((&key_of(name)).into())),
-            false => (SigningSecret::Hmac(name.into()), Signer::hmac(&self.vault, TENANT, &name.into())),
+            true => (
+                SigningSecret::Ed25519(Box::new(key_of(name))),
+                VerificationKey::Ed25519((&key_of(name)).into()),
+            ),
+            false => {
+                (SigningSecret::Hmac(name.into()), VerificationKey::hmac(&self.keyring, TENANT, &name.into()))
+            }
         };
         self.secrets.insert(name.into(), secret);
         NewCredential { id: id_of(name), signer, label: None }
@@ -111,21 +119,24 @@ impl Gate {
         self.caller(name).principal
     }
 
-    pub fn sign(&self, by: &str, method: &str, target: &str, body: &str) -> Verified {
+    pub fn sign(&self, by: &str, method: &str, target: &str, body: &str) -> VerifiedSignature {
         let signature = self.secrets[by].sign(self.now.seconds(), method, target, body.as_bytes());
-        let call = SignedCall {
+        let call = SignedPayload {
             timestamp: Some(self.now.seconds().to_string()),
             signature: Some(signature.to_string()),
             method: method.into(),
             target: target.into(),
             body: body.to_owned().into(),
         };
-        call.verify(&self.caller(by).credential, &self.vault, TENANT, self.now).unwrap()
+        call.verify(&self.caller(by).credential, &self.keyring, TENANT, self.now).unwrap()
     }
 
-    pub fn change(&mut self, call: Verified, change: Change) -> Changed {
-        match self.apply(Op::Signed(Box::new(call), Box::new(Signed::Change(Box::new(change), [3; 16])))) {
-            Ok(Reply::Changed(changed)) => *changed,
+    pub fn change(&mut self, call: VerifiedSignature, change: Change) -> ChangeOutput {
+        match self.apply(Operation::Signed(
+            Box::new(call),
+            Box::new(SignedOperation::Change(Box::new(change), [3; 16])),
+        )) {
+            Ok(CommandOutput::Changed(changed)) => *changed,
             other => panic!("{other:?}"),
         }
     }
@@ -163,8 +174,8 @@ impl Gate {
         self.change(self.sign(by, "POST", "/api/v1/grants", &body.to_string()), change).approval
     }
 
-    fn call(&mut self, called: Called) -> Answer {
-        self.apply(Op::Called(self.caller("bot").credential.reference(), Box::new(called)))
+    fn call(&mut self, called: AuthenticatedOperation) -> Result<CommandOutput> {
+        self.apply(Operation::Authenticated(self.caller("bot").credential.reference(), Box::new(called)))
     }
 
     pub fn submit(&mut self, action: &str) -> Id {
@@ -176,8 +187,8 @@ impl Gate {
         let (bot, policy) = (self.principal("bot"), Policy::load(self.view()).unwrap());
         let acting = (&bot, Some(&agent_id.parse().unwrap()));
         let submit = Submit::prepare(read(&body), None, acting, ("default", &policy), [0xab; 16]).unwrap();
-        match self.call(Called::Submit(Box::new(submit))) {
-            Ok(Reply::Submitted { id, .. }) => id,
+        match self.call(AuthenticatedOperation::Submit(Box::new(submit))) {
+            Ok(CommandOutput::Submitted { id, .. }) => id,
             other => panic!("{other:?}"),
         }
     }
@@ -191,37 +202,39 @@ impl Gate {
         let ballot = Ballot::read(body.to_string().as_bytes(), true).unwrap();
         let verdict = self.request(id).new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
         let call = self.sign(by, "POST", &id.to_string(), &body.to_string());
-        let decide = Signed::Decide(Box::new(Decide { id, ballot, verdict }));
-        self.apply(Op::Signed(Box::new(call), Box::new(decide))).unwrap();
+        let decide = SignedOperation::Vote(Box::new(CastVote { id, ballot, verdict }));
+        self.apply(Operation::Signed(Box::new(call), Box::new(decide))).unwrap();
     }
 
     pub fn approve(&mut self, by: &str, id: Id) {
         self.vote(by, id, json!({"decision": "approve"}));
     }
 
-    pub fn consume(&mut self, id: Id, attempt: &str) -> Answer {
+    pub fn consume(&mut self, id: Id, attempt: &str) -> Result<CommandOutput> {
         let request = self.request(id);
         let body = json!({"attempt": attempt, "action": request.action, "mode": request.effective_mode,
             "arguments": {"card": "private-argument"}});
         let mut consume = Consume::prepare(id, read(&body));
         consume.verdict = request.new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
-        self.call(Called::Consume(Box::new(consume)))
+        self.call(AuthenticatedOperation::Consume(Box::new(consume)))
     }
 
     pub fn report(&mut self, id: Id, attempt: &str) {
-        let report = Report::prepare(id, read(&json!({"attempt": attempt, "state": "succeeded"}))).unwrap();
-        self.call(Called::Report(report)).unwrap();
+        let report =
+            ReportOutcome::prepare(id, read(&json!({"attempt": attempt, "state": "succeeded"}))).unwrap();
+        self.call(AuthenticatedOperation::ReportOutcome(report)).unwrap();
     }
 
     /// Takes a note from the peer `acme`.
-    pub fn hear(&mut self, id: Id, says: Says) {
-        let peer = find_peer(self.view(), &Name::fixed("acme")).unwrap();
+    pub fn hear(&mut self, id: Id, says: PeerMessageBody) {
+        let peer = find_peer(self.view(), &Name::from_static("acme")).unwrap();
         let caller = authenticate(self.view(), peer.credential.id, self.now).unwrap();
         let (key, policy) = (tenant_key("default"), Policy::load(self.view()).unwrap());
-        let note = Note { epoch: 0, number: self.commands, id, says };
-        let note = Received::prepare(self.view(), (&peer, &caller), (&key, &policy), note, [5; 16], self.now);
-        let called = Called::Note(Box::new(note.unwrap().unwrap()));
-        self.apply(Op::Called(peer.credential, Box::new(called))).unwrap();
+        let note = PeerMessage { epoch: 0, number: self.commands, id, says };
+        let note =
+            MessageReceiver::prepare(self.view(), (&peer, &caller), (&key, &policy), note, [5; 16], self.now);
+        let called = AuthenticatedOperation::PeerMessage(Box::new(note.unwrap().unwrap()));
+        self.apply(Operation::Authenticated(peer.credential, Box::new(called))).unwrap();
     }
 
     pub fn checkpoint(&self) -> String {
@@ -231,7 +244,7 @@ impl Gate {
     /// The lines of an export, fetched in small pages.
     pub fn export(&self) -> Vec<String> {
         let note = self.checkpoint();
-        let size = Some(Checkpoint::claimed(&note).unwrap().size);
+        let size = Some(Checkpoint::parse_unverified(&note).unwrap().size);
         let (mut lines, mut from) = (vec![json!({"checkpoint": note}).to_string()], Some(0));
         while from.is_some() {
             let query = AuditQuery { from, size, limit: Some(7), request: None };
@@ -252,9 +265,9 @@ impl Gate {
             entry["index"] = json!(index);
             entry.to_string().into_bytes()
         });
-        let mut ledger = self.view().ledger().unwrap();
-        ledger.audit = write_log(&mut self.state, leaves);
-        self.state.0.insert(table::LEDGER.key(TENANT, &()), encode(&ledger).into());
+        let mut counters = self.view().counters().unwrap();
+        counters.audit_log = write_log(&mut self.state, leaves);
+        self.state.0.insert(table::COUNTERS.key(TENANT, &()), encode(&counters).into());
     }
 }
 
@@ -269,7 +282,7 @@ pub fn public_key() -> PublicKey {
 
 pub fn verify(lines: &[String], earlier: Option<&str>) -> verify::Report {
     let open =
-        |text: &str| Checkpoint::open(&verify::note_in(text.as_bytes()).unwrap(), public_key()).unwrap();
+        |text: &str| Checkpoint::verify(&verify::note_in(text.as_bytes()).unwrap(), public_key()).unwrap();
     let mut verifier = Verifier::new(open(&lines[0]), earlier.map(open), public_key());
     lines[1..].iter().all(|line| verifier.read(line.as_bytes()));
     verifier.finish()

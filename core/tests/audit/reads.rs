@@ -1,13 +1,14 @@
 //! The audit routes: who may read, paging, and the summary.
 
-use countersign_core::audit::wire::{AuditList, AuditQuery, Point, Step, Summary, TimeToDecide};
-use countersign_core::audit::{self, AuditEvent, Summing};
-use countersign_core::identity::Principal;
-use countersign_core::machine::{Chore, Op};
-use countersign_core::state::{encode, table};
-use countersign_core::sweep::Sweep;
-use countersign_core::time::{DAY, HOUR};
-use countersign_core::{Code, Result};
+use countersign_core::api::{AuditList, AuditQuery, Point, Step, Summary, TimeToDecide};
+use countersign_core::base::encoding::encode;
+use countersign_core::base::time::{DAY, HOUR};
+use countersign_core::commands::sweep::Sweep;
+use countersign_core::machine::{Maintenance, Operation};
+use countersign_core::model::{AuditEvent, Principal};
+use countersign_core::queries::audit::SummaryBuilder;
+use countersign_core::state::table;
+use countersign_core::{RefusalCode, Result};
 use serde_json::{Value, json};
 
 use crate::gate::{Gate, TENANT, id_of, leaf_in, read, tenant_key, verify};
@@ -22,7 +23,8 @@ fn events(page: &AuditList) -> Vec<Value> {
 }
 
 fn summary(gate: &Gate, query: Value) -> Summary {
-    let mut summing = Summing::start(gate.view(), &gate.principal("admin"), &read(&query), gate.now).unwrap();
+    let mut summing =
+        SummaryBuilder::start(gate.view(), &gate.principal("admin"), &read(&query), gate.now).unwrap();
     while !summing.is_done() {
         summing = summing.advance(gate.view()).unwrap();
     }
@@ -30,7 +32,12 @@ fn summary(gate: &Gate, query: Value) -> Summary {
 }
 
 fn sweep(gate: &mut Gate) {
-    gate.apply(Op::Chore(Chore::Sweep(Sweep { trusted: gate.now, retire: true, prune: true }))).unwrap();
+    gate.apply(Operation::Maintenance(Maintenance::Sweep(Sweep {
+        trusted: gate.now,
+        retire: true,
+        prune: true,
+    })))
+    .unwrap();
 }
 
 #[test]
@@ -41,15 +48,15 @@ fn only_an_auditor_of_every_namespace_reads_the_log() {
     let narrow = Principal { namespaces: vec!["prod/*".parse().unwrap()], ..gate.principal("auditor1") };
     let readers = [
         (gate.principal("auditor1"), None),
-        (gate.principal("approver1"), Some(Code::Forbidden)),
-        (narrow, Some(Code::Forbidden)),
+        (gate.principal("approver1"), Some(RefusalCode::Forbidden)),
+        (narrow, Some(RefusalCode::Forbidden)),
     ];
     for (reader, code) in readers {
         let refusals = [
             audit::list(gate.view(), &reader, &AuditQuery::default()).err(),
             audit::checkpoint(gate.view(), &reader, &tenant_key("default")).err(),
             audit::prove(gate.view(), &reader, &read(&json!({"index": 0}))).err(),
-            Summing::start(gate.view(), &reader, &read(&json!({})), gate.now).err(),
+            SummaryBuilder::start(gate.view(), &reader, &read(&json!({})), gate.now).err(),
         ];
         assert_eq!(refusals.map(|refusal| refusal.map(|refusal| refusal.code)), [code; 4]);
     }
@@ -74,7 +81,7 @@ fn a_requests_entries_are_paged_and_outlive_it() {
             (json!(events(&rest)), rest.next),
             (json!(["APPROVAL_QUORUM_MET", "APPROVAL_CONSUMED"]), None)
         );
-        gate.now = gate.now.plus(8 * DAY);
+        gate.now = gate.now.plus_seconds(8 * DAY);
         sweep(&mut gate);
     }
     assert!(list(&gate, json!({"request": id_of("none")})).unwrap().entries.is_empty());
@@ -96,16 +103,16 @@ fn what_lies_outside_the_log_is_refused_and_a_missing_row_is_a_failure() {
     let mut gate = Gate::new();
     assert!(list(&gate, json!({"from": u64::MAX})).unwrap().entries.is_empty());
     for query in [json!({"limit": 0}), json!({"limit": 1001}), json!({"size": 7})] {
-        assert_eq!(list(&gate, query).unwrap_err().code, Code::Invalid);
+        assert_eq!(list(&gate, query).unwrap_err().code, RefusalCode::Invalid);
     }
     let bad = json!([{}, {"index": 6}, {"index": 0, "size": 0}, {"index": 0, "size": 7}, {"old_size": 0},
         {"old_size": 5, "size": 4}, {"index": 1, "old_size": 1}, {"index": u64::MAX}]);
     for query in bad.as_array().unwrap() {
         let refusal = audit::prove(gate.view(), &gate.principal("admin"), &read(query)).unwrap_err();
-        assert_eq!(refusal.code, Code::Invalid, "{query}");
+        assert_eq!(refusal.code, RefusalCode::Invalid, "{query}");
     }
     gate.state.0.remove(&table::AUDIT.key(TENANT, &3));
-    assert_eq!(list(&gate, json!({})).unwrap_err().code, Code::IntegrityFailed);
+    assert_eq!(list(&gate, json!({})).unwrap_err().code, RefusalCode::IntegrityFailed);
 }
 
 #[test]
@@ -114,13 +121,13 @@ fn the_summary_counts_what_became_of_the_requests_in_its_span() {
     let old = gate.submit("deploy");
     gate.approve("admin", old);
     gate.consume(old, "first").unwrap();
-    gate.now = gate.now.plus(DAY);
+    gate.now = gate.now.plus_seconds(DAY);
     let since = gate.now;
     gate.report(old, "first");
     let [reported, silent, denied, _expired] = [(); 4].map(|()| gate.submit("deploy"));
     for (id, after, decision) in [(reported, 5, "approve"), (silent, 120, "approve"), (denied, 1109, "deny")]
     {
-        gate.now = gate.now.plus(after);
+        gate.now = gate.now.plus_seconds(after);
         gate.vote("admin", id, json!({"decision": decision}));
     }
     for id in [reported, silent] {
@@ -128,7 +135,7 @@ fn the_summary_counts_what_became_of_the_requests_in_its_span() {
         gate.consume(id, "second").unwrap_err();
     }
     gate.report(reported, "first");
-    gate.now = since.plus(HOUR);
+    gate.now = since.plus_seconds(HOUR);
     sweep(&mut gate);
 
     let recent = summary(&gate, json!({"since": since}));
@@ -155,7 +162,7 @@ fn the_summary_counts_what_became_of_the_requests_in_its_span() {
         (Step::Hour, vec![busy, Point { at: gate.now, expired: 1, ..Point::default() }])
     );
 
-    gate.now = gate.now.plus(30 * DAY);
+    gate.now = gate.now.plus_seconds(30 * DAY);
     let all = summary(&gate, json!({}));
     assert_eq!((all.requests, all.step, all.series.len()), (5, Step::Day, 2));
     let none = summary(&gate, json!({"since": gate.now}));
@@ -173,10 +180,10 @@ fn a_long_summary_loses_nothing_between_its_turns_and_bounds_its_series() {
     let mut gate = Gate::new();
     let mut entries = gate.entries();
     entries.extend(
-        (1..=3000).map(|hour| json!({"event": "APPROVAL_EXPIRED", "at": gate.now.plus(hour * HOUR)})),
+        (1..=3000).map(|hour| json!({"event": "APPROVAL_EXPIRED", "at": gate.now.plus_seconds(hour * HOUR)})),
     );
     gate.rewrite(entries);
     let all = summary(&gate, json!({"step": "hour"}));
     assert_eq!((all.events[&AuditEvent::Expired], all.series.len()), (3000, 1000));
-    assert_eq!(all.series[999].at, gate.now.plus(3000 * HOUR));
+    assert_eq!(all.series[999].at, gate.now.plus_seconds(3000 * HOUR));
 }

@@ -1,14 +1,11 @@
 //! A log in which every kind of authority is used, and that an honest node writes only logs that verify.
 
-use countersign_core::admin::Change;
-use countersign_core::approval::{self, Mode, Status};
-use countersign_core::audit::verify::{Releases, Signatures};
-use countersign_core::federation::wire::{Announcement, Content, Says};
-use countersign_core::federation::{Stance, vote_text};
-use countersign_core::identity::signature::Signature;
-use countersign_core::machine::{Op, Signed};
-use countersign_core::notify::NewWebhook;
-use countersign_core::{Code, Id, Json, Label, Name};
+use countersign_core::api::{PeerMessageBody, PendingRequest, RequestContent};
+use countersign_core::base::signature::Signature;
+use countersign_core::machine::{Operation, SignedOperation};
+use countersign_core::model::{Change, Mode, PeerVote, Status};
+use countersign_core::verify::{Releases, Signatures};
+use countersign_core::{Id, Json, Label, Name, RefusalCode};
 use serde_json::{Value, json};
 
 use crate::gate::{Gate, TENANT, id_of, public_key, read, tenant_key, verify};
@@ -55,22 +52,23 @@ fn peer_spec() -> Value {
         "roles": ["approver", "agent"], "namespaces": ["*"]})
 }
 
-fn peer_votes(gate: &mut Gate, id: Id, stance: Stance) {
+fn peer_votes(gate: &mut Gate, id: Id, stance: PeerVote) {
     let (key, digest) = (tenant_key("acme"), gate.request(id).digest);
     let signature = key.sign(vote_text(key.public(), public_key(), id, digest, stance).as_bytes());
     let signature = Signature::Ed25519(signature).to_string();
-    gate.hear(id, Says::Vote { stance, digest, reason: None, signature });
+    gate.hear(id, PeerMessageBody::Vote { stance, digest, reason: None, signature });
 }
 
 /// A peer asks for our vote. Gives the id of the mirror.
 fn peer_asks(gate: &mut Gate, id: Id) -> Id {
     let [action, namespace, agent_id] = ["deploy", "default", "their-bot"].map(Label::fixed);
     let digest = approval::digest(&action, &agent_id, &Json::default(), &namespace, "salt", "acme");
-    let content = Some(Content { arguments: "{}".into(), salt: Label::fixed("salt"), summary: None });
+    let content =
+        Some(RequestContent { arguments: "{}".into(), salt: Label::from_static("salt"), summary: None });
     let mode = Mode::Execute;
     gate.hear(
         id,
-        Says::Pending(Box::new(Announcement {
+        PeerMessageBody::Pending(Box::new(PendingRequest {
             action,
             namespace,
             agent_id,
@@ -98,14 +96,14 @@ pub fn story() -> Story {
         gate.enrol(name, role, true);
     }
     gate.enrol("dashboard", "approver", false);
-    let peer = Change::PutPeer { name: Name::fixed("acme"), spec: read(&peer_spec()) };
+    let peer = Change::PutPeer { name: Name::from_static("acme"), spec: read(&peer_spec()) };
     gate.administer("PUT", "peers/acme", &peer_spec().to_string(), peer);
     gate.set_policy(POLICY);
     let yes = || json!({"decision": "approve"});
 
     let lapsing = json!({"decision": "approve", "valid_for": 60, "reason": "vu ✓ \u{202e}🙂"});
     let by_votes = release(&mut gate, "pay.refund", &[("approver1", lapsing), ("approver2", yes())]);
-    assert_eq!(gate.consume(by_votes, "second").unwrap_err().code, Code::AlreadyConsumed);
+    assert_eq!(gate.consume(by_votes, "second").unwrap_err().code, RefusalCode::AlreadyConsumed);
     gate.report(by_votes, "first");
     let by_policy = release(&mut gate, "fs.read", &[]);
     release(&mut gate, "note.write", &[("dashboard", yes())]);
@@ -119,7 +117,7 @@ pub fn story() -> Story {
     let forever = json!({"decision": "approve", "remember": "forever"});
     let remembered = release(&mut gate, "note.edit", &[("approver1", forever)]);
     let by_memory = release(&mut gate, "note.edit", &[]);
-    let until = gate.now.plus(3600);
+    let until = gate.now.plus_seconds(3600);
     gate.grant(
         "approver1",
         &json!({"rule": "default", "principal": "bot", "action": "log.*", "expires_at": until}),
@@ -132,22 +130,22 @@ pub fn story() -> Story {
 
     let with_peer = gate.submit("ship");
     gate.approve("approver1", with_peer);
-    for stance in [Stance::Execute, Stance::Withdraw, Stance::Execute] {
+    for stance in [PeerVote::Execute, PeerVote::Withdraw, PeerVote::Execute] {
         peer_votes(&mut gate, with_peer, stance);
     }
     gate.consume(with_peer, "first").unwrap();
     let mirror = peer_asks(&mut gate, id_of("theirs"));
     gate.approve("approver1", mirror);
-    gate.hear(id_of("theirs"), Says::Status(Status::Consumed));
+    gate.hear(id_of("theirs"), PeerMessageBody::Status(Status::Consumed));
 
     let guarded = format!("{POLICY}\n[admin]\napprovals = 2\n");
     gate.set_policy(&guarded);
     let policy_proposal = gate.set_policy(&format!("\u{feff}{}", guarded.replace('\n', "\r\n"))).unwrap();
     gate.approve("owner2", policy_proposal);
     let body = json!({"url": "https://hooks.test/private-token"});
-    let webhook = NewWebhook::prepare(read(&body), &gate.vault, TENANT, &[1; 32]).unwrap();
+    let webhook = NewWebhook::prepare(read(&body), &gate.keyring, TENANT, &[1; 32]).unwrap();
     let call = gate.sign("admin", "PUT", "/api/v1/webhooks/ops", &body.to_string()).without_body();
-    let proposal = gate.change(call, Change::PutWebhook { name: Name::fixed("ops"), webhook }).approval;
+    let proposal = gate.change(call, Change::PutWebhook { name: Name::from_static("ops"), webhook }).approval;
     gate.approve("owner2", proposal.unwrap());
 
     // A quorum that is lost with a credential, and made again by someone else.
@@ -155,7 +153,7 @@ pub fn story() -> Story {
     gate.approve("approver1", regained);
     gate.approve("approver2", regained);
     gate.revoke("approver2");
-    assert_eq!(gate.consume(regained, "first").unwrap_err().code, Code::QuorumLost);
+    assert_eq!(gate.consume(regained, "first").unwrap_err().code, RefusalCode::QuorumLost);
     gate.approve("owner2", regained);
     gate.consume(regained, "first").unwrap();
 
@@ -206,9 +204,9 @@ fn a_principal_that_is_deleted_and_made_again_leaves_a_log_that_verifies() {
         "DELETE",
         "principals/approver1",
         "",
-        Change::DeletePrincipal { name: Name::fixed("approver1") },
+        Change::DeletePrincipal { name: Name::from_static("approver1") },
     );
-    gate.now = gate.now.plus(1);
+    gate.now = gate.now.plus_seconds(1);
     gate.enrol("approver1", "approver", true);
     gate.consume(id, "first").unwrap_err();
     gate.approve("approver1", id);
@@ -226,9 +224,12 @@ fn no_name_is_too_long_to_be_read_back_from_the_log() {
         let name = "p".repeat(length);
         let call = gate.sign("admin", "PUT", &format!("/api/v1/peers/{name}"), &peer_spec().to_string());
         let change = Change::PutPeer { name: name.parse().unwrap(), spec: read(&peer_spec()) };
-        gate.apply(Op::Signed(Box::new(call), Box::new(Signed::Change(Box::new(change), [0; 16]))))
+        gate.apply(Operation::Signed(
+            Box::new(call),
+            Box::new(SignedOperation::Change(Box::new(change), [0; 16])),
+        ))
     };
-    assert_eq!(add_peer(252).unwrap_err().code, Code::Invalid);
+    assert_eq!(add_peer(252).unwrap_err().code, RefusalCode::Invalid);
     add_peer(251).unwrap();
     assert_eq!(verify(&gate.export(), None).faults, []);
 }

@@ -4,9 +4,10 @@ use std::cell::Cell;
 
 use bytes::Bytes;
 use countersign_core::Result;
-use countersign_core::audit::wire::TreeHash;
-use countersign_core::audit::{self, Tree, leaf_hash};
-use countersign_core::state::{KeyRange, Memory, Order, Row, Source, View};
+use countersign_core::api::TreeHash;
+use countersign_core::base::merkle::leaf_hash;
+use countersign_core::queries::audit::StoredTree;
+use countersign_core::state::{Direction, KeyRange, MemorySource, Row, Source, View};
 use serde_json::{Value, json};
 use signed_note::{Note, StandardVerifier, VerifierList};
 use tlog_tiles::{Checkpoint, Hash, check_record, check_tree, record_hash};
@@ -23,11 +24,11 @@ fn leaf(index: u64) -> Vec<u8> {
 
 #[test]
 fn every_proof_of_a_small_tree_passes_another_implementation() {
-    let mut state = Memory::default();
+    let mut state = MemorySource::default();
     let roots: Vec<_> =
         (0..=70).map(|size| Hash(write_log(&mut state, (0..size).map(leaf)).root().0)).collect();
     for size in 1..=70 {
-        let (mut tree, root) = (Tree::new(View::new(&state, TENANT), size), roots[size as usize]);
+        let (mut tree, root) = (StoredTree::new(View::new(&state, TENANT), size), roots[size as usize]);
         for index in 0..size {
             check_record(&theirs(tree.inclusion(index)), size, root, index, record_hash(&leaf(index)))
                 .unwrap();
@@ -37,7 +38,7 @@ fn every_proof_of_a_small_tree_passes_another_implementation() {
     }
 }
 
-struct Counting(Memory, Cell<u32>);
+struct Counting(MemorySource, Cell<u32>);
 
 impl Source for Counting {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
@@ -45,18 +46,18 @@ impl Source for Counting {
         self.0.get(key)
     }
 
-    fn scan(&self, _: &KeyRange, _: Order, _: usize) -> Result<Vec<Row>> {
+    fn scan(&self, _: &KeyRange, _: Direction, _: usize) -> Result<Vec<Row>> {
         panic!("a proof scans nothing")
     }
 }
 
 #[test]
 fn a_proof_reads_few_rows_of_a_large_tree() {
-    let (mut state, size) = (Memory::default(), 16_383);
+    let (mut state, size) = (MemorySource::default(), 16_383);
     let root = Hash(write_log(&mut state, (0..size).map(leaf)).root().0);
     let source = Counting(state, Cell::new(0));
     for index in (0..size).step_by(997) {
-        let proof = theirs(Tree::new(View::new(&source, TENANT), size).inclusion(index));
+        let proof = theirs(StoredTree::new(View::new(&source, TENANT), size).inclusion(index));
         check_record(&proof, size, root, index, record_hash(&leaf(index))).unwrap();
         // Two blocks of leaves, and two subtrees for each of the ten levels above them.
         assert!(source.1.take() <= 2 * 16 + 2 * 10);
@@ -70,11 +71,11 @@ fn the_public_vectors_are_reproduced() {
     let leaves =
         ["", "00", "10", "2021", "3031", "40414243", "5051525354555657", "606162636465666768696a6b6c6d6e6f"];
     let leaves = leaves.map(|leaf| hex::decode(leaf).unwrap());
-    let mut state = Memory::default();
+    let mut state = MemorySource::default();
     let roots: Vec<_> =
         (0..=8).map(|size| json!(TreeHash(write_log(&mut state, leaves[..size].to_vec()).root()))).collect();
     let tree = |size: &Value| {
-        size.as_u64().filter(|size| *size <= 8).map(|size| Tree::new(View::new(&state, TENANT), size))
+        size.as_u64().filter(|size| *size <= 8).map(|size| StoredTree::new(View::new(&state, TENANT), size))
     };
     let root = |size: &Value| roots[size.as_u64().unwrap() as usize].clone();
     let inclusion = |case: &Value| {
@@ -112,7 +113,7 @@ fn the_public_vectors_are_reproduced() {
 #[test]
 fn another_library_opens_the_checkpoint_of_any_tenant() {
     let gate = Gate::new();
-    let log = gate.view().ledger().unwrap().audit;
+    let log = gate.view().counters().unwrap().audit_log;
     for name in ["default", "ops+eu@example.com"] {
         let key = tenant_key(name);
         let text = audit::checkpoint(gate.view(), &gate.principal("admin"), &key).unwrap();

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign_core::approval::{Counts, Request, Status};
-use countersign_core::audit::verify::Verifier;
-use countersign_core::audit::wire::AuditQuery;
-use countersign_core::audit::{self, Checkpoint};
-use countersign_core::identity::{Principal, Role, Serial, TenantKey};
-use countersign_core::notify::DeliveryState;
-use countersign_core::state::table::{self, Table};
-use countersign_core::state::{KeyPart, View};
-use countersign_core::{Name, Pattern};
+use countersign_core::api::{AuditQuery, Checkpoint};
+use countersign_core::base::TenantKey;
+use countersign_core::model::{DeliveryState, Principal, Request, Role, Status, StatusCounts};
+use countersign_core::state::table::Table;
+use countersign_core::state::{KeyPart, View, table};
+use countersign_core::verify::Verifier;
+use countersign_core::{Name, Pattern, Serial};
 use serde::de::DeserializeOwned;
 
 pub fn rows<K: KeyPart, V: DeserializeOwned>(view: View<'_>, table: &'static Table<K, V>) -> Vec<(K, V)> {
@@ -33,12 +31,12 @@ pub fn requests(view: View<'_>) -> Vec<Request> {
 }
 
 pub fn check(view: View<'_>, requests: &[Request]) {
-    let ledger = view.ledger().unwrap();
+    let counters = view.counters().unwrap();
     let ids = |pick: &dyn Fn(&Request) -> bool| -> BTreeSet<_> {
         requests.iter().filter(|request| pick(request)).map(|request| request.id).collect()
     };
     for &status in Status::ALL {
-        assert_eq!(ledger.count(status), ids(&|it| it.status == status).len() as u64, "{status}");
+        assert_eq!(counters.count(status), ids(&|it| it.status == status).len() as u64, "{status}");
     }
     let (open, pending) = (ids(&|it| it.status.is_open()), ids(&|it| it.status == Status::Pending));
     assert_eq!(keys(view, table::OPEN, |id| id), open);
@@ -47,10 +45,13 @@ pub fn check(view: View<'_>, requests: &[Request]) {
     assert_eq!(keys(view, table::PENDING, |id| id), pending);
     assert_eq!(keys(view, table::SESSIONS, |key| key.2), open);
     assert_eq!(keys(view, table::PROPOSALS, |id| id), ids(&|it| it.status.is_open() && it.is_proposal()));
-    assert_eq!(rows(view, table::AGENT_PENDING).iter().map(|row| row.1).sum::<u64>(), pending.len() as u64);
-    assert_eq!(ledger.stored_bytes == 0, requests.is_empty());
+    assert_eq!(
+        rows(view, table::PENDING_PER_AGENT).iter().map(|row| row.1).sum::<u64>(),
+        pending.len() as u64
+    );
+    assert_eq!(counters.stored_bytes == 0, requests.is_empty());
 
-    let mut counts = BTreeMap::<_, Counts>::new();
+    let mut counts = BTreeMap::<_, StatusCounts>::new();
     for request in requests.iter().filter(|it| it.status != Status::Pending) {
         let key = (request.requester.serial, request.namespace.clone());
         counts.entry(key).or_default()[request.status as usize] += 1;
@@ -58,7 +59,7 @@ pub fn check(view: View<'_>, requests: &[Request]) {
     assert_eq!(rows(view, table::COUNTS), Vec::from_iter(counts));
 
     let deadlines = rows(view, table::DEADLINES);
-    assert!(deadlines.iter().all(|((at, ..), ())| ledger.due.is_some_and(|due| due <= *at)));
+    assert!(deadlines.iter().all(|((at, ..), ())| counters.due.is_some_and(|due| due <= *at)));
     for request in requests {
         let due = deadlines.iter().filter(|((.., id), ())| *id == request.id);
         let in_time: Vec<_> = due.map(|((at, ..), ())| *at <= request.expires_at).collect();
@@ -71,17 +72,20 @@ pub fn check(view: View<'_>, requests: &[Request]) {
 
     let grants = rows(view, table::GRANTS);
     let standing = grants.iter().filter(|(_, grant)| grant.ended.is_none()).map(|(id, _)| *id);
-    assert_eq!(keys(view, table::STANDING, |key| key.4), standing.collect());
+    assert_eq!(keys(view, table::LIVE_GRANTS, |key| key.4), standing.collect());
 
     let queued =
         rows(view, table::DELIVERIES).into_iter().filter(|(_, it)| it.state == DeliveryState::Queued);
     let queued: BTreeSet<_> = queued.map(|((place, channel), _)| (channel, place)).collect();
-    assert_eq!(ledger.backlog, (queued.len() + view.rows(table::OUTGOING).count()) as u64);
-    assert_eq!(keys(view, table::QUEUED, |key| key), queued);
+    assert_eq!(counters.backlog, (queued.len() + view.rows(table::PEER_QUEUES).count()) as u64);
+    assert_eq!(keys(view, table::WEBHOOK_QUEUES, |key| key), queued);
     for (_, peer) in rows(view, table::PEERS) {
-        assert_eq!(peer.backlog, view.rows_under(table::OUTGOING, &peer.credential.serial).count() as u64);
+        assert_eq!(
+            peer.backlog,
+            view.rows_with_prefix(table::PEER_QUEUES, &peer.credential.serial).count() as u64
+        );
     }
-    let last = view.rows(table::AUDIT).from(&(ledger.audit.size() - 1));
+    let last = view.rows(table::AUDIT).from(&(counters.audit_log.size() - 1));
     assert_eq!(last.count(), 1, "the log ends where the ledger says");
 }
 
@@ -89,12 +93,13 @@ pub fn check(view: View<'_>, requests: &[Request]) {
 pub fn verify_log(view: View<'_>, key: &TenantKey) {
     let reader = Principal {
         serial: Serial::default(),
-        name: Name::fixed("auditor"),
+        name: Name::from_static("auditor"),
         roles: vec![Role::Auditor],
         namespaces: vec![Pattern::ANY],
         acts_as: Vec::new(),
     };
-    let checkpoint = Checkpoint::open(&audit::checkpoint(view, &reader, key).unwrap(), key.public()).unwrap();
+    let checkpoint =
+        Checkpoint::verify(&audit::checkpoint(view, &reader, key).unwrap(), key.public()).unwrap();
     let (size, mut from) = (Some(checkpoint.size), Some(0));
     let mut verifier = Verifier::new(checkpoint, None, key.public());
     while from.is_some() {

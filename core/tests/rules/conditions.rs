@@ -1,8 +1,8 @@
 //! CEL in `when` and `amount`: what compiles, what numbers do, and what the budgets stop.
 
-use countersign_core::approval::{Call, Mode};
-use countersign_core::policy::{Effect, Policy, Verdict};
-use countersign_core::{Json, Result, json};
+use countersign_core::model::{Call, Effect, Mode, Verdict};
+use countersign_core::policy::Policy;
+use countersign_core::{Json, Result};
 
 pub fn call(action: &str, namespace: &str, agent: &str, arguments: &str) -> Call {
     Call {

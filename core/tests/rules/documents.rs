@@ -1,6 +1,7 @@
 //! Policy files as people save them, the refusals of bad ones, and finding a rule among many.
 
-use countersign_core::policy::{Effect, Policy};
+use countersign_core::model::Effect;
+use countersign_core::policy::Policy;
 use proptest::prelude::*;
 
 use crate::conditions::call;

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 
 use bytes::Bytes;
-use countersign_core::approval::wire::ListQuery;
-use countersign_core::approval::{Showing, Status};
-use countersign_core::identity::Roster;
-use countersign_core::state::{KeyRange, Memory, Order, Row, Source, View, table};
+use countersign_core::api::ListQuery;
+use countersign_core::model::{Roster, Status};
+use countersign_core::queries::approval::RequestReader;
+use countersign_core::state::{Direction, KeyRange, MemorySource, Row, Source, View, table};
 use countersign_core::{Result, TenantId};
 
 use crate::stage::Stage;
 
-struct Metered<'a>(&'a Memory, Cell<usize>);
+struct Metered<'a>(&'a MemorySource, Cell<usize>);
 
 impl Source for Metered<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
@@ -19,7 +19,7 @@ impl Source for Metered<'_> {
         self.0.get(key)
     }
 
-    fn scan(&self, range: &KeyRange, order: Order, limit: usize) -> Result<Vec<Row>> {
+    fn scan(&self, range: &KeyRange, order: Direction, limit: usize) -> Result<Vec<Row>> {
         self.0.scan(range, order, limit).inspect(|rows| self.1.update(|read| read + 1 + rows.len()))
     }
 }
@@ -28,8 +28,9 @@ impl Source for Metered<'_> {
 fn inbox(stage: &Stage, reader: &str) -> (usize, u64, Vec<u64>) {
     let metered = Metered(&stage.node.state, Cell::new(0));
     let (plain, view) = (stage.node.view(TenantId::DEFAULT), View::new(&metered, TenantId::DEFAULT));
-    let reader = &plain.expect(table::PRINCIPALS, &reader.parse().unwrap()).unwrap();
-    let showing = Showing { view, tenant: &plain.tenant().unwrap(), roster: &Roster::default(), reader };
+    let reader = &plain.require(table::PRINCIPALS, &reader.parse().unwrap()).unwrap();
+    let showing =
+        RequestReader { view, tenant: &plain.tenant().unwrap(), roster: &Roster::default(), reader };
     let query = ListQuery { status: Some(Status::Pending), limit: Some(1), ..ListQuery::default() };
     let list = showing.list(&query).unwrap();
     (metered.1.get(), list.matched, list.counts.into_values().collect())

@@ -1,7 +1,7 @@
 //! The policies in the manual do what their comments say.
 
-use countersign_core::approval::{Call, Mode};
-use countersign_core::policy::{Effect, Policy};
+use countersign_core::model::{Call, Effect, Mode};
+use countersign_core::policy::Policy;
 
 use crate::conditions::call;
 

@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use countersign_core::approval::ReviewStep;
-use countersign_core::identity::{Placement, TenantKey};
-use countersign_core::machine::{self, Answer, Chore, Command, Op, Reply};
+use countersign_core::base::TenantKey;
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::commands::reevaluate::ReevaluationChunk;
+use countersign_core::commands::sweep::Sweep;
+use countersign_core::machine::{Command, Maintenance, Operation};
+use countersign_core::model::CommandOutput;
 use countersign_core::policy::Policy;
-use countersign_core::state::{Memory, View, decode, encode};
-use countersign_core::sweep::Sweep;
-use countersign_core::{Digest, Id, Result, TenantId, Timestamp, Vault};
+use countersign_core::state::{MemorySource, View};
+use countersign_core::{Digest, Id, Keyring, Result, TenantId, Timestamp, machine};
 
 pub struct Node {
-    pub state: Memory,
+    pub state: MemorySource,
     pub now: Timestamp,
-    pub vault: Vault,
+    pub keyring: Keyring,
     drawn: u64,
     policies: BTreeMap<(TenantId, u64), Rc<Policy>>,
 }
@@ -22,9 +24,9 @@ pub struct Node {
 impl Default for Node {
     fn default() -> Self {
         Self {
-            state: Memory::default(),
+            state: MemorySource::default(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            vault: Vault::new(&[b'k'; 32]).unwrap(),
+            keyring: Keyring::new(&[b'k'; 32]).unwrap(),
             drawn: 0,
             policies: BTreeMap::new(),
         }
@@ -43,26 +45,31 @@ impl Node {
     }
 
     pub fn new_id(&mut self) -> Id {
-        Id::at(self.now, self.random())
+        Id::new_v7(self.now, self.random())
     }
 
     pub fn policy(&mut self, tenant: TenantId) -> Rc<Policy> {
         let view = View::new(&self.state, tenant);
         let compiled = self.policies.entry((tenant, view.tenant().unwrap().policy_version));
-        compiled.or_insert_with(|| Policy::load(view).unwrap().into()).clone()
+        compiled.or_insert_with(|| view.compile_policy().unwrap().into()).clone()
     }
 
     pub fn key(&self, id: TenantId) -> TenantKey {
         let tenant = self.view(id).tenant().unwrap();
-        TenantKey::open(&self.vault, id, &tenant.name, &tenant.signing_key).unwrap()
+        TenantKey::decrypt(&self.keyring, id, &tenant.name, &tenant.signing_key).unwrap()
     }
 
-    pub fn command(&mut self, tenant: TenantId, op: Op) -> Command {
-        Command { id: self.new_id(), tenant, epoch: Placement::serving(self.view(tenant)).unwrap_or(0), op }
+    pub fn command(&mut self, tenant: TenantId, operation: Operation) -> Command {
+        Command {
+            id: self.new_id(),
+            tenant,
+            epoch: self.view(tenant).serving_epoch().unwrap_or(0),
+            operation,
+        }
     }
 
     /// Applies a command as it would come out of a journal.
-    pub fn apply(&mut self, command: &Command) -> Answer {
+    pub fn apply(&mut self, command: &Command) -> Result<CommandOutput> {
         let command: Command = decode(&encode(command)).unwrap();
         let step = machine::apply(&self.state, self.now, &command)?;
         assert!(step.writes.keys().all(|key| key.starts_with(&command.tenant.0)), "a write left its tenant");
@@ -70,26 +77,29 @@ impl Node {
         step.answer
     }
 
-    pub fn run(&mut self, tenant: TenantId, op: Op) -> Answer {
-        let command = self.command(tenant, op);
+    pub fn run(&mut self, tenant: TenantId, operation: Operation) -> Result<CommandOutput> {
+        let command = self.command(tenant, operation);
         self.apply(&command)
     }
 
     pub fn review(&mut self, tenant: TenantId) -> Result<()> {
         loop {
             let policy = self.policy(tenant);
-            let Some(step) = ReviewStep::prepare(self.view(tenant), &policy)? else { return Ok(()) };
-            self.run(tenant, Op::Chore(Chore::Review(step)))?;
+            let Some(step) = ReevaluationChunk::prepare(self.view(tenant), &policy)? else { return Ok(()) };
+            self.run(tenant, Operation::Maintenance(Maintenance::Reevaluate(step)))?;
         }
     }
 
     /// Sweeps for as long as the ledger asks for it.
     pub fn sweep(&mut self, tenant: TenantId, sweep: Sweep) -> Result<()> {
         for _ in 0..100 {
-            if self.view(tenant).ledger()?.next_sweep().is_none_or(|due| due > self.now) {
+            if self.view(tenant).counters()?.next_sweep().is_none_or(|due| due > self.now) {
                 return Ok(());
             }
-            assert!(matches!(self.run(tenant, Op::Chore(Chore::Sweep(sweep)))?, Reply::Done | Reply::More));
+            assert!(matches!(
+                self.run(tenant, Operation::Maintenance(Maintenance::Sweep(sweep)))?,
+                CommandOutput::Done | CommandOutput::MoreToDo
+            ));
         }
         panic!("the sweeper never catches up");
     }

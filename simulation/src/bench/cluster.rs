@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use countersign_core::cluster::wire::{ClusterInfo, ShardInfo};
+use countersign_core::api::{ClusterInfo, ShardInfo};
 
 use super::CONNECTIONS;
 use super::connection::Connection;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result, ensure};
 use countersign_core::Secret;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::base::signature::SigningSecret;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
-use countersign_core::identity::PublicKey;
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::identity::wire::{IssuedCredential, TenantIdentity, TenantInfo};
+use countersign_core::api::{IssuedCredential, TenantIdentity, TenantInfo};
+use countersign_core::base::PublicKey;
+use countersign_core::base::signature::SigningSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use countersign_core::identity::PublicKey;
+use countersign_core::base::PublicKey;
 use serde::Deserialize;
 use serde_json::Value;
 

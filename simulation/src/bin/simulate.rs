@@ -74,7 +74,7 @@ struct RunOptions {
     /// Plants a bug, to see that a check fails. docs/simulation.md lists them
     #[cfg(debug_assertions)]
     #[arg(long)]
-    plant: Option<countersign_core::planted::Bug>,
+    plant: Option<countersign_core::base::planted::Bug>,
 }
 
 impl RunOptions {

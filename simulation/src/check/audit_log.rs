@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use countersign_core::Id;
-use countersign_core::approval::Status;
-use countersign_core::audit::verify::Verifier;
-use countersign_core::audit::{AuditEvent, Checkpoint, Entry, Frontier, leaf_hash};
+use countersign_core::api::Checkpoint;
+use countersign_core::base::merkle::{Frontier, leaf_hash};
+use countersign_core::model::{AuditEvent, Entry, Status};
+use countersign_core::verify::Verifier;
 use serde_json::Value;
 
 use crate::history::{Operation, OperationRecord, OperationResult, TenantHistory};
@@ -173,5 +174,5 @@ fn matching(entries: &[Entry], request: Id, event: AuditEvent) -> impl Iterator<
 }
 
 fn verify_checkpoint(tenant: &TenantHistory, signed: &str) -> Result<Checkpoint> {
-    Checkpoint::open(signed, tenant.public_key).map_err(|error| anyhow!(error.message))
+    Checkpoint::verify(signed, tenant.public_key).map_err(|error| anyhow!(error.message))
 }

@@ -6,8 +6,8 @@
 use std::fmt::Write as _;
 
 use anyhow::{Result, bail};
-use countersign_core::Code;
-use countersign_core::approval::Status;
+use countersign_core::RefusalCode;
+use countersign_core::model::Status;
 
 use super::model::RequestModel;
 use crate::history::{LogicalTime, Operation, OperationRecord, OperationResult, RequestHistory};
@@ -36,7 +36,7 @@ impl porcupine_rs::Model for RequestModel {
         // A retried consume gets the same receipt only until that expires, which a clock leap can cause.
         let receipt_expired = step.after_clock_leap
             && before.status == Status::Consumed
-            && observed == before.refusal(Code::AlreadyConsumed);
+            && observed == before.refusal(RefusalCode::AlreadyConsumed);
 
         let is_legal = observed == OperationResult::Unknown || observed == expected || receipt_expired;
         (is_legal, after)
@@ -62,9 +62,9 @@ pub(super) fn check(
         return Ok(());
     }
 
-    let mut listing = String::new();
+    let mut entry = String::new();
     for OperationRecord { started, finished, operation, result } in records {
-        write!(listing, "\n    {started:5}..{finished:<5} {operation:?}: {result:?}")?;
+        write!(entry, "\n    {started:5}..{finished:<5} {operation:?}: {result:?}")?;
     }
     bail!(
         "no order explains the answers about {} ({}). Each line spans a call and its answer, by their numbers \
@@ -89,7 +89,7 @@ fn to_porcupine(
         client_id: None,
         call_time: record.started,
         return_time,
-        op: Step { record, after_clock_leap },
+        operation: Step { record, after_clock_leap },
         metadata: None,
     }
 }

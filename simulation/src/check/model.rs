@@ -1,7 +1,7 @@
 //! A sequential model of one request. It shares no logic with `core`, so a bug there is not repeated here.
 
-use countersign_core::Code;
-use countersign_core::approval::Status;
+use countersign_core::RefusalCode;
+use countersign_core::model::Status;
 
 use crate::history::{Operation, OperationResult, PEER_VOTER, Rule, VoterSet};
 
@@ -56,7 +56,7 @@ impl RequestModel {
     }
 
     /// A refusal that reports the request's current status.
-    pub fn refusal(&self, code: Code) -> OperationResult {
+    pub fn refusal(&self, code: RefusalCode) -> OperationResult {
         OperationResult::Refused { code, status: Some(self.status) }
     }
 
@@ -74,12 +74,12 @@ impl RequestModel {
     fn vote(&mut self, voter: VoterSet, approves: bool, signature: u32) -> OperationResult {
         // A signature is used up even if the vote is then refused.
         if self.used_signatures & (1 << signature) != 0 {
-            return OperationResult::Refused { code: Code::SignatureReplay, status: None };
+            return OperationResult::Refused { code: RefusalCode::SignatureReplay, status: None };
         }
         self.used_signatures |= 1 << signature;
 
         if self.demoted & voter != 0 {
-            return OperationResult::Refused { code: Code::NotEligible, status: None };
+            return OperationResult::Refused { code: RefusalCode::NotEligible, status: None };
         }
 
         // A denial also stops an approved request, and replaces the same voter's approval.
@@ -90,10 +90,10 @@ impl RequestModel {
         }
 
         if self.status != Status::Pending {
-            return self.refusal(Code::NotPending);
+            return self.refusal(RefusalCode::NotPending);
         }
         if self.approvers & voter != 0 {
-            return self.refusal(Code::AlreadyVoted);
+            return self.refusal(RefusalCode::AlreadyVoted);
         }
 
         self.approvers |= voter;
@@ -106,8 +106,8 @@ impl RequestModel {
     fn consume(&mut self, attempt: u8, altered: bool) -> OperationResult {
         match self.status {
             Status::Consumed if self.consumed_by == Some(attempt) && !altered => OperationResult::Released,
-            Status::Consumed => self.refusal(Code::AlreadyConsumed),
-            Status::Approved if altered => self.refusal(Code::DigestMismatch),
+            Status::Consumed => self.refusal(RefusalCode::AlreadyConsumed),
+            Status::Approved if altered => self.refusal(RefusalCode::DigestMismatch),
             Status::Approved if self.auto_approved || self.has_quorum() => {
                 self.status = Status::Consumed;
                 self.consumed_by = Some(attempt);
@@ -116,15 +116,15 @@ impl RequestModel {
             // Since the approval, a voter was demoted or the quorum was raised.
             Status::Approved => {
                 self.status = Status::Pending;
-                OperationResult::Refused { code: Code::QuorumLost, status: None }
+                OperationResult::Refused { code: RefusalCode::QuorumLost, status: None }
             }
-            _ => self.refusal(Code::NotApproved),
+            _ => self.refusal(RefusalCode::NotApproved),
         }
     }
 
     fn close(&mut self, status: Status) -> OperationResult {
         if !self.is_open() {
-            return self.refusal(Code::NotPending);
+            return self.refusal(RefusalCode::NotPending);
         }
         self.status = status;
         OperationResult::Done

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use countersign_core::Id;
-use countersign_core::approval::{EventKind, Status};
-use countersign_core::audit::{AuditEvent, Entry};
+use countersign_core::model::{AuditEvent, Entry, EventKind, Status};
 
 use crate::history::{Frame, Markers, SubscriberHistory};
 

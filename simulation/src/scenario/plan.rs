@@ -1,6 +1,6 @@
 //! Calculates a capacity plan from one measured write rate and the simulated distribution of load.
 
-use countersign_core::cluster::SIZE_LIMIT;
+use countersign_core::model::MAX_CLUSTER_SIZE;
 
 use super::markdown_table;
 use super::sharding::{Measurement, WRITES_PER_CYCLE, max_load, zipf_share};
@@ -34,7 +34,7 @@ pub(super) fn capacity_plan(inputs: &PlanInputs, largest: &Measurement) -> Strin
 
     let nodes_if_even = (writes * REPLICAS / writes_per_node).ceil();
     let nodes = (writes * REPLICAS * imbalance / writes_per_node).ceil();
-    let clusters = (nodes / SIZE_LIMIT as f64).ceil();
+    let clusters = (nodes / MAX_CLUSTER_SIZE as f64).ceil();
     let megabits_per_node = writes * largest.bytes_per_write * 8e-6 / nodes;
 
     let tenant_limit = writes_per_node / WRITES_PER_CYCLE as f64;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use countersign_core::cluster::NodeId;
-use countersign_core::cluster::wire::ClusterInfo;
+use countersign_core::api::ClusterInfo;
+use countersign_core::model::NodeId;
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -1,9 +1,9 @@
 //! API requests and responses, and the interface through which they reach simulated or real nodes.
 
 use bytes::Bytes;
-use countersign_core::cluster::NodeId;
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::{Code, Timestamp};
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::model::NodeId;
+use countersign_core::{RefusalCode, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::BoxStream;
 use hyper::Method;
@@ -69,19 +69,22 @@ impl ApiResponse {
         serde_json::from_str(&self.text)
     }
 
-    pub fn error_code(&self) -> Option<Code> {
+    pub fn error_code(&self) -> Option<RefusalCode> {
         serde_json::from_value(self.json["code"].clone()).ok()
     }
 
     /// Whether the node promises that the call had no effect, for a reason that may soon go away.
     pub fn is_transient_refusal(&self) -> bool {
-        matches!(self.error_code(), Some(Code::Overloaded | Code::StaleSignature | Code::FutureSignature))
+        matches!(
+            self.error_code(),
+            Some(RefusalCode::Overloaded | RefusalCode::StaleSignature | RefusalCode::FutureSignature)
+        )
     }
 
     /// Whether the call must be repeated to get a definite result.
     pub fn needs_retry(&self) -> bool {
         self.status == Self::MISSING
-            || self.error_code() == Some(Code::Unavailable)
+            || self.error_code() == Some(RefusalCode::Unavailable)
             || self.is_transient_refusal()
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use countersign_core::Id;
-use countersign_core::cluster::NodeId;
-use countersign_core::identity::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
-use countersign_core::name::shorten;
+use countersign_core::base::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
+use countersign_core::base::text::shorten;
+use countersign_core::model::NodeId;
 use futures_util::StreamExt as _;
 use hyper::Method;
 use tokio::time::timeout;

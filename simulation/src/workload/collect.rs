@@ -2,12 +2,8 @@
 
 use anyhow::Result;
 use countersign_core::Id;
-use countersign_core::approval::wire::ApprovalList;
-use countersign_core::audit::Checkpoint;
-use countersign_core::audit::wire::{AuditList, Logged};
-use countersign_core::cluster::NodeId;
-use countersign_core::identity::wire::TenantIdentity;
-use countersign_core::policy::wire::GrantList;
+use countersign_core::api::{ApprovalList, AuditList, Checkpoint, EntryLine, GrantList, TenantIdentity};
+use countersign_core::model::NodeId;
 
 use super::settle::poll_delay;
 use super::{Client, Credential, Peer, Tenant};
@@ -36,7 +32,7 @@ impl Observations {
         for node in client.nodes() {
             checkpoints.push(read_checkpoint(client, owner, node).await);
         }
-        let log_size = Checkpoint::claimed(checkpoints.last().map_or("", String::as_str))?.size;
+        let log_size = Checkpoint::parse_unverified(checkpoints.last().map_or("", String::as_str))?.size;
 
         let audit_log = read_audit_log(client, owner, log_size).await?;
         let grants: GrantList = client.read(owner, "/grants").await?.parse()?;
@@ -68,7 +64,7 @@ async fn read_checkpoint(client: &Client, owner: &Credential, node: NodeId) -> S
 }
 
 /// Reads the first `size` entries of the log.
-async fn read_audit_log(client: &Client, owner: &Credential, size: u64) -> Result<Vec<Logged>> {
+async fn read_audit_log(client: &Client, owner: &Credential, size: u64) -> Result<Vec<EntryLine>> {
     let mut entries = Vec::new();
     let mut next_index = Some(0);
     while let Some(from) = next_index {

@@ -3,10 +3,9 @@
 use std::cell::{Cell, RefCell};
 
 use anyhow::Result;
-use countersign_core::Code;
-use countersign_core::approval::wire::{Approval, Decided};
-use countersign_core::approval::{Decision, Status};
-use countersign_core::cluster::NodeId;
+use countersign_core::RefusalCode;
+use countersign_core::api::{Approval, Decided};
+use countersign_core::model::{Decision, NodeId, Status};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -296,7 +295,7 @@ impl RequestDriver<'_> {
         };
         let response = self.client.send(request).await;
 
-        if !response.needs_retry() && response.error_code() != Some(Code::NotFound) {
+        if !response.needs_retry() && response.error_code() != Some(RefusalCode::NotFound) {
             self.client.record_invalid_reply(format!(
                 "sealed off: another tenant was told of {}: {}",
                 self.submitted.id, response.text
@@ -314,7 +313,7 @@ fn parse_result(operation: Operation, response: &ApiResponse) -> Option<Operatio
     if let Some(code) = response.error_code() {
         let status = match code {
             // The request may now be pending or expired. The next read checks which.
-            Code::QuorumLost => None,
+            RefusalCode::QuorumLost => None,
             _ => serde_json::from_value(response.json["status"].clone()).ok(),
         };
         return Some(OperationResult::Refused { code, status });

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 
 use anyhow::Result;
-use countersign_core::cluster::wire::ClusterInfo;
-use countersign_core::identity::wire::TenantList;
+use countersign_core::api::{ClusterInfo, TenantList};
 
 use super::{Client, Credential};
 use crate::random::sleep_ms;

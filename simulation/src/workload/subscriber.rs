@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use countersign_core::Id;
-use countersign_core::approval::wire::FrameData;
-use countersign_core::cluster::NodeId;
+use countersign_core::api::FrameData;
+use countersign_core::model::NodeId;
 use eventsource_stream::Eventsource as _;
 use futures_util::StreamExt as _;
 use futures_util::stream::BoxStream;

@@ -1,10 +1,10 @@
 //! Creates a tenant with its principals, policy and grant, and makes its administrator's changes.
 
 use anyhow::{Context as _, Result, bail};
-use countersign_core::cluster::NodeId;
-use countersign_core::identity::PublicKey;
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::time::DAY;
+use countersign_core::base::PublicKey;
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::base::time::DAY;
+use countersign_core::model::NodeId;
 use ed25519_dalek::SigningKey;
 use futures_util::future::try_join_all;
 use hyper::Method;
@@ -96,7 +96,7 @@ impl Tenant {
         let grant = json!({
             "rule": "refund",
             "principal": "bot",
-            "expires_at": client.transport.now().plus(30 * DAY),
+            "expires_at": client.transport.now().plus_seconds(30 * DAY),
             "max_calls": limits.max_calls,
             "max_amount": limits.max_amount,
             "max_total": limits.max_total,

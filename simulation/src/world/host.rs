@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use countersign_actors::{Executor, Host, WebhookSender};
-use countersign_core::notify::Message;
+use countersign_core::queries::notify::WebhookMessage;
 use countersign_core::{Label, Timestamp};
 use futures_util::future::BoxFuture;
 use rand::Rng as _;
@@ -71,7 +71,7 @@ impl Host for Process {
 
 /// No workload configures a webhook, so every delivery fails.
 impl WebhookSender for Process {
-    fn post(&self, _: Message) -> BoxFuture<'_, Result<(), Label>> {
-        Box::pin(std::future::ready(Err(Label::fixed("unreachable"))))
+    fn post(&self, _: WebhookMessage) -> BoxFuture<'_, Result<(), Label>> {
+        Box::pin(std::future::ready(Err(Label::from_static("unreachable"))))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::{Debug, Write as _};
 use std::sync::Arc;
 
-use countersign_core::cluster::NodeId;
+use countersign_core::model::NodeId;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::DefaultGuard;

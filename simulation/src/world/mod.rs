@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use countersign_core::Timestamp;
-use countersign_core::cluster::NodeId;
+use countersign_core::model::NodeId;
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::disk::{DiskFault, DiskSpeed};

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use countersign_cluster::Network;
-use countersign_core::cluster::NodeId;
+use countersign_core::model::NodeId;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use countersign::server::api::{Api, Body, Call, Head};
+use countersign::server::api::{Api, Body, HttpRequest, RequestHead};
 use countersign_actors::{Environment, Settings};
 use countersign_cluster::{Node, NodeOptions, Topology};
-use countersign_core::cluster::NodeId;
-use countersign_core::{Timestamp, Vault};
+use countersign_core::model::NodeId;
+use countersign_core::{Keyring, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt as _, stream};
@@ -97,7 +97,7 @@ impl Process {
                 webhook_sender: process.clone(),
             },
             network: Some(process),
-            vault: Arc::new(Vault::new(&master_key)?),
+            keyring: Arc::new(Keyring::new(&master_key)?),
             settings,
             topology,
             allow_networks: vec!["192.168.0.0/16".parse()?],
@@ -144,7 +144,7 @@ impl Process {
         let reply = tokio::select! {
             biased;
             () = respond.closed() => return,
-            reply = api.answer(call) => reply,
+            reply = api.handle(call) => reply,
         };
         if !self.is_running() {
             return;
@@ -198,9 +198,9 @@ fn to_server_call(request: ApiRequest) -> Result<Call> {
     }
     headers.append(CONTENT_LENGTH, request.body.len().into());
 
-    let head = Head { method: request.method, path: path.into(), query: query.into(), headers };
+    let head = RequestHead { method: request.method, path: path.into(), query: query.into(), headers };
     let body = stream::iter([Ok(Bytes::from(request.body))]).boxed();
-    Ok(Call::new(head, body))
+    Ok(HttpRequest::new(head, body))
 }
 
 /// API calls reach a machine instantly, and network faults do not affect them.

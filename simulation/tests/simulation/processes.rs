@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
 use countersign_core::Timestamp;
-use countersign_core::cluster::NodeId;
+use countersign_core::model::NodeId;
 use countersign_simulation::check::violations;
 use countersign_simulation::random::sleep_ms;
 use countersign_simulation::workload::{

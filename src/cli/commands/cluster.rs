@@ -1,8 +1,8 @@
 //! `countersign cluster`: shows the cluster's nodes and shards, and adds and removes nodes.
 
 use anyhow::Result;
-use countersign_core::cluster::NodeId;
-use countersign_core::cluster::wire::{ClusterInfo, NodeInfo, NodeSpec, ShardInfo};
+use countersign_core::api::{ClusterInfo, NodeInfo, NodeSpec, ShardInfo};
+use countersign_core::model::NodeId;
 
 use super::local_cluster::LocalClusterArgs;
 use crate::cli::GlobalOptions;

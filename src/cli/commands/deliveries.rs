@@ -1,8 +1,8 @@
 //! `countersign deliveries`: lists webhook deliveries, and retries those that failed.
 
 use anyhow::Result;
-use countersign_core::notify::DeliveryState;
-use countersign_core::notify::wire::{DeliveryInfo, DeliveryList, DeliveryQuery};
+use countersign_core::api::{DeliveryInfo, DeliveryList, DeliveryQuery};
+use countersign_core::model::DeliveryState;
 
 use crate::cli::output::{eprint_line, print_line};
 use crate::cli::table::{Table, or_dash};

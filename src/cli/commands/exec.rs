@@ -9,9 +9,9 @@ use std::num::NonZeroU64;
 use std::process::ExitStatus;
 
 use anyhow::{Context as _, Result, bail};
-use countersign_core::approval::OutcomeState;
-use countersign_core::approval::wire::SubmitBody;
-use countersign_core::name::shorten;
+use countersign_core::api::SubmitBody;
+use countersign_core::base::text::shorten;
+use countersign_core::model::OutcomeState;
 use countersign_core::{Json, Label};
 
 use crate::cli::GlobalOptions;
@@ -116,7 +116,7 @@ impl ExecArgs {
             namespace: self.namespace.clone(),
             session: self.session.clone(),
             ttl: self.ttl,
-            ..SubmitBody::new(Label::fixed("shell.run"))
+            ..SubmitBody::new(Label::from_static("shell.run"))
         })
     }
 

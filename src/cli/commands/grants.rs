@@ -1,7 +1,7 @@
 //! `countersign grants`: manages grants, which approve a class of calls in advance.
 
 use anyhow::Result;
-use countersign_core::policy::wire::{GrantInfo, GrantList, GrantSpec};
+use countersign_core::api::{GrantInfo, GrantList, GrantSpec};
 use countersign_core::{Id, Label, Name, Pattern, Timestamp};
 
 use crate::cli::duration::parse_time_or_from_now;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use countersign_core::Label;
-use countersign_core::approval::wire::SubmitBody;
+use countersign_core::api::SubmitBody;
 use tokio::io::{AsyncReadExt as _, stdin};
 use tokio::time::{Instant, timeout_at};
 

@@ -3,7 +3,7 @@
 //! An invite works only once, so every local step that can fail is done before it is redeemed.
 
 use anyhow::{Context as _, Result, ensure};
-use countersign_core::identity::wire::RedeemBody;
+use countersign_core::api::RedeemBody;
 use countersign_core::{Label, Secret};
 use ed25519_dalek::SigningKey;
 use url::Url;

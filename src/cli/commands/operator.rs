@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use countersign_core::Name;
-use countersign_core::identity::CredentialState;
-use countersign_core::identity::wire::{CredentialInfo, PrincipalInfo};
+use countersign_core::api::{CredentialInfo, PrincipalInfo};
+use countersign_core::model::CredentialState;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 

@@ -1,8 +1,9 @@
 //! `countersign peers`: manages federation links to the tenants of other organisations.
 
 use anyhow::Result;
-use countersign_core::federation::wire::{PeerInfo, PeerList, PeerSpec};
-use countersign_core::identity::{PublicKey, Role};
+use countersign_core::api::{PeerInfo, PeerList, PeerSpec};
+use countersign_core::base::PublicKey;
+use countersign_core::model::Role;
 use countersign_core::{Name, Pattern};
 
 use crate::cli::GlobalOptions;

@@ -4,9 +4,9 @@ use std::io::{IsTerminal as _, Read as _, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use countersign_core::approval::Mode;
-use countersign_core::policy::wire::{TestBody, TestReply};
-use countersign_core::policy::{Effect, Policy};
+use countersign_core::api::{TestBody, TestReply};
+use countersign_core::model::{Effect, Mode};
+use countersign_core::policy::Policy;
 use countersign_core::{Json, Label};
 
 use crate::cli::GlobalOptions;

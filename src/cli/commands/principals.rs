@@ -3,11 +3,12 @@
 use std::num::NonZeroU64;
 
 use anyhow::Result;
-use countersign_core::identity::wire::{
+use countersign_core::api::{
     CredentialInfo, CredentialSpec, InviteSpec, IssuedCredential, IssuedInvite, PrincipalInfo, PrincipalList,
-    PrincipalSpec, Signing,
+    PrincipalSpec,
 };
-use countersign_core::identity::{PublicKey, Role};
+use countersign_core::base::PublicKey;
+use countersign_core::model::{Invite, Role, Signing};
 use countersign_core::{Id, Label, Name, Pattern, Secret};
 
 use crate::cli::duration::parse_nonzero_seconds;

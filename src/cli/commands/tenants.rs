@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use countersign_core::Name;
-use countersign_core::identity::wire::{QuotaSpec, TenantInfo, TenantList, TenantSpec};
-use countersign_core::time::parse_duration;
+use countersign_core::api::{QuotaSpec, TenantInfo, TenantList, TenantSpec};
+use countersign_core::base::time::parse_duration;
 
 use super::principals::print_issued_credential;
 use crate::cli::GlobalOptions;

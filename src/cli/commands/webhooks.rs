@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
-use countersign_core::audit::AuditEvent;
-use countersign_core::notify::Format;
-use countersign_core::notify::wire::{WebhookInfo, WebhookList, WebhookSpec};
+use countersign_core::api::{WebhookInfo, WebhookList, WebhookSpec};
+use countersign_core::model::{AuditEvent, Format};
 use countersign_core::{Name, Secret};
 
 use crate::cli::GlobalOptions;

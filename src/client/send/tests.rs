@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use countersign_core::approval::wire::SubmitBody;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::api::SubmitBody;
+use countersign_core::base::signature::SigningSecret;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};

@@ -4,9 +4,9 @@
 //! as a tool call. Parsers disagree on duplicate keys, on the letter case of keys and on where a line
 //! ends, so a message that depends on any of these is rejected or normalized.
 
-use countersign_core::approval::OutcomeState;
-use countersign_core::name::quote;
-use countersign_core::{Json, json};
+use countersign_core::Json;
+use countersign_core::base::text::quote;
+use countersign_core::model::OutcomeState;
 use rmcp::model::{CallToolResult, ContentBlock, ErrorCode, ErrorData};
 use serde_json::value::RawValue;
 

@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::Label;
-use countersign_core::approval::OutcomeState;
-use countersign_core::approval::wire::SubmitBody;
+use countersign_core::api::SubmitBody;
+use countersign_core::model::OutcomeState;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};

@@ -1,83 +1,83 @@
-//! The HTTP API, as a function from a [`Call`] to a [`Reply`] that knows of no socket.
+//! The HTTP API, as a function from an [`HttpRequest`] to an [`HttpResponse`]. It knows nothing of sockets,
+//! so the listener, the relay between nodes and the simulation all call the same code.
 //!
-//! A handler parses, calls one thing, and renders. `routes` has the table of them all.
+//! `routes` is the table of every route, and `openapi` derives the API's description from it. For a route
+//! that takes an API key, `authenticated` does everything that comes before the handler. A handler only
+//! parses, calls one thing, and renders the result.
 
-mod a2a;
-mod approvals;
-mod audit;
-mod call;
-mod cluster;
-mod console;
-mod identity;
-mod keyed;
-mod metrics;
-mod notify;
+mod authenticated;
+mod handlers;
 mod openapi;
-mod operator;
-mod peers;
-mod policy;
 mod relay;
-mod reply;
+mod request;
+mod response;
+mod route;
 mod routes;
-mod stream;
-mod tenants;
 
 use std::sync::Arc;
 
 use countersign_cluster::Node;
+use countersign_core::Result;
+use tokio::sync::{Mutex, RwLock};
+use tokio::time::Instant;
 
-pub use self::call::{Call, Head};
-pub use self::identity::invite_url;
-use self::keyed::Keyed;
-pub use self::reply::{Body, Reply};
-use self::routes::Handler;
-pub use self::routes::{ROUTES, Route};
+use self::authenticated::ApiCall;
+use self::handlers::metrics::RequestMetrics;
+pub use self::request::{HttpRequest, RequestHead};
+pub use self::response::{Body, HttpResponse};
+use self::route::{Handler, Route};
 
 pub struct Api {
     node: Arc<Node>,
-    traffic: metrics::Traffic,
-    /// Shared by the calls that other nodes have relayed to this one.
-    relayed: tokio::sync::RwLock<()>,
+    metrics: RequestMetrics,
+    /// Each request that another node has relayed to this one holds a read lock.
+    relayed_requests: RwLock<()>,
     /// Held while a backup is being sent.
-    backing_up: Arc<tokio::sync::Mutex<()>>,
+    backup_lock: Arc<Mutex<()>>,
 }
 
 impl Api {
-    /// Also answers the calls that other nodes relay to this one.
+    /// Also starts serving the requests that other nodes relay to this one.
     pub fn start(node: Arc<Node>) -> Arc<Self> {
         let api = Arc::new(Self {
             node,
-            traffic: metrics::Traffic::new(),
-            relayed: Default::default(),
-            backing_up: Arc::default(),
+            metrics: RequestMetrics::new(),
+            relayed_requests: RwLock::default(),
+            backup_lock: Arc::default(),
         });
-        tokio::spawn(relay::answer_all(api.clone()));
+        tokio::spawn(relay::serve(api.clone()));
         api
     }
 
-    /// Waits until the calls that other nodes have relayed are answered.
+    /// Waits until the requests that other nodes have relayed are answered.
     pub async fn finish_relayed(&self) {
-        drop(self.relayed.write().await);
+        drop(self.relayed_requests.write().await);
     }
 
-    pub async fn answer(self: Arc<Self>, mut call: Call) -> Reply {
-        if console::serves(&call.head.path) {
-            return Box::pin(console::answer(self, call)).await.unwrap_or_else(Reply::from).guarded();
-        }
-        let route;
-        (route, call.params) = match routes::find(&call.head) {
-            Ok(found) => found,
-            Err(reply) => return reply.guarded(),
+    pub async fn handle(self: Arc<Self>, request: HttpRequest) -> HttpResponse {
+        let route = match routes::find(&request.head) {
+            Ok(route) => route,
+            Err(no_route) => return no_route.into_response().with_security_headers(),
         };
-        let began = tokio::time::Instant::now();
-        let reply = match route.handler {
-            Handler::Open(handle) => {
-                async { route.check_query(&call.head).map(|()| handle(self.clone(), call))?.await }.await
+
+        let started_at = Instant::now();
+        let response = self.clone().dispatch(route, request).await.unwrap_or_else(HttpResponse::from);
+        self.metrics.record(route, response.status, started_at.elapsed());
+        response.with_security_headers()
+    }
+
+    async fn dispatch(
+        self: Arc<Self>,
+        route: &'static Route,
+        mut request: HttpRequest,
+    ) -> Result<HttpResponse> {
+        request.path_params = route.path_params(&request.head.path)?;
+        match &route.handler {
+            Handler::Public(handler) => {
+                route.check_query(&request.head)?;
+                handler(self, request).await
             }
-            Handler::Keyed(handle) => Keyed::answer(self.clone(), route, call, handle).await,
-        };
-        let reply = reply.unwrap_or_else(Reply::from).guarded();
-        self.traffic.count(route, reply.status, began.elapsed());
-        reply
+            Handler::Authenticated(handler) => authenticated::handle(self, route, request, handler).await,
+        }
     }
 }

@@ -1,112 +1,165 @@
-//! Passes a call, whole and unread, to a node that serves its tenant's shard.
+//! Relays an HTTP request, without interpreting it, to a node that serves its tenant's shard.
 //!
-//! Each way the pipe carries a head, and then the body's chunks up to an empty one.
+//! The relay is one QUIC stream. In each direction it carries a head, and then the chunks of the body up to
+//! an empty chunk. A response that is not a stream has its whole body in its head.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_cluster::{FrameReceiver, FrameSender, FrameStream};
-use countersign_core::identity::Placement;
-use countersign_core::{Code, Refusal, Result};
-use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt as _, TryStreamExt as _};
+use countersign_core::model::Placement;
+use countersign_core::{Error, Result};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt as _};
 use hyper::{HeaderMap, Method, StatusCode};
+use serde::{Deserialize, Serialize};
 
-use super::{Api, Body, Call, Head, Reply};
+use super::{Api, Body, HttpRequest, HttpResponse, RequestHead};
 
-type Headers = Vec<(String, Bytes)>;
-/// The method, path and query.
-type CallHead = (String, String, String, Headers);
-/// The status, and the body unless it is a stream.
-type ReplyHead = (u16, Headers, Option<Bytes>);
-
-fn pack(headers: &HeaderMap) -> Headers {
-    headers.iter().map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes()))).collect()
+#[derive(Serialize, Deserialize)]
+struct RelayedRequestHead {
+    method: String,
+    path: String,
+    query: String,
+    headers: RelayedHeaders,
 }
 
-fn unpack(headers: Headers) -> HeaderMap {
-    headers
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.try_into().ok()?, value[..].try_into().ok()?)))
-        .collect()
+#[derive(Serialize, Deserialize)]
+struct RelayedResponseHead {
+    status: u16,
+    headers: RelayedHeaders,
+    /// `None` if the body follows in chunks.
+    body: Option<Bytes>,
 }
 
-async fn pour(sender: &mut FrameSender, mut chunks: impl Stream<Item = Result<Bytes>> + Unpin) -> Result<()> {
+#[derive(Serialize, Deserialize)]
+struct RelayedHeaders(Vec<(String, Bytes)>);
+
+impl From<&HeaderMap> for RelayedHeaders {
+    fn from(headers: &HeaderMap) -> Self {
+        Self(
+            headers
+                .iter()
+                .map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())))
+                .collect(),
+        )
+    }
+}
+
+impl From<RelayedHeaders> for HeaderMap {
+    fn from(RelayedHeaders(headers): RelayedHeaders) -> Self {
+        let parse =
+            |(name, value): (String, Bytes)| Some((name.try_into().ok()?, value[..].try_into().ok()?));
+        headers.into_iter().filter_map(parse).collect()
+    }
+}
+
+async fn send_body(
+    sender: &mut FrameSender,
+    mut chunks: impl Stream<Item = Result<Bytes>> + Unpin,
+) -> Result<()> {
+    let end_of_body: Result<Bytes> = Ok(Bytes::new());
     while let Some(chunk) = chunks.next().await {
-        if chunk != Ok(Bytes::new()) {
+        if chunk != end_of_body {
             sender.send(&chunk).await?;
         }
     }
-    sender.send(&Ok::<_, Refusal>(Bytes::new())).await
+    sender.send(&end_of_body).await
 }
 
-fn draw(receiver: FrameReceiver) -> BoxStream<'static, Result<Bytes>> {
-    let next = async |mut receiver: FrameReceiver| {
-        Ok(Some(receiver.receive::<Result<Bytes>>().await??)
-            .filter(|chunk| !chunk.is_empty())
-            .map(|chunk| (chunk, receiver)))
+fn receive_body(receiver: FrameReceiver) -> BoxStream<'static, Result<Bytes>> {
+    let next_chunk = async |mut receiver: FrameReceiver| {
+        let chunk = receiver.receive::<Result<Bytes>>().await??;
+        Ok(if chunk.is_empty() { None } else { Some((chunk, receiver)) })
     };
-    futures_util::stream::try_unfold(receiver, next).boxed()
+    stream::try_unfold(receiver, next_chunk).boxed()
 }
 
-pub(super) async fn pass_on(api: &Api, shard: u32, Call { head, body, relayed, .. }: Call) -> Result<Reply> {
-    if relayed {
-        return Err(Placement::elsewhere());
+/// Sends `request` to a node that serves `shard`, and returns that node's response.
+pub(super) async fn forward(api: &Api, shard: u32, request: HttpRequest) -> Result<HttpResponse> {
+    if request.is_relayed {
+        return Err(Placement::not_served_here());
     }
     let FrameStream { mut sender, mut receiver } = api.node.open_relay(shard).await?;
-    let reads = head.method == Method::GET;
+    let is_read = request.head.method == Method::GET;
+
+    // The response can arrive before the whole body has been sent, as a refusal does. So sending runs
+    // alongside receiving, and a failure to send shows up as a failure to receive.
     let sending = async {
-        let head: CallHead = (head.method.to_string(), head.path, head.query, pack(&head.headers));
-        sender.send(&head).await.and(pour(&mut sender, body).await).ok();
+        let _ = send_request(&mut sender, request).await;
         std::future::pending().await
     };
-    // The reply may come before the body has been read, as a refusal does.
-    let replied: Result<ReplyHead> = tokio::select! {
+    let received: Result<RelayedResponseHead> = tokio::select! {
         biased;
         never = sending => never,
-        replied = receiver.receive() => replied,
-        // A long-poll, like a stream, would keep this node from stopping.
-        () = api.node.draining(), if reads => return Code::Unavailable.refuse("the node is stopping: try another"),
+        received = receiver.receive() => received,
+        // A long poll would otherwise keep this node from stopping.
+        () = api.node.draining(), if is_read => return Err(Error::unavailable("the node is stopping: try another")),
     };
-    let (status, headers, whole) = replied.map_err(|fault| {
-        Code::Unavailable.because(format!(
-            "the node that serves this tenant was lost ({fault}), so a write may or may not have happened"
+    let head = received.map_err(|error| {
+        Error::unavailable(format!(
+            "the node that serves this tenant was lost ({error}), so a write may or may not have happened"
         ))
     })?;
-    let chunks = draw(receiver).filter_map(async |chunk| chunk.ok());
-    let stream = || Body::Stream(chunks.take_until(api.node.draining()).boxed());
-    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-    Ok(Reply { status, headers: unpack(headers), body: whole.map_or_else(stream, Body::Whole) })
+
+    let body = match head.body {
+        Some(whole) => Body::Whole(whole),
+        None => {
+            let chunks = receive_body(receiver).filter_map(async |chunk| chunk.ok());
+            Body::Stream(chunks.take_until(api.node.draining()).boxed())
+        }
+    };
+    let status = StatusCode::from_u16(head.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    Ok(HttpResponse { status, headers: head.headers.into(), body })
 }
 
-pub(super) async fn answer_all(api: Arc<Api>) {
-    while let Some(pipe) = api.node.accept_relay().await {
-        tokio::spawn(answer(api.clone(), pipe));
+async fn send_request(sender: &mut FrameSender, HttpRequest { head, body, .. }: HttpRequest) -> Result<()> {
+    let head = RelayedRequestHead {
+        method: head.method.to_string(),
+        path: head.path,
+        query: head.query,
+        headers: (&head.headers).into(),
+    };
+    sender.send(&head).await?;
+    send_body(sender, body).await
+}
+
+/// Answers the requests that other nodes relay to this one.
+pub(super) async fn serve(api: Arc<Api>) {
+    while let Some(stream) = api.node.accept_relay().await {
+        tokio::spawn(serve_one(api.clone(), stream));
     }
 }
 
-async fn answer(api: Arc<Api>, FrameStream { mut sender, mut receiver }: FrameStream) -> Result<()> {
-    let (method, path, query, headers): CallHead = receiver.receive().await?;
-    let head = Head { method: method.parse().unwrap_or_default(), path, query, headers: unpack(headers) };
-    let (abandoned, _under_way) = (sender.stopped(), api.relayed.read().await);
-    let answered = async {
-        let Reply { status, headers, body } = api
-            .clone()
-            .answer(Call { relayed: true, ..Call::new(head, draw(receiver).into_stream().boxed()) })
-            .await;
-        let head = |whole| -> ReplyHead { (status.as_u16(), pack(&headers), whole) };
-        match body {
-            Body::Whole(whole) => sender.send(&head(Some(whole))).await,
-            Body::Stream(chunks) => {
-                sender.send(&head(None)).await.and(pour(&mut sender, chunks.map(Ok)).await)
-            }
-        }
-    };
+async fn serve_one(api: Arc<Api>, FrameStream { mut sender, mut receiver }: FrameStream) -> Result<()> {
+    let RelayedRequestHead { method, path, query, headers } = receiver.receive().await?;
+    let head =
+        RequestHead { method: method.parse().unwrap_or_default(), path, query, headers: headers.into() };
+    let request = HttpRequest { is_relayed: true, ..HttpRequest::new(head, receive_body(receiver)) };
+
+    let client_is_gone = sender.stopped();
+    let _in_progress = api.relayed_requests.read().await;
+    let respond = async { send_response(&mut sender, api.clone().handle(request).await).await };
     tokio::select! {
         biased;
-        answered = answered => answered?,
-        () = abandoned => return Ok(()),
+        result = respond => result?,
+        () = client_is_gone => return Ok(()),
     }
     sender.finish().await;
     Ok(())
+}
+
+async fn send_response(sender: &mut FrameSender, response: HttpResponse) -> Result<()> {
+    let head = RelayedResponseHead {
+        status: response.status.as_u16(),
+        headers: (&response.headers).into(),
+        body: None,
+    };
+    match response.body {
+        Body::Whole(whole) => sender.send(&RelayedResponseHead { body: Some(whole), ..head }).await,
+        Body::Stream(chunks) => {
+            sender.send(&head).await?;
+            send_body(sender, chunks.map(Ok)).await
+        }
+    }
 }

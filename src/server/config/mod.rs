@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use countersign_actors::DEFAULT_STREAM_CAPACITY;
 use countersign_cluster::Topology;
-use countersign_core::cluster::{SIZE_LIMIT, check_address};
-use countersign_core::identity::token::Token;
-use countersign_core::name::quote;
-use countersign_core::{Secret, TenantId, words};
+use countersign_core::base::network::check_address;
+use countersign_core::base::text::quote;
+use countersign_core::base::token::TokenKind;
+use countersign_core::model::MAX_CLUSTER_SIZE;
+use countersign_core::{Secret, TenantId, string_enum};
 use ipnet::IpNet;
 use serde::Deserialize;
 
@@ -30,7 +31,7 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:9077";
 /// The name of the master key's file in the data directory, which is used unless `key_file` is set.
 const DEFAULT_KEY_FILE: &str = "master.key";
 
-words! {
+string_enum! {
     pub enum LogFormat {
         Text = "text",
         Json = "json",
@@ -166,7 +167,7 @@ fn check_api_key(api_key: &str) -> Result<()> {
     );
     // A key that a node issued embeds its tenant's id, and requests with it are routed to that tenant.
     ensure!(
-        Token::ApiKey.tenant(api_key) == TenantId::DEFAULT,
+        TokenKind::ApiKey.tenant_of(api_key) == TenantId::DEFAULT,
         "api_key: this is another tenant's key; make up a new one"
     );
     Ok(())
@@ -191,7 +192,7 @@ fn build_topology(cluster: ClusterSection, has_quic: bool) -> Result<Topology> {
         nodes,
     };
     ensure!(
-        topology.shards <= SIZE_LIMIT && topology.nodes.len() <= SIZE_LIMIT,
+        topology.shards <= MAX_CLUSTER_SIZE && topology.nodes.len() <= MAX_CLUSTER_SIZE,
         "use at most {SIZE_LIMIT} shards and as many nodes"
     );
 

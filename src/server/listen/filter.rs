@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use bytes::{Buf, Bytes};
-use countersign_core::Code;
+use countersign_core::Error;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _};
 use hyper::header::{CONNECTION, HeaderValue};
@@ -17,7 +17,7 @@ use warp::path::FullPath;
 use warp::reply::Response;
 use warp::{Filter as _, Reply as _};
 
-use crate::server::api::{Api, Body, Call, Head};
+use crate::server::api::{Api, Body, HttpRequest, RequestHead};
 
 pub type ApiFilter = BoxedFilter<(Response,)>;
 
@@ -27,7 +27,7 @@ pub fn api_filter(api: Arc<Api>) -> ApiFilter {
         .and(warp::path::full())
         .and(query_or_empty)
         .and(warp::header::headers_cloned())
-        .map(|method, path: FullPath, query, headers| Head {
+        .map(|method, path: FullPath, query, headers| RequestHead {
             method,
             path: path.as_str().into(),
             query,
@@ -40,12 +40,12 @@ pub fn api_filter(api: Arc<Api>) -> ApiFilter {
 
 async fn handle_request(
     api: Arc<Api>,
-    head: Head,
+    head: RequestHead,
     body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static,
 ) -> Response {
     let body_unread = Arc::new(AtomicBool::new(head.has_body()));
     let body = convert_request_body(body, body_unread.clone());
-    let mut reply = api.answer(Call::new(head, body)).await;
+    let mut reply = api.handle(HttpRequest::new(head, body)).await;
 
     // hyper closes a connection whose request body was not read to its end. Without this header, the
     // client would send its next request on that connection and lose it.
@@ -69,7 +69,7 @@ fn convert_request_body(
         Poll::Ready(None)
     });
     body.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining()))
-        .map_err(|error| Code::Invalid.because(format!("the body cannot be read: {error}")))
+        .map_err(|error| Error::invalid(format!("the body cannot be read: {error}")))
         .chain(on_end)
         .boxed()
 }

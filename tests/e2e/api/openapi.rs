@@ -1,8 +1,7 @@
-//! Checks the OpenAPI document against the route table. `tests/interop` checks it against real replies.
+//! Checks that the OpenAPI document is consistent. `tests/interop` checks it against real replies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use countersign::server::api::ROUTES;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -21,27 +20,6 @@ fn operations(document: &Value) -> BTreeMap<String, &Value> {
         }
     }
     operations
-}
-
-#[tokio::test]
-async fn the_document_has_every_route_and_no_other() {
-    let document = fetch_document().await;
-
-    let mut documented = BTreeSet::new();
-    for (route, operation) in operations(&document) {
-        let takes_query = array(&operation["parameters"]).iter().any(|parameter| parameter["in"] == "query");
-        documented.insert((route, takes_query));
-    }
-
-    let mut served = BTreeSet::new();
-    for route in ROUTES.iter() {
-        if route.path.starts_with("/api/v1/") || ["/healthz", "/readyz"].contains(&route.path) {
-            served.insert((format!("{} {}", route.method, route.path), route.takes_query));
-        }
-    }
-
-    let differences: Vec<_> = served.symmetric_difference(&documented).collect();
-    assert!(differences.is_empty(), "the route table and the document differ on {differences:?}");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! A node never reveals or stores a secret in the clear after it has issued it.
 
 use countersign_core::Digest;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::base::signature::SigningSecret;
 use serde_json::json;
 
 use crate::harness::*;

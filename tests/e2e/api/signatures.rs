@@ -2,7 +2,7 @@
 
 use aws_lc_rs::hmac;
 use countersign_core::Digest;
-use countersign_core::identity::signature::signed_bytes;
+use countersign_core::base::signature::signed_bytes;
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use countersign_core::cluster::wire::ClusterInfo;
+use countersign_core::api::ClusterInfo;
 use futures_util::future::join_all;
 use serde_json::json;
 

@@ -97,7 +97,7 @@ impl FakePeer {
         let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
         config.transport_config(transport.into());
 
-        let server_name = format!("{}.countersign", Digest::of(b"default").short());
+        let server_name = format!("{}.countersign", Digest::of(b"default").truncate());
         let endpoint = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
         let connecting =
             endpoint.connect_with(config, node.port.address().parse().unwrap(), &server_name).unwrap();

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use countersign_core::identity::PublicKey;
-use countersign_core::identity::signature::SigningSecret;
+use countersign_core::base::PublicKey;
+use countersign_core::base::signature::SigningSecret;
 use ed25519_dalek::SigningKey;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};

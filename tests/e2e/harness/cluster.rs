@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::{Index, IndexMut};
 
-use countersign_core::cluster::wire::ClusterInfo;
+use countersign_core::api::ClusterInfo;
 
 use super::{ALLOW_LOOPBACK, API_KEY, ApiClient, Node, RetryingClient, SECRET, admin_config, wait_for};
 

@@ -1,7 +1,7 @@
 //! Helpers that build, read and compare the values in API calls and replies.
 
 use countersign_core::Timestamp;
-use countersign_core::identity::PublicKey;
+use countersign_core::base::PublicKey;
 use ed25519_dalek::SigningKey;
 use serde_json::Value;
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use countersign_actors::NodeContext;
 use countersign_actors::store::{FORMAT, disk_fault, open_database};
-use countersign_core::cluster::MemberId;
-use countersign_core::state::{decode, encode};
-use countersign_core::{Code, Id, Refusal, Result, Vault};
+use countersign_core::base::encoding::{decode, encode};
+use countersign_core::model::MemberId;
+use countersign_core::{Error, Id, Keyring, Result};
 use parking_lot::RwLock;
 use redb::{Database, ReadOnlyTable, ReadableDatabase as _, ReadableTable as _, TableDefinition, TableError};
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ pub(super) struct LogFile {
     name: String,
     /// `None` once the file has been closed.
     database: RwLock<Option<Database>>,
-    keyring: Arc<Vault>,
+    keyring: Arc<Keyring>,
 }
 
 impl LogFile {
@@ -90,7 +90,7 @@ impl LogFile {
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<(Self, Header)>> {
         let database = open_database(&*context.disk, &name, PAGE_CACHE_BYTES)?;
-        let file = Self { name, database: RwLock::new(Some(database)), keyring: context.vault.clone() };
+        let file = Self { name, database: RwLock::new(Some(database)), keyring: context.keyring.clone() };
         if let Some(header) = file.stored_header()? {
             return Ok(Some((file, header)));
         }
@@ -120,7 +120,7 @@ impl LogFile {
                 table.retain_in(remove.clone(), |_, _| false).map_err(disk_fault)?;
             }
             for EncodedEntry { index, record } in insert {
-                self.keyring.seal(&entry_mac_context(header.identity.member, *index), record);
+                self.keyring.append_mac(&entry_mac_context(header.identity.member, *index), record);
                 table.insert(*index, record.as_slice()).map_err(disk_fault)?;
             }
             last_header = Some(&*header);
@@ -128,7 +128,7 @@ impl LogFile {
 
         let Some(header) = last_header else { return Ok(()) };
         let mut record = encode(header);
-        self.keyring.seal(self.name.as_bytes(), &mut record);
+        self.keyring.append_mac(self.name.as_bytes(), &mut record);
         table.insert(HEADER_KEY, record.as_slice()).map_err(disk_fault)?;
 
         drop(table);
@@ -180,7 +180,7 @@ impl LogFile {
 
         let format: u32 = decode(&encoded)?;
         if format > FORMAT {
-            return Code::Storage.refuse(format!("{} takes a newer countersign", self.name));
+            return Err(Error::storage(format!("{} takes a newer countersign", self.name)));
         }
         decode(&encoded)
     }
@@ -188,11 +188,11 @@ impl LogFile {
     /// Returns a record without its MAC, or `None` if the record is missing or its MAC is wrong.
     fn read_verified(&self, table: &RecordsTable, key: u64, mac_context: &[u8]) -> Result<Option<Vec<u8>>> {
         let Some(record) = table.get(key).map_err(disk_fault)? else { return Ok(None) };
-        Ok(self.keyring.unseal(mac_context, record.value()).map(|(value, _)| value.to_vec()))
+        Ok(self.keyring.verify_mac(mac_context, record.value()).map(|(value, _)| value.to_vec()))
     }
 
-    fn tampered(&self, evidence: &str) -> Refusal {
-        Code::IntegrityFailed.because(format!("{} was changed behind the node's back: {evidence}", self.name))
+    fn tampered(&self, evidence: &str) -> Error {
+        Error::integrity(format!("{} was changed behind the node's back: {evidence}", self.name))
     }
 }
 
@@ -201,6 +201,6 @@ fn entry_mac_context(member: MemberId, index: u64) -> Vec<u8> {
     [&b"journal"[..], &member.to_be_bytes(), &index.to_be_bytes()].concat()
 }
 
-fn closed() -> Refusal {
+fn closed() -> Error {
     disk_fault("the journal is closed")
 }

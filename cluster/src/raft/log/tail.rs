@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use countersign_core::state::encode;
+use countersign_core::base::encoding::encode;
 
 use super::file::{EncodedEntry, Header};
 use super::{SizedEntry, next_index};

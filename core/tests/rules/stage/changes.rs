@@ -1,11 +1,11 @@
 //! Signed changes to a tenant: its principals, credentials, policy and grants.
 
-use countersign_core::admin::Change;
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::identity::wire::Signing;
-use countersign_core::identity::{NewCredential, PublicKey, Redeem, Signer};
-use countersign_core::machine::{Called, Op, Signed};
-use countersign_core::policy::{NewGrant, Policy};
+use countersign_core::base::PublicKey;
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::commands::identity::Redeem;
+use countersign_core::machine::{AuthenticatedOperation, Operation, SignedOperation};
+use countersign_core::model::{Change, NewCredential, NewGrant, Signing, VerificationKey};
+use countersign_core::policy::Policy;
 use countersign_core::{Digest, Id, Name, Secret, TenantId};
 use ed25519_dalek::SigningKey;
 
@@ -32,7 +32,7 @@ impl Stage {
             Change::CreateGrant(new) => ("POST", "/api/v1/grants", serde_json::to_string(&new.spec).unwrap()),
             _ => ("POST", "/api/v1/other", self.node.new_id().to_string()),
         };
-        let signed = Signed::Change(change.into(), self.node.random());
+        let signed = SignedOperation::Change(change.into(), self.node.random());
         self.sign(line, by, [method, route, &body], signed)
     }
 
@@ -47,10 +47,12 @@ impl Stage {
     ) -> NewCredential {
         let (secret, pair) = (Secret::from(key), signing_key(key));
         let (signer, secret) = match signing {
-            Signing::None => (Signer::None, SigningSecret::Hmac(secret)),
-            Signing::Hmac => (Signer::hmac(&self.node.vault, tenant, &secret), SigningSecret::Hmac(secret)),
+            Signing::None => (VerificationKey::None, SigningSecret::Hmac(secret)),
+            Signing::Hmac => {
+                (VerificationKey::hmac(&self.node.keyring, tenant, &secret), SigningSecret::Hmac(secret))
+            }
             Signing::Ed25519 => {
-                (Signer::Ed25519(PublicKey::from(&pair)), SigningSecret::Ed25519(pair.into()))
+                (VerificationKey::Ed25519(PublicKey::from(&pair)), SigningSecret::Ed25519(pair.into()))
             }
         };
         self.credentials.insert((tenant, name.into()), (id, secret));
@@ -83,7 +85,7 @@ impl Stage {
     pub(super) fn credential(&mut self, line: &mut Line) -> Said {
         let name: String = line.word();
         let (principal, id) = (holder(&name), self.node.new_id());
-        let code = self.node.vault.id_of(&line.or("code", &name));
+        let code = self.node.keyring.token_id(&line.or("code", &name));
         let change = match line.name.as_str() {
             "issue" => {
                 let (signing, key) = (line.get("signing").unwrap_or(Signing::Hmac), line.or("key", &name));
@@ -96,10 +98,14 @@ impl Stage {
             "revoke" => Change::RevokeCredential { principal, id: self.credentials[&(line.tenant, name)].0 },
             "redeem" => {
                 let credential = self.mint(line.tenant, &name, id, Signing::Ed25519, &line.or("key", &name));
-                return self.propose(line, Op::Redeem(Redeem { invite: code, credential }.into()));
+                return self.propose(line, Operation::Redeem(Redeem { invite: code, credential }.into()));
             }
             other => {
-                let called = if other == "sign_out" { Called::SignOut } else { Called::FirstUse };
+                let called = if other == "sign_out" {
+                    AuthenticatedOperation::SignOut
+                } else {
+                    AuthenticatedOperation::MarkUsed
+                };
                 return self.call(line, &self.caller(line.tenant, &name)?, called);
             }
         };
@@ -121,7 +127,7 @@ impl Stage {
                 Change::SetPolicy { outline: Policy::compile(&text)?.outline(), text }
             }
             "grant" => {
-                let after = |seconds| self.node.now.plus(seconds).to_string();
+                let after = |seconds| self.node.now.plus_seconds(seconds).to_string();
                 let mut defaults = vec![("principal", "bot".into())];
                 defaults.push(("expires_at", after(line.seconds("for").unwrap_or(3600))));
                 defaults.extend(line.seconds("in").map(|seconds| ("not_before", after(seconds))));

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Debug;
 use std::str::FromStr;
 
-use countersign_core::time::parse_duration;
-use countersign_core::{Result, TenantId, json};
+use countersign_core::base::json::parse_body;
+use countersign_core::base::time::parse_duration;
+use countersign_core::{Result, TenantId};
 use goldenscript::Argument;
 use serde::de::DeserializeOwned;
 
@@ -69,7 +70,7 @@ impl Line {
     }
 
     pub fn body<T: DeserializeOwned>(&mut self, defaults: &[(&str, String)]) -> Result<T> {
-        json::read_body(self.json(defaults).as_bytes())
+        parse_body(self.json(defaults).as_bytes())
     }
 
     pub fn finish(self) {

@@ -21,14 +21,13 @@ mod webhooks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
-use countersign_core::admin::Enacted;
-use countersign_core::approval::{Kind, Mode, Request, Status};
-use countersign_core::federation::wire::Note;
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::identity::{Caller, Placement, SignedCall, authenticate};
-use countersign_core::machine::{Called, Command, Op, Reply, Signed};
-use countersign_core::policy::{Grant, Remember};
-use countersign_core::state::{Memory, table};
+use countersign_core::api::PeerMessage;
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::machine::{AuthenticatedOperation, Command, Operation, SignedOperation};
+use countersign_core::model::{
+    Caller, ChangeEffect, CommandOutput, Grant, Mode, Remember, Request, RequestKind, SignedPayload, Status,
+};
+use countersign_core::state::{MemorySource, table};
 use countersign_core::{Id, Result, TenantId, Timestamp};
 
 use self::line::Line;
@@ -39,7 +38,7 @@ use crate::node::Node;
 type Said = Result<String>;
 
 /// A signed call, with the credential that made it and what it asks for.
-type LastSigned = (String, SignedCall, Signed);
+type LastSigned = (String, SignedPayload, SignedOperation);
 
 #[derive(Default)]
 pub struct Stage {
@@ -57,9 +56,9 @@ pub struct Stage {
     last_signed: Option<LastSigned>,
     signed: BTreeSet<String>,
     /// Each note that has left a queue, with the tenants that sent it and were sent it.
-    notes: Vec<(TenantId, TenantId, Note)>,
+    notes: Vec<(TenantId, TenantId, PeerMessage)>,
     /// The shard that a tenant is moved to.
-    other_shard: Memory,
+    other_shard: MemorySource,
 }
 
 impl goldenscript::Runner for Stage {
@@ -103,7 +102,7 @@ impl Stage {
     /// Has the offline verifier go through each tenant's log.
     pub fn verify_logs(&self) {
         for &tenant in self.tenants.values() {
-            if Placement::serving(self.node.view(tenant)).is_ok() {
+            if self.node.view(tenant).serving_epoch().is_ok() {
                 books::verify_log(self.node.view(tenant), &self.node.key(tenant));
             }
         }
@@ -111,14 +110,14 @@ impl Stage {
 
     /// Whether `again` has a command to repeat, recent enough that a node might retry it.
     pub fn can_repeat(&self) -> bool {
-        self.last.as_ref().is_some_and(|(at, _)| self.node.now < at.plus(10))
+        self.last.as_ref().is_some_and(|(at, _)| self.node.now < at.plus_seconds(10))
     }
 
     /// The name of the request that a grant remembers, or of the proposal that made it.
     pub fn source_of(&self, grant: &str) -> String {
         let (view, id) = (self.node.view(TenantId::DEFAULT), self.id(grant));
         let proposes = |it: &Request| it.arguments(view).unwrap().as_str().contains(&id.to_string());
-        let remembered = view.expect(table::GRANTS, &id).unwrap().info(self.node.now).request_id;
+        let remembered = view.require(table::GRANTS, &id).unwrap().info(self.node.now).request_id;
         self.names
             [&remembered.unwrap_or_else(|| books::requests(view).into_iter().find(proposes).unwrap().id)]
             .clone()
@@ -181,19 +180,25 @@ impl Stage {
         authenticate(self.node.view(tenant), self.credentials[&(tenant, by.to_owned())].0, self.node.now)
     }
 
-    fn call(&mut self, line: &Line, caller: &Caller, called: Called) -> Said {
-        self.propose(line, Op::Called(caller.credential.reference(), called.into()))
+    fn call(&mut self, line: &Line, caller: &Caller, called: AuthenticatedOperation) -> Said {
+        self.propose(line, Operation::Authenticated(caller.credential.reference(), called.into()))
     }
 
     /// Signs `body` for `target`, and proposes `signed` on that.
-    fn sign(&mut self, line: &mut Line, by: &str, [method, target, body]: [&str; 3], signed: Signed) -> Said {
+    fn sign(
+        &mut self,
+        line: &mut Line,
+        by: &str,
+        [method, target, body]: [&str; 3],
+        signed: SignedOperation,
+    ) -> Said {
         let mut timestamp = self.node.now.seconds().saturating_add_signed(line.skew);
         // The same call twice in a second would be a replay.
         while !self.signed.insert(format!("{} {by} {timestamp} {target} {body}", line.tenant)) {
             timestamp += 1;
         }
         let secret = &self.credentials[&(line.tenant, by.to_owned())].1;
-        let call = SignedCall {
+        let call = SignedPayload {
             timestamp: Some(timestamp.to_string()),
             signature: Some(secret.sign(timestamp, method, target, body.as_bytes()).to_string()),
             method: method.into(),
@@ -211,15 +216,15 @@ impl Stage {
             call.signature = call.signature.map(|text| text.to_uppercase());
         }
         let caller = self.caller(line.tenant, &line.or("by", &by))?;
-        let verified = call.verify(&caller.credential, &self.node.vault, line.tenant, self.node.now)?;
-        if let Signed::Decide(decide) = &mut signed {
+        let verified = call.verify(&caller.credential, &self.node.keyring, line.tenant, self.node.now)?;
+        if let SignedOperation::Vote(decide) = &mut signed {
             decide.verdict = self.new_verdict(line.tenant, decide.id)?;
         }
-        self.propose(line, Op::Signed(verified.into(), signed.into()))
+        self.propose(line, Operation::Signed(verified.into(), signed.into()))
     }
 
-    fn propose(&mut self, line: &Line, op: Op) -> Said {
-        let command = self.node.command(line.tenant, op);
+    fn propose(&mut self, line: &Line, operation: Operation) -> Said {
+        let command = self.node.command(line.tenant, operation);
         if line.tags.contains("hold") {
             self.held = Some((command, self.last_signed.clone()));
             return Ok("held".into());
@@ -230,23 +235,25 @@ impl Stage {
     fn apply(&mut self, command: Command) -> Said {
         self.last = Some((self.node.now, command.clone()));
         Ok(match self.node.apply(&command)? {
-            Reply::Submitted { id, released: true, .. } => self.receipt(command.tenant, id),
-            Reply::Submitted { id, created: false, .. } => format!("it is {id}"),
-            Reply::Decided(decided) => {
+            CommandOutput::Submitted { id, released: true, .. } => self.receipt(command.tenant, id),
+            CommandOutput::Submitted { id, created: false, .. } => format!("it is {id}"),
+            CommandOutput::Voted(decided) => {
                 self.shown.remove(&decided.id);
                 match decided.remember {
                     Remember::Once => String::new(),
                     remember => format!("remembered: {remember}"),
                 }
             }
-            Reply::Changed(changed) => match (changed.enacted, changed.approval) {
-                (Enacted::Grant(grant), Some(_)) => format!("proposed a grant, which is {}", grant.status),
+            CommandOutput::Changed(changed) => match (changed.effect, changed.approval) {
+                (ChangeEffect::Grant(grant), Some(_)) => {
+                    format!("proposed a grant, which is {}", grant.status)
+                }
                 (_, Some(_)) => "proposed".into(),
-                (Enacted::Policy { version }, None) => format!("policy {version}"),
+                (ChangeEffect::Policy { version }, None) => format!("policy {version}"),
                 _ => String::new(),
             },
-            Reply::More => "more".into(),
-            Reply::Redeemed { principal } => format!("enrolled for {principal}"),
+            CommandOutput::MoreToDo => "more".into(),
+            CommandOutput::Redeemed { principal } => format!("enrolled for {principal}"),
             _ => String::new(),
         })
     }
@@ -256,18 +263,18 @@ impl Stage {
         let mut lines = Vec::new();
         for tenant in self.tenants.values().copied().collect::<Vec<_>>() {
             let view = self.node.view(tenant);
-            if Placement::serving(view).is_err() {
+            if view.serving_epoch().is_err() {
                 continue;
             }
             let (requests, grants) = (books::requests(view), books::rows(view, table::GRANTS));
             books::check(view, &requests);
             for request in requests {
                 match request.kind {
-                    Kind::Call => {
+                    RequestKind::Call => {
                         self.names.entry(request.id).or_insert_with(|| self.submitting.clone());
                     }
-                    Kind::Mirror(_) => self.name(request.id, 'm'),
-                    Kind::Admin | Kind::Grant { .. } => self.name(request.id, 'p'),
+                    RequestKind::Mirror(_) => self.name(request.id, 'm'),
+                    RequestKind::Admin | RequestKind::Grant { .. } => self.name(request.id, 'p'),
                 }
                 lines.push((request.id, describe(&request)));
             }

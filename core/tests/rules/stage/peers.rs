@@ -1,10 +1,11 @@
 //! Federation between tenants of the one node, with the script in the part of the link.
 
-use countersign_core::admin::Change;
-use countersign_core::federation::wire::{Note, Says};
-use countersign_core::federation::{Received, find_peer, next_notes, peer_with_key};
-use countersign_core::identity::{PublicKey, authenticate};
-use countersign_core::machine::{Called, Chore, Op};
+use countersign_core::api::{PeerMessage, PeerMessageBody};
+use countersign_core::base::PublicKey;
+use countersign_core::commands::peer_message::MessageReceiver;
+use countersign_core::machine::{AuthenticatedOperation, Maintenance, Operation};
+use countersign_core::model::Change;
+use countersign_core::queries::federation::next_messages;
 use countersign_core::{Name, TenantId};
 use serde_json::Value;
 
@@ -49,16 +50,14 @@ impl Stage {
         let name: Name = line.word();
         let (from, to) = (line.tenant, self.tenants[name.as_str()]);
         let (view, mut lines) = (self.node.view(from), Vec::new());
-        for (through, note) in
-            next_notes(view, &find_peer(view, &name)?, &self.node.key(from), self.node.now)?
-        {
+        for (through, note) in next_messages(view, &view.peer(&name)?, &self.node.key(from), self.node.now)? {
             lines.push(note.map_or("a note is dropped".into(), |note| {
                 self.notes.push((from, to, note.clone()));
-                let says = match &note.says {
-                    Says::Pending(it) if it.content.is_some() => "pending, whole".into(),
-                    Says::Pending(_) => "pending, without content".into(),
-                    Says::Status(status) => status.to_string(),
-                    Says::Vote { stance, .. } => format!("vote {stance}"),
+                let says = match &note.body {
+                    PeerMessageBody::Pending(it) if it.content.is_some() => "pending, whole".into(),
+                    PeerMessageBody::Pending(_) => "pending, without content".into(),
+                    PeerMessageBody::Status(status) => status.to_string(),
+                    PeerMessageBody::Vote { stance, .. } => format!("vote {stance}"),
                 };
                 let told = format!("note {}: {} {says}", self.notes.len(), note.id);
                 match self.receive(from, to, note) {
@@ -68,28 +67,39 @@ impl Stage {
                 }
             }));
             if !line.tags.contains("unacked") {
-                self.node.run(from, Op::Chore(Chore::Sent { peer: name.clone(), through, refused: None }))?;
+                self.node.run(
+                    from,
+                    Operation::Maintenance(Maintenance::AcknowledgePeerMessages {
+                        peer: name.clone(),
+                        through,
+                        refused: None,
+                    }),
+                )?;
             }
         }
         Ok(if lines.is_empty() { "nothing to send".into() } else { lines.join("\n") })
     }
 
-    fn receive(&mut self, from: TenantId, to: TenantId, note: Note) -> Said {
+    fn receive(&mut self, from: TenantId, to: TenantId, note: PeerMessage) -> Said {
         let note = serde_json::from_slice(&serde_json::to_vec(&note).unwrap()).unwrap();
         let (policy, salt, now) = (self.node.policy(to), self.node.random(), self.node.now);
         let (view, key) = (self.node.view(to), self.node.key(to));
-        let peer = peer_with_key(view, self.node.key(from).public())?;
-        let caller = authenticate(view, peer.credential.id, now)?;
-        let Some(received) = Received::prepare(view, (&peer, &caller), (&key, &policy), note, salt, now)?
+        let peer = view.peer_with_key(self.node.key(from).public())?;
+        let caller = view.authenticate(peer.credential.id, now)?;
+        let Some(received) =
+            MessageReceiver::prepare(view, (&peer, &caller), (&key, &policy), note, salt, now)?
         else {
             return Ok("heard before".into());
         };
         // Two nodes of a cluster may both take a note, each under a command of its own.
-        let op = Op::Called(caller.credential.reference(), Called::Note(received.into()).into());
-        let answer = self.node.run(to, op.clone());
-        let log = self.node.view(to).ledger()?.audit;
-        self.node.run(to, op)?;
-        assert_eq!(self.node.view(to).ledger()?.audit, log, "a note had a second effect");
+        let operation = Operation::Authenticated(
+            caller.credential.reference(),
+            AuthenticatedOperation::PeerMessage(received.into()).into(),
+        );
+        let answer = self.node.run(to, operation.clone());
+        let log = self.node.view(to).counters()?.audit_log;
+        self.node.run(to, operation)?;
+        assert_eq!(self.node.view(to).counters()?.audit_log, log, "a note had a second effect");
         answer.map(|_| String::new())
     }
 }

@@ -1,8 +1,7 @@
 //! Commands that only look.
 
-use countersign_core::approval::{self, Frame, Showing};
-use countersign_core::audit::Entry;
-use countersign_core::identity::Roster;
+use countersign_core::model::Entry;
+use countersign_core::queries::approval::{RequestReader, StreamEvent};
 use countersign_core::state::table;
 use countersign_core::{Id, Timestamp};
 use serde_json::Value;
@@ -57,8 +56,8 @@ impl Stage {
             // `feed REQUEST`
             "feed" => {
                 let id = self.id(&line.word::<String>());
-                let frames =
-                    (1..=view.ledger()?.feed).filter_map(|number| Frame::load(view, number).unwrap());
+                let frames = (1..=view.counters()?.last_event)
+                    .filter_map(|number| StreamEvent::load(view, number).unwrap());
                 let frames = frames.map(|frame| frame.data).filter(|data| data.pending_id == id);
                 let told = |data| {
                     let data = serde_json::to_value(data).unwrap();
@@ -88,7 +87,7 @@ impl Stage {
         let (view, reader) =
             (self.node.view(line.tenant), self.caller(line.tenant, &line.or("by", "admin"))?.principal);
         let showing =
-            Showing { view, tenant: &view.tenant()?, roster: &Roster::load(view)?, reader: &reader };
+            RequestReader { view, tenant: &view.tenant()?, roster: &view.roster()?, reader: &reader };
         if line.name == "list" {
             let cursor = line.get::<String>("after").map(|name| ("cursor", self.id(&name).to_string()));
             let list = showing.list(&line.body(cursor.as_slice())?)?;
@@ -98,7 +97,7 @@ impl Stage {
             let more = list.next.map_or(String::new(), |next| format!(" next={next}"));
             return Ok(format!("[{}] matched={}{more} counts: [{counts}]", joined(ids), list.matched));
         }
-        let shown = showing.whole(approval::find_visible(view, &reader, self.id(&line.word::<String>()))?)?;
+        let shown = showing.whole(view.visible_request(&reader, self.id(&line.word::<String>()))?)?;
         assert_eq!(shown.computed_digest(), Some(shown.digest));
         let shown = serde_json::to_value(shown).unwrap();
         let field = |path: String| {

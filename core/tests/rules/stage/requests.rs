@@ -1,12 +1,12 @@
 //! What agents and voters do. Keys that a command does not read itself go into its JSON body.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use countersign_core::approval::receipt::{self, Claims};
-use countersign_core::approval::wire::CancelBody;
-use countersign_core::approval::{self, Ballot, Consume, Decide, Report, Request, Submit};
-use countersign_core::identity::signature::SigningSecret;
-use countersign_core::machine::{Called, Signed};
-use countersign_core::policy::Verdict;
+use countersign_core::api::{CancelBody, ReceiptClaims, sign_receipt};
+use countersign_core::base::signature::SigningSecret;
+use countersign_core::commands::approval::{Consume, ReportOutcome, Submit};
+use countersign_core::commands::vote::CastVote;
+use countersign_core::machine::{AuthenticatedOperation, SignedOperation};
+use countersign_core::model::{Ballot, Request, Verdict};
 use countersign_core::{Id, Label, Result, TenantId};
 
 use super::{Line, Said, Stage};
@@ -30,7 +30,7 @@ impl Stage {
         let who = (&caller.principal, agent_id.as_ref());
         let submit = Submit::prepare(body, key.as_ref(), who, (&tenant, &policy), self.node.random())?;
         self.submitting = name;
-        self.call(line, &caller, Called::Submit(submit.into()))
+        self.call(line, &caller, AuthenticatedOperation::Submit(submit.into()))
     }
 
     /// `approve NAME by=VOTER …`, and the other decisions. An Ed25519 key names the digest unless `[blind]`.
@@ -42,8 +42,8 @@ impl Stage {
         defaults.extend(shown.map(|request| ("digest", request.digest.to_string())));
         let body = line.json(&defaults);
         let signed = match Ballot::read(body.as_bytes(), has_key) {
-            Ok(ballot) => Signed::Decide(Decide { id, ballot, verdict: None }.into()),
-            Err(refusal) => Signed::Refuse(refusal),
+            Ok(ballot) => SignedOperation::Vote(CastVote { id, ballot, verdict: None }.into()),
+            Err(refusal) => SignedOperation::Refuse(refusal),
         };
         self.sign(line, &by, ["POST", &id.to_string(), &body], signed)
     }
@@ -60,20 +60,33 @@ impl Stage {
         }
         let mut consume = Consume::prepare(id, line.body(&defaults)?);
         consume.verdict = self.new_verdict(line.tenant, id)?;
-        let said = self.call(line, &caller, Called::Consume(consume.into()))?;
+        let said = self.call(line, &caller, AuthenticatedOperation::Consume(consume.into()))?;
         Ok(if said.is_empty() { self.receipt(line.tenant, id) } else { said })
     }
 
     /// Checks a request's receipt as a tool server would, and tells what it claims.
     pub(super) fn receipt(&self, tenant: TenantId, id: Id) -> String {
         let (request, key) = (self.find(tenant, id).unwrap(), self.node.key(tenant));
-        let token = receipt::sign(&request, &key).expect("it was released");
+        let token = sign_receipt(&request, &key).expect("it was released");
         let decoded = |part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
         let (signed, signature) = token.rsplit_once('.').unwrap();
         assert!(key.public().verifies(signed.as_bytes(), &decoded(signature).try_into().unwrap()));
-        let claims: Claims = serde_json::from_slice(&decoded(signed.split_once('.').unwrap().1)).unwrap();
-        let Claims { iss, sub, aud, jti, action, namespace, digest, salt, attempt, approvers, iat, exp } =
-            claims;
+        let claims: ReceiptClaims =
+            serde_json::from_slice(&decoded(signed.split_once('.').unwrap().1)).unwrap();
+        let ReceiptClaims {
+            iss,
+            sub,
+            aud,
+            jti,
+            action,
+            namespace,
+            digest,
+            salt,
+            attempt,
+            approvers,
+            iat,
+            exp,
+        } = claims;
         let arguments = request.arguments(self.node.view(tenant)).unwrap();
         assert_eq!(digest, approval::digest(&action, &sub, &arguments, &namespace, &salt, &iss));
         assert_eq!((jti, exp), (id, iat + 300));
@@ -87,10 +100,10 @@ impl Stage {
         let called = match line.name.as_str() {
             "report" => {
                 let body = line.body(&[("attempt", "a1".into()), ("state", "succeeded".into())])?;
-                Called::Report(Report::prepare(id, body)?)
+                AuthenticatedOperation::ReportOutcome(ReportOutcome::prepare(id, body)?)
             }
-            "cancel" => Called::Cancel { id, reason: line.body::<CancelBody>(&[])?.reason },
-            _ => Called::EndSession(word),
+            "cancel" => AuthenticatedOperation::Cancel { id, reason: line.body::<CancelBody>(&[])?.reason },
+            _ => AuthenticatedOperation::EndSession(word),
         };
         self.call(line, &caller, called)
     }

@@ -1,9 +1,10 @@
 //! Webhooks, with the script in the part of the outbox. Nothing is sent anywhere.
 
 use countersign_core::Name;
-use countersign_core::admin::Change;
-use countersign_core::machine::{Called, Chore, Op};
-use countersign_core::notify::{self, Attempted, DeliveryId, Message, NewWebhook};
+use countersign_core::commands::notify::DeliveryAttempt;
+use countersign_core::machine::{AuthenticatedOperation, Maintenance, Operation};
+use countersign_core::model::{Change, DeliveryId};
+use countersign_core::queries::notify::WebhookMessage;
 use countersign_core::state::table;
 
 use super::{Line, Said, Stage};
@@ -16,22 +17,22 @@ impl Stage {
             return self.change(line, &by, Change::DeleteWebhook { name });
         }
         let spec = line.body(&[("url", "https://hooks.example/token-in-url".into())])?;
-        let webhook = NewWebhook::prepare(spec, &self.node.vault, line.tenant, &key)?;
+        let webhook = NewWebhook::prepare(spec, &self.node.keyring, line.tenant, &key)?;
         self.change(line, &by, Change::PutWebhook { name, webhook })
     }
 
     /// `deliveries FILTER=…`, oldest first, and `retry FILTER=…` for the newest of those.
     /// `attempt NAME [error=CODE]` and `message NAME` take the head of a webhook's queue.
     pub(super) fn delivery(&mut self, line: &mut Line) -> Said {
-        let (view, vault) = (self.node.view(line.tenant), &self.node.vault);
+        let (view, keyring) = (self.node.view(line.tenant), &self.node.keyring);
         if line.name == "deliveries" || line.name == "retry" {
             let caller = self.caller(line.tenant, &line.or("by", "admin"))?;
             let request = line.get::<String>("request").map(|name| ("request", self.id(&name).to_string()));
             let query = line.body(request.as_slice())?;
-            let found = notify::list_deliveries(view, vault, &caller.principal, &query, false)?.deliveries;
+            let found = notify::list_deliveries(view, keyring, &caller.principal, &query, false)?.deliveries;
             if line.name == "retry" {
-                let id = DeliveryId::read(vault, line.tenant, &found[0].id)?;
-                return self.call(line, &caller, Called::RetryDelivery(id));
+                let id = DeliveryId::read(keyring, line.tenant, &found[0].id)?;
+                return self.call(line, &caller, AuthenticatedOperation::RetryDelivery(id));
             }
             let lines = found.iter().rev().map(|it| {
                 let parts = it.channel.iter().chain(&it.error).map(|part| format!(" {part}"));
@@ -40,21 +41,27 @@ impl Stage {
             return Ok(lines.collect::<Vec<_>>().join("\n"));
         }
         let name: Name = line.word();
-        let channel = view.expect(table::WEBHOOKS, &name)?.serial;
-        let Some((id, delivery)) = notify::next_queued(view, channel, 1)?.pop() else {
+        let channel = view.require(table::WEBHOOKS, &name)?.serial;
+        let Some((id, delivery)) = view.queued_deliveries(channel, 1)?.pop() else {
             return Ok("idle".into());
         };
         let (event, kind) = id.event(view)?;
         if line.name == "message" {
-            let body =
-                Message::of_delivery(view, vault, (id, &name), "https://gate.example", self.node.now)?.body;
+            let body = WebhookMessage::of_delivery(
+                view,
+                keyring,
+                (id, &name),
+                "https://gate.example",
+                self.node.now,
+            )?
+            .body;
             return Ok(
                 body.replace(&self.find(line.tenant, event.request).unwrap().digest.to_string(), "<digest>")
             );
         }
-        let attempted = Attempted { id, earlier: delivery.attempts, error: line.get("error") };
-        self.propose(line, Op::Chore(Chore::Attempted(attempted)))?;
-        let after = self.node.view(line.tenant).expect(table::DELIVERIES, &(id.place, id.channel))?;
+        let attempted = DeliveryAttempt { id, earlier: delivery.attempts, error: line.get("error") };
+        self.propose(line, Operation::Maintenance(Maintenance::RecordDeliveryAttempt(attempted)))?;
+        let after = self.node.view(line.tenant).require(table::DELIVERIES, &(id.place, id.channel))?;
         let wait = if after.state == delivery.state {
             format!(", again in {}s", after.backoff())
         } else {

@@ -6,9 +6,8 @@
 use std::num::NonZeroU64;
 
 use anyhow::{Context as _, Result};
-use countersign_core::approval::wire::{Approval, Choice, DecideBody, Decided};
-use countersign_core::approval::{Mode, Status};
-use countersign_core::policy::Remember;
+use countersign_core::api::{Approval, Choice, DecideBody, Decided};
+use countersign_core::model::{Mode, Remember, Status};
 use countersign_core::{Digest, Id};
 
 use super::format::request_details;

@@ -1,8 +1,8 @@
 //! Formats approval requests for people: as rows of a table, or one request in full.
 
-use countersign_core::approval::Status;
-use countersign_core::approval::wire::{Approval, VoteInfo};
-use countersign_core::name::shorten;
+use countersign_core::api::{Approval, VoteInfo};
+use countersign_core::base::text::shorten;
+use countersign_core::model::Status;
 
 use super::pretty_json::pretty_json_lines;
 use crate::cli::duration::format_seconds;
@@ -22,7 +22,7 @@ fn request_row(request: &Approval) -> [String; 7] {
         request.id.to_string(),
         request.status.to_string(),
         format!("{}/{}", request.quorum.received, request.quorum.required),
-        format_seconds(now().since(request.created_at) / 1000),
+        format_seconds(now().millis_since(request.created_at) / 1000),
         shorten(&request.agent_id, MAX_CELL_CHARS),
         shorten(&request.action, MAX_CELL_CHARS),
         shorten(request.summary.as_deref().unwrap_or_default(), MAX_CELL_CHARS),
@@ -53,7 +53,7 @@ pub fn request_details(client: &Client, request: &Approval) -> FieldList {
     });
     let arguments = request.arguments.iter().flat_map(|arguments| pretty_json_lines(arguments.as_str()));
     let expiry = request.status.is_open().then(|| {
-        let time_left = format_seconds(request.expires_at.since(now()) / 1000);
+        let time_left = format_seconds(request.expires_at.millis_since(now()) / 1000);
         format!("{}, in {time_left}", request.expires_at)
     });
     let decision =

@@ -6,10 +6,9 @@ mod pretty_json;
 mod watch;
 
 use anyhow::Result;
-use countersign_core::approval::wire::ListQuery;
-use countersign_core::approval::{Mode, Status};
-use countersign_core::policy::{ActionClass, RiskTier};
-use countersign_core::state::Order;
+use countersign_core::api::ListQuery;
+use countersign_core::model::{ActionClass, Mode, RiskTier, Status};
+use countersign_core::state::Direction;
 use countersign_core::{Id, Label, Timestamp};
 
 use crate::cli::GlobalOptions;
@@ -73,7 +72,7 @@ pub struct ListArgs {
     created_before: Option<Timestamp>,
     /// newest or oldest
     #[arg(long)]
-    order: Option<Order>,
+    order: Option<Direction>,
     /// Rows to show, at most 200 [default: 50]
     #[arg(long)]
     limit: Option<usize>,

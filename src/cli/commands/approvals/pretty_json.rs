@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 
-use countersign_core::json;
 use serde_json::value::RawValue;
 
 use crate::cli::escape::escape_json;

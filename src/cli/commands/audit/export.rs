@@ -6,9 +6,7 @@
 use std::io::{IsTerminal as _, stdout};
 
 use anyhow::{Context as _, Result, ensure};
-use countersign_core::audit::Checkpoint;
-use countersign_core::audit::wire::AuditQuery;
-use countersign_core::page::USUAL;
+use countersign_core::api::{AuditQuery, Checkpoint, PageSize};
 use indicatif::ProgressBar;
 
 use super::{print_checkpoint_json, progress_bar};
@@ -17,15 +15,19 @@ use crate::client::Client;
 
 pub async fn run(client: &Client) -> Result<()> {
     let checkpoint = client.get_checkpoint().await?.text;
-    let size = Checkpoint::claimed(&checkpoint).context("the node's reply")?.size;
+    let size = Checkpoint::parse_unverified(&checkpoint).context("the node's reply")?.size;
     print_checkpoint_json(checkpoint)?;
 
     // On a terminal, the bar would be mixed in with the entries.
     let progress = if stdout().is_terminal() { ProgressBar::hidden() } else { progress_bar(size)? };
     let mut written = 0;
     while written < size {
-        let query =
-            AuditQuery { from: Some(written), limit: Some(USUAL.most), size: Some(size), request: None };
+        let query = AuditQuery {
+            from: Some(written),
+            limit: Some(PageSize::STANDARD.max),
+            size: Some(size),
+            request: None,
+        };
         let incomplete = || format!("the export is incomplete, with {written} of {size} entries");
         let entries = client.list_audit_entries(&query).await.with_context(incomplete)?.value.entries;
         ensure!(!entries.is_empty(), "{}: the node has no more", incomplete());

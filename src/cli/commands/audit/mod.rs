@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use countersign_core::Timestamp;
-use countersign_core::audit::wire::{ExportHead, Step, SummaryQuery};
-use countersign_core::identity::PublicKey;
+use countersign_core::api::{ExportHeader, Step, SummaryQuery};
+use countersign_core::base::PublicKey;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::cli::GlobalOptions;
@@ -72,7 +72,7 @@ impl Command {
 
 /// Prints a checkpoint in the form that it has on the first line of an export.
 fn print_checkpoint_json(checkpoint: String) -> Result<()> {
-    print_json(&serde_json::to_string(&ExportHead { checkpoint })?)
+    print_json(&serde_json::to_string(&ExportHeader { checkpoint })?)
 }
 
 /// Creates a progress bar, which is drawn on standard error if that is a terminal.

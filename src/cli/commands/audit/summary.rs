@@ -1,7 +1,7 @@
 //! Formats the result of `countersign audit summary` for people.
 
 use anyhow::Result;
-use countersign_core::audit::wire::{Summary, TimeToDecide};
+use countersign_core::api::{Summary, TimeToDecide};
 
 use crate::cli::duration::format_seconds;
 use crate::cli::output::print_line;

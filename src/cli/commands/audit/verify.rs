@@ -5,9 +5,9 @@ use std::io::{BufRead as _, BufReader, Read as _};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use countersign_core::audit::Checkpoint;
-use countersign_core::audit::verify::{self, LINE_LIMIT, Releases, Report, Signatures, Verifier};
-use countersign_core::identity::PublicKey;
+use countersign_core::api::Checkpoint;
+use countersign_core::base::PublicKey;
+use countersign_core::verify::{MAX_LINE_LENGTH, Releases, Report, Signatures, Verifier};
 
 use super::progress_bar;
 use crate::cli::GlobalOptions;
@@ -47,20 +47,20 @@ pub fn run(
 fn read_checkpoint(path: &Path, key: PublicKey) -> Result<Checkpoint> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
-    Ok(Checkpoint::open(&verify::note_in(&bytes)?, key)?)
+    Ok(Checkpoint::verify(&verify::note_in(&bytes)?, key)?)
 }
 
 fn verify_export(path: &Path, key: PublicKey, earlier: Option<Checkpoint>) -> Result<Report> {
     let mut input = BufReader::new(open_file_or_stdin(path)?);
     let mut line = Vec::new();
     input.by_ref().take(MAX_CHECKPOINT_BYTES).read_until(b'\n', &mut line)?;
-    let checkpoint = Checkpoint::open(&verify::note_in(&line)?, key).context("its checkpoint")?;
+    let checkpoint = Checkpoint::verify(&verify::note_in(&line)?, key).context("its checkpoint")?;
 
     let progress = progress_bar(checkpoint.size)?;
     let mut verifier = Verifier::new(checkpoint, earlier, key);
     loop {
         line.clear();
-        input.by_ref().take(LINE_LIMIT as u64 + 1).read_until(b'\n', &mut line)?;
+        input.by_ref().take(MAX_LINE_LENGTH as u64 + 1).read_until(b'\n', &mut line)?;
         if line.is_empty() {
             break;
         }

@@ -1,0 +1,170 @@
+//! The JSON of the routes for principals, credentials and invites.
+
+use std::num::NonZeroU64;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::verifier_key;
+use crate::base::{PublicKey, TenantKey};
+use crate::model::{Caller, Credential, CredentialState, Principal, PrincipalSettings, Role, Signing};
+use crate::{Id, Label, Name, Pattern, Secret, Serial, Timestamp};
+
+/// The caller.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Me {
+    pub tenant: Name,
+    pub principal: Name,
+    pub credential: Id,
+    pub roles: Vec<Role>,
+    pub namespaces: Vec<Pattern>,
+    pub signing: Signing,
+}
+
+impl Me {
+    pub fn new(tenant: Name, Caller { credential, principal }: &Caller) -> Self {
+        Self {
+            tenant,
+            principal: principal.name.clone(),
+            credential: credential.id,
+            roles: principal.roles.clone(),
+            namespaces: principal.namespaces.clone(),
+            signing: credential.key.signing(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TenantIdentity {
+    pub tenant: Name,
+    pub public_key: PublicKey,
+    /// The same key, in the form that libraries for signed notes take.
+    pub verifier_key: String,
+}
+
+impl From<&TenantKey> for TenantIdentity {
+    fn from(key: &TenantKey) -> Self {
+        Self { tenant: key.tenant.clone(), public_key: key.public(), verifier_key: verifier_key(key) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PrincipalSpec {
+    pub roles: Vec<Role>,
+    /// The default is every namespace.
+    pub namespaces: Option<Vec<Pattern>>,
+    /// The agent ids that the principal may claim besides its own name.
+    pub acts_as: Option<Vec<Pattern>>,
+}
+
+impl From<PrincipalSpec> for PrincipalSettings {
+    fn from(PrincipalSpec { roles, namespaces, acts_as }: PrincipalSpec) -> Self {
+        Self { roles, namespaces, acts_as }.normalized()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PrincipalInfo {
+    pub name: Name,
+    pub roles: Vec<Role>,
+    pub namespaces: Vec<Pattern>,
+    pub acts_as: Vec<Pattern>,
+    pub credentials: Vec<CredentialInfo>,
+}
+
+impl PrincipalInfo {
+    pub fn without_credentials(name: Name, settings: PrincipalSettings) -> Self {
+        let Principal { name, roles, namespaces, acts_as, .. } =
+            settings.into_principal(Serial::default(), name);
+        Self { name, roles, namespaces, acts_as, credentials: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PrincipalList {
+    pub principals: Vec<PrincipalInfo>,
+    pub next: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CredentialSpec {
+    pub signing: Option<Signing>,
+    /// Required if `signing` is `ed25519`, and refused otherwise.
+    pub public_key: Option<PublicKey>,
+    pub label: Option<Label>,
+}
+
+/// A new credential's secrets, which are shown only once.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct IssuedCredential {
+    pub id: Id,
+    pub api_key: Secret,
+    /// The HMAC secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CredentialInfo {
+    pub id: Id,
+    pub signing: Signing,
+    pub public_key: Option<PublicKey>,
+    pub label: Option<Label>,
+    pub issued_by: Label,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub state: CredentialState,
+}
+
+impl CredentialInfo {
+    pub fn new(credential: &Credential, now: Timestamp) -> Self {
+        Self {
+            id: credential.id,
+            signing: credential.key.signing(),
+            public_key: credential.key.public_key(),
+            label: credential.label.clone(),
+            issued_by: credential.provenance.issued_by.clone(),
+            created_at: credential.created_at,
+            expires_at: credential.provenance.expires_at,
+            state: credential.state_at(now),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InviteSpec {
+    /// For how many seconds the credential will work once the invite is redeemed.
+    pub lifetime: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct IssuedInvite {
+    pub code: Secret,
+    pub url: Secret,
+    pub expires_at: Timestamp,
+}
+
+/// The link that redeems an invite. The code is in the fragment, so that it reaches no server's log.
+pub fn invite_url(public_url: &str, tenant: &Name, code: &Secret) -> Secret {
+    format!("{public_url}/w/{tenant}/console/#invite={}", code.expose()).into()
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedeemBody {
+    pub code: Secret,
+    pub public_key: PublicKey,
+    pub label: Option<Label>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Redeemed {
+    pub tenant: Name,
+    pub principal: Name,
+    /// The new credential's id.
+    pub id: Id,
+    pub api_key: Secret,
+}

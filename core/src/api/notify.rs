@@ -1,0 +1,95 @@
+//! The JSON of the webhook and delivery routes.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::PageSize;
+use crate::model::{AuditEvent, DeliveryState, Format, WebhookSettings};
+use crate::{Digest, Id, Label, Name, Secret, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookSpec {
+    pub url: Secret,
+    /// The default is every event that a webhook can subscribe to.
+    pub events: Option<Vec<AuditEvent>>,
+    pub format: Option<Format>,
+    pub headers: Option<BTreeMap<String, Secret>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookInfo {
+    pub name: Name,
+    /// The URL's scheme, host and port.
+    pub origin: String,
+    /// A keyed hash of the whole URL, which its deliveries also show.
+    pub destination: Digest,
+    pub events: Vec<AuditEvent>,
+    pub format: Format,
+    pub header_names: Vec<String>,
+    /// The signing secret. It is shown only when the webhook is created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
+}
+
+impl WebhookInfo {
+    pub fn new(name: Name, settings: WebhookSettings) -> Self {
+        let WebhookSettings { origin, destination, events, format, header_names } = settings;
+        Self { name, origin, destination, events, format, header_names, secret: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookList {
+    pub webhooks: Vec<WebhookInfo>,
+    pub next: Option<Name>,
+}
+
+/// The result of sending a test message.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WebhookTest {
+    pub delivered: bool,
+    pub error: Option<Label>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeliveryQuery {
+    pub request: Option<Id>,
+    pub state: Option<DeliveryState>,
+    #[schemars(range(min = 1, max = PageSize::STANDARD.max))]
+    pub limit: Option<usize>,
+    /// The `next` of the previous page.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveryInfo {
+    /// This is also the `webhook-id` header of its message.
+    pub id: String,
+    pub request_id: Id,
+    pub event: AuditEvent,
+    pub state: DeliveryState,
+    /// The webhook's name.
+    pub channel: Option<Label>,
+    pub destination: Option<Digest>,
+    pub attempts: u32,
+    pub error: Option<Label>,
+    pub created_at: Timestamp,
+    pub last_attempt_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveryList {
+    pub deliveries: Vec<DeliveryInfo>,
+    pub next: Option<String>,
+}
+
+/// A delivery that has been queued again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Retried {
+    pub id: String,
+    pub state: DeliveryState,
+}

@@ -1,0 +1,35 @@
+//! The building blocks of every other layer: ids, names, time, strict JSON, errors and cryptography.
+
+pub mod encoding;
+mod error;
+mod id;
+pub mod json;
+pub mod keyring;
+mod keys;
+mod macros;
+pub mod merkle;
+mod name;
+pub mod network;
+#[cfg(debug_assertions)]
+pub mod planted;
+mod secret;
+pub mod serde_errors;
+pub mod signature;
+mod status;
+pub mod text;
+pub mod time;
+pub mod token;
+
+pub use error::{Error, Fault, Refusal, RefusalCode, Result, Retry};
+pub use id::{Digest, Id, Serial, TenantId};
+pub use json::Json;
+pub use keyring::{Encrypted, Keyring};
+pub use keys::{PublicKey, TenantKey};
+pub use name::{Label, MAX_NAME_LENGTH, Name, Pattern};
+pub use secret::Secret;
+pub use status::Status;
+pub use time::Timestamp;
+
+/// For the macros of this crate, whose users need not depend on `schemars` themselves.
+#[doc(hidden)]
+pub use schemars;

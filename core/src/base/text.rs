@@ -1,0 +1,27 @@
+//! Text that users supply: how long it may be, and how it appears in messages.
+
+use super::Refusal;
+
+/// The longest `summary`, `reason` or `detail`, in bytes.
+pub const MAX_TEXT_LENGTH: usize = 4096;
+
+/// Quotes, escapes and shortens a user's text, so that it is safe to put in a message.
+pub fn quote(text: &str) -> String {
+    format!("{:?}", shorten(text, 80))
+}
+
+/// The first `limit` characters of `text`, followed by an ellipsis if there were more.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+pub fn check_text_length(field: &str, text: Option<&str>) -> Result<(), Refusal> {
+    let length = text.map_or(0, str::len);
+    if length > MAX_TEXT_LENGTH {
+        return Err(Refusal::invalid(format!("{field}: use at most {MAX_TEXT_LENGTH} bytes, not {length}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! How a change is presented to the voters on its proposal, and in the audit log. Neither sees a secret.
+
+use serde_json::{Value, json};
+
+use crate::model::{AuditEvent, Change, Principal, RESERVED_ACTION_PREFIX, VerificationKey};
+use crate::state::{Txn, table};
+use crate::{Digest, Json, Label, Name, Result};
+
+/// The action of the request that proposes `change`.
+pub(super) fn action(change: &Change) -> Label {
+    let name = match change {
+        Change::SetPolicy { .. } => "policy.set",
+        Change::PutPrincipal { .. } => "principal.set",
+        Change::DeletePrincipal { .. } => "principal.delete",
+        Change::IssueCredential { .. } => "credential.issue",
+        Change::RevokeCredential { .. } => "credential.revoke",
+        Change::Invite { .. } => "invite.create",
+        Change::CreateGrant(_) => "grant.create",
+        Change::RevokeGrant { .. } => "grant.revoke",
+        Change::PutWebhook { .. } => "webhook.set",
+        Change::DeleteWebhook { .. } => "webhook.delete",
+        Change::PutTenant { .. } => "tenant.set",
+        Change::DeleteTenant { .. } => "tenant.delete",
+        Change::PutPeer { .. } => "peer.set",
+        Change::DeletePeer { .. } => "peer.delete",
+        Change::PutNode { .. } => "node.set",
+        Change::DeleteNode { .. } => "node.delete",
+    };
+    Label::unchecked(format!("{RESERVED_ACTION_PREFIX}{name}"))
+}
+
+/// `None` for grants, which write their own entries because votes create them too.
+pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
+    Some(match change {
+        Change::SetPolicy { .. } => AuditEvent::PolicySet,
+        Change::PutPrincipal { .. } => AuditEvent::PrincipalSet,
+        Change::DeletePrincipal { .. } => AuditEvent::PrincipalDeleted,
+        Change::IssueCredential { .. } | Change::RevokeCredential { .. } => AuditEvent::CredentialsChanged,
+        Change::Invite { .. } => AuditEvent::InviteCreated,
+        Change::CreateGrant(_) | Change::RevokeGrant { .. } => return None,
+        Change::PutWebhook { .. } => AuditEvent::WebhookSet,
+        Change::DeleteWebhook { .. } => AuditEvent::WebhookDeleted,
+        Change::PutTenant { .. } => AuditEvent::TenantSet,
+        Change::DeleteTenant { .. } => AuditEvent::TenantDeleted,
+        Change::PutPeer { .. } => AuditEvent::PeerSet,
+        Change::DeletePeer { .. } => AuditEvent::PeerDeleted,
+        Change::PutNode { .. } => AuditEvent::NodeSet,
+        Change::DeleteNode { .. } => AuditEvent::NodeDeleted,
+    })
+}
+
+/// The name or id of the thing that is changed.
+fn subject(change: &Change) -> Value {
+    match change {
+        Change::SetPolicy { .. } => json!("policy"),
+        Change::CreateGrant(new) => json!(new.id),
+        Change::RevokeGrant { id } => json!(id),
+        Change::PutNode { id, .. } | Change::DeleteNode { id } => json!(id),
+        Change::IssueCredential { principal: name, .. }
+        | Change::RevokeCredential { principal: name, .. }
+        | Change::Invite { principal: name, .. }
+        | Change::PutPrincipal { name, .. }
+        | Change::DeletePrincipal { name }
+        | Change::PutWebhook { name, .. }
+        | Change::DeleteWebhook { name }
+        | Change::PutTenant { name, .. }
+        | Change::DeleteTenant { name }
+        | Change::PutPeer { name, .. }
+        | Change::DeletePeer { name } => json!(name),
+    }
+}
+
+/// The subject after the change, or `null` if it is removed.
+fn after(change: &Change) -> Value {
+    match change {
+        Change::SetPolicy { text, .. } => json!(text),
+        Change::PutPrincipal { settings, .. } => json!(settings.clone().normalized()),
+        Change::IssueCredential { credential, .. } => json!({
+            "credential": credential.id,
+            "signing": credential.key.signing(),
+            "public_key": credential.key.public_key(),
+            "label": credential.label,
+        }),
+        Change::RevokeCredential { id, .. } => json!({"revoked": id}),
+        Change::Invite { lifetime, .. } => json!({"lifetime": lifetime}),
+        Change::CreateGrant(new) => json!(new.terms),
+        Change::PutWebhook { config, .. } => json!(config.settings),
+        Change::PutTenant { update, .. } => json!(update),
+        Change::PutPeer { settings, .. } => json!(settings),
+        Change::PutNode { address, .. } => json!(address),
+        Change::DeletePrincipal { .. }
+        | Change::RevokeGrant { .. }
+        | Change::DeleteWebhook { .. }
+        | Change::DeleteTenant { .. }
+        | Change::DeletePeer { .. }
+        | Change::DeleteNode { .. } => Value::Null,
+    }
+}
+
+/// The subject as it is now, or `null` if it does not exist.
+fn before(txn: &Txn<'_>, change: &Change) -> Result<Value> {
+    let view = txn.view();
+    Ok(match change {
+        Change::SetPolicy { .. } => json!(view.get(table::POLICY, &())?.map(|policy| policy.text)),
+        Change::PutPrincipal { .. } | Change::DeletePrincipal { .. } => {
+            permissions(affected_principal(txn, change)?)
+        }
+        Change::RevokeGrant { id } => {
+            json!(view.get(table::GRANTS, id)?.map(|grant| grant.snapshot(txn.now)))
+        }
+        Change::PutWebhook { name, .. } | Change::DeleteWebhook { name } => {
+            json!(view.get(table::WEBHOOKS, name)?.map(|webhook| webhook.config.settings))
+        }
+        Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
+            json!(view.get(table::DIRECTORY, name)?.map(|entry| entry.settings))
+        }
+        Change::PutPeer { name, .. } | Change::DeletePeer { name } => {
+            json!(view.get(table::PEERS, name)?.map(|peer| peer.settings))
+        }
+        Change::PutNode { id, .. } | Change::DeleteNode { id } => json!(view.cluster_plan()?.nodes.get(id)),
+        Change::IssueCredential { .. }
+        | Change::RevokeCredential { .. }
+        | Change::Invite { .. }
+        | Change::CreateGrant(_) => Value::Null,
+    })
+}
+
+fn affected_principal(txn: &Txn<'_>, change: &Change) -> Result<Option<Principal>> {
+    let name = match change {
+        Change::PutPrincipal { name, .. } | Change::DeletePrincipal { name } => name,
+        Change::IssueCredential { principal, .. }
+        | Change::RevokeCredential { principal, .. }
+        | Change::Invite { principal, .. } => principal,
+        Change::CreateGrant(new) => &new.terms.principal,
+        _ => return Ok(None),
+    };
+    txn.view().get(table::PRINCIPALS, name)
+}
+
+fn permissions(principal: Option<Principal>) -> Value {
+    let Some(Principal { roles, namespaces, acts_as, .. }) = principal else { return Value::Null };
+    json!({"roles": roles, "namespaces": namespaces, "acts_as": acts_as})
+}
+
+/// The `change` field of the audit entry.
+pub(super) fn for_audit_log(change: &Change) -> Result<Json> {
+    Ok(Json::of(&json!({"name": subject(change), "after": after(change)}))?)
+}
+
+/// A hash of all the state that the voters rely on. If it has changed by the time of the deciding vote,
+/// they voted on something other than what would now happen.
+pub(super) fn precondition(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
+    // A tenant or a rule can be replaced by another one with the same name.
+    let identity = match change {
+        Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
+            json!(txn.view().get(table::DIRECTORY, name)?.map(|entry| entry.id))
+        }
+        Change::CreateGrant(new) => json!(txn.view().policy_summary()?.fingerprint_of(&new.terms.rule)),
+        _ => Value::Null,
+    };
+    let state = json!([before(txn, change)?, affected_principal(txn, change)?, identity]);
+    Ok(Digest::of(state.to_string().as_bytes()))
+}
+
+/// What the request of a proposal shows.
+pub(super) struct Description {
+    pub arguments: Json,
+    /// Becomes the request's summary.
+    pub warning: Option<String>,
+}
+
+pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Result<Description> {
+    let mut arguments =
+        json!({"name": subject(change), "before": before(txn, change)?, "after": after(change)});
+
+    // The proposer receives the new secret, so voters are told when it is another principal's.
+    let (holder, can_sign) = match change {
+        Change::IssueCredential { principal, credential } => {
+            (principal, credential.key != VerificationKey::None)
+        }
+        Change::Invite { principal, .. } => (principal, true),
+        _ => return Ok(Description { arguments: Json::of(&arguments)?, warning: None }),
+    };
+    let power = if can_sign { "act and sign" } else { "act" };
+    let warning = (holder != proposer)
+        .then(|| format!("{proposer} will hold a secret of {holder}, and could {power} as them"));
+    arguments["holder"] = permissions(affected_principal(txn, change)?);
+    arguments["proposer_holds_secret"] = json!(warning.is_some());
+    Ok(Description { arguments: Json::of(&arguments)?, warning })
+}

@@ -1,0 +1,84 @@
+//! Makes a change that has been authorized, and logs it.
+
+use super::{describe, lockout};
+use crate::Result;
+use crate::commands::authorization::Authorization;
+use crate::commands::federation::peer;
+use crate::commands::identity::{credential, invite, principal};
+use crate::commands::tenant::directory;
+use crate::commands::{audit, cluster, grant, notify, policy};
+use crate::model::{Change, ChangeEffect, Entry, Provenance};
+use crate::state::Txn;
+
+/// This can fail after it has written, so the caller must discard the transaction's changes on an error.
+pub(super) fn execute(
+    txn: &mut Txn<'_>,
+    change: &Change,
+    authorization: &Authorization<'_>,
+) -> Result<ChangeEffect> {
+    // A tenant whose quorum is already out of reach must still be able to remove a principal or a key.
+    let must_keep_quorum_reachable = match change {
+        Change::SetPolicy { .. } => true,
+        Change::PutPrincipal { .. } | Change::DeletePrincipal { .. } | Change::RevokeCredential { .. } => {
+            lockout::is_admin_quorum_reachable(txn)?
+        }
+        _ => false,
+    };
+
+    if let Some(event) = describe::audit_event(change) {
+        audit::append(
+            txn,
+            Entry { change: Some(describe::for_audit_log(change)?), ..authorization.entry(event) },
+        );
+    }
+    let effect = write_change(txn, change, authorization)?;
+
+    if must_keep_quorum_reachable {
+        lockout::require_admin_quorum_reachable(txn)?;
+    }
+    Ok(effect)
+}
+
+fn write_change(
+    txn: &mut Txn<'_>,
+    change: &Change,
+    authorization: &Authorization<'_>,
+) -> Result<ChangeEffect> {
+    let issuer = &authorization.author.credential;
+    let done = |()| ChangeEffect::Done;
+    match change {
+        Change::SetPolicy { text, summary } => {
+            Ok(ChangeEffect::Policy { version: policy::replace(txn, text, summary)? })
+        }
+        Change::PutPrincipal { name, settings } => principal::put(txn, name, settings),
+        Change::DeletePrincipal { name } => principal::delete(txn, name).map(done),
+        Change::IssueCredential { principal, credential } => {
+            let holder = txn.view().principal(principal)?.reference();
+            credential::issue(txn, &holder, credential, Provenance::from_issuer(issuer, holder.serial))?;
+            Ok(ChangeEffect::Created)
+        }
+        Change::RevokeCredential { principal, id } => {
+            let holder = txn.view().principal(principal)?.reference();
+            credential::revoke(txn, &holder, *id).map(done)
+        }
+        Change::Invite { principal, id, lifetime } => {
+            let holder = txn.view().principal(principal)?.reference();
+            Ok(ChangeEffect::Invite { expires_at: invite::create(txn, *id, holder, Some(issuer), *lifetime) })
+        }
+        Change::CreateGrant(new) => {
+            let grant = grant::create(txn, new, authorization)?;
+            Ok(ChangeEffect::Grant(Box::new(grant.snapshot(txn.now))))
+        }
+        Change::RevokeGrant { id } => grant::revoke(txn, *id, authorization).map(done),
+        Change::PutWebhook { name, config } => notify::put_webhook(txn, name, config),
+        Change::DeleteWebhook { name } => notify::delete_webhook(txn, name).map(done),
+        Change::PutTenant { update, if_new, .. } => {
+            directory::put(txn, if_new, update).map(ChangeEffect::Tenant)
+        }
+        Change::DeleteTenant { name } => directory::delete(txn, name).map(ChangeEffect::Tenant),
+        Change::PutPeer { name, settings } => peer::put(txn, name, settings, issuer),
+        Change::DeletePeer { name } => peer::delete(txn, name).map(done),
+        Change::PutNode { id, address } => cluster::put_node(txn, *id, address),
+        Change::DeleteNode { id } => cluster::delete_node(txn, *id).map(done),
+    }
+}

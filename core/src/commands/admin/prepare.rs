@@ -1,0 +1,28 @@
+//! Builds the changes that need work or secrets which the state machine does not have.
+
+use crate::api::PeerSpec;
+use crate::base::PublicKey;
+use crate::model::{Change, Principal, Role};
+use crate::policy::Policy;
+use crate::{Error, Name, Result};
+
+/// Compiles the body of `PUT /policy`.
+pub fn set_policy(body: &[u8], author: &Principal) -> Result<Change> {
+    // The state machine checks this too. Checking it first keeps others from making the node compile.
+    author.require_role_everywhere(Role::Owner)?;
+    let text = str::from_utf8(body).map_err(|error| {
+        let line = body[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::invalid(format!("line {line}: it is not UTF-8: save the policy as that"))
+    })?;
+    Ok(Change::SetPolicy { summary: Policy::compile(text)?.summary(), text: text.into() })
+}
+
+/// Refuses a peer with the tenant's `own_key`. The state machine cannot, because it has no master key.
+pub fn put_peer(name: Name, spec: PeerSpec, own_key: PublicKey) -> Result<Change> {
+    if spec.public_key == own_key {
+        return Err(Error::invalid(
+            "public_key: this is our own tenant's; give the one from the peer's GET /identity",
+        ));
+    }
+    Ok(Change::PutPeer { name, settings: spec.into() })
+}

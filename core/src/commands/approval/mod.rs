@@ -1,0 +1,27 @@
+//! A request's life, from submit to outcome.
+//!
+//! ```text
+//!              ┌─────── quorum lost ───────┐
+//!              ▼                           │
+//! submit ─► pending ──── approve ────► approved ── consume ─► consumed ─► outcome
+//!              │                           │
+//!              └─► denied, expired or ◄────┘
+//!                  cancelled
+//! ```
+//!
+//! `submit`, `consume` and `close` hold the commands. Each of them asks `evaluation` what authorizes a
+//! request now, and changes its status only through `transitions`.
+
+mod close;
+mod consume;
+pub(crate) mod evaluation;
+pub(crate) mod indexes;
+pub(crate) mod quotas;
+pub(crate) mod record;
+mod submit;
+pub(crate) mod transitions;
+
+pub use self::close::ReportOutcome;
+pub(crate) use self::close::{cancel, end_session};
+pub use self::consume::Consume;
+pub use self::submit::{Submit, Submitter};

@@ -1,0 +1,241 @@
+//! The only code that changes a request's status.
+//!
+//! Each transition updates the counters and indexes, and tells the audit log, the feed and the peers.
+//! Unless its comment says otherwise, the caller saves the request afterwards.
+
+use super::{indexes, record};
+use crate::commands::outbox::peers::{self, Audience};
+use crate::commands::outbox::webhooks;
+use crate::commands::quorum::{self, Tally};
+use crate::model::{
+    AuditEvent, Authority, DECIDED_BY_SWEEPER, Entry, Event, EventKind, OutcomeState, Release, Remember,
+    Request, Resolution, Status,
+};
+use crate::state::{Txn, table};
+use crate::{Label, Name, Result, Timestamp};
+
+/// What led to a transition, as far as the feed reports it.
+#[derive(Clone, Copy)]
+pub(crate) struct Cause {
+    pub by_vote: bool,
+    /// How far the decision was remembered.
+    pub remember: Remember,
+}
+
+impl Cause {
+    pub const VOTE: Self = Self { by_vote: true, remember: Remember::Once };
+    pub const OTHER: Self = Self { by_vote: false, remember: Remember::Once };
+}
+
+/// Appends an event about `request` to the feed, and queues its webhook deliveries.
+pub(crate) fn publish(txn: &mut Txn<'_>, request: &mut Request, kind: EventKind, cause: Cause) {
+    let event = Event {
+        kind,
+        request: request.id,
+        at: txn.now,
+        status: request.status,
+        with_vote: cause.by_vote,
+        received: request.approvals_received(),
+        required: request.verdict.terms.approvals,
+        effective_mode: request.effective_mode,
+        expires_at: request.expires_at,
+        decided_by: request.resolution.as_ref().map(|resolution| resolution.by.clone()),
+        remember: cause.remember,
+    };
+    txn.counters.last_event += 1;
+    let number = txn.counters.last_event;
+    txn.put(table::FEED, &number, &event);
+    request.trail.feed.push(number);
+    webhooks::enqueue(txn, number, &event);
+}
+
+fn notify_peers(txn: &mut Txn<'_>, request: &mut Request, cause: Cause) -> Result<()> {
+    peers::send_status(txn, request, Audience::AllWhoSeeIt)?;
+    peers::send_vote(txn, request, cause.by_vote)
+}
+
+/// Shows a pending request to people. A request that policy decides at once is never announced.
+pub(crate) fn announce(txn: &mut Txn<'_>, request: &mut Request, cause: Cause) -> Result<()> {
+    request.announced = true;
+    indexes::add(txn, request)?;
+    publish(txn, request, EventKind::Requested, cause);
+    notify_peers(txn, request, cause)
+}
+
+/// Gives an open request another status, and logs `entry`.
+pub(crate) fn change_status(
+    txn: &mut Txn<'_>,
+    request: &mut Request,
+    to: Status,
+    entry: Entry,
+    cause: Cause,
+) -> Result<()> {
+    let from = std::mem::replace(&mut request.status, to);
+    assert!(from.is_open() && from != to, "a request cannot go from {from} to {to}");
+    txn.counters.requests[from as usize] -= 1;
+    txn.counters.requests[to as usize] += 1;
+    record::log(txn, request, entry);
+
+    let was_indexed = request.announced || from != Status::Pending;
+    if was_indexed {
+        indexes::remove(txn, request, from)?;
+    }
+    if to == Status::Pending {
+        return announce(txn, request, cause);
+    }
+    indexes::add(txn, request)?;
+
+    if request.announced {
+        let kind = if from == Status::Pending { EventKind::Decided } else { EventKind::Closed };
+        publish(txn, request, kind, cause);
+    }
+    notify_peers(txn, request, cause)
+}
+
+/// Closes an open request as denied, expired or cancelled.
+pub(crate) fn close(
+    txn: &mut Txn<'_>,
+    request: &mut Request,
+    to: Status,
+    by: Label,
+    reason: Option<String>,
+    cause: Cause,
+) -> Result<()> {
+    let event = match to {
+        Status::Expired => AuditEvent::Expired,
+        Status::Cancelled => AuditEvent::Cancelled,
+        _ => AuditEvent::Denied,
+    };
+    request.resolution = Some(Resolution { by: by.clone(), at: txn.now, reason });
+    change_status(txn, request, to, Entry { by: Some(by), ..Entry::new(event) }, cause)
+}
+
+/// Cancels an open request, and saves it.
+pub(crate) fn cancel(
+    txn: &mut Txn<'_>,
+    request: &mut Request,
+    by: Label,
+    reason: Option<&str>,
+) -> Result<()> {
+    close(txn, request, Status::Cancelled, by, reason.map(String::from), Cause::OTHER)?;
+    record::save(txn, request);
+    Ok(())
+}
+
+fn expire(txn: &mut Txn<'_>, request: &mut Request, reason: &str) -> Result<()> {
+    close(txn, request, Status::Expired, DECIDED_BY_SWEEPER, Some(reason.into()), Cause::OTHER)
+}
+
+/// The entry for an approval or a release. It says what that rests on, and what the rule required.
+fn authority_entry(event: AuditEvent, request: &Request, authority: Authority, tally: &Tally) -> Entry {
+    let terms = &request.verdict.terms;
+    let including = terms.including.iter().map(Name::to_label);
+    Entry {
+        authority: Some(authority.label()),
+        mode: Some(tally.mode),
+        policy_version: Some(request.verdict.version),
+        rule: Some(terms.rule.clone()),
+        required: Some(terms.approvals),
+        including: (!terms.including.is_empty()).then(|| including.collect()),
+        approvers: Some(tally.approvers.clone()),
+        ..Entry::new(event)
+    }
+}
+
+pub(crate) fn approve(
+    txn: &mut Txn<'_>,
+    request: &mut Request,
+    authority: Authority,
+    tally: &Tally,
+    cause: Cause,
+) -> Result<()> {
+    let deciding_vote = match authority {
+        Authority::Votes => request.votes.iter().rfind(|vote| vote.counts),
+        _ => None,
+    };
+    request.resolution = Some(match deciding_vote {
+        Some(vote) => Resolution { by: vote.by.name.to_label(), at: txn.now, reason: vote.reason.clone() },
+        None => Resolution { by: authority.label(), at: txn.now, reason: None },
+    });
+    request.authority = Some(authority);
+    request.effective_mode = tally.mode;
+
+    request.expires_at = txn.now.plus_seconds(request.verdict.terms.use_within);
+    // A mirror is never consumed here, so nothing would notice later that a grant's vote has lapsed.
+    if request.is_mirror() && matches!(authority, Authority::Grant(_)) {
+        request.expires_at = request.expires_at.min(tally.first_lapse.unwrap_or(Timestamp::MAX));
+    }
+
+    let entry = authority_entry(AuditEvent::QuorumMet, request, authority, tally);
+    change_status(txn, request, Status::Approved, entry, cause)
+}
+
+/// Marks an approved request as consumed by `attempt`, in the mode of `tally`.
+pub(crate) fn release(
+    txn: &mut Txn<'_>,
+    request: &mut Request,
+    attempt: Label,
+    authority: Authority,
+    tally: &Tally,
+) -> Result<()> {
+    let mut entry = authority_entry(AuditEvent::Consumed, request, authority, tally);
+    entry.attempt = Some(attempt.clone());
+    request.authority = Some(authority);
+    request.release = Some(Release {
+        attempt,
+        at: txn.now,
+        mode: tally.mode,
+        approvers: tally.approvers.clone(),
+        outcome: OutcomeState::Unknown,
+        detail: None,
+    });
+    change_status(txn, request, Status::Consumed, entry, Cause::OTHER)
+}
+
+/// Returns an approved request to pending under its original deadline, or expires it if that has passed.
+pub(crate) fn lose_quorum(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    request.authority = None;
+    request.resolution = None;
+    request.expires_at = request.pending_deadline;
+
+    let entry = Entry::new(AuditEvent::QuorumFailed);
+    if txn.now < request.pending_deadline {
+        return change_status(txn, request, Status::Pending, entry, Cause::OTHER);
+    }
+    record::log(txn, request, entry);
+    expire(txn, request, "its quorum was lost after its deadline")
+}
+
+/// Marks which votes of an open request still count.
+///
+/// An approved request normally stays as it is, because its consume will count the votes again. A mirror
+/// is never consumed here, so it loses its quorum at once.
+pub(crate) fn refresh_votes(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    let approved_mode = request.effective_mode;
+    let tally = quorum::recount(txn, request)?;
+    if !tally.met && request.is_mirror() && request.authority == Some(Authority::Votes) {
+        lose_quorum(txn, request)?;
+    } else if request.status == Status::Approved {
+        request.effective_mode = approved_mode;
+    }
+    Ok(())
+}
+
+/// Records the request's deadlines that have passed, and saves it if there were any.
+///
+/// Every command does this before it looks at a request. A deadline therefore takes effect at its exact
+/// time, whether or not the sweeper has run.
+pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    if !request.is_overdue(txn.now) {
+        return Ok(());
+    }
+    if txn.now < request.expires_at {
+        refresh_votes(txn, request)?;
+    } else if request.status == Status::Pending {
+        expire(txn, request, "it was not decided before its deadline")?;
+    } else {
+        expire(txn, request, "it was approved, but not used in time")?;
+    }
+    record::save(txn, request);
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Creating a grant, either from a signed API call or from a vote that asks to be remembered.
+
+use crate::base::time::HOUR;
+use crate::commands::audit;
+use crate::commands::authorization::Authorization;
+use crate::commands::deadlines::{self, Deadline};
+use crate::commands::quorum::Tally;
+use crate::model::{
+    AuditEvent, CallKind, Effect, Entry, Grant, GrantKey, GrantScope, Mode, NewGrant, PinnedArguments,
+    Remember, RememberedCall, Request, RequestKind, Vote,
+};
+use crate::state::{Txn, table};
+use crate::{Error, Json, Pattern, Result, Timestamp};
+
+/// The most live grants in a tenant. A change of policy reads them all.
+const MAX_LIVE_GRANTS: u64 = 10_000;
+/// The most live grants by patterns that one principal may have. Each of its submits reads them all.
+const MAX_PATTERN_GRANTS: usize = 200;
+
+/// For how many seconds a decision is remembered for a session that is never ended.
+const SESSION_GRANT_LIFETIME: u64 = 12 * HOUR;
+
+/// Creates a grant by patterns. It is no stronger, and lasts no longer, than the weakest of its votes.
+pub(crate) fn create(txn: &mut Txn<'_>, new: &NewGrant, authorization: &Authorization<'_>) -> Result<Grant> {
+    let terms = new.terms.clone();
+    if terms.expires_at <= txn.now.max(terms.not_before.unwrap_or_default()) {
+        return Err(Error::invalid(format!(
+            "expires_at: use a time after both now ({}) and not_before",
+            txn.now
+        )));
+    }
+    let principal = txn.view().principal(&terms.principal)?.reference();
+    let held =
+        txn.view().rows_with_prefix(table::LIVE_GRANTS, &GrantKey::prefix_for_patterns(principal.serial));
+    if held.up_to(MAX_PATTERN_GRANTS)?.len() == MAX_PATTERN_GRANTS
+        || txn.counters.live_grants >= MAX_LIVE_GRANTS
+    {
+        return Err(Error::conflict(format!(
+            "a principal may hold {MAX_PATTERN_GRANTS} grants and a tenant {MAX_LIVE_GRANTS}: revoke one first"
+        )));
+    }
+
+    let votes = authorization.votes;
+    let first_lapse = votes.iter().filter_map(|vote| vote.lapses_at).min();
+    let grant = Grant {
+        id: new.id,
+        effect: Effect::Allow,
+        rule: terms.rule,
+        principal,
+        scope: GrantScope::Patterns {
+            action: terms.action.unwrap_or(Pattern::ANY),
+            namespace: terms.namespace.unwrap_or(Pattern::ANY),
+        },
+        mode: votes.iter().map(|vote| vote.mode).min().unwrap_or(Mode::Simulate),
+        max_amount: terms.max_amount,
+        max_total: terms.max_total,
+        max_calls: terms.max_calls,
+        not_before: terms.not_before,
+        expires_at: Timestamp::earliest(Some(terms.expires_at), first_lapse),
+        used_calls: 0,
+        used_total: 0,
+        votes: votes.to_vec(),
+        created_at: txn.now,
+        ended: None,
+    };
+    insert(txn, &grant, authorization.entry(AuditEvent::GrantCreated))?;
+    Ok(grant)
+}
+
+fn insert(txn: &mut Txn<'_>, grant: &Grant, entry: Entry) -> Result<()> {
+    txn.put(table::GRANTS, &grant.id, grant);
+    txn.put(table::LIVE_GRANTS, &grant.index_key(), &());
+    txn.counters.live_grants += 1;
+    if let Some(expires_at) = grant.expires_at {
+        deadlines::schedule(txn, expires_at, Deadline::Grant(grant.id));
+    }
+    let snapshot = Json::of(&grant.snapshot(txn.now))?;
+    audit::append(txn, Entry { grant: Some(grant.id), change: Some(snapshot), ..entry });
+    Ok(())
+}
+
+/// Remembers an approval as far as its most cautious voter chose. Returns how far it was remembered.
+pub(crate) fn remember_approval(txn: &mut Txn<'_>, request: &Request, tally: &Tally) -> Result<Remember> {
+    let Some(mut grant) = new_remembered_grant(txn, request, tally.remember)? else {
+        return Ok(Remember::Once);
+    };
+    grant.votes = request.votes.iter().filter(|vote| vote.is_counted_approval()).cloned().collect();
+    grant.mode = tally.mode;
+    grant.max_amount = request.verdict.amount;
+    grant.expires_at = Timestamp::earliest(grant.expires_at, tally.first_lapse);
+    insert(txn, &grant, Entry::new(AuditEvent::GrantCreated))?;
+    Ok(tally.remember)
+}
+
+/// Remembers a denial, which takes only one vote. Returns how far it was remembered.
+pub(crate) fn remember_denial(txn: &mut Txn<'_>, request: &Request, vote: &Vote) -> Result<Remember> {
+    let duration = vote.remember.min(request.verdict.terms.remember);
+    let Some(mut grant) = new_remembered_grant(txn, request, duration)? else { return Ok(Remember::Once) };
+    grant.effect = Effect::Deny;
+    grant.votes = vec![vote.clone()];
+    insert(txn, &grant, Entry::new(AuditEvent::GrantCreated))?;
+
+    // The denial also applies to other requests for the same call that are already pending.
+    txn.counters.start_reevaluation();
+    Ok(duration)
+}
+
+/// An allow grant without votes for calls like `request`, or `None` if nothing is to be remembered.
+fn new_remembered_grant(txn: &mut Txn<'_>, request: &Request, duration: Remember) -> Result<Option<Grant>> {
+    let has_room = txn.counters.live_grants < MAX_LIVE_GRANTS;
+    if duration == Remember::Once || request.kind != RequestKind::Call || !has_room {
+        return Ok(None);
+    }
+
+    let for_session = duration == Remember::Session;
+    let shape = request.verdict.terms.shape.as_deref();
+    let call = RememberedCall {
+        request: request.id,
+        kind: CallKind::of(request),
+        arguments: PinnedArguments::new(shape, &txn.view().arguments(request)?),
+        session: for_session.then(|| request.session.clone()),
+    };
+    Ok(Some(Grant {
+        id: txn.next_id(),
+        effect: Effect::Allow,
+        rule: request.verdict.terms.rule.clone(),
+        principal: request.requester.clone(),
+        scope: GrantScope::Remembered(call),
+        mode: Mode::Execute,
+        max_amount: None,
+        max_total: None,
+        max_calls: None,
+        not_before: None,
+        expires_at: for_session.then(|| txn.now.plus_seconds(SESSION_GRANT_LIFETIME)),
+        used_calls: 0,
+        used_total: 0,
+        votes: Vec::new(),
+        created_at: txn.now,
+        ended: None,
+    }))
+}

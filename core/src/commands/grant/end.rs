@@ -1,0 +1,87 @@
+//! The ways in which a grant ends. None of them can be undone.
+
+use super::matching::remembered_decisions;
+use crate::commands::audit;
+use crate::commands::authorization::Authorization;
+use crate::commands::deadlines::{self, Deadline};
+use crate::model::{AuditEvent, Effect, Entry, Grant, GrantStatus, Request};
+use crate::state::{KeyPart, Txn, table};
+use crate::{Id, Label, Result, Serial};
+
+fn end(txn: &mut Txn<'_>, mut grant: Grant, status: GrantStatus, entry: Entry) {
+    if grant.ended.is_some() {
+        return;
+    }
+    grant.ended = Some(status);
+    txn.put(table::GRANTS, &grant.id, &grant);
+    txn.remove(table::LIVE_GRANTS, &grant.index_key());
+    txn.counters.live_grants -= 1;
+    if let Some(expires_at) = grant.expires_at {
+        deadlines::unschedule(txn, expires_at, Deadline::Grant(grant.id));
+    }
+    audit::append(txn, Entry { grant: Some(grant.id), ..entry });
+}
+
+fn ended_entry(cause: &'static str) -> Entry {
+    Entry { cause: Some(Label::from_static(cause)), ..Entry::new(AuditEvent::GrantEnded) }
+}
+
+/// Ends the live grants that have `prefix` in the index and that `should_end` selects.
+fn end_selected(
+    txn: &mut Txn<'_>,
+    prefix: &impl KeyPart,
+    cause: &'static str,
+    should_end: impl Fn(&Grant) -> bool,
+) -> Result<()> {
+    let keys: Vec<_> =
+        txn.view().rows_with_prefix(table::LIVE_GRANTS, prefix).keys().collect::<Result<_>>()?;
+    for key in keys {
+        let grant = txn.view().require(table::GRANTS, &key.grant)?;
+        if should_end(&grant) {
+            end(txn, grant, GrantStatus::Ended, ended_entry(cause));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn revoke(txn: &mut Txn<'_>, id: Id, authorization: &Authorization<'_>) -> Result<()> {
+    let grant = txn.view().require(table::GRANTS, &id)?;
+    end(txn, grant, GrantStatus::Revoked, authorization.entry(AuditEvent::GrantRevoked));
+    Ok(())
+}
+
+pub(crate) fn expire(txn: &mut Txn<'_>, id: Id) -> Result<()> {
+    let grant = txn.view().require(table::GRANTS, &id)?;
+    end(txn, grant, GrantStatus::Expired, ended_entry("expired"));
+    Ok(())
+}
+
+pub(crate) fn end_for_principal(txn: &mut Txn<'_>, principal: Serial) -> Result<()> {
+    end_selected(txn, &principal, "principal_deleted", |_| true)
+}
+
+pub(crate) fn end_for_session(txn: &mut Txn<'_>, principal: Serial, session: &Label) -> Result<()> {
+    end_selected(txn, &principal, "session_ended", |grant| {
+        grant.remembered_call().is_some_and(|call| call.session.as_ref() == Some(session))
+    })
+}
+
+/// Ends the grant that was remembered from the approval of `vetoed`, which has now been denied. Otherwise
+/// the agent could get around the veto by submitting the same call again.
+pub(crate) fn end_vetoed(txn: &mut Txn<'_>, vetoed: &Request) -> Result<()> {
+    for grant in remembered_decisions(txn, vetoed, None)? {
+        if grant.remembered_call().is_some_and(|call| call.request == vetoed.id) {
+            end(txn, grant, GrantStatus::Ended, ended_entry("vetoed"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn end_for_changed_rules(txn: &mut Txn<'_>, has_changed: impl Fn(&Label) -> bool) -> Result<()> {
+    end_selected(txn, &(), "rule_changed", |grant| grant.effect == Effect::Allow && has_changed(&grant.rule))
+}
+
+/// Ends every allow grant, because a backup cannot say how far each was used afterwards.
+pub(crate) fn end_after_restore(txn: &mut Txn<'_>) -> Result<()> {
+    end_selected(txn, &(), "restored", |grant| grant.effect == Effect::Allow)
+}

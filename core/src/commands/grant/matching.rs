@@ -1,0 +1,122 @@
+//! Finding the grant that covers a request.
+
+use crate::commands::quorum::{self, Tally};
+use crate::model::{CallKind, Effect, Grant, GrantKey, GrantScope, PinnedArguments, Request, RequestKind};
+use crate::state::{Txn, table};
+use crate::{Id, Json, Result, Timestamp};
+
+/// The remembered decisions in force that apply to `request`. `arguments` are read if not given.
+///
+/// The index is sorted by shape and then by the hash of the pinned values. So this costs one lookup for
+/// each shape in use, however many calls have been remembered.
+pub(super) fn remembered_decisions(
+    txn: &Txn<'_>,
+    request: &Request,
+    arguments: Option<&Json>,
+) -> Result<Vec<Grant>> {
+    if txn.counters.live_grants == 0 || request.kind != RequestKind::Call {
+        return Ok(Vec::new());
+    }
+    let view = txn.view();
+    let principal = request.requester.serial;
+    let kind = CallKind::of(request);
+    let kind_hash = kind.hash();
+    let mut arguments = arguments.cloned();
+
+    let mut decisions = Vec::new();
+    let mut end_of_last_shape = None;
+    loop {
+        let of_this_kind = view.rows_with_prefix(table::LIVE_GRANTS, &(principal, kind_hash));
+        let Some((first, ())) = of_this_kind.after(end_of_last_shape.as_ref()).first()? else { break };
+        end_of_last_shape = Some(GrantKey { values: Id::MAX, grant: Id::MAX, ..first });
+
+        // The key has only a hash of the shape, so take the shape itself from the first grant that has it.
+        let GrantScope::Remembered(sample) = view.require(table::GRANTS, &first.grant)?.scope else {
+            continue;
+        };
+        let arguments = match &arguments {
+            Some(arguments) => arguments,
+            None => arguments.insert(view.arguments(request)?),
+        };
+        let pinned = PinnedArguments::new(sample.arguments.shape.as_deref(), arguments);
+
+        let prefix = (principal, kind_hash, first.shape, pinned.values_hash());
+        for key in view.rows_with_prefix(table::LIVE_GRANTS, &prefix).keys() {
+            let grant = view.require(table::GRANTS, &key?.grant)?;
+            let applies = grant.remembered_call().is_some_and(|call| {
+                call.kind == kind
+                    && call.arguments == pinned
+                    && call.session.as_ref().is_none_or(|session| *session == request.session)
+            });
+            if applies && grant.is_in_force(txn.now) {
+                decisions.push(grant);
+            }
+        }
+    }
+    Ok(decisions)
+}
+
+/// A remembered denial that applies to `request`. `arguments` are read if not given.
+pub(crate) fn find_denial(
+    txn: &Txn<'_>,
+    request: &Request,
+    arguments: Option<&Json>,
+) -> Result<Option<Grant>> {
+    Ok(remembered_decisions(txn, request, arguments)?.into_iter().find(|grant| grant.effect == Effect::Deny))
+}
+
+/// The tally of the grant's votes, if the grant covers `request` and those votes would approve it now.
+fn tally_if_approves(txn: &Txn<'_>, grant: &Grant, request: &Request) -> Result<Option<Tally>> {
+    let verdict = &request.verdict;
+    let is_in_scope = match &grant.scope {
+        GrantScope::Patterns { action, namespace } => {
+            action.matches(&request.action) && namespace.matches(&request.namespace)
+        }
+        // The rule may have become stricter about remembering since the grant was made.
+        GrantScope::Remembered(call) => call.duration() <= verdict.terms.remember,
+    };
+    let covers = is_in_scope
+        && grant.effect == Effect::Allow
+        && grant.is_in_force(txn.now)
+        && grant.rule == verdict.terms.rule
+        && request.mode <= grant.mode
+        && grant.max_amount.is_none_or(|cap| verdict.amount.is_some_and(|amount| amount <= cap));
+    if !covers {
+        return Ok(None);
+    }
+
+    let tally = quorum::count(txn, request, &mut grant.votes.clone())?;
+    Ok((tally.met && tally.mode >= request.mode).then_some(tally))
+}
+
+/// Checks that the grant that approved `request` still does, and returns the tally of its votes if so.
+pub(crate) fn recheck(txn: &Txn<'_>, grant: Id, request: &Request) -> Result<Option<Tally>> {
+    tally_if_approves(txn, &txn.view().require(table::GRANTS, &grant)?, request)
+}
+
+/// Finds a grant that approves `request`, and counts the request against its caps. If several do, the one
+/// that expires first is used.
+pub(crate) fn charge(txn: &mut Txn<'_>, request: &Request, arguments: &Json) -> Result<Option<(Id, Tally)>> {
+    if txn.counters.live_grants == 0 {
+        return Ok(None);
+    }
+    let mut grants = remembered_decisions(txn, request, Some(arguments))?;
+    let by_patterns = GrantKey::prefix_for_patterns(request.requester.serial);
+    for key in txn.view().rows_with_prefix(table::LIVE_GRANTS, &by_patterns).keys() {
+        grants.push(txn.view().require(table::GRANTS, &key?.grant)?);
+    }
+    grants.sort_by_key(|grant| (grant.expires_at.unwrap_or(Timestamp::MAX), grant.id));
+
+    for mut grant in grants {
+        let new_total = grant.used_total.checked_add(request.verdict.amount.unwrap_or(0));
+        let is_within_caps = grant.max_calls.is_none_or(|cap| grant.used_calls < cap)
+            && grant.max_total.is_none_or(|cap| new_total.is_some_and(|total| total <= cap));
+        if is_within_caps && let Some(tally) = tally_if_approves(txn, &grant, request)? {
+            grant.used_calls += 1;
+            grant.used_total = new_total.unwrap_or(u64::MAX);
+            txn.put(table::GRANTS, &grant.id, &grant);
+            return Ok(Some((grant.id, tally)));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,11 @@
+//! Creating grants, matching calls against them, and ending them.
+
+mod create;
+mod end;
+mod matching;
+
+pub(crate) use self::create::{create, remember_approval, remember_denial};
+pub(crate) use self::end::{
+    end_after_restore, end_for_changed_rules, end_for_principal, end_for_session, end_vetoed, expire, revoke,
+};
+pub(crate) use self::matching::{charge, find_denial, recheck};

@@ -1,0 +1,68 @@
+//! Creating and redeeming invites.
+
+use serde::{Deserialize, Serialize};
+
+use super::credential;
+use crate::base::time::DAY;
+use crate::commands::deadlines::{self, Deadline};
+use crate::model::{CommandOutput, Credential, FIRST_ADMIN, Invite, NewCredential, PrincipalRef, Provenance};
+use crate::state::{Txn, table};
+use crate::{Id, Result, Timestamp};
+
+/// For how many seconds an invite can be redeemed.
+const INVITE_LIFETIME: u64 = DAY;
+
+/// Stores an invite, and returns when it expires. Without an `issuer`, the invite is the node's own.
+pub(crate) fn create(
+    txn: &mut Txn<'_>,
+    id: Id,
+    holder: PrincipalRef,
+    issuer: Option<&Credential>,
+    credential_lifetime: Option<u64>,
+) -> Timestamp {
+    let invite = Invite {
+        provenance: issuer.map_or(Provenance::NODE, |issuer| Provenance::from_issuer(issuer, holder.serial)),
+        holder,
+        issuer: issuer.map(Credential::reference),
+        lifetime: credential_lifetime,
+        expires_at: txn.now.plus_seconds(INVITE_LIFETIME),
+    };
+    txn.put(table::INVITES, &id, &invite);
+    deadlines::schedule(txn, invite.expires_at, Deadline::Invite(id));
+    invite.expires_at
+}
+
+pub(crate) fn remove(txn: &mut Txn<'_>, id: Id) -> Result<()> {
+    if let Some(invite) = txn.view().get(table::INVITES, &id)? {
+        txn.remove(table::INVITES, &id);
+        deadlines::unschedule(txn, invite.expires_at, Deadline::Invite(id));
+    }
+    Ok(())
+}
+
+/// Exchanges an invite for a credential.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Redeem {
+    /// The keyed hash of the invite code.
+    pub invite: Id,
+    pub credential: NewCredential,
+}
+
+impl Redeem {
+    pub(crate) fn apply(&self, txn: &mut Txn<'_>) -> Result<CommandOutput> {
+        let Invite { holder, mut provenance, lifetime, .. } =
+            txn.view().redeemable_invite(self.invite, txn.now)?;
+        let end_of_lifetime = lifetime.map(|seconds| txn.now.plus_seconds(seconds));
+        provenance.expires_at = Timestamp::earliest(provenance.expires_at, end_of_lifetime);
+
+        // A device with a parent is revoked with it, and that parent may be the key in the config file.
+        // Such a device must not count as a claim, or removing the key would lock everyone out.
+        let claims_admin = holder.serial == FIRST_ADMIN.serial && provenance.parent.is_none();
+        credential::issue(txn, &holder, &self.credential, provenance)?;
+        remove(txn, self.invite)?;
+        if claims_admin {
+            txn.tenant_mut().claimed = true;
+        }
+        Ok(CommandOutput::Redeemed { principal: holder.name })
+    }
+}

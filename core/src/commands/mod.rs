@@ -1,0 +1,55 @@
+//! What each command does to the state.
+//!
+//! Most commands come in two halves. `prepare` runs before the command is proposed, on any thread, and
+//! does the costly work: parsing, hashing and judging. `apply` runs on the writer that all tenants share,
+//! so it does a bounded amount of work. It checks first and writes afterwards, because the writes of a
+//! refused command are kept.
+//!
+//! The modules are listed from the top down, and each uses only those below it:
+//!
+//! ```text
+//! peer_message  reevaluate  sweep  restore     commands that span several subjects
+//! vote                                         a vote, which may pass a proposal
+//! admin                                        administrative changes and proposals
+//! federation  tenant  cluster  notify  policy
+//! identity                                     principals, credentials, invites and nonces
+//! approval                                     a request's transitions: submit, consume and close
+//! grant
+//! outbox                                       the queues for webhooks and peers
+//! audit  authorization  deadlines  quorum      building blocks
+//! ```
+
+pub mod admin;
+pub mod approval;
+mod audit;
+mod authorization;
+pub mod cluster;
+mod deadlines;
+mod federation;
+mod grant;
+pub mod identity;
+pub mod notify;
+pub(crate) mod outbox;
+pub mod peer_message;
+mod policy;
+mod quorum;
+pub mod reevaluate;
+pub mod restore;
+pub mod sweep;
+pub mod tenant;
+pub mod vote;
+
+use crate::model::{CommandOutput, CommandResult};
+use crate::state::{Txn, Writes};
+
+/// The effect of one command.
+pub struct Applied {
+    pub writes: Writes,
+    pub result: CommandResult,
+}
+
+impl Applied {
+    pub(crate) fn new(txn: Txn<'_>, output: CommandOutput) -> Self {
+        Self { writes: txn.into_writes(), result: Ok(output) }
+    }
+}

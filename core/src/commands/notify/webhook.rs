@@ -1,0 +1,128 @@
+//! Validating, creating and deleting webhooks.
+
+use url::Url;
+
+use crate::api::WebhookSpec;
+use crate::base::text::quote;
+use crate::commands::outbox::webhooks;
+use crate::model::{
+    AuditEvent, ChangeEffect, Channel, Format, WEBHOOK_EVENTS, Webhook, WebhookConfig, WebhookSettings,
+    WebhookTarget,
+};
+use crate::state::{Txn, table};
+use crate::{Digest, Error, Keyring, Name, Result, Secret, TenantId};
+
+/// The most webhooks that a tenant may have. One command queues an event for all of them.
+const MAX_WEBHOOKS: usize = 32;
+/// The most bytes in a webhook's URL and headers together.
+const MAX_TARGET_SIZE: usize = 8192;
+
+/// The headers that frame or sign a message, which a tenant may not set.
+const RESERVED_HEADERS: [&str; 8] = [
+    "host",
+    "connection",
+    "content-length",
+    "content-type",
+    "transfer-encoding",
+    "webhook-id",
+    "webhook-timestamp",
+    "webhook-signature",
+];
+
+/// Validates a webhook, and encrypts its secrets.
+pub fn prepare_webhook(
+    spec: WebhookSpec,
+    keyring: &Keyring,
+    tenant: TenantId,
+    signing_key: &[u8; 32],
+) -> Result<WebhookConfig> {
+    let url = Url::parse(spec.url.expose())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::invalid("url: use an http or https URL"))?;
+    let headers = spec.headers.unwrap_or_default();
+    let headers_size: usize = headers.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
+    if url.as_str().len() + headers_size > MAX_TARGET_SIZE {
+        return Err(Error::invalid(format!(
+            "the url and headers take at most {MAX_TARGET_SIZE} bytes together"
+        )));
+    }
+    for (name, value) in &headers {
+        check_header(name, value)?;
+    }
+
+    let url_hash = Digest::of_parts(&[&tenant.0, url.as_str().as_bytes()]);
+    let settings = WebhookSettings {
+        origin: url.origin().ascii_serialization(),
+        destination: keyring.keyed_hash("destination", &url_hash.0),
+        events: resolve_events(spec.events)?,
+        format: spec.format.unwrap_or(Format::Standard),
+        header_names: headers.keys().cloned().collect(),
+    };
+    let target = WebhookTarget { url: url.as_str().into(), headers };
+    Ok(WebhookConfig {
+        settings,
+        target: keyring.encrypt(tenant, &target),
+        signing_key: keyring.encrypt(tenant, signing_key),
+    })
+}
+
+fn check_header(name: &str, value: &Secret) -> Result<()> {
+    let is_valid = !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && !RESERVED_HEADERS.iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
+        && value.expose().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    if !is_valid {
+        let name = quote(name);
+        return Err(Error::invalid(format!(
+            "headers: {name} is reserved, or it or its value is not plain ASCII"
+        )));
+    }
+    Ok(())
+}
+
+fn resolve_events(requested: Option<Vec<AuditEvent>>) -> Result<Vec<AuditEvent>> {
+    let mut events = requested.unwrap_or_else(|| WEBHOOK_EVENTS.to_vec());
+    events.sort_unstable();
+    events.dedup();
+    if events.is_empty() || events.iter().any(|event| !WEBHOOK_EVENTS.contains(event)) {
+        let known = WEBHOOK_EVENTS.map(AuditEvent::as_str).join(", ");
+        return Err(Error::invalid(format!("events: name one or more of {known}")));
+    }
+    Ok(events)
+}
+
+/// Creates a webhook, or replaces one while keeping its queue and its signing key.
+pub(crate) fn put_webhook(txn: &mut Txn<'_>, name: &Name, config: &WebhookConfig) -> Result<ChangeEffect> {
+    let mut config = config.clone();
+    let (serial, effect) = match txn.view().get(table::WEBHOOKS, name)? {
+        Some(previous) => {
+            config.signing_key = previous.config.signing_key;
+            (previous.serial, ChangeEffect::Done)
+        }
+        None if txn.tenant().channels.len() >= MAX_WEBHOOKS => {
+            return Err(Error::conflict(format!(
+                "a tenant has at most {MAX_WEBHOOKS} webhooks: delete one first"
+            )));
+        }
+        None => (txn.next_serial(), ChangeEffect::Created),
+    };
+
+    let channels = &mut txn.tenant_mut().channels;
+    channels.retain(|channel| channel.serial != serial);
+    channels.push(Channel {
+        serial,
+        name: name.clone(),
+        destination: config.settings.destination,
+        events: config.settings.events.clone(),
+    });
+    txn.put(table::WEBHOOKS, name, &Webhook { serial, config });
+    Ok(effect)
+}
+
+pub(crate) fn delete_webhook(txn: &mut Txn<'_>, name: &Name) -> Result<()> {
+    let serial = txn.view().webhook(name)?.serial;
+    txn.remove(table::WEBHOOKS, name);
+    txn.tenant_mut().channels.retain(|channel| channel.serial != serial);
+    webhooks::drain(txn, serial)
+}

@@ -1,0 +1,118 @@
+//! Changes to the directory of tenants.
+
+use crate::base::time::DAY;
+use crate::model::{DirectoryEntry, DirectoryState, TenantUpdate, tenant_name_hash};
+use crate::state::{Txn, table};
+use crate::{Error, Name, Result, TenantId};
+
+/// The shortest `retain`, in seconds. It is the longest that a request can stay pending.
+const MIN_RETAIN: u64 = 7 * DAY;
+
+/// Writes an entry and its indexes.
+pub(crate) fn store(txn: &mut Txn<'_>, entry: &DirectoryEntry) {
+    txn.put(table::DIRECTORY, &entry.name, entry);
+    txn.put(table::TENANT_NAMES, &entry.id, &entry.name);
+    txn.put(table::TENANT_HASHES, &tenant_name_hash(&entry.name), &entry.name);
+}
+
+/// Writes an entry that the shards have yet to act on.
+pub(crate) fn store_unreconciled(txn: &mut Txn<'_>, entry: &DirectoryEntry) {
+    store(txn, entry);
+    txn.put(table::UNRECONCILED, &entry.id, entry);
+}
+
+/// Updates the tenant that has the name of `if_new`, or else adds `if_new`.
+pub(crate) fn put(
+    txn: &mut Txn<'_>,
+    if_new: &DirectoryEntry,
+    update: &TenantUpdate,
+) -> Result<DirectoryEntry> {
+    let shards = txn.view().cluster_plan()?.shards.len().max(1);
+    if update.shard.is_some_and(|shard| shard as usize >= shards) {
+        return Err(Error::invalid(format!(
+            "shard: use 0 to {}, or raise `shards` in the config",
+            shards - 1
+        )));
+    }
+    let mut entry = match txn.view().get(table::DIRECTORY, &if_new.name)? {
+        Some(existing) => existing,
+        None if txn.view().find_directory_entry_by_id(if_new.id)?.is_some() => {
+            return Err(Error::outdated("the tenant id is taken"));
+        }
+        None => DirectoryEntry { shard: update.shard.unwrap_or(if_new.shard), ..if_new.clone() },
+    };
+    if update.retain.is_some_and(|retain| retain < MIN_RETAIN) {
+        return Err(Error::invalid(format!("retain: use at least {MIN_RETAIN} seconds (7 days)")));
+    }
+
+    update.apply_to(&mut entry.settings);
+    if let Some(shard) = update.shard {
+        start_move(&mut entry, shard)?;
+    }
+    entry.revision += 1;
+    store_unreconciled(txn, &entry);
+    Ok(entry)
+}
+
+fn start_move(entry: &mut DirectoryEntry, to: u32) -> Result<()> {
+    if entry.shard == to || entry.state == (DirectoryState::Moving { to }) {
+        return Ok(());
+    }
+    if entry.id == TenantId::DEFAULT {
+        return Err(Error::conflict("the tenant default holds the directory, and stays in shard 0"));
+    }
+    if entry.state != DirectoryState::Serving {
+        return Err(Error::conflict(format!("{} is being moved: try again when that is done", entry.name)));
+    }
+    entry.state = DirectoryState::Moving { to };
+    Ok(())
+}
+
+pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<DirectoryEntry> {
+    let mut entry = txn.view().directory_entry(name)?;
+    if entry.id == TenantId::DEFAULT {
+        return Err(Error::conflict("the tenant default cannot be deleted"));
+    }
+    txn.remove(table::DIRECTORY, name);
+    txn.remove(table::TENANT_NAMES, &entry.id);
+    txn.remove(table::TENANT_HASHES, &tenant_name_hash(name));
+
+    let other_shard = match entry.state {
+        DirectoryState::Moving { to: other } | DirectoryState::Moved { from: other } => Some(other),
+        DirectoryState::Serving | DirectoryState::Deleted { .. } => None,
+    };
+    if other_shard.is_some() {
+        // The purge must reach the epoch that the move uses, so that no late step of the move can follow it.
+        entry.placement_epoch += 1;
+    }
+    entry.state = DirectoryState::Deleted { other_shard };
+    entry.revision += 1;
+    txn.put(table::UNRECONCILED, &entry.id, &entry);
+    Ok(entry)
+}
+
+/// Records that the shards have done what `done` asked of them, and advances the entry to its next state.
+pub(crate) fn mark_reconciled(txn: &mut Txn<'_>, done: &DirectoryEntry) -> Result<()> {
+    let Some(mut entry) = txn.view().get(table::UNRECONCILED, &done.id)? else { return Ok(()) };
+    if entry.placement_epoch != done.placement_epoch || entry.state != done.state {
+        return Ok(());
+    }
+    match entry.state {
+        DirectoryState::Moving { to } => {
+            entry.state = DirectoryState::Moved { from: entry.shard };
+            entry.shard = to;
+            entry.placement_epoch += 1;
+            store_unreconciled(txn, &entry);
+        }
+        DirectoryState::Moved { .. } => {
+            entry.state = DirectoryState::Serving;
+            store_unreconciled(txn, &entry);
+        }
+        DirectoryState::Serving | DirectoryState::Deleted { .. } => {
+            if entry.revision == done.revision {
+                txn.remove(table::UNRECONCILED, &done.id);
+            }
+        }
+    }
+    Ok(())
+}

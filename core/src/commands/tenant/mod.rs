@@ -1,0 +1,12 @@
+//! Creating, moving and deleting tenants.
+//!
+//! An operator's change first goes into the `directory`, in the tenant `default`. The node then brings the
+//! shards in line with it, using the commands in `provision` and `transfer`, and marks the entry reconciled.
+
+pub(crate) mod directory;
+mod provision;
+mod transfer;
+
+pub(crate) use self::directory::mark_reconciled;
+pub use self::provision::{Bootstrap, ConfiguredCredential, Provision};
+pub use self::transfer::Transfer;

@@ -1,0 +1,66 @@
+//! The call that an agent wants to make, and the digest that people sign.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::json::string_literal;
+use crate::{Digest, Json, Label};
+
+/// The `namespace` and `session` of a call that names none.
+pub const DEFAULT_LABEL: Label = Label::from_static("default");
+
+crate::string_enum! {
+    /// Whether a call is a dry run or is run for real. The weaker mode sorts first.
+    #[derive(Default)]
+    pub enum Mode {
+        Simulate = "simulate",
+        #[default]
+        Execute = "execute",
+    }
+}
+
+/// Everything about a call that policy can see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub action: Label,
+    pub arguments: Json,
+    pub namespace: Label,
+    pub agent_id: Label,
+    pub requested_by: Label,
+    pub mode: Mode,
+    /// For a peer's call, its [`Origin`](super::Origin) as JSON.
+    pub origin: Option<Json>,
+}
+
+/// What the digest of a call covers.
+pub struct DigestInput<'a> {
+    pub action: &'a str,
+    pub agent_id: &'a str,
+    pub arguments: &'a Json,
+    pub namespace: &'a str,
+    pub salt: &'a str,
+    pub tenant: &'a str,
+}
+
+impl DigestInput<'_> {
+    /// The SHA-256 of these fields as one canonical JSON object.
+    pub fn digest(&self) -> Digest {
+        // The arguments can be large and are canonical already, so they are hashed where they are.
+        let head = format!(
+            r#"{{"action":{},"agent_id":{},"arguments":"#,
+            string_literal(self.action),
+            string_literal(self.agent_id)
+        );
+        let tail = format!(
+            r#","namespace":{},"salt":{},"tenant":{}}}"#,
+            string_literal(self.namespace),
+            string_literal(self.salt),
+            string_literal(self.tenant)
+        );
+        Digest::of_concatenation(&[head.as_bytes(), self.arguments.as_str().as_bytes(), tail.as_bytes()])
+    }
+}
+
+/// A hash of what a consume must present again. It has no salt, so it must never leave the node.
+pub(crate) fn call_fingerprint(action: &str, arguments: &Json, namespace: &str) -> Digest {
+    Digest::of_parts(&[action.as_bytes(), arguments.as_str().as_bytes(), namespace.as_bytes()])
+}

@@ -1,0 +1,11 @@
+//! An approval request, the call that it is about, its votes, and the events in its life.
+
+mod call;
+mod event;
+mod request;
+mod vote;
+
+pub use self::call::*;
+pub use self::event::*;
+pub use self::request::*;
+pub use self::vote::*;

@@ -1,0 +1,118 @@
+//! Peers, and the messages that are queued for them.
+//!
+//! Federation forms one quorum across tenants that trust each other only as far as they have configured.
+//! A request's *home* tenant tells its peers about the request. Each peer keeps a *mirror* of it. If the
+//! peer was asked to vote, its own policy and people decide the mirror, and it sends the result home as
+//! one signed vote. Messages leave through a durable queue with increasing sequence numbers, so each
+//! takes effect once, however often it arrives.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CredentialRef, Decision, Mode, PrincipalSettings, Role, Status};
+use crate::base::PublicKey;
+use crate::{Digest, Id, Name, Pattern, Serial};
+
+/// The most peers that a tenant may have. One command queues a change of status for all of them.
+pub const MAX_PEERS: usize = 32;
+
+/// The most messages that are sent to a peer, or removed from its queue, at once.
+pub const MAX_PEER_BATCH: usize = 64;
+
+/// The `method` in the evidence of a peer's vote. The evidence's `body` is the whole signed text.
+pub const PEER_METHOD: &str = "PEER";
+
+/// Each peer is also the principal `peer:<name>`, whose one credential is the peer's pinned key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: Name,
+    pub settings: PeerSettings,
+    pub credential: CredentialRef,
+    pub(crate) last_received: MessageSequence,
+    /// How many messages are queued for it.
+    pub backlog: u64,
+    /// Why it last refused a message, since it was last configured.
+    pub last_refusal: Option<String>,
+}
+
+impl Peer {
+    /// Identifies its queue. This is the credential's serial, so a new key starts with an empty queue.
+    pub(crate) fn queue(&self) -> Serial {
+        self.credential.serial
+    }
+}
+
+/// What an owner sets for a peer. The audit log records it as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PeerSettings {
+    /// The QUIC addresses of its nodes, as `host:port`.
+    pub addresses: Vec<String>,
+    /// The name of its tenant on those nodes.
+    pub tenant: Name,
+    pub public_key: PublicKey,
+    pub roles: Vec<Role>,
+    pub namespaces: Vec<Pattern>,
+}
+
+impl PeerSettings {
+    pub(crate) fn principal_settings(&self) -> PrincipalSettings {
+        PrincipalSettings {
+            roles: self.roles.clone(),
+            namespaces: Some(self.namespaces.clone()),
+            acts_as: None,
+        }
+    }
+}
+
+/// The position of a message among all that one tenant has sent to one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MessageSequence {
+    /// Increases when the sender is restored from a backup.
+    pub epoch: u64,
+    pub number: u64,
+}
+
+/// A message in a peer's queue. The details of the request are read when the message is sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueuedMessage {
+    pub request: Id,
+    pub update: PeerUpdate,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PeerUpdate {
+    /// One of our requests has this status.
+    Status(Status),
+    /// Our vote on one of the peer's requests.
+    Vote { vote: PeerVote, reason: Option<String> },
+}
+
+crate::string_enum! {
+    /// The one vote that a tenant has on a peer's request.
+    pub enum PeerVote {
+        Execute = "approve_execute",
+        Simulate = "approve_simulate",
+        Deny = "deny",
+        /// Withdraws an earlier approval.
+        Withdraw = "withdraw",
+    }
+}
+
+impl PeerVote {
+    pub fn new(decision: Decision, mode: Mode) -> Self {
+        match (decision, mode) {
+            (Decision::Deny, _) => Self::Deny,
+            (Decision::Approve, Mode::Execute) => Self::Execute,
+            (Decision::Approve, Mode::Simulate) => Self::Simulate,
+        }
+    }
+
+    pub fn is_approval(self) -> bool {
+        matches!(self, Self::Execute | Self::Simulate)
+    }
+
+    /// The text that the tenant with the key `voter` signs about a request of the tenant with the key `home`.
+    pub fn signed_text(self, voter: PublicKey, home: PublicKey, request: Id, digest: Digest) -> String {
+        format!("countersign peer vote v1\n{voter}\n{home}\n{request}\n{digest}\n{self}\n")
+    }
+}

@@ -1,0 +1,280 @@
+//! Grants, which approve or deny a class of calls in advance.
+//!
+//! An allow grant keeps the votes that created it, and covers a call only if those votes would approve
+//! that call now. A deny grant stays in force whatever happens to its vote.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Effect, Mode, PrincipalRef, Remember, Request, Vote};
+use crate::base::encoding::encode;
+use crate::{Digest, Id, Json, Label, Name, Pattern, Serial, Timestamp};
+
+crate::string_enum! {
+    pub enum GrantStatus {
+        Active = "active",
+        /// Its `not_before` is in the future.
+        Scheduled = "scheduled",
+        /// It has reached a cap. Requests that it has approved can still be consumed.
+        Exhausted = "exhausted",
+        Expired = "expired",
+        Revoked = "revoked",
+        /// Its session, principal or rule is gone, or the approval that it remembers was vetoed.
+        Ended = "ended",
+        /// It is proposed, and waits for its quorum.
+        Pending = "pending",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: Id,
+    pub effect: Effect,
+    pub rule: Label,
+    pub principal: PrincipalRef,
+    pub scope: GrantScope,
+    pub mode: Mode,
+    pub max_amount: Option<u64>,
+    pub max_total: Option<u64>,
+    pub max_calls: Option<u64>,
+    pub not_before: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+    pub used_calls: u64,
+    pub used_total: u64,
+    pub votes: Vec<Vote>,
+    pub created_at: Timestamp,
+    /// Its final status. A grant without one is *live*.
+    pub ended: Option<GrantStatus>,
+}
+
+/// Which calls of its principal a grant applies to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GrantScope {
+    Patterns { action: Pattern, namespace: Pattern },
+    Remembered(RememberedCall),
+}
+
+/// The calls that are like one whose decision a voter asked to remember.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RememberedCall {
+    /// The request that was decided.
+    pub request: Id,
+    pub kind: CallKind,
+    pub arguments: PinnedArguments,
+    /// If set, only calls in this session are covered.
+    pub session: Option<Label>,
+}
+
+impl RememberedCall {
+    pub fn duration(&self) -> Remember {
+        if self.session.is_some() { Remember::Session } else { Remember::Forever }
+    }
+}
+
+/// The fields of a call, other than its arguments, that a remembered decision holds fixed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallKind {
+    pub action: Label,
+    pub namespace: Label,
+    /// In lower case.
+    pub agent_id: Label,
+}
+
+impl CallKind {
+    pub(crate) fn of(request: &Request) -> Self {
+        Self {
+            action: request.action.clone(),
+            namespace: request.namespace.clone(),
+            agent_id: Label::unchecked(request.agent_id.to_lowercase()),
+        }
+    }
+
+    pub(crate) fn hash(&self) -> Id {
+        Digest::of(&encode(self)).truncate()
+    }
+}
+
+/// A hash of the arguments that a remembered decision holds fixed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedArguments {
+    /// The names of those arguments. `None` means all of them.
+    pub shape: Option<Vec<String>>,
+    values: Digest,
+}
+
+impl PinnedArguments {
+    pub(crate) fn new(shape: Option<&[String]>, arguments: &Json) -> Self {
+        shape
+            .and_then(|names| Self::of_named(names, arguments))
+            .unwrap_or_else(|| Self { shape: None, values: Digest::of(arguments.as_str().as_bytes()) })
+    }
+
+    /// `None` if the names do not apply to these arguments, in which case all of them are pinned.
+    fn of_named(names: &[String], arguments: &Json) -> Option<Self> {
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(arguments.as_str()).ok()?;
+        let values: Vec<_> = names.iter().map(|name| members.get(name).map(|value| value.get())).collect();
+        // A shape with only misspelled names would otherwise hold nothing fixed.
+        if !names.is_empty() && values.iter().all(Option::is_none) {
+            return None;
+        }
+        Some(Self { shape: Some(names.to_vec()), values: Digest::of(&encode(&values)) })
+    }
+
+    pub(crate) fn shape_hash(&self) -> Id {
+        Digest::of(&encode(&self.shape)).truncate()
+    }
+
+    pub(crate) fn values_hash(&self) -> Id {
+        self.values.truncate()
+    }
+}
+
+/// A key in the index of live grants. The three hashes are zero for a grant by patterns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GrantKey {
+    pub principal: Serial,
+    pub call_kind: Id,
+    pub shape: Id,
+    pub values: Id,
+    pub grant: Id,
+}
+
+impl GrantKey {
+    /// The start of the keys of a principal's grants by patterns.
+    pub(crate) fn prefix_for_patterns(principal: Serial) -> (Serial, Id) {
+        (principal, Id::default())
+    }
+}
+
+impl Grant {
+    pub(crate) fn index_key(&self) -> GrantKey {
+        let key = GrantKey { principal: self.principal.serial, grant: self.id, ..GrantKey::default() };
+        match self.remembered_call() {
+            None => key,
+            Some(call) => GrantKey {
+                call_kind: call.kind.hash(),
+                shape: call.arguments.shape_hash(),
+                values: call.arguments.values_hash(),
+                ..key
+            },
+        }
+    }
+
+    pub fn remembered_call(&self) -> Option<&RememberedCall> {
+        match &self.scope {
+            GrantScope::Patterns { .. } => None,
+            GrantScope::Remembered(call) => Some(call),
+        }
+    }
+
+    pub fn status(&self, now: Timestamp) -> GrantStatus {
+        let has_reached = |cap: Option<u64>, used| cap.is_some_and(|cap| used >= cap);
+        if let Some(status) = self.ended {
+            status
+        } else if self.expires_at.is_some_and(|end| end <= now) {
+            GrantStatus::Expired
+        } else if self.not_before.is_some_and(|start| now < start) {
+            GrantStatus::Scheduled
+        } else if has_reached(self.max_calls, self.used_calls) || has_reached(self.max_total, self.used_total)
+        {
+            GrantStatus::Exhausted
+        } else {
+            GrantStatus::Active
+        }
+    }
+
+    pub(crate) fn is_in_force(&self, now: Timestamp) -> bool {
+        matches!(self.status(now), GrantStatus::Active | GrantStatus::Exhausted)
+    }
+
+    /// Its namespace, or the text of its namespace pattern.
+    pub(crate) fn namespace(&self) -> Label {
+        match &self.scope {
+            GrantScope::Patterns { namespace, .. } => namespace.to_label(),
+            GrantScope::Remembered(call) => call.kind.namespace.clone(),
+        }
+    }
+
+    pub fn snapshot(&self, now: Timestamp) -> GrantSnapshot {
+        let action = match &self.scope {
+            GrantScope::Patterns { action, .. } => action.to_label(),
+            GrantScope::Remembered(call) => call.kind.action.clone(),
+        };
+        let remembered = self.remembered_call();
+        GrantSnapshot {
+            id: self.id,
+            status: self.status(now),
+            effect: self.effect,
+            rule: self.rule.clone(),
+            principal: self.principal.name.to_label(),
+            action,
+            namespace: self.namespace(),
+            mode: self.mode,
+            max_amount: self.max_amount,
+            max_total: self.max_total,
+            max_calls: self.max_calls,
+            not_before: self.not_before,
+            expires_at: self.expires_at,
+            used_calls: self.used_calls,
+            used_total: self.used_total,
+            approvers: self.votes.iter().map(|vote| vote.by.name.to_label()).collect(),
+            created_at: self.created_at,
+            remember: remembered.map(RememberedCall::duration),
+            request_id: remembered.map(|call| call.request),
+            agent_id: remembered.map(|call| call.kind.agent_id.to_string()),
+            shape: remembered.and_then(|call| call.arguments.shape.clone()),
+            session: remembered.and_then(|call| call.session.clone()),
+        }
+    }
+}
+
+/// A grant at one moment, without its signatures. The audit log records it as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GrantSnapshot {
+    pub id: Id,
+    pub status: GrantStatus,
+    pub effect: Effect,
+    pub rule: Label,
+    pub principal: Label,
+    pub action: Label,
+    pub namespace: Label,
+    pub mode: Mode,
+    pub max_amount: Option<u64>,
+    pub max_total: Option<u64>,
+    pub max_calls: Option<u64>,
+    pub not_before: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+    pub used_calls: u64,
+    pub used_total: u64,
+    pub approvers: Vec<Label>,
+    pub created_at: Timestamp,
+    pub remember: Option<Remember>,
+    pub request_id: Option<Id>,
+    /// In lower case, which can make it longer than a label may be.
+    pub agent_id: Option<String>,
+    pub shape: Option<Vec<String>>,
+    pub session: Option<Label>,
+}
+
+/// A grant by patterns that a command is to create.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewGrant {
+    pub id: Id,
+    pub terms: GrantTerms,
+}
+
+/// What the author of a grant asked for. A pattern that is left out matches everything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantTerms {
+    pub rule: Label,
+    pub principal: Name,
+    pub action: Option<Pattern>,
+    pub namespace: Option<Pattern>,
+    pub max_amount: Option<u64>,
+    pub max_total: Option<u64>,
+    pub max_calls: Option<u64>,
+    pub not_before: Option<Timestamp>,
+    pub expires_at: Timestamp,
+}

@@ -1,0 +1,11 @@
+//! Who is calling, what they may do, and what they signed.
+
+mod credential;
+mod nonce;
+mod principal;
+mod signature;
+
+pub use self::credential::*;
+pub use self::nonce::*;
+pub use self::principal::*;
+pub use self::signature::*;

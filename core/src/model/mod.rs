@@ -1,0 +1,29 @@
+//! The stored records, as plain data with their own invariants. Nothing here reads the store.
+//!
+//! Records and commands are encoded by position. Keep the order of their fields, and add new variants
+//! last. The API has its own types, so a record never appears in a response.
+
+mod admin;
+mod approval;
+mod audit;
+mod cluster;
+mod federation;
+mod grant;
+mod identity;
+mod notify;
+mod output;
+mod policy;
+mod tenant;
+
+pub use self::admin::*;
+pub use self::approval::*;
+pub use self::audit::*;
+pub use self::cluster::*;
+pub use self::federation::*;
+pub use self::grant::*;
+pub use self::identity::*;
+pub use self::notify::*;
+pub use self::output::*;
+pub use self::policy::*;
+pub use self::tenant::*;
+pub use crate::base::Status;

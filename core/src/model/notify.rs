@@ -1,0 +1,187 @@
+//! Webhooks, and the deliveries of feed events to them.
+//!
+//! The command that creates an event also queues its deliveries. A delivery leaves its queue only when
+//! its result is committed, so it is sent at least once, in order, and always under the same id.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AuditEvent, Event, EventKind, Status};
+use crate::base::Encrypted;
+use crate::base::time::{HOUR, MINUTE};
+use crate::{Digest, Error, Keyring, Label, Name, Result, Secret, Serial, TenantId, Timestamp, string_enum};
+
+/// The events that a webhook can subscribe to.
+pub const WEBHOOK_EVENTS: [AuditEvent; 7] = [
+    AuditEvent::RequestCreated,
+    AuditEvent::DecisionRecorded,
+    AuditEvent::QuorumMet,
+    AuditEvent::Denied,
+    AuditEvent::Cancelled,
+    AuditEvent::Expired,
+    AuditEvent::Consumed,
+];
+
+/// The longest wait between two attempts, in seconds. The first wait is one second, and each one doubles.
+const MAX_BACKOFF: u64 = HOUR / 4;
+
+string_enum! {
+    /// The format of a webhook's messages.
+    pub enum Format {
+        Standard = "standard",
+        Slack = "slack",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Webhook {
+    pub serial: Serial,
+    pub config: WebhookConfig,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WebhookConfig {
+    pub settings: WebhookSettings,
+    /// A [`WebhookTarget`].
+    pub(crate) target: Encrypted,
+    /// The key that signs its messages. Replacing a webhook keeps its first key.
+    pub(crate) signing_key: Encrypted,
+}
+
+/// The parts of a webhook that are not secret. The audit log records them as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WebhookSettings {
+    /// The URL's scheme, host and port.
+    pub origin: String,
+    /// A keyed hash of the whole URL.
+    pub destination: Digest,
+    pub events: Vec<AuditEvent>,
+    pub format: Format,
+    pub header_names: Vec<String>,
+}
+
+/// Where a webhook's messages go. This is secret, because many services put a token in the URL or a header.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WebhookTarget {
+    pub url: Secret,
+    pub headers: BTreeMap<String, Secret>,
+}
+
+/// What a command needs in order to queue deliveries for a webhook. The tenant's record holds a copy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Channel {
+    pub serial: Serial,
+    pub name: Name,
+    pub(crate) destination: Digest,
+    pub(crate) events: Vec<AuditEvent>,
+}
+
+/// One thing to tell webhooks about. A feed event yields up to two: a vote and a change of status.
+#[derive(Clone, Copy)]
+pub struct Notification {
+    /// Twice the event's number in the feed, plus 0 or 1.
+    pub position: u64,
+    pub kind: AuditEvent,
+}
+
+impl Notification {
+    /// The notifications of the event with this number in the feed, in order.
+    pub fn all_of(number: u64, event: &Event) -> impl DoubleEndedIterator<Item = Self> + use<> {
+        let vote = event.with_vote.then_some(AuditEvent::DecisionRecorded);
+        let [first, second] = match event.status {
+            Status::Pending if event.kind == EventKind::Requested => [Some(AuditEvent::RequestCreated), vote],
+            Status::Pending => [vote, None],
+            Status::Approved => [vote, Some(AuditEvent::QuorumMet)],
+            Status::Denied => [vote, Some(AuditEvent::Denied)],
+            Status::Expired => [vote, Some(AuditEvent::Expired)],
+            Status::Cancelled => [vote, Some(AuditEvent::Cancelled)],
+            Status::Consumed => [vote, Some(AuditEvent::Consumed)],
+        };
+        let slots = Self::positions_of(number).into_iter().zip([first, second]);
+        slots.filter_map(|(position, kind)| Some(Self { position, kind: kind? }))
+    }
+
+    /// The two positions that are reserved for the event with this number.
+    pub fn positions_of(number: u64) -> [u64; 2] {
+        [2 * number, 2 * number + 1]
+    }
+}
+
+/// Identifies the delivery of one notification to one channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeliveryId {
+    /// The [`Notification::position`].
+    pub position: u64,
+    pub channel: Serial,
+}
+
+impl DeliveryId {
+    pub fn not_found() -> Error {
+        Error::not_found("there is no such delivery: check its id")
+    }
+
+    /// The number of its event in the feed.
+    pub fn event_number(self) -> u64 {
+        self.position / 2
+    }
+
+    /// The id as users see it. It is the same across retries, restarts and nodes, and it does not
+    /// reveal how much traffic the tenant has.
+    pub fn to_opaque(self, keyring: &Keyring, tenant: TenantId, restore_epoch: u64) -> String {
+        let parts = (restore_epoch, self.position.to_be_bytes(), self.channel);
+        format!("msg_{}", keyring.to_opaque("delivery", tenant, &parts))
+    }
+
+    pub fn from_opaque(keyring: &Keyring, tenant: TenantId, text: &str) -> Result<Self> {
+        let parts = text.strip_prefix("msg_").and_then(|text| keyring.read_opaque("delivery", tenant, text));
+        let (_restore_epoch, position, channel): (u64, _, _) = parts.ok_or_else(Self::not_found)?;
+        Ok(Self { position: u64::from_be_bytes(position), channel })
+    }
+}
+
+string_enum! {
+    pub enum DeliveryState {
+        Queued = "queued",
+        Delivered = "delivered",
+        Failed = "failed",
+        /// No webhook subscribes to the event.
+        Skipped = "skipped",
+        /// The tenant's records failed their integrity check, so nothing is sent.
+        Blocked = "blocked",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub state: DeliveryState,
+    pub channel: Name,
+    /// A keyed hash of the URL.
+    pub destination: Digest,
+    /// This is never reset, so that a result that is reported twice is recorded once.
+    pub attempts: u32,
+    /// The attempts since it was last queued.
+    pub(crate) current_run: Option<AttemptRun>,
+    pub last_attempt_at: Option<Timestamp>,
+    /// A code of our own, never text from the receiver.
+    pub error: Option<Label>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct AttemptRun {
+    pub started_at: Timestamp,
+    pub attempts: u32,
+}
+
+impl Delivery {
+    /// How many seconds to wait after the last attempt.
+    pub fn backoff(&self) -> u64 {
+        self.current_run.map_or(0, |run| (1 << (run.attempts - 1).min(32)).min(MAX_BACKOFF))
+    }
+
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        let Some(last_attempt) = self.last_attempt_at else { return true };
+        let clock_was_set_back = last_attempt > now.plus_seconds(MINUTE);
+        clock_was_set_back || last_attempt.plus_seconds(self.backoff()) <= now
+    }
+}

@@ -1,0 +1,178 @@
+//! What a policy rule requires, what policy decided about a call, and the stored policy.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Principal, Role};
+use crate::base::time::{HOUR, MINUTE};
+use crate::{Digest, Label, Name, string_enum};
+
+/// Actions with this prefix belong to proposals, which only the node creates.
+pub const RESERVED_ACTION_PREFIX: &str = "countersign.";
+
+string_enum! {
+    pub enum Effect {
+        Allow = "allow",
+        Deny = "deny",
+        Ask = "ask",
+    }
+}
+
+string_enum! {
+    pub enum ActionClass {
+        ReadOnly = "read_only",
+        WriteLow = "write_low",
+        WriteHigh = "write_high",
+        Deploy = "deploy",
+        NetworkExternal = "network_external",
+        Security = "security",
+        Financial = "financial",
+        DataExport = "data_export",
+        Identity = "identity",
+    }
+}
+
+string_enum! {
+    pub enum RiskTier {
+        Low = "low",
+        Medium = "medium",
+        High = "high",
+        Critical = "critical",
+    }
+}
+
+string_enum! {
+    /// For how long a decision also applies to later calls. The most cautious choice sorts first.
+    pub enum Remember {
+        Once = "once",
+        Session = "session",
+        Forever = "forever",
+    }
+}
+
+/// What a rule requires before a call is approved. Durations are in seconds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleTerms {
+    pub rule: Label,
+    pub action_class: ActionClass,
+    pub risk_tier: RiskTier,
+    /// How many approvals are required.
+    pub approvals: u32,
+    /// Principals with one of these roles may vote.
+    pub roles: Vec<Role>,
+    /// These principals may vote too.
+    pub voters: Vec<Name>,
+    /// These principals must all approve.
+    pub including: Vec<Name>,
+    /// How long a request may stay pending.
+    pub ttl: u64,
+    /// How long an approved request can be consumed.
+    pub use_within: u64,
+    /// The furthest that a vote may be remembered.
+    pub remember: Remember,
+    /// The arguments that a remembered decision holds fixed. `None` means all of them.
+    pub shape: Option<Vec<String>>,
+    /// Why the rule exists, in its author's words.
+    pub reason: Option<String>,
+}
+
+impl RuleTerms {
+    /// The terms of a rule that sets only its class.
+    pub fn for_class(rule: Label, action_class: ActionClass) -> Self {
+        use ActionClass::*;
+        let all_approvers = vec![Role::Approver, Role::Auditor, Role::Owner];
+        let senior_approvers = vec![Role::Auditor, Role::Owner];
+        let (approvals, roles, ttl) = match action_class {
+            ReadOnly | WriteLow => (1, all_approvers, HOUR),
+            WriteHigh | Deploy | NetworkExternal => (2, all_approvers, 15 * MINUTE),
+            Security | Financial | DataExport | Identity => (2, senior_approvers, 10 * MINUTE),
+        };
+        Self {
+            rule,
+            action_class,
+            risk_tier: RiskTier::Medium,
+            approvals,
+            roles,
+            voters: Vec::new(),
+            including: Vec::new(),
+            ttl,
+            use_within: HOUR,
+            remember: Remember::Forever,
+            shape: None,
+            reason: None,
+        }
+    }
+
+    /// The terms for an administrative change unless `[admin]` sets others: one owner.
+    pub fn default_admin() -> Self {
+        Self {
+            risk_tier: RiskTier::Critical,
+            approvals: 1,
+            roles: vec![Role::Owner],
+            ttl: 24 * HOUR,
+            remember: Remember::Once,
+            ..Self::for_class(Label::from_static("admin"), ActionClass::Security)
+        }
+    }
+
+    /// Whether the rule lets `voter` vote. A particular request can exclude them for other reasons.
+    pub fn admits(&self, voter: &Principal) -> bool {
+        let is_named = self.voters.contains(&voter.name) || self.including.contains(&voter.name);
+        if voter.name.is_peer() {
+            return is_named && voter.has_role(Role::Approver);
+        }
+        let has_listed_role = voter.roles.iter().any(|role| self.roles.contains(role));
+        voter.has_role(Role::Viewer) && (is_named || has_listed_role)
+    }
+}
+
+/// What one version of a tenant's policy decided about one call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub version: u64,
+    pub effect: Effect,
+    pub terms: RuleTerms,
+    pub amount: Option<u64>,
+    /// Why the rule could not be evaluated, which denies the call.
+    pub failure: Option<String>,
+}
+
+impl Verdict {
+    pub(crate) fn ask(version: u64, terms: RuleTerms) -> Self {
+        Self { version, effect: Effect::Ask, terms, amount: None, failure: None }
+    }
+
+    pub(crate) fn into_failure(self, failure: String) -> Self {
+        Self { effect: Effect::Deny, failure: Some(failure), ..self }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredPolicy {
+    pub text: String,
+    pub summary: PolicySummary,
+}
+
+/// What commands need to know about a policy. It is extracted when the policy is set, so that the state
+/// machine never has to compile one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicySummary {
+    /// The rules that ask people, by name. Grants can be made only under these.
+    pub(crate) rules: BTreeMap<Label, RuleSummary>,
+    pub(crate) admin: Option<RuleTerms>,
+}
+
+impl PolicySummary {
+    pub(crate) fn fingerprint_of(&self, rule: &Label) -> Option<Digest> {
+        self.rules.get(rule).map(|rule| rule.fingerprint)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RuleSummary {
+    /// A hash of what the rule matches, and of its `amount` and `shape`. A change ends the rule's grants.
+    pub fingerprint: Digest,
+    pub has_amount: bool,
+    pub terms: RuleTerms,
+}

@@ -1,0 +1,89 @@
+//! The directory of tenants, and each shard's record of the tenants that it stores.
+//!
+//! The directory is a table of the tenant `default`, so a change to it commits together with the proposal
+//! that guards the change. It states the desired placement. An entry is *unreconciled* until the shards
+//! have been brought in line with it.
+
+use serde::{Deserialize, Serialize};
+
+use super::TenantSettings;
+use crate::base::Encrypted;
+use crate::{Digest, Error, Id, Name, TenantId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DirectoryEntry {
+    pub id: TenantId,
+    pub name: Name,
+    /// The seed of its key. Every node has the directory, so any node can answer a peer as this tenant.
+    pub signing_key: Encrypted,
+    pub settings: TenantSettings,
+    /// Increases with every change to this entry.
+    pub revision: u64,
+    pub shard: u32,
+    /// Increases with every move to another shard.
+    pub placement_epoch: u64,
+    pub state: DirectoryState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DirectoryState {
+    Serving,
+    /// Its rows are being copied. The entry's `shard` is still the old shard.
+    Moving {
+        to: u32,
+    },
+    /// Its rows have been copied. The entry's `shard` is the new shard, and the old one must be purged.
+    Moved {
+        from: u32,
+    },
+    /// Its rows must be purged. If it was deleted during a move, `other_shard` may have some too.
+    Deleted {
+        other_shard: Option<u32>,
+    },
+}
+
+impl DirectoryEntry {
+    pub fn new(id: TenantId, name: Name, signing_key: Encrypted, shard: u32) -> Self {
+        Self {
+            id,
+            name,
+            signing_key,
+            settings: TenantSettings::default(),
+            revision: 0,
+            shard,
+            placement_epoch: 0,
+            state: DirectoryState::Serving,
+        }
+    }
+}
+
+/// A peer's TLS handshake names a tenant by this hash, because not every name is a valid host name.
+pub fn tenant_name_hash(name: &Name) -> Id {
+    Digest::of(name.as_bytes()).truncate()
+}
+
+/// One shard's record of whether it serves a tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub epoch: u64,
+    pub state: PlacementState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PlacementState {
+    Serving,
+    /// The tenant is being copied to another shard, so nothing may change.
+    Frozen,
+    /// The tenant is being copied to this shard.
+    Arriving,
+    /// The tenant was deleted or moved away. This record stays so that a late command cannot recreate it.
+    Gone,
+}
+
+impl Placement {
+    pub fn not_served_here() -> Error {
+        Error::wrong_shard(
+            "the tenant is being moved or made, so a write may or may not have happened: try again in a moment",
+        )
+    }
+}

@@ -1,0 +1,110 @@
+//! The tenant's own record, which nearly every command reads and few change.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Encrypted;
+use crate::model::{Channel, RuleTerms};
+use crate::{Id, Name};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: Name,
+    /// The seed of its [`TenantKey`](crate::base::TenantKey).
+    pub signing_key: Encrypted,
+    pub settings: TenantSettings,
+    /// The revision of the directory entry that `settings` was copied from.
+    pub revision: u64,
+    /// Zero until a policy is set.
+    pub policy_version: u64,
+    /// The policy's `[admin]` table.
+    pub admin_terms: Option<RuleTerms>,
+    pub channels: Vec<Channel>,
+    pub peers: Vec<Name>,
+    /// Increases with each restore from a backup, which invalidates earlier event ids.
+    pub restore_epoch: u64,
+    /// The credential that the node issued to `admin`, from its config or when it created the tenant.
+    pub bootstrap_credential: Option<Id>,
+    /// The invite for `admin` that the node printed when it last started.
+    pub bootstrap_invite: Option<Id>,
+    /// Whether someone has taken over `admin`, so that the node must no longer issue it credentials.
+    pub claimed: bool,
+}
+
+impl Tenant {
+    pub(crate) fn new(name: Name, signing_key: Encrypted) -> Self {
+        Self {
+            name,
+            signing_key,
+            settings: TenantSettings::default(),
+            revision: 0,
+            policy_version: 0,
+            admin_terms: None,
+            channels: Vec::new(),
+            peers: Vec::new(),
+            restore_epoch: 0,
+            bootstrap_credential: None,
+            bootstrap_invite: None,
+            claimed: false,
+        }
+    }
+}
+
+/// What the node's operator sets for a tenant. The audit log records it as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantSettings {
+    pub quotas: TenantQuotas,
+    /// For how many seconds closed requests are kept. `None` keeps them for ever.
+    pub retain: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantQuotas {
+    pub pending: u64,
+    pub pending_per_agent: u64,
+    pub subscribers: u64,
+    pub submits_per_second: Option<u64>,
+    pub stored_bytes: Option<u64>,
+}
+
+impl Default for TenantQuotas {
+    fn default() -> Self {
+        Self {
+            pending: 10_000,
+            pending_per_agent: 1_000,
+            subscribers: 1_000,
+            submits_per_second: None,
+            stored_bytes: None,
+        }
+    }
+}
+
+/// A change to a tenant's settings or shard. A field that is `None` keeps its value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantUpdate {
+    pub quotas: Option<QuotaUpdate>,
+    pub retain: Option<u64>,
+    pub shard: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuotaUpdate {
+    pub pending: Option<u64>,
+    pub pending_per_agent: Option<u64>,
+    pub subscribers: Option<u64>,
+    pub submits_per_second: Option<u64>,
+    pub stored_bytes: Option<u64>,
+}
+
+impl TenantUpdate {
+    pub(crate) fn apply_to(&self, settings: &mut TenantSettings) {
+        settings.retain = self.retain.or(settings.retain);
+
+        let Some(update) = &self.quotas else { return };
+        let quotas = &mut settings.quotas;
+        quotas.pending = update.pending.unwrap_or(quotas.pending);
+        quotas.pending_per_agent = update.pending_per_agent.unwrap_or(quotas.pending_per_agent);
+        quotas.subscribers = update.subscribers.unwrap_or(quotas.subscribers);
+        quotas.submits_per_second = update.submits_per_second.or(quotas.submits_per_second);
+        quotas.stored_bytes = update.stored_bytes.or(quotas.stored_bytes);
+    }
+}

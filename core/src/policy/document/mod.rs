@@ -1,0 +1,248 @@
+//! Turns a policy's TOML into rules. A document is accepted whole, or refused with the line and the cause.
+
+mod syntax;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use toml::Spanned;
+
+use self::syntax::{AdminTable, Document, OneOrMore, RuleTable};
+use super::Policy;
+use super::condition::Expression;
+use super::rule::{DEFAULT_RULE, Patterns, Rule};
+use crate::base::serde_errors;
+use crate::base::text::{quote, shorten};
+use crate::base::time::{DAY, HOUR, parse_duration};
+use crate::model::{ActionClass, Effect, Role, RuleTerms};
+use crate::{Label, Name, Pattern, Refusal};
+
+// Every request keeps a copy of its rule's terms, so their size is limited.
+/// The most names in `voters`, `including` or `shape`.
+const MAX_LIST_LENGTH: usize = 100;
+/// The most bytes in `reason`.
+const MAX_REASON_LENGTH: usize = 1024;
+
+/// A document that was once accepted must compile for ever. So the checks for likely mistakes, which can
+/// grow with each release, apply only to new documents.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Checks {
+    All,
+    Essential,
+}
+
+/// What is wrong with a document, and at which bytes.
+struct Problem {
+    span: Range<usize>,
+    message: String,
+}
+
+impl Problem {
+    fn new(span: Range<usize>, message: impl Into<String>) -> Self {
+        Self { span, message: message.into() }
+    }
+}
+
+pub(super) fn compile(text: &str, checks: Checks) -> Result<Policy, Refusal> {
+    // The TOML parser would keep CRLF inside a multi-line string.
+    let text = text.replace("\r\n", "\n");
+    parse(&text).and_then(|document| build_policy(document, checks)).map_err(|problem| {
+        let line = line_index(&text, problem.span.start) + 1;
+        Refusal::invalid(format!("line {line}: {}", shorten(&problem.message, 600)))
+    })
+}
+
+fn line_index(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+fn parse(text: &str) -> Result<Document, Problem> {
+    toml::from_str(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let line = text.lines().nth(line_index(text, span.start)).unwrap_or_default().trim_ascii();
+        let cause = match line {
+            "[rule]" => "start each rule with [[rule]]".to_owned(),
+            _ => serde_errors::reword(error.message()),
+        };
+        // The parser's message names no key, and quoting the line reveals characters such as a no-break space.
+        Problem::new(span, format!("{cause} (in {})", quote(line)))
+    })
+}
+
+fn build_policy(document: Document, checks: Checks) -> Result<Policy, Problem> {
+    if checks == Checks::All {
+        for table in document.rule.iter().chain(&document.default) {
+            check_allow_has_no_quorum(table.get_ref())?;
+        }
+    }
+
+    let reserved_names = [DEFAULT_RULE, RuleTerms::default_admin().rule];
+    let mut names = BTreeSet::from(reserved_names.map(|name| name.to_lowercase()));
+    let mut rules = Vec::new();
+    for table in document.rule {
+        let span = table.span();
+        let mut table = table.into_inner();
+        let name = convert("name", table.name.take(), |name| claim_name(&mut names, name))?;
+        let name = name.ok_or_else(|| Problem::new(span, "this rule needs a name"))?;
+        rules.push(build_rule(table, name)?);
+    }
+
+    let default = document.default.map(Spanned::into_inner).unwrap_or_default();
+    check_default_matches_everything(&default)?;
+    let admin = document.admin.map(|admin| build_admin_terms(admin.into_inner())).transpose()?;
+    Ok(Policy::new(rules, build_rule(default, DEFAULT_RULE)?, admin))
+}
+
+fn span_of<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {
+    value.as_ref().map(Spanned::span)
+}
+
+/// Such a rule reads as if it needed those approvals, but would release calls without any.
+fn check_allow_has_no_quorum(table: &RuleTable) -> Result<(), Problem> {
+    match span_of(&table.approvals).or(span_of(&table.including)) {
+        Some(span) if table.effect == Some(Effect::Allow) => Err(Problem::new(
+            span,
+            r#"a rule that allows asks no one: write effect = "ask", or leave this out"#,
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_default_matches_everything(default: &RuleTable) -> Result<(), Problem> {
+    let misplaced = span_of(&default.action)
+        .or(span_of(&default.namespace))
+        .or(span_of(&default.agent))
+        .or(span_of(&default.name))
+        .or(span_of(&default.when));
+    let message = "[default] takes whatever no rule matches, so it has no name, patterns or `when`";
+    misplaced.map_or(Ok(()), |span| Err(Problem::new(span, message)))
+}
+
+fn claim_name(names: &mut BTreeSet<String>, name: Label) -> Result<Label, Refusal> {
+    if !names.insert(name.to_lowercase()) {
+        let message = format!("{} is repeated or reserved: give each rule a name of its own", quote(&name));
+        return Err(Refusal::invalid(message));
+    }
+    Ok(name)
+}
+
+/// Converts the value of `key` if the table has one, and attaches the value's position to any refusal.
+fn convert<T, U>(
+    key: &str,
+    value: Option<Spanned<T>>,
+    conversion: impl FnOnce(T) -> Result<U, Refusal>,
+) -> Result<Option<U>, Problem> {
+    let Some(value) = value else { return Ok(None) };
+    let span = value.span();
+    match conversion(value.into_inner()) {
+        Ok(converted) => Ok(Some(converted)),
+        Err(refusal) => Err(Problem::new(span, format!("{key}: {refusal}"))),
+    }
+}
+
+fn build_rule(mut table: RuleTable, name: Label) -> Result<Rule, Problem> {
+    let agent: Patterns = convert("agent", table.agent.take(), to_patterns)?;
+    let class = table.action_class.unwrap_or(ActionClass::WriteLow);
+    Ok(Rule {
+        action: convert("action", table.action.take(), to_patterns)?,
+        namespace: convert("namespace", table.namespace.take(), to_patterns)?,
+        agent: agent.map(|patterns| patterns.iter().map(Pattern::lowercased).collect()),
+        when: convert("when", table.when.take(), |source| Expression::compile(&source))?,
+        amount: convert("amount", table.amount.take(), |source| Expression::compile(&source))?,
+        effect: table.effect.unwrap_or(Effect::Ask),
+        terms: build_terms(table, RuleTerms::for_class(name, class))?,
+    })
+}
+
+fn build_admin_terms(admin: AdminTable) -> Result<RuleTerms, Problem> {
+    let AdminTable { approvals, roles, voters, including, ttl } = admin;
+    let is_peer = |name: &String| Name::parse_principal(name).is_ok_and(|name| name.is_peer());
+    for names in voters.iter().chain(&including) {
+        if names.get_ref().0.iter().any(is_peer) {
+            return Err(Problem::new(names.span(), "peers never vote on changes to this tenant"));
+        }
+    }
+    let table = RuleTable { approvals, roles, voters, including, ttl, ..RuleTable::default() };
+    build_terms(table, RuleTerms::default_admin())
+}
+
+fn build_terms(table: RuleTable, defaults: RuleTerms) -> Result<RuleTerms, Problem> {
+    let including = convert("including", table.including, to_principal_names)?.unwrap_or_default();
+    let min_approvals = (including.len() as u32).max(1);
+    let approvals = convert("approvals", table.approvals, |count| to_approvals(count, min_approvals))?;
+    let roles = convert("roles", table.roles, to_voting_roles)?;
+    let voters = convert("voters", table.voters, to_principal_names)?;
+    let ttl = convert("ttl", table.ttl, |text| to_seconds(&text, 7 * DAY, "7d"))?;
+    let use_within = convert("use_within", table.use_within, |text| to_seconds(&text, HOUR, "1h"))?;
+    Ok(RuleTerms {
+        risk_tier: table.risk_tier.unwrap_or(defaults.risk_tier),
+        approvals: approvals.unwrap_or(defaults.approvals.max(min_approvals)),
+        roles: roles.unwrap_or(defaults.roles),
+        voters: voters.unwrap_or_default(),
+        including,
+        ttl: ttl.unwrap_or(defaults.ttl),
+        use_within: use_within.unwrap_or(defaults.use_within),
+        remember: table.remember.unwrap_or(defaults.remember),
+        shape: convert("shape", table.shape, |OneOrMore(names)| to_sorted_set(names))?,
+        reason: convert("reason", table.reason, to_reason)?,
+        ..defaults
+    })
+}
+
+fn to_patterns(OneOrMore(patterns): OneOrMore<Pattern>) -> Result<Vec<Pattern>, Refusal> {
+    // A stray space would make a deny rule silently match nothing.
+    if let Some(padded) = patterns.iter().find(|pattern| pattern.trim() != pattern.as_str()) {
+        return Err(Refusal::invalid(format!("{} starts or ends with a space: remove it", quote(padded))));
+    }
+    if patterns.is_empty() {
+        return Err(Refusal::invalid("an empty list matches nothing: leave it out to match everything"));
+    }
+    Ok(patterns)
+}
+
+fn to_sorted_set<T: Ord>(mut items: Vec<T>) -> Result<Vec<T>, Refusal> {
+    items.sort();
+    items.dedup();
+    if items.len() > MAX_LIST_LENGTH {
+        return Err(Refusal::invalid(format!("use at most {MAX_LIST_LENGTH}")));
+    }
+    Ok(items)
+}
+
+fn to_principal_names(OneOrMore(names): OneOrMore<String>) -> Result<Vec<Name>, Refusal> {
+    to_sorted_set(names.iter().map(|name| Name::parse_principal(name)).collect::<Result<_, _>>()?)
+}
+
+fn to_approvals(count: u32, minimum: u32) -> Result<u32, Refusal> {
+    if count == 0 {
+        return Err(Refusal::invalid(r#"use at least 1; to need no one, write effect = "allow""#));
+    }
+    if count < minimum {
+        return Err(Refusal::invalid(format!(
+            "use at least {minimum}: those in `including` count toward it"
+        )));
+    }
+    Ok(count)
+}
+
+fn to_voting_roles(OneOrMore(roles): OneOrMore<Role>) -> Result<Vec<Role>, Refusal> {
+    if roles.contains(&Role::Agent) {
+        return Err(Refusal::invalid("an agent sees only its own requests, so it can never vote"));
+    }
+    Ok(roles)
+}
+
+fn to_seconds(text: &str, maximum: u64, maximum_as_text: &str) -> Result<u64, Refusal> {
+    let seconds = parse_duration(text)?;
+    if !(1..=maximum).contains(&seconds) {
+        return Err(Refusal::invalid(format!("use 1s to {maximum_as_text}")));
+    }
+    Ok(seconds)
+}
+
+fn to_reason(text: String) -> Result<String, Refusal> {
+    if text.len() > MAX_REASON_LENGTH {
+        return Err(Refusal::invalid(format!("use at most {MAX_REASON_LENGTH} bytes")));
+    }
+    Ok(text)
+}

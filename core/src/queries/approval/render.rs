@@ -1,0 +1,129 @@
+//! Turns a stored request into the API's `Approval`, as one reader sees it.
+
+use super::RequestReader;
+use crate::Result;
+use crate::api::{Approval, Outcome, Quorum, VoteInfo};
+use crate::model::{Decision, Principal, Request, Role, Status, Vote};
+
+/// How many of the principals who could still approve are named.
+const MAX_CANDIDATES: usize = 20;
+
+impl RequestReader<'_> {
+    /// The request with its arguments, salt and votes.
+    pub fn render(self, request: Request) -> Result<Approval> {
+        let mut approval = self.render_row(&request);
+        approval.arguments = Some(self.view.arguments(&request)?);
+        approval.salt = Some(request.salt_hex());
+        approval.votes = Some(request.votes.into_iter().map(vote_info).collect());
+        Ok(approval)
+    }
+
+    /// The request as a row of a list.
+    pub fn render_row(self, request: &Request) -> Approval {
+        let terms = &request.verdict.terms;
+        let resolution = request.resolution.as_ref();
+        let quorum = self.quorum(request);
+        let may_vote = request.is_eligible(self.principal);
+        let outcome = request
+            .release
+            .as_ref()
+            .map(|release| Outcome { state: release.outcome, detail: release.detail.clone() });
+        Approval {
+            id: request.id,
+            status: request.status,
+            action: request.action.clone(),
+            arguments: None,
+            namespace: request.namespace.clone(),
+            summary: request.summary.clone(),
+            mode: request.mode,
+            session: request.session.clone(),
+            correlation_id: request.correlation_id.clone(),
+            tenant: self.tenant.name.clone(),
+            requested_by: request.requester.name.to_label(),
+            agent_id: request.agent_id.clone(),
+            digest: request.digest,
+            salt: None,
+            rule: terms.rule.clone(),
+            rule_reason: terms.reason.clone(),
+            action_class: terms.action_class,
+            risk_tier: terms.risk_tier,
+            amount: request.verdict.amount,
+            remember_limit: terms.remember,
+            shape: terms.shape.clone(),
+            policy_version: request.policy_version,
+            drifted: request.policy_version != self.tenant.policy_version,
+            votes: None,
+            can_approve: may_vote
+                && request.accepts(Decision::Approve)
+                && !request.has_counted_vote_by(self.principal),
+            can_deny: may_vote && request.accepts(Decision::Deny),
+            effective_mode: request.effective_mode,
+            created_at: request.created_at,
+            expires_at: request.expires_at,
+            decided_by: resolution.map(|resolution| resolution.by.clone()),
+            decided_at: resolution.map(|resolution| resolution.at),
+            reason: resolution.map_or(&quorum.reason, |resolution| &resolution.reason).clone(),
+            outcome,
+            origin: request.origin().cloned().map(Into::into),
+            receipt: None,
+            quorum,
+        }
+    }
+
+    fn quorum(self, request: &Request) -> Quorum {
+        let terms = &request.verdict.terms;
+        let is_pending = request.status == Status::Pending;
+        let eligible: Vec<&Principal> =
+            self.roster.0.iter().filter(|voter| request.is_eligible(voter)).collect();
+
+        // An agent is not told whom it could lobby.
+        let mut candidates = Vec::new();
+        if is_pending && self.principal.has_role(Role::Viewer) {
+            let yet_to_vote = eligible.iter().filter(|voter| !request.has_counted_vote_by(voter));
+            candidates.extend(yet_to_vote.take(MAX_CANDIDATES).map(|voter| voter.name.to_label()));
+        }
+
+        Quorum {
+            required: terms.approvals,
+            received: request.approvals_received(),
+            eligible: eligible.len() as u32,
+            roles: terms.roles.clone(),
+            including: terms.including.iter().map(|name| name.to_label()).collect(),
+            candidates,
+            reason: if is_pending { why_quorum_is_unreachable(request, &eligible) } else { None },
+        }
+    }
+}
+
+fn why_quorum_is_unreachable(request: &Request, eligible: &[&Principal]) -> Option<String> {
+    if request.is_notify_only() {
+        return Some("its home decides it, and has not asked for our vote".into());
+    }
+    let terms = &request.verdict.terms;
+    if let Some(name) = terms.including.iter().find(|name| !eligible.iter().any(|voter| voter.name == **name))
+    {
+        return Some(format!("it needs the approval of {name}, who cannot vote on it"));
+    }
+    if eligible.len() < terms.approvals as usize {
+        return Some(format!(
+            "too few eligible voters: it needs {}, and {} can vote",
+            terms.approvals,
+            eligible.len()
+        ));
+    }
+    None
+}
+
+fn vote_info(vote: Vote) -> VoteInfo {
+    VoteInfo {
+        by: vote.by.name.to_label(),
+        decision: vote.decision,
+        mode: vote.approved_mode(),
+        remember: vote.remember,
+        reason: vote.reason,
+        at: vote.at,
+        lapses_at: vote.lapses_at,
+        counts: vote.counts,
+        evidence: vote.evidence.into(),
+    }
+}

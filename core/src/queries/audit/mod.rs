@@ -1,0 +1,82 @@
+//! Reading the audit log: its entries, checkpoints, proofs and summary.
+
+mod summary;
+mod tree;
+
+pub use self::summary::SummaryBuilder;
+pub use self::tree::StoredTree;
+use crate::api::{AuditList, AuditQuery, Checkpoint, EntryLine, PageSize, Proof, ProofQuery};
+use crate::base::TenantKey;
+use crate::base::merkle::Frontier;
+use crate::model::{Principal, Role};
+use crate::state::{View, table};
+use crate::{Error, Id, Result};
+
+/// A page ends with the entry that takes it past this many bytes. One entry can hold a whole policy.
+const MAX_PAGE_BYTES: usize = 2 << 20;
+
+fn open_log(view: View<'_>, reader: &Principal) -> Result<Frontier> {
+    reader.require_role_everywhere(Role::Auditor)?;
+    Ok(view.counters()?.audit_log)
+}
+
+/// The size that a caller asked for, which the log must have reached. The default is its current size.
+fn resolve_size(log: &Frontier, requested: Option<u64>) -> Result<u64> {
+    let size = requested.unwrap_or(log.size());
+    if size > log.size() {
+        let message =
+            format!("size: the log has {} entries, not {size}; use a checkpoint's size", log.size());
+        return Err(Error::invalid(message));
+    }
+    Ok(size)
+}
+
+pub fn checkpoint(view: View<'_>, reader: &Principal, key: &TenantKey) -> Result<String> {
+    Ok(Checkpoint::sign(&open_log(view, reader)?, key))
+}
+
+pub fn prove(view: View<'_>, reader: &Principal, query: &ProofQuery) -> Result<Proof> {
+    let size = resolve_size(&open_log(view, reader)?, query.size)?;
+    let mut tree = StoredTree::new(view, size);
+    let hashes = match (query.index, query.old_size) {
+        (Some(index), None) => tree.inclusion_proof(index)?,
+        (None, Some(old_size)) => tree.consistency_proof(old_size)?,
+        _ => return Err(Error::invalid("give either index, for inclusion, or old_size, for consistency")),
+    };
+    Ok(Proof { size, hashes })
+}
+
+pub fn list(view: View<'_>, reader: &Principal, query: &AuditQuery) -> Result<AuditList> {
+    let size = resolve_size(&open_log(view, reader)?, query.size)?;
+    let limit = PageSize::STANDARD.resolve(query.limit)?;
+    let range = query.from.unwrap_or(0)..size;
+    let indexes: Box<dyn Iterator<Item = u64>> = match query.request {
+        Some(id) => {
+            Box::new(indexes_of_request(view, id)?.into_iter().filter(move |index| range.contains(index)))
+        }
+        None => Box::new(range),
+    };
+
+    let mut tree = query.size.map(|size| StoredTree::new(view, size));
+    let mut entries = Vec::new();
+    let mut bytes = 0;
+    for index in indexes {
+        if entries.len() == limit || bytes > MAX_PAGE_BYTES {
+            return Ok(AuditList { entries, next: Some(index) });
+        }
+        let proof = tree.as_mut().map(|tree| tree.export_proof(index)).transpose()?;
+        // Each leaf is read by its index, because a scan would silently skip a row that was removed.
+        let entry = EntryLine::new(&view.require(table::AUDIT, &index)?, proof.as_deref())?;
+        bytes += entry.as_str().len();
+        entries.push(entry);
+    }
+    Ok(AuditList { entries, next: None })
+}
+
+fn indexes_of_request(view: View<'_>, id: Id) -> Result<Vec<u64>> {
+    let trail = match view.find_request(id)? {
+        Some(request) => request.trail,
+        None => view.get(table::TRAILS, &id)?.unwrap_or_default(),
+    };
+    Ok(trail.audit)
+}

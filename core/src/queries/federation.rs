@@ -1,0 +1,97 @@
+//! Reading peers, and building the messages that are queued for one.
+
+use crate::api::{PeerMessage, PeerMessageBody, PendingRequest, RequestContent, SignedPeerVote};
+use crate::base::TenantKey;
+use crate::base::signature::Signature;
+use crate::model::{MAX_PEER_BATCH, Origin, Peer, PeerUpdate, PeerVote, Principal, Request, Role, Status};
+use crate::state::{View, table};
+use crate::{Result, Timestamp};
+
+/// A batch of messages ends once its requests are larger than this many bytes.
+const MAX_BATCH_BYTES: u64 = 1 << 20;
+
+pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
+    reader.require_role_everywhere(Role::Operator)?;
+    view.peers()
+}
+
+/// A position in a peer's queue.
+pub struct OutgoingMessage {
+    pub number: u64,
+    /// `None` if the request is gone or the peer may no longer see it. The position is then only skipped.
+    pub message: Option<PeerMessage>,
+}
+
+/// The first batch of a peer's queue, in order.
+pub fn next_messages(
+    view: View<'_>,
+    peer: &Peer,
+    key: &TenantKey,
+    now: Timestamp,
+) -> Result<Vec<OutgoingMessage>> {
+    let epoch = view.tenant()?.restore_epoch;
+    let principal = view.principal(&peer.name.as_peer())?;
+
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    for ((_, number), queued) in
+        view.rows_with_prefix(table::PEER_QUEUES, &peer.queue()).up_to(MAX_PEER_BATCH)?
+    {
+        let message = match (view.find_request(queued.request)?, queued.update) {
+            (Some(mirror), PeerUpdate::Vote { vote, reason }) => mirror.origin().map(|origin| {
+                let body = PeerMessageBody::Vote(sign_vote(vote, reason, origin, peer, key));
+                PeerMessage { epoch, number, id: origin.id, body }
+            }),
+            (Some(request), PeerUpdate::Status(status)) if request.is_visible_to(&principal) => {
+                bytes += request.size;
+                let id = request.id;
+                let body = match status {
+                    Status::Pending => {
+                        PeerMessageBody::Pending(Box::new(describe(view, request, &principal, now)?))
+                    }
+                    status => PeerMessageBody::Status(status),
+                };
+                Some(PeerMessage { epoch, number, id, body })
+            }
+            _ => None,
+        };
+        batch.push(OutgoingMessage { number, message });
+        if bytes > MAX_BATCH_BYTES {
+            break;
+        }
+    }
+    Ok(batch)
+}
+
+fn sign_vote(
+    vote: PeerVote,
+    reason: Option<String>,
+    origin: &Origin,
+    home: &Peer,
+    key: &TenantKey,
+) -> SignedPeerVote {
+    let text = vote.signed_text(key.public(), home.settings.public_key, origin.id, origin.digest);
+    let signature = Signature::Ed25519(key.sign(text.as_bytes())).to_string();
+    SignedPeerVote { vote, digest: origin.digest, reason, signature }
+}
+
+/// Only a peer that may vote on the request is sent its arguments, salt and summary.
+fn describe(view: View<'_>, request: Request, peer: &Principal, now: Timestamp) -> Result<PendingRequest> {
+    let mut content = None;
+    if request.is_eligible(peer) {
+        content = Some(RequestContent {
+            arguments: view.arguments(&request)?.to_string(),
+            salt: request.salt_hex().parse()?,
+            summary: request.summary,
+        });
+    }
+    Ok(PendingRequest {
+        action: request.action,
+        namespace: request.namespace,
+        agent_id: request.agent_id,
+        mode: request.mode,
+        digest: request.digest,
+        ttl: request.pending_deadline.millis_since(now) / 1000,
+        content,
+    })
+}

@@ -1,0 +1,14 @@
+//! Reads that turn the state into API responses and outgoing messages.
+//!
+//! A query that takes a `reader` checks that principal's permissions itself. It leaves out what the reader
+//! may not see before it counts or paginates, so that not even a count reveals it.
+
+pub mod approval;
+pub mod audit;
+pub mod federation;
+pub mod grant;
+pub mod identity;
+pub mod notify;
+mod page;
+pub mod policy;
+pub mod tenant;

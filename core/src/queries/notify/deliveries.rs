@@ -1,0 +1,126 @@
+//! `GET /deliveries`: every notification of the feed, newest first, and what became of it.
+
+use crate::api::{DeliveryInfo, DeliveryList, DeliveryQuery, PageSize};
+use crate::model::{AuditEvent, Delivery, DeliveryId, DeliveryState, Event, Notification, Principal, Role};
+use crate::queries::page::{Page, take_page};
+use crate::state::{Direction, View, table};
+use crate::{Error, Id, Keyring, Result, Serial};
+
+/// Lists deliveries. If `integrity_failed`, queued deliveries are shown as blocked, and rows that cannot be
+/// read are skipped.
+pub fn list_deliveries(
+    view: View<'_>,
+    keyring: &Keyring,
+    reader: &Principal,
+    query: &DeliveryQuery,
+    integrity_failed: bool,
+) -> Result<DeliveryList> {
+    reader.require_role(Role::Operator)?;
+    let restore_epoch = view.tenant()?.restore_epoch;
+    let cursor = query.cursor.as_ref().map(|text| DeliveryId::from_opaque(keyring, view.tenant_id, text));
+    let cursor =
+        cursor.transpose().map_err(|_| Error::invalid("cursor: use the `next` of the page before"))?;
+    let lister =
+        Lister { view, keyring, reader, restore_epoch, cursor, state: query.state, integrity_failed };
+
+    let rows = lister.events(query.request)?.flat_map(|event| {
+        match event.and_then(|(number, event)| lister.rows_of_event(number, &event)) {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(error) if integrity_failed && error.is_integrity_fault() => Vec::new(),
+            Err(error) => vec![Err(error)],
+        }
+    });
+    let Page { rows, next } =
+        take_page(rows, PageSize::STANDARD.resolve(query.limit)?, |row| row.id.clone())?;
+    Ok(DeliveryList { deliveries: rows, next })
+}
+
+#[derive(Clone, Copy)]
+struct Lister<'a> {
+    view: View<'a>,
+    keyring: &'a Keyring,
+    reader: &'a Principal,
+    restore_epoch: u64,
+    cursor: Option<DeliveryId>,
+    state: Option<DeliveryState>,
+    integrity_failed: bool,
+}
+
+/// Feed events with their numbers.
+type Events<'a> = Box<dyn Iterator<Item = Result<(u64, Event)>> + 'a>;
+
+impl<'a> Lister<'a> {
+    /// The events of one request or of all, newest first.
+    fn events(self, request: Option<Id>) -> Result<Events<'a>> {
+        let view = self.view;
+        let Some(request) = request else {
+            // The cursor's own event may have more rows, so the scan includes it.
+            let end = self.cursor.map(|cursor| cursor.event_number() + 1);
+            return Ok(Box::new(
+                view.rows(table::FEED).in_direction(Direction::Descending).after(end.as_ref()),
+            ));
+        };
+        let numbers = view.find_request(request)?.map(|request| request.trail.feed).unwrap_or_default();
+        Ok(Box::new(
+            numbers.into_iter().rev().map(move |number| Ok((number, view.require(table::FEED, &number)?))),
+        ))
+    }
+
+    fn rows_of_event(self, number: u64, event: &Event) -> Result<Vec<DeliveryInfo>> {
+        let mut rows = Vec::new();
+        for Notification { position, kind } in Notification::all_of(number, event).rev() {
+            let stored =
+                self.view.rows_with_prefix(table::DELIVERIES, &position).in_direction(Direction::Descending);
+            let stored = stored.collect::<Result<Vec<_>>>()?;
+            if stored.is_empty() {
+                rows.extend(self.row(DeliveryId { position, channel: Serial::default() }, None, event, kind));
+            }
+            for (id, delivery) in stored {
+                rows.extend(self.row(id, Some(&delivery), event, kind));
+            }
+        }
+
+        if !rows.is_empty() && !self.may_see(event.request)? {
+            rows.clear();
+        }
+        Ok(rows)
+    }
+
+    fn may_see(self, request: Id) -> Result<bool> {
+        if self.reader.covers_all_namespaces() {
+            return Ok(true);
+        }
+        Ok(self.view.find_request(request)?.is_some_and(|request| request.is_visible_to(self.reader)))
+    }
+
+    /// The row for a delivery, or for a notification that has none, unless the query excludes it.
+    fn row(
+        self,
+        id: DeliveryId,
+        delivery: Option<&Delivery>,
+        event: &Event,
+        kind: AuditEvent,
+    ) -> Option<DeliveryInfo> {
+        let state = match delivery.map(|delivery| delivery.state) {
+            None => DeliveryState::Skipped,
+            Some(DeliveryState::Queued) if self.integrity_failed => DeliveryState::Blocked,
+            Some(state) => state,
+        };
+        if self.cursor.is_some_and(|cursor| id >= cursor) || self.state.is_some_and(|wanted| wanted != state)
+        {
+            return None;
+        }
+        Some(DeliveryInfo {
+            id: id.to_opaque(self.keyring, self.view.tenant_id, self.restore_epoch),
+            request_id: event.request,
+            event: kind,
+            state,
+            channel: delivery.map(|delivery| delivery.channel.to_label()),
+            destination: delivery.map(|delivery| delivery.destination),
+            attempts: delivery.map_or(0, |delivery| delivery.attempts),
+            error: delivery.and_then(|delivery| delivery.error.clone()),
+            created_at: event.at,
+            last_attempt_at: delivery.and_then(|delivery| delivery.last_attempt_at),
+        })
+    }
+}

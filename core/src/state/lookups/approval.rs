@@ -1,0 +1,42 @@
+//! Looking up requests and grants.
+
+use crate::model::{Call, Grant, Principal, Request, Role};
+use crate::state::{View, table};
+use crate::{Error, Id, Json, Result};
+
+impl View<'_> {
+    pub fn find_request(self, id: Id) -> Result<Option<Request>> {
+        match self.get(table::OPEN, &id)? {
+            Some(open) => Ok(Some(open)),
+            None => self.get(table::CLOSED, &id),
+        }
+    }
+
+    pub fn visible_request(self, reader: &Principal, id: Id) -> Result<Request> {
+        self.find_request(id)?.filter(|request| request.is_visible_to(reader)).ok_or_else(Request::not_found)
+    }
+
+    pub fn arguments(self, request: &Request) -> Result<Json> {
+        self.require(table::ARGUMENTS, &request.id)
+    }
+
+    /// The call that `request` is about, as policy sees it.
+    pub fn call(self, request: &Request) -> Result<Call> {
+        Ok(Call {
+            action: request.action.clone(),
+            arguments: self.arguments(request)?,
+            namespace: request.namespace.clone(),
+            agent_id: request.agent_id.clone(),
+            requested_by: request.requester.name.to_label(),
+            mode: request.mode,
+            origin: request.origin().map(Json::of).transpose()?,
+        })
+    }
+
+    pub fn visible_grant(self, reader: &Principal, id: Id) -> Result<Grant> {
+        reader.require_role(Role::Viewer)?;
+        self.get(table::GRANTS, &id)?
+            .filter(|grant| reader.covers_namespace(&grant.namespace()))
+            .ok_or_else(|| Error::not_found("there is no such grant: check its id"))
+    }
+}

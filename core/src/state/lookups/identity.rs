@@ -1,0 +1,78 @@
+//! Looking up principals, credentials and invites.
+
+use crate::model::{
+    Caller, Credential, CredentialRef, CredentialState, Invite, Principal, PrincipalRef, Role, Roster,
+};
+use crate::state::{View, table};
+use crate::{Error, Id, Name, Result, Serial, Timestamp};
+
+impl View<'_> {
+    /// The caller whose API key has the keyed hash `credential_id`.
+    pub fn authenticate(self, credential_id: Id, now: Timestamp) -> Result<Caller> {
+        let credential = self
+            .get(table::CREDENTIALS, &credential_id)?
+            .filter(|credential| credential.is_active(now))
+            .ok_or_else(Caller::unauthenticated)?;
+        let principal = self.find_principal(&credential.holder)?.ok_or_else(Caller::unauthenticated)?;
+        Ok(Caller { credential, principal })
+    }
+
+    /// Returns `id` if it belongs to a credential with a public key, which is the only kind that may sign in
+    /// by a signature alone. The holder of an HMAC secret must also have the API key.
+    pub fn device_id(self, id: Id) -> Result<Id> {
+        let public_key =
+            self.get(table::CREDENTIALS, &id)?.and_then(|credential| credential.key.public_key());
+        public_key.map(|_| id).ok_or_else(Caller::unauthenticated)
+    }
+
+    pub fn principal(self, name: &Name) -> Result<Principal> {
+        self.get(table::PRINCIPALS, name)?
+            .ok_or_else(|| Error::not_found(format!("there is no principal {name}: create it first")))
+    }
+
+    /// `None` if the principal was deleted, even if another one now has its name.
+    pub fn find_principal(self, wanted: &PrincipalRef) -> Result<Option<Principal>> {
+        Ok(self.get(table::PRINCIPALS, &wanted.name)?.filter(|found| found.serial == wanted.serial))
+    }
+
+    /// `None` if the credential was revoked.
+    pub fn find_credential(self, wanted: CredentialRef) -> Result<Option<Credential>> {
+        let found = self.get(table::CREDENTIALS, &wanted.id)?;
+        Ok(found.filter(|found| found.serial == wanted.serial && found.state != CredentialState::Revoked))
+    }
+
+    /// The credentials of a principal that are not revoked, oldest first.
+    pub(crate) fn credentials_of(self, holder: Serial) -> Result<Vec<Credential>> {
+        let mut credentials = Vec::new();
+        for key in self.rows_with_prefix(table::CREDENTIALS_BY_HOLDER, &holder).keys() {
+            let (_, id) = key?;
+            credentials.push(self.require(table::CREDENTIALS, &id)?);
+        }
+        credentials.sort_by_key(|credential| credential.serial);
+        Ok(credentials)
+    }
+
+    pub fn roster(self) -> Result<Roster> {
+        let mut viewers = Vec::new();
+        for principal in self.rows(table::PRINCIPALS).values() {
+            let principal = principal?;
+            if principal.has_role(Role::Viewer) {
+                viewers.push(principal);
+            }
+        }
+        Ok(Roster(viewers))
+    }
+
+    /// The invite whose code has the keyed hash `id`, if it can be redeemed now.
+    pub fn redeemable_invite(self, id: Id, now: Timestamp) -> Result<Invite> {
+        let invite = self.get(table::INVITES, &id)?.ok_or_else(Invite::not_found)?;
+        let issuer_is_revoked = match invite.issuer {
+            Some(issuer) => self.find_credential(issuer)?.is_none(),
+            None => false,
+        };
+        if invite.expires_at <= now || issuer_is_revoked || self.find_principal(&invite.holder)?.is_none() {
+            return Err(Invite::not_found());
+        }
+        Ok(invite)
+    }
+}

@@ -1,0 +1,180 @@
+//! Replays the changes to the policy, principals, peers and credentials.
+//!
+//! A change to the policy, a principal or a peer must rest on an owner's signature, or on a proposal if
+//! `[admin]` requires one. A policy must also be the very text that its author signed. A change takes effect
+//! in the replay even if it fails these checks, so that one forged entry is reported once.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::principals::SignedBody;
+use super::quorum::{LoggedApproval, QuorumClaim};
+use super::{PassedProposal, Replay, required};
+use crate::base::text::quote;
+use crate::model::{
+    AuditEvent, Ballot, Entry, Mode, PeerSettings, RESERVED_ACTION_PREFIX, Role, SignatureEvidence,
+};
+use crate::policy::Policy;
+use crate::verify::Checked;
+use crate::{Name, Pattern};
+
+/// The node creates a tenant's first principals, `admin` and perhaps `agent`, within this many entries.
+const BOOTSTRAP_ENTRIES: u64 = 3;
+
+/// The `change` field of most administrative entries.
+#[derive(Deserialize)]
+struct LoggedChange<T> {
+    name: Name,
+    after: T,
+}
+
+pub(super) fn parse_change<T: DeserializeOwned>(entry: &Entry) -> Checked<T> {
+    serde_json::from_str(required(&entry.change, "change")?.as_str())
+        .map_err(|error| format!("its change cannot be read: {}", quote(&error.to_string())))
+}
+
+/// The signatures that a change rests on.
+pub(super) struct LoggedAuthorization {
+    pub approvals: Vec<LoggedApproval>,
+    /// The author's signed API call. The log lacks it if the author proposed the change but could not vote.
+    authors_signature: Option<SignatureEvidence>,
+}
+
+impl LoggedAuthorization {
+    /// Checks that the author signed an API call to this route, with a body that asks for the change.
+    pub fn check_author_signed(
+        &self,
+        method: &str,
+        path: &str,
+        asks_for_change: impl FnOnce(&str) -> bool,
+    ) -> Checked {
+        let Some(signed) = &self.authors_signature else { return Ok(()) };
+        if signed.method == method
+            && signed.target == path
+            && signed.body.as_deref().is_some_and(asks_for_change)
+        {
+            return Ok(());
+        }
+        Err("its change is not the one that was signed".into())
+    }
+}
+
+impl Replay {
+    pub(super) fn replay_change(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        match entry.event {
+            AuditEvent::PolicySet => self.set_policy(entry, proposal),
+            AuditEvent::PrincipalSet => self.set_principal(entry, proposal),
+            AuditEvent::PeerSet => self.set_peer(entry, proposal),
+            AuditEvent::PrincipalDeleted | AuditEvent::PeerDeleted => self.delete_principal(entry),
+            AuditEvent::CredentialIssued => self.principals.issue_credential(entry),
+            AuditEvent::CredentialRevoked => self.principals.revoke_credential(entry),
+            AuditEvent::GrantCreated => self.create_grant(entry, proposal),
+            AuditEvent::GrantRevoked | AuditEvent::GrantEnded => {
+                self.grants.remove(required(&entry.grant, "grant")?);
+                self.check_signature_if_present(entry)
+            }
+            _ => self.check_signature_if_present(entry),
+        }
+    }
+
+    fn set_policy(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        let authorization = self.check_admin_authorization(entry, proposal, "policy.set");
+        let LoggedChange::<String> { after: text, .. } = parse_change(entry)?;
+        self.policy = Policy::compile_stored(&text, 0)
+            .map_err(|refusal| format!("its policy cannot be read: {}", quote(&refusal.message)))?;
+        authorization?.check_author_signed("PUT", "/api/v1/policy", |body| body == text)
+    }
+
+    fn set_principal(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        let is_bootstrap = entry.index < BOOTSTRAP_ENTRIES && entry.by.is_none();
+        let authorized = if is_bootstrap {
+            Ok(())
+        } else {
+            self.check_admin_authorization(entry, proposal, "principal.set").map(drop)
+        };
+        let LoggedChange { name, after } = parse_change(entry)?;
+        self.principals.set(name, after);
+        authorized
+    }
+
+    fn set_peer(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        let authorized = self.check_admin_authorization(entry, proposal, "peer.set").map(drop);
+        let LoggedChange::<PeerSettings> { name, after } = parse_change(entry)?;
+        self.principals.set(name.as_peer(), after.principal_settings());
+        authorized
+    }
+
+    fn delete_principal(&mut self, entry: &Entry) -> Checked {
+        let signed = self.check_signature_if_present(entry);
+        let LoggedChange { name, after: () } = parse_change(entry)?;
+        let principal = if entry.event == AuditEvent::PeerDeleted { name.as_peer() } else { name };
+        self.principals.delete(&principal);
+        signed
+    }
+
+    /// For the changes that give nobody any authority.
+    fn check_signature_if_present(&mut self, entry: &Entry) -> Checked {
+        if entry.evidence.is_some() {
+            let body = if entry.event == AuditEvent::WebhookSet {
+                SignedBody::MayBeWithheld
+            } else {
+                SignedBody::Required
+            };
+            self.principals.check_signature(entry, body, &mut self.statistics.changes)?;
+        }
+        Ok(())
+    }
+
+    /// Finds what a change rests on: its author's signature, or the proposal of `action` that just passed.
+    pub(super) fn check_authorization(
+        &mut self,
+        entry: &Entry,
+        proposal: Option<PassedProposal>,
+        action: &str,
+    ) -> Checked<LoggedAuthorization> {
+        let Some(id) = entry.proposal else {
+            let signature =
+                self.principals.check_signature(entry, SignedBody::Required, &mut self.statistics.changes)?;
+            return Ok(LoggedAuthorization {
+                approvals: vec![LoggedApproval::new(&signature, &Ballot::PLAIN_APPROVAL, entry.at)],
+                authors_signature: Some(signature.evidence.clone()),
+            });
+        };
+        let proposal = proposal
+            .filter(|proposal| proposal.id == id && proposal.request.call.action.as_str() == action)
+            .ok_or_else(|| format!("the proposal {id} was not just carried, or was of something else"))?;
+        Ok(LoggedAuthorization {
+            approvals: proposal.request.approvals().to_vec(),
+            authors_signature: proposal.proposer_signature,
+        })
+    }
+
+    /// Also checks that the author was an owner, and that `[admin]` was met.
+    fn check_admin_authorization(
+        &mut self,
+        entry: &Entry,
+        proposal: Option<PassedProposal>,
+        action_suffix: &str,
+    ) -> Checked<LoggedAuthorization> {
+        let action = format!("{RESERVED_ACTION_PREFIX}{action_suffix}");
+        let authorization = self.check_authorization(entry, proposal, &action)?;
+        let author = required(&entry.by, "by")?;
+        if !self.principals.get(author)?.has_role(Role::Owner) {
+            return Err(format!("{author} was not an owner"));
+        }
+
+        // The quorum of a proposal was checked when its request was consumed.
+        if entry.proposal.is_none() {
+            let author_alone = QuorumClaim {
+                terms: &self.policy.judge_admin_proposal().terms,
+                approvers: std::slice::from_ref(author),
+                requester: None,
+                namespace: &Pattern::ANY,
+                mode: Mode::Execute,
+                at: entry.at,
+            };
+            author_alone.check(&authorization.approvals, &self.principals)?;
+        }
+        Ok(authorization)
+    }
+}

@@ -1,0 +1,143 @@
+//! The routes of principals, credentials and invites.
+
+use std::sync::Arc;
+
+use countersign_cluster::Located;
+use countersign_core::api::{
+    InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, TenantIdentity,
+    invite_url,
+};
+use countersign_core::base::json::parse_body;
+use countersign_core::base::token::TokenKind;
+use countersign_core::commands::identity::{Redeem, mint_credential};
+use countersign_core::model::{
+    Change, ChangeEffect, Invite, NewCredential, PrincipalSettings, VerificationKey,
+};
+use countersign_core::queries::identity;
+use countersign_core::{Name, Result};
+
+use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, relay};
+
+/// The largest body of a redemption, in bytes. Anyone may send one.
+const MAX_REDEEM_BODY_SIZE: usize = 8 << 10;
+
+pub async fn me(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&Me::new(call.context.tenant.name.clone(), &call.context.caller)))
+}
+
+pub async fn tenant_identity(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&TenantIdentity::from(&**call.context.tenant_key()?)))
+}
+
+pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
+    let query = call.head.query()?;
+    let now = call.now();
+    call.context
+        .scan(move |view, caller| {
+            Ok(HttpResponse::json(&identity::list_principals(view, &caller.principal, &query, now)?))
+        })
+        .await
+}
+
+fn read_principal(call: &ApiCall, name: &Name) -> Result<PrincipalInfo> {
+    call.context.read(|view| identity::get_principal(view, call.principal(), name, call.now()))
+}
+
+pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&read_principal(&call, &call.existing(0)?)?))
+}
+
+pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
+    let name = call.param::<Name>(0);
+    let change = call.change(|body, _, _| {
+        let name = name?;
+        let settings = PrincipalSettings::from(parse_body::<PrincipalSpec>(body)?);
+        let requested = PrincipalInfo::without_credentials(name.clone(), settings.clone());
+        Ok((Change::PutPrincipal { name, settings }, requested))
+    });
+    let (outcome, mut principal) = change.await?;
+
+    // A principal that is only proposed cannot be read yet, and has no credentials.
+    if let Ok(stored) = read_principal(&call, &principal.name) {
+        principal.credentials = stored.credentials;
+    }
+    Ok(HttpResponse::for_change(outcome, principal))
+}
+
+pub async fn delete_principal(call: ApiCall) -> Result<HttpResponse> {
+    let change = call.existing(0).map(|name| Change::DeletePrincipal { name });
+    Ok(HttpResponse::for_deletion(call.delete(change).await?))
+}
+
+pub async fn issue_credential(call: ApiCall) -> Result<HttpResponse> {
+    let principal = call.existing(0);
+    let tenant = call.context.tenant_id();
+    let change = call.change(move |body, _, node| {
+        let (credential, issued) =
+            mint_credential(parse_body(body)?, &node.keyring, tenant, || node.host.random())?;
+        Ok((Change::IssueCredential { principal: principal?, credential }, issued))
+    });
+    let (outcome, issued) = change.await?;
+    Ok(HttpResponse::for_change(outcome, issued))
+}
+
+pub async fn revoke_credential(call: ApiCall) -> Result<HttpResponse> {
+    let change = call
+        .existing(0)
+        .and_then(|principal| Ok(Change::RevokeCredential { principal, id: call.existing(1)? }));
+    Ok(HttpResponse::for_deletion(call.delete(change).await?))
+}
+
+pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
+    let principal = call.existing(0);
+    let tenant = call.context.tenant_id();
+    let change = call.change(move |body, _, node| {
+        let lifetime = parse_body::<InviteSpec>(body)?.lifetime.map(u64::from);
+        let code = TokenKind::InviteCode.mint(tenant, node.host.random());
+        Ok((
+            Change::Invite { principal: principal?, id: node.keyring.token_id(code.expose()), lifetime },
+            code,
+        ))
+    });
+    let (outcome, code) = change.await?;
+
+    let ChangeEffect::Invite { expires_at } = outcome.effect else { return Err(outcome.effect.unexpected()) };
+    let url = invite_url(&call.context.node_context().settings.public_url, &call.context.tenant.name, &code);
+    Ok(HttpResponse::for_change(outcome, IssuedInvite { code, url, expires_at }))
+}
+
+pub async fn redeem(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
+    redeem_and_render(api, request, |redeemed| HttpResponse::json(&redeemed)).await
+}
+
+/// Redeems an invite. `render` chooses how much of the new credential the caller is told.
+pub async fn redeem_and_render(
+    api: Arc<Api>,
+    mut request: HttpRequest,
+    render: fn(Redeemed) -> HttpResponse,
+) -> Result<HttpResponse> {
+    let node = &api.node.context;
+    let body = request.read_body(MAX_REDEEM_BODY_SIZE).await?;
+    let RedeemBody { code, public_key, label } = parse_body(&body)?;
+
+    let tenant = TokenKind::InviteCode.tenant_of(code.expose());
+    let api_key = TokenKind::ApiKey.mint(tenant, node.host.random());
+    let id = node.keyring.token_id(api_key.expose());
+    let redeem = Redeem {
+        invite: node.keyring.token_id(code.expose()),
+        credential: NewCredential { id, key: VerificationKey::Ed25519(public_key), label },
+    };
+
+    let command_id = node.host.new_id();
+    match api
+        .node
+        .locate(tenant, async |shard| shard.redeem(tenant, command_id, redeem.clone()).await)
+        .await?
+    {
+        Located::Local((tenant, principal)) => {
+            Ok(render(Redeemed { tenant, principal, id, api_key }).created_if(true))
+        }
+        Located::Remote(shard) => relay::forward(&api, shard, request.with_body(body)).await,
+        Located::NotFound => Err(Invite::not_found()),
+    }
+}

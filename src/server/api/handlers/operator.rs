@@ -1,0 +1,69 @@
+//! The route behind `countersign backup` and `countersign recover`. The master key authorizes it: the
+//! request and the response are encrypted under that key.
+
+use std::sync::Arc;
+
+use countersign_core::api::invite_url;
+use countersign_core::base::token::TokenKind;
+use countersign_core::commands::restore::Recover;
+use countersign_core::{Error, Id, Name, Result};
+use futures_util::{StreamExt as _, stream};
+use tokio::sync::mpsc;
+
+use crate::operator::{OperatorRequest, RecoveryInvite, archive};
+use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
+
+const MAX_BODY_SIZE: usize = 2048;
+
+pub async fn execute(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
+    let node = &api.node.context;
+    let body = request.read_body(MAX_BODY_SIZE).await?;
+    match OperatorRequest::decrypt(&node.keyring, &body, node.host.now())? {
+        OperatorRequest::BackUp(backup_id) => back_up(api, backup_id),
+        OperatorRequest::Recover { id, tenant, owner, random } => {
+            recover(&api, id, tenant, owner, random).await
+        }
+    }
+}
+
+fn back_up(api: Arc<Api>, backup_id: Id) -> Result<HttpResponse> {
+    api.node.check_serving()?;
+    let Ok(only_backup) = api.backup_lock.clone().try_lock_owned() else {
+        return Err(Error::overloaded("a backup is under way: wait for it"));
+    };
+    tracing::info!("a backup is being taken");
+
+    let keyring = api.node.context.keyring.clone();
+    let (sender, mut receiver) = mpsc::channel(2);
+    tokio::spawn(async move {
+        api.node.back_up(sender).await;
+        drop(only_backup);
+    });
+
+    let parts = stream::poll_fn(move |context| receiver.poll_recv(context)).enumerate();
+    let encoded = parts
+        .map(move |(number, part)| archive::encode_part(&keyring, backup_id, number as u64, &part).into());
+    Ok(HttpResponse::new("application/octet-stream", Body::Stream(encoded.boxed())))
+}
+
+/// The caller supplies `command_id` and `random`, so that repeating its request yields the same invite.
+async fn recover(
+    api: &Api,
+    command_id: Id,
+    tenant: Name,
+    owner: Option<Name>,
+    random: [u8; 32],
+) -> Result<HttpResponse> {
+    let node = &api.node.context;
+    // The code contains the tenant's id, which is known only once the tenant has been looked up.
+    let mut code = "".into();
+    let command_for = |tenant_id| {
+        code = TokenKind::InviteCode.mint(tenant_id, random);
+        Recover { owner, invite: node.keyring.token_id(code.expose()) }
+    };
+    let principal = api.node.recover(command_id, &tenant, command_for).await?;
+    tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
+
+    let invite = RecoveryInvite { principal, url: invite_url(&node.settings.public_url, &tenant, &code) };
+    Ok(HttpResponse::text(invite.encrypt(&node.keyring)))
+}
