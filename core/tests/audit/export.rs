@@ -22,7 +22,7 @@ fn each_is_named(how: &str, alter: impl Fn(&mut Vec<String>, usize)) {
         let mut lines = sound.clone();
         alter(&mut lines, place);
         let report = verify(&lines, None);
-        let [fault] = &report.faults[..] else { panic!("line {place}: {report:?}") };
+        let [fault] = &report.findings[..] else { panic!("line {place}: {report:?}") };
         assert!(
             !report.ok && fault.entry == Some(place as u64 - 1) && fault.problem.contains(how),
             "{fault}"
@@ -69,7 +69,7 @@ fn a_changed_proof_and_a_line_that_is_cut_short_are_named() {
     });
     each_is_named("cannot be read", |lines, at| lines[at].truncate(90));
     let endless = [gate().export().remove(0), " ".repeat(MAX_LINE_LENGTH + 1)];
-    assert_eq!(verify(&endless, None).faults[0].to_string(), "entry 0: line 2 is longer than any entry's");
+    assert_eq!(verify(&endless, None).findings[0].to_string(), "entry 0: line 2 is longer than any entry's");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn reordered_inserted_and_appended_entries_are_named() {
     let fault_after = |alter: &dyn Fn(&mut Vec<String>)| {
         let mut lines = sound.clone();
         alter(&mut lines);
-        verify(&lines, None).faults.iter().map(ToString::to_string).collect::<String>()
+        verify(&lines, None).findings.iter().map(ToString::to_string).collect::<String>()
     };
     assert_eq!(
         fault_after(&|lines| lines.swap(5, 20)),
@@ -138,12 +138,12 @@ fn an_earlier_checkpoint_shows_whether_the_log_only_grew() {
     gate.submit("deploy");
     let report = verify(&gate.export(), Some(&short[0]));
     assert_eq!((report.ok, report.grew_from), (true, Some(37)));
-    assert!(verify(&short, Some(&gate.checkpoint())).faults[0].problem.contains("cut back"));
+    assert!(verify(&short, Some(&gate.checkpoint())).findings[0].problem.contains("cut back"));
 
     let mut entries = gate.entries();
     entries.remove(20);
     gate.rewrite(entries);
     assert!(verify(&gate.export(), None).ok, "only a checkpoint kept elsewhere shows this");
     let report = verify(&gate.export(), Some(&earlier));
-    assert!(!report.ok && report.grew_from.is_none() && report.faults[0].problem.contains("rewritten"));
+    assert!(!report.ok && report.grew_from.is_none() && report.findings[0].problem.contains("rewritten"));
 }

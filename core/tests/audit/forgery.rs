@@ -49,8 +49,9 @@ fn is_caught(problem: &str, forge: impl FnOnce(&mut Log, &Story) -> usize) {
     let at = forge(&mut log, &story) as u64;
     story.gate.rewrite(log.0);
     let report = verify(&story.gate.export(), None);
-    let named = report.faults.iter().any(|fault| fault.entry == Some(at) && fault.problem.contains(problem));
-    assert!(named && !report.ok, "entry {at}, {problem:?}: {:#?}", report.faults);
+    let named =
+        report.findings.iter().any(|fault| fault.entry == Some(at) && fault.problem.contains(problem));
+    assert!(named && !report.ok, "entry {at}, {problem:?}: {:#?}", report.findings);
 }
 
 #[test]

@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use countersign_core::api::{AuditQuery, Checkpoint, PeerMessage, PeerMessageBody};
+use countersign_core::api::{
+    AuditQuery, Checkpoint, GrantSpec, PeerMessage, PeerMessageBody, PrincipalSpec, parse_ballot,
+};
 use countersign_core::base::encoding::encode;
-use countersign_core::base::merkle::{Frontier, leaf_hash};
+use countersign_core::base::merkle::{Frontier, Subtree, leaf_hash};
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::base::{PublicKey, TenantKey};
-use countersign_core::commands::approval::{Consume, ReportOutcome, Submit};
+use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
 use countersign_core::commands::peer_message::MessageReceiver;
-use countersign_core::commands::tenant::Bootstrap;
+use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential};
 use countersign_core::commands::vote::CastVote;
 use countersign_core::machine::{AuthenticatedOperation, Command, Operation, SignedOperation};
 use countersign_core::model::{
-    Ballot, Caller, Change, ChangeOutput, CommandOutput, NewCredential, NewGrant, Principal, Request,
-    SignedPayload, VerificationKey, VerifiedSignature,
+    Caller, Change, ChangeOutput, CommandOutput, NewCredential, NewGrant, Principal, Request, SignedPayload,
+    VerificationKey, VerifiedSignature,
 };
 use countersign_core::policy::Policy;
+use countersign_core::queries::audit;
 use countersign_core::state::{MemorySource, View, table};
-use countersign_core::verify::Verifier;
+use countersign_core::verify::{Report, Verifier, extract_note};
 use countersign_core::{Digest, Id, Keyring, Name, Result, TenantId, Timestamp, machine};
 use ed25519_dalek::SigningKey;
 use serde::de::DeserializeOwned;
@@ -48,7 +51,7 @@ pub fn write_log(state: &mut MemorySource, leaves: impl IntoIterator<Item = Vec<
     let mut tree = Frontier::default();
     for leaf in leaves {
         let index = tree.size();
-        for (height, root) in tree.push(leaf_hash(&leaf)).into_iter().filter(|(height, _)| *height >= 4) {
+        for Subtree { height, root } in tree.push(leaf_hash(&leaf)).into_iter().filter(|it| it.height >= 4) {
             state.0.insert(table::SUBTREES.key(TENANT, &(height, index >> height)), encode(&root).into());
         }
         state.0.insert(table::AUDIT.key(TENANT, &index), encode(&leaf).into());
@@ -75,8 +78,8 @@ impl Gate {
         let bootstrap = Bootstrap {
             member: 1,
             signing_key: gate.keyring.encrypt(TENANT, &Digest::of(b"default").0),
-            configured: Some((admin, id_of("config"))),
-            agent: NewCredential { id: id_of("agent"), signer: VerificationKey::None, label: None },
+            configured: Some(ConfiguredCredential { credential: admin, fingerprint: id_of("config") }),
+            agent: NewCredential { id: id_of("agent"), key: VerificationKey::None, label: None },
             invite: id_of("invite"),
         };
         gate.apply(Operation::Bootstrap(Box::new(bootstrap))).unwrap();
@@ -94,7 +97,7 @@ impl Gate {
             Command { id: Id(u128::from(self.commands).to_be_bytes()), tenant: TENANT, epoch: 0, operation };
         let step = machine::apply(&self.state, self.now, &command).unwrap();
         self.state.write(step.writes);
-        step.answer
+        Ok(step.result?)
     }
 
     fn credential(&mut self, name: &str, ed25519: bool) -> NewCredential {
@@ -108,11 +111,11 @@ impl Gate {
             }
         };
         self.secrets.insert(name.into(), secret);
-        NewCredential { id: id_of(name), signer, label: None }
+        NewCredential { id: id_of(name), key: signer, label: None }
     }
 
     pub fn caller(&self, name: &str) -> Caller {
-        authenticate(self.view(), id_of(name), self.now).unwrap()
+        self.view().authenticate(id_of(name), self.now).unwrap()
     }
 
     pub fn principal(&self, name: &str) -> Principal {
@@ -134,7 +137,7 @@ impl Gate {
     pub fn change(&mut self, call: VerifiedSignature, change: Change) -> ChangeOutput {
         match self.apply(Operation::Signed(
             Box::new(call),
-            Box::new(SignedOperation::Change(Box::new(change), [3; 16])),
+            Box::new(SignedOperation::Change { change: Box::new(change), salt: [3; 16] }),
         )) {
             Ok(CommandOutput::Changed(changed)) => *changed,
             other => panic!("{other:?}"),
@@ -143,12 +146,15 @@ impl Gate {
 
     /// A change by `admin`. Gives its proposal, if it needs one.
     pub fn administer(&mut self, method: &str, route: &str, body: &str, change: Change) -> Option<Id> {
-        self.change(self.sign("admin", method, &format!("/api/v1/{route}"), body), change).approval
+        self.change(self.sign("admin", method, &format!("/api/v1/{route}"), body), change).proposal
     }
 
     pub fn set_role(&mut self, name: &str, role: &str) {
         let body = json!({"roles": [role], "acts_as": ["*"]});
-        let change = Change::PutPrincipal { name: name.parse().unwrap(), spec: read(&body) };
+        let change = Change::PutPrincipal {
+            name: name.parse().unwrap(),
+            settings: read::<PrincipalSpec>(&body).into(),
+        };
         self.administer("PUT", &format!("principals/{name}"), &body.to_string(), change);
     }
 
@@ -165,13 +171,16 @@ impl Gate {
     }
 
     pub fn set_policy(&mut self, text: &str) -> Option<Id> {
-        let outline = Policy::compile(text).unwrap().outline();
-        self.administer("PUT", "policy", text, Change::SetPolicy { text: text.into(), outline })
+        let summary = Policy::compile(text).unwrap().summary();
+        self.administer("PUT", "policy", text, Change::SetPolicy { text: text.into(), summary })
     }
 
     pub fn grant(&mut self, by: &str, body: &Value) -> Option<Id> {
-        let change = Change::CreateGrant(NewGrant { id: id_of(&body.to_string()), spec: read(body) });
-        self.change(self.sign(by, "POST", "/api/v1/grants", &body.to_string()), change).approval
+        let change = Change::CreateGrant(NewGrant {
+            id: id_of(&body.to_string()),
+            terms: read::<GrantSpec>(body).into(),
+        });
+        self.change(self.sign(by, "POST", "/api/v1/grants", &body.to_string()), change).proposal
     }
 
     fn call(&mut self, called: AuthenticatedOperation) -> Result<CommandOutput> {
@@ -184,9 +193,15 @@ impl Gate {
 
     pub fn submit_as(&mut self, agent_id: &str, action: &str) -> Id {
         let body = json!({"action": action, "arguments": {"card": "private-argument"}, "summary": "private-summary"});
-        let (bot, policy) = (self.principal("bot"), Policy::load(self.view()).unwrap());
-        let acting = (&bot, Some(&agent_id.parse().unwrap()));
-        let submit = Submit::prepare(read(&body), None, acting, ("default", &policy), [0xab; 16]).unwrap();
+        let (bot, policy) = (self.principal("bot"), self.view().compile_policy().unwrap());
+        let agent_id = agent_id.parse().unwrap();
+        let submitter = Submitter {
+            tenant: "default",
+            principal: &bot,
+            agent_id: Some(&agent_id),
+            idempotency_key: None,
+        };
+        let submit = Submit::prepare(read(&body), submitter, &policy, [0xab; 16]).unwrap();
         match self.call(AuthenticatedOperation::Submit(Box::new(submit))) {
             Ok(CommandOutput::Submitted { id, .. }) => id,
             other => panic!("{other:?}"),
@@ -194,13 +209,14 @@ impl Gate {
     }
 
     pub fn request(&self, id: Id) -> Request {
-        approval::find(self.view(), id).unwrap().unwrap()
+        self.view().find_request(id).unwrap().unwrap()
     }
 
     pub fn vote(&mut self, by: &str, id: Id, mut body: Value) {
         body["digest"] = json!(self.request(id).digest);
-        let ballot = Ballot::read(body.to_string().as_bytes(), true).unwrap();
-        let verdict = self.request(id).new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
+        let ballot = parse_ballot(body.to_string().as_bytes(), true).unwrap();
+        let verdict =
+            self.view().updated_verdict(&self.request(id), &self.view().compile_policy().unwrap()).unwrap();
         let call = self.sign(by, "POST", &id.to_string(), &body.to_string());
         let decide = SignedOperation::Vote(Box::new(CastVote { id, ballot, verdict }));
         self.apply(Operation::Signed(Box::new(call), Box::new(decide))).unwrap();
@@ -215,7 +231,8 @@ impl Gate {
         let body = json!({"attempt": attempt, "action": request.action, "mode": request.effective_mode,
             "arguments": {"card": "private-argument"}});
         let mut consume = Consume::prepare(id, read(&body));
-        consume.verdict = request.new_verdict(self.view(), &Policy::load(self.view()).unwrap()).unwrap();
+        consume.verdict =
+            self.view().updated_verdict(&request, &self.view().compile_policy().unwrap()).unwrap();
         self.call(AuthenticatedOperation::Consume(Box::new(consume)))
     }
 
@@ -227,12 +244,19 @@ impl Gate {
 
     /// Takes a note from the peer `acme`.
     pub fn hear(&mut self, id: Id, says: PeerMessageBody) {
-        let peer = find_peer(self.view(), &Name::from_static("acme")).unwrap();
-        let caller = authenticate(self.view(), peer.credential.id, self.now).unwrap();
-        let (key, policy) = (tenant_key("default"), Policy::load(self.view()).unwrap());
-        let note = PeerMessage { epoch: 0, number: self.commands, id, says };
-        let note =
-            MessageReceiver::prepare(self.view(), (&peer, &caller), (&key, &policy), note, [5; 16], self.now);
+        let peer = self.view().peer(&Name::from_static("acme")).unwrap();
+        let caller = self.view().authenticate(peer.credential.id, self.now).unwrap();
+        let (key, policy) = (tenant_key("default"), self.view().compile_policy().unwrap());
+        let note = PeerMessage { epoch: 0, number: self.commands, id, body: says };
+        let note = MessageReceiver {
+            view: self.view(),
+            peer: &peer,
+            sender: &caller,
+            own_key: &key,
+            policy: &policy,
+            now: self.now,
+        }
+        .prepare(note, [5; 16]);
         let called = AuthenticatedOperation::PeerMessage(Box::new(note.unwrap().unwrap()));
         self.apply(Operation::Authenticated(peer.credential, Box::new(called))).unwrap();
     }
@@ -280,10 +304,10 @@ pub fn public_key() -> PublicKey {
     tenant_key("default").public()
 }
 
-pub fn verify(lines: &[String], earlier: Option<&str>) -> verify::Report {
+pub fn verify(lines: &[String], earlier: Option<&str>) -> Report {
     let open =
-        |text: &str| Checkpoint::verify(&verify::note_in(text.as_bytes()).unwrap(), public_key()).unwrap();
+        |text: &str| Checkpoint::verify(&extract_note(text.as_bytes()).unwrap(), public_key()).unwrap();
     let mut verifier = Verifier::new(open(&lines[0]), earlier.map(open), public_key());
-    lines[1..].iter().all(|line| verifier.read(line.as_bytes()));
+    lines[1..].iter().all(|line| verifier.read_line(line.as_bytes()));
     verifier.finish()
 }

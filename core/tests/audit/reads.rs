@@ -1,12 +1,12 @@
 //! The audit routes: who may read, paging, and the summary.
 
-use countersign_core::api::{AuditList, AuditQuery, Point, Step, Summary, TimeToDecide};
+use countersign_core::api::{AuditList, AuditQuery, ErrorCode, Point, Step, Summary, TimeToDecide};
 use countersign_core::base::encoding::encode;
 use countersign_core::base::time::{DAY, HOUR};
 use countersign_core::commands::sweep::Sweep;
 use countersign_core::machine::{Maintenance, Operation};
 use countersign_core::model::{AuditEvent, Principal};
-use countersign_core::queries::audit::SummaryBuilder;
+use countersign_core::queries::audit::{self, SummaryBuilder};
 use countersign_core::state::table;
 use countersign_core::{RefusalCode, Result};
 use serde_json::{Value, json};
@@ -26,16 +26,16 @@ fn summary(gate: &Gate, query: Value) -> Summary {
     let mut summing =
         SummaryBuilder::start(gate.view(), &gate.principal("admin"), &read(&query), gate.now).unwrap();
     while !summing.is_done() {
-        summing = summing.advance(gate.view()).unwrap();
+        summing = summing.read_chunk(gate.view()).unwrap();
     }
     summing.finish()
 }
 
 fn sweep(gate: &mut Gate) {
     gate.apply(Operation::Maintenance(Maintenance::Sweep(Sweep {
-        trusted: gate.now,
-        retire: true,
-        prune: true,
+        trusted_now: gate.now,
+        may_delete_requests: true,
+        may_prune: true,
     })))
     .unwrap();
 }
@@ -58,7 +58,10 @@ fn only_an_auditor_of_every_namespace_reads_the_log() {
             audit::prove(gate.view(), &reader, &read(&json!({"index": 0}))).err(),
             SummaryBuilder::start(gate.view(), &reader, &read(&json!({})), gate.now).err(),
         ];
-        assert_eq!(refusals.map(|refusal| refusal.map(|refusal| refusal.code)), [code; 4]);
+        assert_eq!(
+            refusals.map(|refusal| refusal.map(|refusal| ErrorCode::of(&refusal))),
+            [code.map(ErrorCode::Refused); 4]
+        );
     }
 }
 
@@ -103,16 +106,16 @@ fn what_lies_outside_the_log_is_refused_and_a_missing_row_is_a_failure() {
     let mut gate = Gate::new();
     assert!(list(&gate, json!({"from": u64::MAX})).unwrap().entries.is_empty());
     for query in [json!({"limit": 0}), json!({"limit": 1001}), json!({"size": 7})] {
-        assert_eq!(list(&gate, query).unwrap_err().code, RefusalCode::Invalid);
+        assert_eq!(ErrorCode::of(&list(&gate, query).unwrap_err()), RefusalCode::Invalid);
     }
     let bad = json!([{}, {"index": 6}, {"index": 0, "size": 0}, {"index": 0, "size": 7}, {"old_size": 0},
         {"old_size": 5, "size": 4}, {"index": 1, "old_size": 1}, {"index": u64::MAX}]);
     for query in bad.as_array().unwrap() {
         let refusal = audit::prove(gate.view(), &gate.principal("admin"), &read(query)).unwrap_err();
-        assert_eq!(refusal.code, RefusalCode::Invalid, "{query}");
+        assert_eq!(ErrorCode::of(&refusal), RefusalCode::Invalid, "{query}");
     }
     gate.state.0.remove(&table::AUDIT.key(TENANT, &3));
-    assert_eq!(list(&gate, json!({})).unwrap_err().code, RefusalCode::IntegrityFailed);
+    assert!(list(&gate, json!({})).unwrap_err().is_integrity_fault());
 }
 
 #[test]

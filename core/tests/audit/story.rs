@@ -1,9 +1,10 @@
 //! A log in which every kind of authority is used, and that an honest node writes only logs that verify.
 
-use countersign_core::api::{PeerMessageBody, PendingRequest, RequestContent};
+use countersign_core::api::{PeerMessageBody, PeerSpec, PendingRequest, RequestContent, SignedPeerVote};
 use countersign_core::base::signature::Signature;
+use countersign_core::commands::notify::prepare_webhook;
 use countersign_core::machine::{Operation, SignedOperation};
-use countersign_core::model::{Change, Mode, PeerVote, Status};
+use countersign_core::model::{Change, DigestInput, Mode, PeerVote, Status};
 use countersign_core::verify::{Releases, Signatures};
 use countersign_core::{Id, Json, Label, Name, RefusalCode};
 use serde_json::{Value, json};
@@ -54,15 +55,23 @@ fn peer_spec() -> Value {
 
 fn peer_votes(gate: &mut Gate, id: Id, stance: PeerVote) {
     let (key, digest) = (tenant_key("acme"), gate.request(id).digest);
-    let signature = key.sign(vote_text(key.public(), public_key(), id, digest, stance).as_bytes());
+    let signature = key.sign(stance.signed_text(key.public(), public_key(), id, digest).as_bytes());
     let signature = Signature::Ed25519(signature).to_string();
-    gate.hear(id, PeerMessageBody::Vote { stance, digest, reason: None, signature });
+    gate.hear(id, PeerMessageBody::Vote(SignedPeerVote { vote: stance, digest, reason: None, signature }));
 }
 
 /// A peer asks for our vote. Gives the id of the mirror.
 fn peer_asks(gate: &mut Gate, id: Id) -> Id {
-    let [action, namespace, agent_id] = ["deploy", "default", "their-bot"].map(Label::fixed);
-    let digest = approval::digest(&action, &agent_id, &Json::default(), &namespace, "salt", "acme");
+    let [action, namespace, agent_id] = ["deploy", "default", "their-bot"].map(Label::from_static);
+    let digest = DigestInput {
+        action: &action,
+        agent_id: &agent_id,
+        arguments: &Json::default(),
+        namespace: &namespace,
+        salt: "salt",
+        tenant: "acme",
+    }
+    .digest();
     let content =
         Some(RequestContent { arguments: "{}".into(), salt: Label::from_static("salt"), summary: None });
     let mode = Mode::Execute;
@@ -96,14 +105,15 @@ pub fn story() -> Story {
         gate.enrol(name, role, true);
     }
     gate.enrol("dashboard", "approver", false);
-    let peer = Change::PutPeer { name: Name::from_static("acme"), spec: read(&peer_spec()) };
+    let peer =
+        Change::PutPeer { name: Name::from_static("acme"), settings: read::<PeerSpec>(&peer_spec()).into() };
     gate.administer("PUT", "peers/acme", &peer_spec().to_string(), peer);
     gate.set_policy(POLICY);
     let yes = || json!({"decision": "approve"});
 
     let lapsing = json!({"decision": "approve", "valid_for": 60, "reason": "vu ✓ \u{202e}🙂"});
     let by_votes = release(&mut gate, "pay.refund", &[("approver1", lapsing), ("approver2", yes())]);
-    assert_eq!(gate.consume(by_votes, "second").unwrap_err().code, RefusalCode::AlreadyConsumed);
+    assert!(gate.consume(by_votes, "second").unwrap_err().is(RefusalCode::AlreadyConsumed));
     gate.report(by_votes, "first");
     let by_policy = release(&mut gate, "fs.read", &[]);
     release(&mut gate, "note.write", &[("dashboard", yes())]);
@@ -143,9 +153,10 @@ pub fn story() -> Story {
     let policy_proposal = gate.set_policy(&format!("\u{feff}{}", guarded.replace('\n', "\r\n"))).unwrap();
     gate.approve("owner2", policy_proposal);
     let body = json!({"url": "https://hooks.test/private-token"});
-    let webhook = NewWebhook::prepare(read(&body), &gate.keyring, TENANT, &[1; 32]).unwrap();
+    let webhook = prepare_webhook(read(&body), &gate.keyring, TENANT, &[1; 32]).unwrap();
     let call = gate.sign("admin", "PUT", "/api/v1/webhooks/ops", &body.to_string()).without_body();
-    let proposal = gate.change(call, Change::PutWebhook { name: Name::from_static("ops"), webhook }).approval;
+    let proposal =
+        gate.change(call, Change::PutWebhook { name: Name::from_static("ops"), config: webhook }).proposal;
     gate.approve("owner2", proposal.unwrap());
 
     // A quorum that is lost with a credential, and made again by someone else.
@@ -153,7 +164,7 @@ pub fn story() -> Story {
     gate.approve("approver1", regained);
     gate.approve("approver2", regained);
     gate.revoke("approver2");
-    assert_eq!(gate.consume(regained, "first").unwrap_err().code, RefusalCode::QuorumLost);
+    assert!(gate.consume(regained, "first").unwrap_err().is(RefusalCode::QuorumLost));
     gate.approve("owner2", regained);
     gate.consume(regained, "first").unwrap();
 
@@ -175,7 +186,7 @@ pub fn story() -> Story {
 fn an_honest_log_verifies_and_says_what_could_not_be_checked() {
     let lines = story().gate.export();
     let report = verify(&lines, None);
-    assert_eq!((report.faults, report.ok, report.entries), (vec![], true, lines.len() as u64 - 1));
+    assert_eq!((report.findings, report.ok, report.entries), (vec![], true, lines.len() as u64 - 1));
     assert_eq!(report.votes, Signatures { verified: 19, hmac: 1, withheld: 1 });
     assert_eq!(report.releases, Releases { by_votes: 9, by_grant: 3, by_policy: 1, on_unchecked_votes: 2 });
     let voters: Vec<_> =
@@ -211,7 +222,7 @@ fn a_principal_that_is_deleted_and_made_again_leaves_a_log_that_verifies() {
     gate.consume(id, "first").unwrap_err();
     gate.approve("approver1", id);
     gate.consume(id, "first").unwrap();
-    assert_eq!(verify(&gate.export(), None).faults, []);
+    assert_eq!(verify(&gate.export(), None).findings, []);
 }
 
 #[test]
@@ -223,13 +234,14 @@ fn no_name_is_too_long_to_be_read_back_from_the_log() {
     let mut add_peer = |length: usize| {
         let name = "p".repeat(length);
         let call = gate.sign("admin", "PUT", &format!("/api/v1/peers/{name}"), &peer_spec().to_string());
-        let change = Change::PutPeer { name: name.parse().unwrap(), spec: read(&peer_spec()) };
+        let change =
+            Change::PutPeer { name: name.parse().unwrap(), settings: read::<PeerSpec>(&peer_spec()).into() };
         gate.apply(Operation::Signed(
             Box::new(call),
-            Box::new(SignedOperation::Change(Box::new(change), [0; 16])),
+            Box::new(SignedOperation::Change { change: Box::new(change), salt: [0; 16] }),
         ))
     };
-    assert_eq!(add_peer(252).unwrap_err().code, RefusalCode::Invalid);
+    assert!(add_peer(252).unwrap_err().is(RefusalCode::Invalid));
     add_peer(251).unwrap();
-    assert_eq!(verify(&gate.export(), None).faults, []);
+    assert_eq!(verify(&gate.export(), None).findings, []);
 }

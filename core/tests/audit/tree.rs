@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use bytes::Bytes;
 use countersign_core::Result;
-use countersign_core::api::TreeHash;
+use countersign_core::api::{TreeHash, verifier_key};
 use countersign_core::base::merkle::leaf_hash;
-use countersign_core::queries::audit::StoredTree;
+use countersign_core::queries::audit::{self, StoredTree};
 use countersign_core::state::{Direction, KeyRange, MemorySource, Row, Source, View};
 use serde_json::{Value, json};
 use signed_note::{Note, StandardVerifier, VerifierList};
@@ -30,10 +30,10 @@ fn every_proof_of_a_small_tree_passes_another_implementation() {
     for size in 1..=70 {
         let (mut tree, root) = (StoredTree::new(View::new(&state, TENANT), size), roots[size as usize]);
         for index in 0..size {
-            check_record(&theirs(tree.inclusion(index)), size, root, index, record_hash(&leaf(index)))
+            check_record(&theirs(tree.inclusion_proof(index)), size, root, index, record_hash(&leaf(index)))
                 .unwrap();
             let old = index + 1;
-            check_tree(&theirs(tree.consistency(old)), size, root, old, roots[old as usize]).unwrap();
+            check_tree(&theirs(tree.consistency_proof(old)), size, root, old, roots[old as usize]).unwrap();
         }
     }
 }
@@ -57,7 +57,7 @@ fn a_proof_reads_few_rows_of_a_large_tree() {
     let root = Hash(write_log(&mut state, (0..size).map(leaf)).root().0);
     let source = Counting(state, Cell::new(0));
     for index in (0..size).step_by(997) {
-        let proof = theirs(StoredTree::new(View::new(&source, TENANT), size).inclusion(index));
+        let proof = theirs(StoredTree::new(View::new(&source, TENANT), size).inclusion_proof(index));
         check_record(&proof, size, root, index, record_hash(&leaf(index))).unwrap();
         // Two blocks of leaves, and two subtrees for each of the ten levels above them.
         assert!(source.1.take() <= 2 * 16 + 2 * 10);
@@ -80,12 +80,12 @@ fn the_public_vectors_are_reproduced() {
     let root = |size: &Value| roots[size.as_u64().unwrap() as usize].clone();
     let inclusion = |case: &Value| {
         let index = case["leafIdx"].as_u64()?;
-        let proof = tree(&case["treeSize"])?.inclusion(index).ok()?;
+        let proof = tree(&case["treeSize"])?.inclusion_proof(index).ok()?;
         let hash = TreeHash(leaf_hash(&leaves[index as usize]));
         Some(json!({"proof": proof, "root": root(&case["treeSize"]), "leafHash": hash}))
     };
     let consistency = |case: &Value| {
-        let proof = tree(&case["size2"])?.consistency(case["size1"].as_u64()?).ok()?;
+        let proof = tree(&case["size2"])?.consistency_proof(case["size1"].as_u64()?).ok()?;
         Some(json!({"proof": proof, "root1": root(&case["size1"]), "root2": root(&case["size2"])}))
     };
     for kind in ["inclusion", "consistency"] {
@@ -117,7 +117,7 @@ fn another_library_opens_the_checkpoint_of_any_tenant() {
     for name in ["default", "ops+eu@example.com"] {
         let key = tenant_key(name);
         let text = audit::checkpoint(gate.view(), &gate.principal("admin"), &key).unwrap();
-        let verifier = StandardVerifier::new(&audit::verifier_key(&key)).unwrap();
+        let verifier = StandardVerifier::new(&verifier_key(&key)).unwrap();
         let note = Note::from_bytes(text.as_bytes()).unwrap();
         assert_eq!(note.verify(&VerifierList::new(vec![Box::new(verifier)])).unwrap().0.len(), 1);
         let checkpoint = Checkpoint::from_bytes(note.text()).unwrap();

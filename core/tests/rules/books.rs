@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use countersign_core::api::{AuditQuery, Checkpoint};
 use countersign_core::base::TenantKey;
 use countersign_core::model::{DeliveryState, Principal, Request, Role, Status, StatusCounts};
+use countersign_core::queries::audit;
 use countersign_core::state::table::Table;
 use countersign_core::state::{KeyPart, View, table};
 use countersign_core::verify::Verifier;
@@ -59,7 +60,7 @@ pub fn check(view: View<'_>, requests: &[Request]) {
     assert_eq!(rows(view, table::COUNTS), Vec::from_iter(counts));
 
     let deadlines = rows(view, table::DEADLINES);
-    assert!(deadlines.iter().all(|((at, ..), ())| counters.due.is_some_and(|due| due <= *at)));
+    assert!(deadlines.iter().all(|((at, ..), ())| counters.next_deadline.is_some_and(|due| due <= *at)));
     for request in requests {
         let due = deadlines.iter().filter(|((.., id), ())| *id == request.id);
         let in_time: Vec<_> = due.map(|((at, ..), ())| *at <= request.expires_at).collect();
@@ -72,11 +73,11 @@ pub fn check(view: View<'_>, requests: &[Request]) {
 
     let grants = rows(view, table::GRANTS);
     let standing = grants.iter().filter(|(_, grant)| grant.ended.is_none()).map(|(id, _)| *id);
-    assert_eq!(keys(view, table::LIVE_GRANTS, |key| key.4), standing.collect());
+    assert_eq!(keys(view, table::LIVE_GRANTS, |key| key.grant), standing.collect());
 
     let queued =
         rows(view, table::DELIVERIES).into_iter().filter(|(_, it)| it.state == DeliveryState::Queued);
-    let queued: BTreeSet<_> = queued.map(|((place, channel), _)| (channel, place)).collect();
+    let queued: BTreeSet<_> = queued.map(|(id, _)| (id.channel, id.position)).collect();
     assert_eq!(counters.backlog, (queued.len() + view.rows(table::PEER_QUEUES).count()) as u64);
     assert_eq!(keys(view, table::WEBHOOK_QUEUES, |key| key), queued);
     for (_, peer) in rows(view, table::PEERS) {
@@ -85,7 +86,7 @@ pub fn check(view: View<'_>, requests: &[Request]) {
             view.rows_with_prefix(table::PEER_QUEUES, &peer.credential.serial).count() as u64
         );
     }
-    let last = view.rows(table::AUDIT).from(&(counters.audit_log.size() - 1));
+    let last = view.rows(table::AUDIT).starting_at(&(counters.audit_log.size() - 1));
     assert_eq!(last.count(), 1, "the log ends where the ledger says");
 }
 
@@ -105,9 +106,9 @@ pub fn verify_log(view: View<'_>, key: &TenantKey) {
     while from.is_some() {
         let page =
             audit::list(view, &reader, &AuditQuery { from, size, limit: None, request: None }).unwrap();
-        assert!(page.entries.iter().all(|entry| verifier.read(entry.as_str().as_bytes())));
+        assert!(page.entries.iter().all(|entry| verifier.read_line(entry.as_str().as_bytes())));
         from = page.next;
     }
     let report = verifier.finish();
-    assert!(report.ok, "{:?}", report.faults);
+    assert!(report.ok, "{:?}", report.findings);
 }

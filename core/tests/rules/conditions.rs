@@ -1,8 +1,9 @@
 //! CEL in `when` and `amount`: what compiles, what numbers do, and what the budgets stop.
 
+use countersign_core::base::json::string_literal;
 use countersign_core::model::{Call, Effect, Mode, Verdict};
 use countersign_core::policy::Policy;
-use countersign_core::{Json, Result};
+use countersign_core::{Json, Refusal};
 
 pub fn call(action: &str, namespace: &str, agent: &str, arguments: &str) -> Call {
     Call {
@@ -16,8 +17,8 @@ pub fn call(action: &str, namespace: &str, agent: &str, arguments: &str) -> Call
     }
 }
 
-fn compile(key: &str, source: &str) -> Result<Policy> {
-    Policy::compile(&format!("[[rule]]\nname = 'r'\neffect = 'allow'\n{key} = {}", json::string(source)))
+fn compile(key: &str, source: &str) -> Result<Policy, Refusal> {
+    Policy::compile(&format!("[[rule]]\nname = 'r'\neffect = 'allow'\n{key} = {}", string_literal(source)))
 }
 
 fn judge(key: &str, source: &str, arguments: &str) -> Verdict {

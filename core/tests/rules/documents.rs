@@ -34,7 +34,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         let policy = Policy::compile(text).unwrap();
         let verdict =
             policy.judge(&call("pâtisserie.buy", "prod", "éclair-1", r#"{"note": "déjà", "n": 2}"#));
-        (verdict, format!("{:?}", policy.outline()))
+        (verdict, format!("{:?}", policy.summary()))
     };
     let clean = judged(CLEAN);
     assert_eq!((clean.0.terms.rule.as_str(), clean.0.terms.ttl), ("café", 1800));
@@ -167,5 +167,5 @@ fn a_call_is_costly_by_the_conditions_that_it_can_meet() {
 fn a_mistake_that_is_refused_in_a_new_policy_does_not_stop_a_stored_one() {
     let text = "[[rule]]\nname = 'a'\neffect = 'allow'\napprovals = 2";
     assert!(Policy::compile(text).is_err());
-    assert_eq!(Policy::recall(text).unwrap().rule_count(), 1);
+    assert_eq!(Policy::compile_stored(text, 1).unwrap().rule_count(), 1);
 }

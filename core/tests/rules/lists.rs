@@ -29,8 +29,12 @@ fn inbox(stage: &Stage, reader: &str) -> (usize, u64, Vec<u64>) {
     let metered = Metered(&stage.node.state, Cell::new(0));
     let (plain, view) = (stage.node.view(TenantId::DEFAULT), View::new(&metered, TenantId::DEFAULT));
     let reader = &plain.require(table::PRINCIPALS, &reader.parse().unwrap()).unwrap();
-    let showing =
-        RequestReader { view, tenant: &plain.tenant().unwrap(), roster: &Roster::default(), reader };
+    let showing = RequestReader {
+        view,
+        tenant: &plain.tenant().unwrap(),
+        roster: &Roster::default(),
+        principal: reader,
+    };
     let query = ListQuery { status: Some(Status::Pending), limit: Some(1), ..ListQuery::default() };
     let list = showing.list(&query).unwrap();
     (metered.1.get(), list.matched, list.counts.into_values().collect())

@@ -74,7 +74,7 @@ impl Node {
         let step = machine::apply(&self.state, self.now, &command)?;
         assert!(step.writes.keys().all(|key| key.starts_with(&command.tenant.0)), "a write left its tenant");
         self.state.write(step.writes);
-        step.answer
+        Ok(step.result?)
     }
 
     pub fn run(&mut self, tenant: TenantId, operation: Operation) -> Result<CommandOutput> {

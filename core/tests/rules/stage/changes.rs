@@ -1,5 +1,6 @@
 //! Signed changes to a tenant: its principals, credentials, policy and grants.
 
+use countersign_core::api::{GrantSpec, PrincipalSpec};
 use countersign_core::base::PublicKey;
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::commands::identity::Redeem;
@@ -29,10 +30,12 @@ impl Stage {
         // The verifier of the log compares these two with what was signed.
         let (method, route, body) = match &change {
             Change::SetPolicy { text, .. } => ("PUT", "/api/v1/policy", text.clone()),
-            Change::CreateGrant(new) => ("POST", "/api/v1/grants", serde_json::to_string(&new.spec).unwrap()),
+            Change::CreateGrant(new) => {
+                ("POST", "/api/v1/grants", serde_json::to_string(&new.terms).unwrap())
+            }
             _ => ("POST", "/api/v1/other", self.node.new_id().to_string()),
         };
-        let signed = SignedOperation::Change(change.into(), self.node.random());
+        let signed = SignedOperation::Change { change: change.into(), salt: self.node.random() };
         self.sign(line, by, [method, route, &body], signed)
     }
 
@@ -56,7 +59,7 @@ impl Stage {
             }
         };
         self.credentials.insert((tenant, name.into()), (id, secret));
-        NewCredential { id, signer, label: None }
+        NewCredential { id, key: signer, label: None }
     }
 
     /// Starts the node if need be, and adds the principals that most scripts use.
@@ -74,8 +77,8 @@ impl Stage {
     /// `add NAME ROLE… [namespaces=] [acts_as=]` makes a principal with an HMAC credential.
     pub(super) fn add(&mut self, line: &mut Line) -> Said {
         let (name, roles) = (line.word::<Name>(), list(&line.words()));
-        let spec = line.body(&[("roles", roles)])?;
-        self.change(line, "admin", Change::PutPrincipal { name: name.clone(), spec })?;
+        let settings = line.body::<PrincipalSpec>(&[("roles", roles)])?.into();
+        self.change(line, "admin", Change::PutPrincipal { name: name.clone(), settings })?;
         let id = self.node.new_id();
         let credential = self.mint(line.tenant, &name, id, Signing::Hmac, &name);
         self.change(line, "admin", Change::IssueCredential { principal: name, credential })
@@ -119,19 +122,25 @@ impl Stage {
         let change = match line.name.as_str() {
             "put" => {
                 let (name, roles) = (line.word(), list(&line.words()));
-                Change::PutPrincipal { name, spec: line.body(&[("roles", roles)])? }
+                Change::PutPrincipal {
+                    name,
+                    settings: line.body::<PrincipalSpec>(&[("roles", roles)])?.into(),
+                }
             }
             "delete" => Change::DeletePrincipal { name: line.word() },
             "policy" => {
                 let text: String = line.word();
-                Change::SetPolicy { outline: Policy::compile(&text)?.outline(), text }
+                Change::SetPolicy { summary: Policy::compile(&text)?.summary(), text }
             }
             "grant" => {
                 let after = |seconds| self.node.now.plus_seconds(seconds).to_string();
                 let mut defaults = vec![("principal", "bot".into())];
                 defaults.push(("expires_at", after(line.seconds("for").unwrap_or(3600))));
                 defaults.extend(line.seconds("in").map(|seconds| ("not_before", after(seconds))));
-                Change::CreateGrant(NewGrant { spec: line.body(&defaults)?, id: self.node.new_id() })
+                Change::CreateGrant(NewGrant {
+                    terms: line.body::<GrantSpec>(&defaults)?.into(),
+                    id: self.node.new_id(),
+                })
             }
             _ => Change::RevokeGrant { id: self.id(&line.word::<String>()) },
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Debug;
 use std::str::FromStr;
 
-use countersign_core::base::json::parse_body;
+use countersign_core::base::json::{parse_body, string_literal};
 use countersign_core::base::time::parse_duration;
 use countersign_core::{Result, TenantId};
 use goldenscript::Argument;
@@ -64,13 +64,13 @@ impl Line {
         let members = members.iter().map(|(key, value)| {
             let is_json =
                 value.starts_with(['{', '[', '"']) || value == "null" || value.parse::<u64>().is_ok();
-            format!("{}:{}", json::string(key), if is_json { value.clone() } else { json::string(value) })
+            format!("{}:{}", string_literal(key), if is_json { value.clone() } else { string_literal(value) })
         });
         format!("{{{}}}", members.collect::<Vec<_>>().join(","))
     }
 
     pub fn body<T: DeserializeOwned>(&mut self, defaults: &[(&str, String)]) -> Result<T> {
-        parse_body(self.json(defaults).as_bytes())
+        Ok(parse_body(self.json(defaults).as_bytes())?)
     }
 
     pub fn finish(self) {

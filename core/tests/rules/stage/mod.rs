@@ -21,7 +21,7 @@ mod webhooks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 
-use countersign_core::api::PeerMessage;
+use countersign_core::api::{ErrorCode, PeerMessage};
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::machine::{AuthenticatedOperation, Command, Operation, SignedOperation};
 use countersign_core::model::{
@@ -80,10 +80,8 @@ impl goldenscript::Runner for Stage {
                 said
             }
             Err(refusal) => {
-                let kind = if refusal.code.is_fault() { "fault" } else { "refused" };
-                let status = refusal.status.map_or(String::new(), |status| format!(" ({status})"));
                 let why = if line.tags.contains("why") { format!(": {refusal}") } else { String::new() };
-                format!("{kind}: {}{status}{why}", refusal.code)
+                format!("{}{why}", describe_error(&refusal))
             }
         };
         let changes = self.changes();
@@ -116,8 +114,8 @@ impl Stage {
     /// The name of the request that a grant remembers, or of the proposal that made it.
     pub fn source_of(&self, grant: &str) -> String {
         let (view, id) = (self.node.view(TenantId::DEFAULT), self.id(grant));
-        let proposes = |it: &Request| it.arguments(view).unwrap().as_str().contains(&id.to_string());
-        let remembered = view.require(table::GRANTS, &id).unwrap().info(self.node.now).request_id;
+        let proposes = |it: &Request| view.arguments(it).unwrap().as_str().contains(&id.to_string());
+        let remembered = view.require(table::GRANTS, &id).unwrap().snapshot(self.node.now).request_id;
         self.names
             [&remembered.unwrap_or_else(|| books::requests(view).into_iter().find(proposes).unwrap().id)]
             .clone()
@@ -177,7 +175,7 @@ impl Stage {
     }
 
     fn caller(&self, tenant: TenantId, by: &str) -> Result<Caller> {
-        authenticate(self.node.view(tenant), self.credentials[&(tenant, by.to_owned())].0, self.node.now)
+        self.node.view(tenant).authenticate(self.credentials[&(tenant, by.to_owned())].0, self.node.now)
     }
 
     fn call(&mut self, line: &Line, caller: &Caller, called: AuthenticatedOperation) -> Said {
@@ -244,7 +242,7 @@ impl Stage {
                     remember => format!("remembered: {remember}"),
                 }
             }
-            CommandOutput::Changed(changed) => match (changed.effect, changed.approval) {
+            CommandOutput::Changed(changed) => match (changed.effect, changed.proposal) {
                 (ChangeEffect::Grant(grant), Some(_)) => {
                     format!("proposed a grant, which is {}", grant.status)
                 }
@@ -274,7 +272,9 @@ impl Stage {
                         self.names.entry(request.id).or_insert_with(|| self.submitting.clone());
                     }
                     RequestKind::Mirror(_) => self.name(request.id, 'm'),
-                    RequestKind::Admin | RequestKind::Grant { .. } => self.name(request.id, 'p'),
+                    RequestKind::AdminProposal | RequestKind::GrantProposal { .. } => {
+                        self.name(request.id, 'p')
+                    }
                 }
                 lines.push((request.id, describe(&request)));
             }
@@ -288,7 +288,7 @@ impl Stage {
     }
 
     fn describe_grant(&self, grant: &Grant) -> String {
-        let info = grant.info(self.node.now);
+        let info = grant.snapshot(self.node.now);
         let mut line = format!("{} {}", info.effect, info.status);
         line.extend((info.mode == Mode::Simulate).then_some(" simulate"));
         line.extend(info.max_amount.map(|most| format!(" max_amount={most}")));
@@ -298,15 +298,27 @@ impl Stage {
     }
 }
 
+fn describe_error(error: &countersign_core::Error) -> String {
+    match error {
+        countersign_core::Error::Refused(refusal) => {
+            let status = refusal.status.map_or(String::new(), |status| format!(" ({status})"));
+            format!("refused: {}{status}", refusal.code)
+        }
+        _ if error.is_outdated() => "fault: outdated".into(),
+        _ if error.is_wrong_shard() => "fault: misplaced".into(),
+        _ => format!("fault: {}", ErrorCode::of(error)),
+    }
+}
+
 fn joined(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
 }
 
 fn describe(request: &Request) -> String {
     let mut line = request.status.to_string();
-    match (request.status, &request.decided, &request.release) {
+    match (request.status, &request.resolution, &request.release) {
         (Status::Pending, ..) => {
-            line += &format!(" {}/{}", request.received(), request.verdict.terms.approvals)
+            line += &format!(" {}/{}", request.approvals_received(), request.verdict.terms.approvals)
         }
         (Status::Consumed, _, release) => {
             line.extend(release.as_ref().map(|it| format!(", outcome {}", it.outcome)))
@@ -320,7 +332,7 @@ fn describe(request: &Request) -> String {
         let part = if origin.answerable { "asked" } else { "told" };
         format!(" ({part}; at home {})", origin.status)
     }));
-    let reason = request.decided.as_ref().filter(|_| request.release.is_none());
+    let reason = request.resolution.as_ref().filter(|_| request.release.is_none());
     line.extend(reason.and_then(|decided| Some(format!(": {}", decided.reason.as_ref()?))));
     line
 }

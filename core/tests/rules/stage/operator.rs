@@ -1,8 +1,9 @@
 //! What the node does by itself, or at its operator's word: starting, tenants, moves, time and chores.
 
+use countersign_core::api::TenantSpec;
 use countersign_core::base::time::parse_duration;
 use countersign_core::commands::sweep::Sweep;
-use countersign_core::commands::tenant::{Bootstrap, Provision, Transfer};
+use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential, Provision, Transfer};
 use countersign_core::machine::{Command, Maintenance, Operation};
 use countersign_core::model::{Change, CommandOutput, DirectoryEntry, DirectoryState, Signing};
 use countersign_core::state::{View, table};
@@ -21,7 +22,10 @@ impl Stage {
             let signing = if secret.is_some() { Signing::Hmac } else { Signing::None };
             let (id, fingerprint) =
                 (self.node.keyring.token_id(&key), self.node.keyring.token_id(&format!("{key} {secret:?}")));
-            (self.mint(DEFAULT, &key, id, signing, &secret.unwrap_or_default()), fingerprint)
+            ConfiguredCredential {
+                credential: self.mint(DEFAULT, &key, id, signing, &secret.unwrap_or_default()),
+                fingerprint,
+            }
         });
         let (id, seed) = (self.node.keyring.token_id("agent"), self.node.random::<32>());
         let bootstrap = Bootstrap {
@@ -47,7 +51,7 @@ impl Stage {
         let change = if line.name == "tenant" {
             let (id, seed) = (TenantId(self.node.random()), self.node.random::<32>());
             let new = DirectoryEntry::new(id, name.clone(), self.node.keyring.encrypt(id, &seed), 0).into();
-            Change::PutTenant { name, spec: line.body(&[])?, new }
+            Change::PutTenant { name, update: line.body::<TenantSpec>(&[])?.into(), if_new: new }
         } else {
             Change::DeleteTenant { name }
         };
@@ -105,7 +109,10 @@ impl Stage {
             "review" => self.node.review(line.tenant)?,
             _ => {
                 let trusted = now.minus_seconds(line.seconds("leapt").unwrap_or(0));
-                self.node.sweep(line.tenant, Sweep { trusted, retire: true, prune: true })?;
+                self.node.sweep(
+                    line.tenant,
+                    Sweep { trusted_now: trusted, may_delete_requests: true, may_prune: true },
+                )?;
             }
         }
         Ok(String::new())

@@ -1,11 +1,11 @@
 //! Federation between tenants of the one node, with the script in the part of the link.
 
-use countersign_core::api::{PeerMessage, PeerMessageBody};
+use countersign_core::api::{ErrorCode, PeerMessage, PeerMessageBody, PeerSpec};
 use countersign_core::base::PublicKey;
 use countersign_core::commands::peer_message::MessageReceiver;
 use countersign_core::machine::{AuthenticatedOperation, Maintenance, Operation};
 use countersign_core::model::Change;
-use countersign_core::queries::federation::next_messages;
+use countersign_core::queries::federation::{OutgoingMessage, next_messages};
 use countersign_core::{Name, TenantId};
 use serde_json::Value;
 
@@ -30,8 +30,8 @@ impl Stage {
             ("tenant", name.to_string()),
             ("public_key", key.to_string()),
         ];
-        let spec = line.body(&defaults)?;
-        self.change(line, &by, Change::PutPeer { name, spec })
+        let settings = line.body::<PeerSpec>(&defaults)?.into();
+        self.change(line, &by, Change::PutPeer { name, settings })
     }
 
     /// - `send TENANT` hands over all that is queued for it. With `[unacked]`, the queue keeps it.
@@ -50,20 +50,22 @@ impl Stage {
         let name: Name = line.word();
         let (from, to) = (line.tenant, self.tenants[name.as_str()]);
         let (view, mut lines) = (self.node.view(from), Vec::new());
-        for (through, note) in next_messages(view, &view.peer(&name)?, &self.node.key(from), self.node.now)? {
+        for OutgoingMessage { number: through, message: note } in
+            next_messages(view, &view.peer(&name)?, &self.node.key(from), self.node.now)?
+        {
             lines.push(note.map_or("a note is dropped".into(), |note| {
                 self.notes.push((from, to, note.clone()));
                 let says = match &note.body {
                     PeerMessageBody::Pending(it) if it.content.is_some() => "pending, whole".into(),
                     PeerMessageBody::Pending(_) => "pending, without content".into(),
                     PeerMessageBody::Status(status) => status.to_string(),
-                    PeerMessageBody::Vote { stance, .. } => format!("vote {stance}"),
+                    PeerMessageBody::Vote(signed) => format!("vote {}", signed.vote),
                 };
                 let told = format!("note {}: {} {says}", self.notes.len(), note.id);
                 match self.receive(from, to, note) {
                     Ok(said) if said.is_empty() => told,
                     Ok(said) => format!("{told}: {said}"),
-                    Err(refusal) => format!("{told}: refused: {}", refusal.code),
+                    Err(refusal) => format!("{told}: refused: {}", ErrorCode::of(&refusal)),
                 }
             }));
             if !line.tags.contains("unacked") {
@@ -72,7 +74,7 @@ impl Stage {
                     Operation::Maintenance(Maintenance::AcknowledgePeerMessages {
                         peer: name.clone(),
                         through,
-                        refused: None,
+                        refusal: None,
                     }),
                 )?;
             }
@@ -86,9 +88,9 @@ impl Stage {
         let (view, key) = (self.node.view(to), self.node.key(to));
         let peer = view.peer_with_key(self.node.key(from).public())?;
         let caller = view.authenticate(peer.credential.id, now)?;
-        let Some(received) =
-            MessageReceiver::prepare(view, (&peer, &caller), (&key, &policy), note, salt, now)?
-        else {
+        let receiver =
+            MessageReceiver { view, peer: &peer, sender: &caller, own_key: &key, policy: &policy, now };
+        let Some(received) = receiver.prepare(note, salt)? else {
             return Ok("heard before".into());
         };
         // Two nodes of a cluster may both take a note, each under a command of its own.

@@ -1,5 +1,6 @@
 //! Commands that only look.
 
+use countersign_core::api::ErrorCode;
 use countersign_core::model::Entry;
 use countersign_core::queries::approval::{RequestReader, StreamEvent};
 use countersign_core::state::table;
@@ -8,6 +9,15 @@ use serde_json::Value;
 
 use super::{Line, Said, Stage, joined};
 use crate::books;
+
+fn table_name(in_script: &str) -> &str {
+    match in_script {
+        "QUEUED" => "WEBHOOK_QUEUES",
+        "OUTGOING" => "PEER_QUEUES",
+        "DONE" => "RESULTS",
+        name => name,
+    }
+}
 
 impl Stage {
     pub(super) fn read(&mut self, line: &mut Line) -> Said {
@@ -19,9 +29,9 @@ impl Stage {
                 Vec::from_iter(line.words().iter().map(|name| match self.caller(line.tenant, name) {
                     Ok(it) => format!(
                         "{name} is {}, issued by {}",
-                        it.principal.name, it.credential.lineage.issued_by
+                        it.principal.name, it.credential.provenance.issued_by
                     ),
-                    Err(refusal) => format!("{name} is {}", refusal.code),
+                    Err(refusal) => format!("{name} is {}", ErrorCode::of(&refusal)),
                 }))
             }
             // `audit REQUEST`, or `audit last=N`
@@ -73,8 +83,9 @@ impl Stage {
             // `rows TABLE…`
             "rows" => {
                 let rows = view.raw_rows(&[], usize::MAX)?;
-                let count =
-                    |name: &String| rows.iter().filter(|(key, _)| table::name_of(key) == name).count();
+                let count = |name: &String| {
+                    rows.iter().filter(|(key, _)| table::name_of(key) == table_name(name)).count()
+                };
                 vec![joined(line.words().iter().map(|name| format!("{name}={}", count(name))))]
             }
             other => panic!("there is no command {other}"),
@@ -87,7 +98,7 @@ impl Stage {
         let (view, reader) =
             (self.node.view(line.tenant), self.caller(line.tenant, &line.or("by", "admin"))?.principal);
         let showing =
-            RequestReader { view, tenant: &view.tenant()?, roster: &view.roster()?, reader: &reader };
+            RequestReader { view, tenant: &view.tenant()?, roster: &view.roster()?, principal: &reader };
         if line.name == "list" {
             let cursor = line.get::<String>("after").map(|name| ("cursor", self.id(&name).to_string()));
             let list = showing.list(&line.body(cursor.as_slice())?)?;
@@ -97,7 +108,7 @@ impl Stage {
             let more = list.next.map_or(String::new(), |next| format!(" next={next}"));
             return Ok(format!("[{}] matched={}{more} counts: [{counts}]", joined(ids), list.matched));
         }
-        let shown = showing.whole(view.visible_request(&reader, self.id(&line.word::<String>()))?)?;
+        let shown = showing.render(view.visible_request(&reader, self.id(&line.word::<String>()))?)?;
         assert_eq!(shown.computed_digest(), Some(shown.digest));
         let shown = serde_json::to_value(shown).unwrap();
         let field = |path: String| {

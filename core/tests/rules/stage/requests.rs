@@ -1,24 +1,25 @@
 //! What agents and voters do. Keys that a command does not read itself go into its JSON body.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use countersign_core::api::{CancelBody, ReceiptClaims, sign_receipt};
+use countersign_core::api::{CancelBody, ReceiptClaims, parse_ballot, sign_receipt};
 use countersign_core::base::signature::SigningSecret;
-use countersign_core::commands::approval::{Consume, ReportOutcome, Submit};
+use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
 use countersign_core::commands::vote::CastVote;
 use countersign_core::machine::{AuthenticatedOperation, SignedOperation};
-use countersign_core::model::{Ballot, Request, Verdict};
+use countersign_core::model::{DigestInput, Request, Verdict};
 use countersign_core::{Id, Label, Result, TenantId};
 
 use super::{Line, Said, Stage};
 
 impl Stage {
     pub(super) fn find(&self, tenant: TenantId, id: Id) -> Option<Request> {
-        approval::find(self.node.view(tenant), id).unwrap()
+        self.node.view(tenant).find_request(id).unwrap()
     }
 
     pub(super) fn new_verdict(&mut self, tenant: TenantId, id: Id) -> Result<Option<Verdict>> {
         let policy = self.node.policy(tenant);
-        self.find(tenant, id).map_or(Ok(None), |request| request.new_verdict(self.node.view(tenant), &policy))
+        self.find(tenant, id)
+            .map_or(Ok(None), |request| self.node.view(tenant).updated_verdict(&request, &policy))
     }
 
     /// `submit NAME [by=bot] [as=AGENT_ID] [key=IDEMPOTENCY_KEY] [action=deploy] …`
@@ -27,8 +28,13 @@ impl Stage {
         let (agent_id, key) = (line.get::<Label>("as"), line.get::<Label>("key"));
         let body = line.body(&[("action", "deploy".into())])?;
         let (tenant, policy) = (self.node.view(line.tenant).tenant()?.name, self.node.policy(line.tenant));
-        let who = (&caller.principal, agent_id.as_ref());
-        let submit = Submit::prepare(body, key.as_ref(), who, (&tenant, &policy), self.node.random())?;
+        let submitter = Submitter {
+            tenant: &tenant,
+            principal: &caller.principal,
+            agent_id: agent_id.as_ref(),
+            idempotency_key: key.as_ref(),
+        };
+        let submit = Submit::prepare(body, submitter, &policy, self.node.random())?;
         self.submitting = name;
         self.call(line, &caller, AuthenticatedOperation::Submit(submit.into()))
     }
@@ -41,7 +47,7 @@ impl Stage {
         let shown = self.find(line.tenant, id).filter(|_| has_key && !line.tags.contains("blind"));
         defaults.extend(shown.map(|request| ("digest", request.digest.to_string())));
         let body = line.json(&defaults);
-        let signed = match Ballot::read(body.as_bytes(), has_key) {
+        let signed = match parse_ballot(body.as_bytes(), has_key) {
             Ok(ballot) => SignedOperation::Vote(CastVote { id, ballot, verdict: None }.into()),
             Err(refusal) => SignedOperation::Refuse(refusal),
         };
@@ -54,7 +60,7 @@ impl Stage {
             (self.id(&line.word::<String>()), self.caller(line.tenant, &line.or("by", "bot"))?);
         let mut defaults = vec![("attempt", "a1".into()), ("action", "deploy".into())];
         if let Some(request) = self.find(line.tenant, id) {
-            let arguments = request.arguments(self.node.view(line.tenant))?.to_string();
+            let arguments = self.node.view(line.tenant).arguments(&request)?.to_string();
             let (action, namespace) = (request.action.to_string(), request.namespace.to_string());
             defaults.extend([("action", action), ("namespace", namespace), ("arguments", arguments)]);
         }
@@ -87,8 +93,19 @@ impl Stage {
             iat,
             exp,
         } = claims;
-        let arguments = request.arguments(self.node.view(tenant)).unwrap();
-        assert_eq!(digest, approval::digest(&action, &sub, &arguments, &namespace, &salt, &iss));
+        let arguments = self.node.view(tenant).arguments(&request).unwrap();
+        assert_eq!(
+            digest,
+            DigestInput {
+                action: &action,
+                agent_id: &sub,
+                arguments: &arguments,
+                namespace: &namespace,
+                salt: &salt,
+                tenant: &iss
+            }
+            .digest()
+        );
         assert_eq!((jti, exp), (id, iat + 300));
         format!("receipt: {aud} as {sub}, attempt {attempt}, approvers [{}]", super::joined(&approvers))
     }

@@ -1,10 +1,10 @@
 //! Webhooks, with the script in the part of the outbox. Nothing is sent anywhere.
 
 use countersign_core::Name;
-use countersign_core::commands::notify::DeliveryAttempt;
+use countersign_core::commands::notify::{DeliveryAttempt, prepare_webhook};
 use countersign_core::machine::{AuthenticatedOperation, Maintenance, Operation};
 use countersign_core::model::{Change, DeliveryId};
-use countersign_core::queries::notify::WebhookMessage;
+use countersign_core::queries::notify::{WebhookMessage, list_deliveries};
 use countersign_core::state::table;
 
 use super::{Line, Said, Stage};
@@ -17,8 +17,8 @@ impl Stage {
             return self.change(line, &by, Change::DeleteWebhook { name });
         }
         let spec = line.body(&[("url", "https://hooks.example/token-in-url".into())])?;
-        let webhook = NewWebhook::prepare(spec, &self.node.keyring, line.tenant, &key)?;
-        self.change(line, &by, Change::PutWebhook { name, webhook })
+        let webhook = prepare_webhook(spec, &self.node.keyring, line.tenant, &key)?;
+        self.change(line, &by, Change::PutWebhook { name, config: webhook })
     }
 
     /// `deliveries FILTER=…`, oldest first, and `retry FILTER=…` for the newest of those.
@@ -29,9 +29,9 @@ impl Stage {
             let caller = self.caller(line.tenant, &line.or("by", "admin"))?;
             let request = line.get::<String>("request").map(|name| ("request", self.id(&name).to_string()));
             let query = line.body(request.as_slice())?;
-            let found = notify::list_deliveries(view, keyring, &caller.principal, &query, false)?.deliveries;
+            let found = list_deliveries(view, keyring, &caller.principal, &query, false)?.deliveries;
             if line.name == "retry" {
-                let id = DeliveryId::read(keyring, line.tenant, &found[0].id)?;
+                let id = DeliveryId::from_opaque(keyring, line.tenant, &found[0].id)?;
                 return self.call(line, &caller, AuthenticatedOperation::RetryDelivery(id));
             }
             let lines = found.iter().rev().map(|it| {
@@ -45,12 +45,13 @@ impl Stage {
         let Some((id, delivery)) = view.queued_deliveries(channel, 1)?.pop() else {
             return Ok("idle".into());
         };
-        let (event, kind) = id.event(view)?;
+        let (event, kind) = view.delivery_event(id)?;
         if line.name == "message" {
-            let body = WebhookMessage::of_delivery(
+            let body = WebhookMessage::for_delivery(
                 view,
                 keyring,
-                (id, &name),
+                id,
+                &name,
                 "https://gate.example",
                 self.node.now,
             )?
@@ -59,9 +60,9 @@ impl Stage {
                 body.replace(&self.find(line.tenant, event.request).unwrap().digest.to_string(), "<digest>")
             );
         }
-        let attempted = DeliveryAttempt { id, earlier: delivery.attempts, error: line.get("error") };
+        let attempted = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error: line.get("error") };
         self.propose(line, Operation::Maintenance(Maintenance::RecordDeliveryAttempt(attempted)))?;
-        let after = self.node.view(line.tenant).require(table::DELIVERIES, &(id.place, id.channel))?;
+        let after = self.node.view(line.tenant).require(table::DELIVERIES, &id)?;
         let wait = if after.state == delivery.state {
             format!(", again in {}s", after.backoff())
         } else {
