@@ -32,7 +32,7 @@ use std::time::Duration;
 use countersign_core::base::encoding::encoded_size;
 use countersign_core::machine::Command;
 use countersign_core::model::CommandOutput;
-use countersign_core::{Error, RefusalCode, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;

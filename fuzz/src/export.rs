@@ -50,7 +50,7 @@ fn verify_leaves(leaves: &[&[u8]]) -> bool {
 fn verify_export(checkpoint: &Checkpoint, lines: &[&[u8]]) -> bool {
     let mut verifier = Verifier::new(checkpoint.clone(), None, TENANT_KEY);
     for line in lines {
-        verifier.read(line);
+        verifier.read_line(line);
     }
     if !verifier.finish().ok {
         return false;

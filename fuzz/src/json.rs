@@ -2,16 +2,15 @@
 //! and must not change when it is parsed or serialised again.
 
 use countersign_core::Json;
-use countersign_core::api::{ConsumeBody, SubmitBody};
+use countersign_core::api::{ConsumeBody, SubmitBody, parse_ballot};
 use countersign_core::base::json::parse_body;
-use countersign_core::model::Ballot;
 use serde_json::Value;
 
 pub fn fuzz(input: &[u8]) -> bool {
     // The parsers of request bodies are only checked for panics.
     let _ = parse_body::<SubmitBody>(input);
     let _ = parse_body::<ConsumeBody>(input);
-    let _ = Ballot::read(input, true);
+    let _ = parse_ballot(input, true);
 
     let Ok(json) = Json::parse(input) else { return false };
     let canonical = json.as_str();

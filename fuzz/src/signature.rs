@@ -19,7 +19,7 @@ const NOW_SECONDS: u64 = 1_800_000_000;
 const METHOD: &str = "POST";
 const TARGET: &str = "target";
 
-static VAULT: LazyLock<Keyring> = LazyLock::new(|| Keyring::new(&[7; 32]).unwrap());
+static KEYRING: LazyLock<Keyring> = LazyLock::new(|| Keyring::new(&[7; 32]).unwrap());
 static HOLDERS: LazyLock<[KeyHolder; 2]> = LazyLock::new(|| [KeyHolder::hmac(), KeyHolder::ed25519()]);
 
 pub fn fuzz(input: &[u8]) -> bool {
@@ -52,20 +52,20 @@ struct KeyHolder {
 impl KeyHolder {
     fn hmac() -> Self {
         let secret = "secret".into();
-        let signer = VerificationKey::hmac(&VAULT, TenantId::DEFAULT, &secret);
-        Self { secret: SigningSecret::Hmac(secret), credential: credential_with(signer) }
+        let key = VerificationKey::hmac(&KEYRING, TenantId::DEFAULT, &secret);
+        Self { secret: SigningSecret::Hmac(secret), credential: credential_with(key) }
     }
 
     fn ed25519() -> Self {
-        let key = SigningKey::from_bytes(&[7; 32]);
-        let signer = VerificationKey::Ed25519(PublicKey::from(&key));
-        Self { secret: SigningSecret::Ed25519(key.into()), credential: credential_with(signer) }
+        let private_key = SigningKey::from_bytes(&[7; 32]);
+        let key = VerificationKey::Ed25519(PublicKey::from(&private_key));
+        Self { secret: SigningSecret::Ed25519(private_key.into()), credential: credential_with(key) }
     }
 
     /// Returns whether the call verifies under this credential, and panics if it should not have.
     fn check(&self, call: &SignedPayload) -> bool {
         let now = Timestamp::from_seconds(NOW_SECONDS);
-        let verify = |call: &SignedPayload| call.verify(&self.credential, &VAULT, TenantId::DEFAULT, now);
+        let verify = |call: &SignedPayload| call.verify(&self.credential, &KEYRING, TenantId::DEFAULT, now);
         let Ok(verified) = verify(call) else { return false };
 
         let evidence = verified.evidence();
@@ -78,16 +78,16 @@ impl KeyHolder {
     }
 }
 
-fn credential_with(signer: VerificationKey) -> Credential {
+fn credential_with(key: VerificationKey) -> Credential {
     let template = json!({
         "id": Id::default(),
         "serial": 1,
         "holder": {"name": "approver1", "serial": 1},
-        "signer": "None",
-        "lineage": {"issued_by": "admin"},
+        "key": "None",
+        "provenance": {"issued_by": "admin"},
         "created_at": Timestamp::default(),
         "state": "active",
         "unused": false,
     });
-    Credential { signer, ..serde_json::from_value(template).unwrap() }
+    Credential { key, ..serde_json::from_value(template).unwrap() }
 }

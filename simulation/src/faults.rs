@@ -336,7 +336,7 @@ impl<'a> FaultInjector<'a> {
         loop {
             let response = self.client.send(self.client.sign(&operator, request.clone())).await;
             // A 404 means that an earlier try succeeded.
-            if response.status == 204 || response.error_code() == Some(RefusalCode::NotFound) {
+            if response.status == 204 || response.refusal_code() == Some(RefusalCode::NotFound) {
                 break;
             }
             if !response.needs_retry() {

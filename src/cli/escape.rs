@@ -41,7 +41,7 @@ fn is_printable_ascii(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::base::json;
+    use countersign_core::base::json::string_literal;
 
     use super::*;
 
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn escaped_json_keeps_its_value() {
-        let text = format!("[\n{}]", json::string(INVISIBLE_TEXT));
+        let text = format!("[\n{}]", string_literal(INVISIBLE_TEXT));
         let escaped = escape_json(&text);
         assert!(is_printable_ascii(&escaped), "{escaped}");
         assert_eq!(serde_json::from_str::<[String; 1]>(&escaped).unwrap(), [INVISIBLE_TEXT]);

@@ -1,7 +1,7 @@
 //! The client's errors. A write that may have taken effect is never reported as one that did not.
 
-use countersign_core::api::ErrorBody;
-use countersign_core::{Error, RefusalCode};
+use countersign_core::api::{ErrorBody, ErrorCode};
+use countersign_core::{Refusal, RefusalCode};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -22,19 +22,31 @@ pub enum Error {
     InvalidInput(String),
 }
 
+/// Input that `core` refuses is reported just as a node would report it.
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(countersign_core::Error::from(refusal).into())
+    }
+}
+
 impl Error {
-    /// The API's error code, if a node answered with one.
+    /// Why a node refused the request, if it did.
     pub fn code(&self) -> Option<RefusalCode> {
         match self {
-            Self::Refused(refusal) => Some(refusal.code),
+            Self::Refused(ErrorBody { code: ErrorCode::Refused(code), .. }) => Some(*code),
             _ => None,
         }
     }
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Indeterminate(_))
-            || matches!(self.code(), Some(RefusalCode::Overloaded | RefusalCode::QuotaExceeded))
+        match self {
+            Self::Refused(body) => {
+                body.code == ErrorCode::Overloaded || body.code == RefusalCode::QuotaExceeded
+            }
+            Self::Unavailable(_) | Self::Indeterminate(_) => true,
+            Self::InvalidResponse(_) | Self::InvalidInput(_) => false,
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use countersign_core::api::{Approval, ConsumeBody, OutcomeBody, SubmitBody};
 use countersign_core::base::text::shorten;
 use countersign_core::model::{OutcomeState, Status};
-use countersign_core::{Error, Id, Label, RefusalCode};
+use countersign_core::{Id, Label, RefusalCode};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::send::RETRY_TIMEOUT;

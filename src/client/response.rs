@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use countersign_core::api::Approval;
-use countersign_core::base::json::parse_body;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

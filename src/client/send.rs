@@ -13,9 +13,9 @@
 
 use std::time::Duration;
 
-use countersign_core::api::ErrorBody;
+use countersign_core::RefusalCode;
+use countersign_core::api::{ErrorBody, ErrorCode};
 use countersign_core::base::signature::{MAX_CLOCK_LEAD, SIGNATURE_HEADER, TIMESTAMP_HEADER};
-use countersign_core::{Error, RefusalCode};
 use reqwest::header::{ETAG, HeaderName, RETRY_AFTER};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -295,13 +295,17 @@ fn classify_error_response(status: StatusCode, body: &str, retry_after: Duration
     let refusal = serde_json::from_str::<ErrorBody>(body).ok();
 
     // A failed integrity check is permanent, whatever its status.
-    let integrity_failed = refusal.as_ref().is_some_and(|refusal| refusal.is_integrity_fault());
+    let integrity_failed = refusal.as_ref().is_some_and(|refusal| refusal.code == ErrorCode::IntegrityFailed);
     if status.is_server_error() && !integrity_failed {
         let cause = refusal.map_or_else(|| status.to_string(), |refusal| refusal.message);
         return AttemptError::InDoubt { cause, retry_after };
     }
     if status == StatusCode::TOO_MANY_REQUESTS && !integrity_failed {
-        let refusal = refusal.unwrap_or_else(|| Error::overloaded(status.to_string()));
+        let refusal = refusal.unwrap_or_else(|| ErrorBody {
+            message: status.to_string(),
+            code: ErrorCode::Overloaded,
+            status: None,
+        });
         return AttemptError::RateLimited { error: refusal.into(), retry_after };
     }
 

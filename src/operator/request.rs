@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use countersign_actors::{Host as _, SystemHost};
+use countersign_core::api::ErrorBody;
 use countersign_core::{Error, Id, Keyring, Name, RefusalCode, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +79,7 @@ impl OperatorRequest {
             return Ok(response);
         }
 
-        let refusal: Error =
+        let refusal: ErrorBody =
             response.json().await.with_context(|| format!("what answers at {url} is no countersign node"))?;
         Err(refusal.into())
     }

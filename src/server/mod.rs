@@ -128,7 +128,7 @@ pub(crate) async fn start_node(
     let options = NodeOptions {
         environment,
         network: config.quic_listen.map(|address| Arc::new(UdpNetwork(address)) as _),
-        keyring: keyring,
+        keyring,
         settings,
         topology: config.topology.clone(),
         allow_networks: config.allow_networks.clone(),

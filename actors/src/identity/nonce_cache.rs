@@ -83,7 +83,7 @@ struct CacheActor {
 impl CacheActor {
     /// Loads the tenant's newest nonces. A read error only leaves the cache emptier, so it is ignored.
     fn preload(&self, state: &mut CacheState, tenant: TenantId) {
-        let snapshot = self.store.read();
+        let snapshot = self.store.snapshot();
         let newest = snapshot
             .view(tenant)
             .rows(table::NONCES)

@@ -40,7 +40,7 @@ const HEADER: TableDefinition<'_, u32, &[u8]> = TableDefinition::new("countersig
 
 /// The two multiset hashes of each tenant: first that of its *live* rows, on which a release can depend,
 /// and then that of its *history*.
-pub type Sums = BTreeMap<TenantId, [MultisetHash; 2]>;
+pub type TenantHashes = BTreeMap<TenantId, [MultisetHash; 2]>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Header {
@@ -144,7 +144,7 @@ impl StateFile {
         let (encrypted, _) = self.keyring.verify_mac(name.as_bytes(), record.value()).ok_or_else(tampered)?;
         let header = self.keyring.decrypt(TenantId::DEFAULT, &decode::<Encrypted>(encrypted)?)?;
         let rows = transaction.open_table(ROWS).map_err(table_error)?;
-        Ok(Flushed::new(rows, header, self.keyring.clone()))
+        Ok(FlushedState::new(rows, header, self.keyring.clone()))
     }
 
     pub fn begin_write(&self) -> Result<WriteTransaction> {
@@ -228,7 +228,7 @@ impl StateFile {
 }
 
 /// Adds `delta` to the multiset hash that covers the row `key`.
-fn add_to_hash(hashes: &mut Sums, key: &[u8], delta: MultisetHash) {
+fn add_to_hash(hashes: &mut TenantHashes, key: &[u8], delta: MultisetHash) {
     let Some(tenant) = tenant_of(key) else { return };
     let [live, history] = hashes.entry(tenant).or_default();
     let hash = if table::is_live(key) { live } else { history };

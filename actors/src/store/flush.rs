@@ -42,7 +42,7 @@ fn write_to_file(store: &Store, snapshot: &Snapshot) -> Result<()> {
     let position = &snapshot.journal_position;
 
     let transaction = store.file.begin_write()?;
-    let mut hashes = snapshot.flushed.sums().clone();
+    let mut hashes = snapshot.flushed.tenant_hashes().clone();
     let changes = overlay.scan(KeyRange::with_prefix(&[]), Direction::Ascending);
     store.file.write_rows(&transaction, ROWS, &mut hashes, changes)?;
 

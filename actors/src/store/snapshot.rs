@@ -224,7 +224,7 @@ impl Merge<'_> {
 #[cfg(test)]
 mod tests {
     use countersign_core::Keyring;
-    use countersign_core::state::{Key, Memory, Writes};
+    use countersign_core::state::{Key, MemorySource, Writes};
     use rand::rngs::StdRng;
     use rand::{RngExt as _, SeedableRng as _};
     use tempfile::TempDir;
@@ -260,7 +260,7 @@ mod tests {
     impl TestFile {
         fn new() -> Self {
             let directory = tempfile::tempdir().unwrap();
-            let keyring = Arc::new(Vault::new(&[7; 32]).unwrap());
+            let keyring = Arc::new(Keyring::new(&[7; 32]).unwrap());
             let file = StateFile::open(&LocalDisk(directory.path().into()), keyring, 0).unwrap();
 
             let mut header = Header::default();
@@ -322,7 +322,7 @@ mod tests {
     #[derive(Clone)]
     struct ModelledSnapshot {
         snapshot: Snapshot,
-        model: Memory,
+        model: MemorySource,
     }
 
     impl ModelledSnapshot {
@@ -344,7 +344,7 @@ mod tests {
     fn gaps_hide_no_row_from_any_version() {
         let random = &mut StdRng::seed_from_u64(1);
         let file = TestFile::new();
-        let mut model = Memory::default();
+        let mut model = MemorySource::default();
         model.write(initial_rows());
 
         let mut published = vec![ModelledSnapshot { snapshot: file.to_snapshot(), model }];

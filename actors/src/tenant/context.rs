@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use countersign_core::base::TenantKey;
 use countersign_core::machine::{Command, Maintenance, Operation};
-use countersign_core::model::{CommandOutput, Placement, Roster};
+use countersign_core::model::{CommandOutput, Roster};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
 use countersign_core::{Error, Result, TenantId};
@@ -103,7 +103,7 @@ impl TenantContext {
         let result = read(view);
         // The read may have found a row missing, which only the multiset hashes can confirm as damage.
         if result.as_ref().is_err_and(|error| error.is_integrity_fault()) {
-            self.shard.store.suspect();
+            self.shard.store.request_scrub();
         }
         result
     }

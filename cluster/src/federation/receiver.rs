@@ -76,7 +76,7 @@ pub(crate) fn register_tenant_keys(quic: &QuicEndpoint, node: &Arc<Node>) {
 
 /// Looks a tenant up in this node's copy of the directory.
 fn find_tenant(node: &Node, name_hash: Id) -> Option<DirectoryEntry> {
-    let directory = node.directory_replica().ok()?.shard.peek();
+    let directory = node.directory_replica().ok()?.shard.local_snapshot();
     directory.view(TenantId::DEFAULT).find_directory_entry_by_name_hash(name_hash).ok()?
 }
 

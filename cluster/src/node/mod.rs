@@ -63,8 +63,7 @@ pub struct Node {
 impl Node {
     /// Opens the node's files and its socket. The node serves nothing until [`Node::bootstrap`] returns.
     pub async fn start(options: NodeOptions) -> Result<Arc<Self>> {
-        let NodeOptions { environment, network, keyring: keyring, settings, topology, allow_networks } =
-            options;
+        let NodeOptions { environment, network, keyring, settings, topology, allow_networks } = options;
 
         let quic = network
             .map(|network| QuicEndpoint::bind(network, &keyring, topology.node))
@@ -148,7 +147,7 @@ impl Node {
 
     /// Reads the plan without contacting any other node. The result may be out of date.
     pub(crate) fn local_plan(&self) -> Result<ClusterPlan> {
-        self.directory_replica()?.shard.peek().view(TenantId::DEFAULT).cluster_plan()
+        self.directory_replica()?.shard.local_snapshot().view(TenantId::DEFAULT).cluster_plan()
     }
 
     /// Reads the plan linearizably, which needs a majority of the directory shard.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::Host;
-use countersign_actors::store::{Flushed, Store};
+use countersign_actors::store::{FlushedState, Store};
 use countersign_core::model::{MemberId, NodeId};
 use countersign_core::{Error, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -176,7 +176,7 @@ impl RaftNetworkV2<TypeConfig> for MemberClient {
 
         // Rows that fail their MACs or hashes point to damage in this store, so have it check itself.
         if result.as_ref().is_err_and(|error| error.is_integrity_fault()) {
-            self.store.suspect();
+            self.store.request_scrub();
         }
         Ok(result.map_err(to_unreachable)?)
     }

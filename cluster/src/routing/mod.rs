@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use countersign_actors::{Journal as _, Shard};
 use countersign_core::machine::{Command, Operation};
-use countersign_core::model::{CommandOutput, Placement};
+use countersign_core::model::CommandOutput;
 use countersign_core::state::View;
 use countersign_core::{Error, Result, TenantId};
 
@@ -76,7 +76,7 @@ impl Node {
     fn find_in_local_replicas(&self, tenant: TenantId) -> Option<u32> {
         self.open_replicas()
             .into_iter()
-            .find(|replica| replica.shard.peek().view(tenant).serving_epoch().is_ok())
+            .find(|replica| replica.shard.local_snapshot().view(tenant).serving_epoch().is_ok())
             .map(|replica| replica.group.shard())
     }
 
@@ -143,6 +143,11 @@ fn listed_shard(directory: &OpenReplica, tenant: TenantId) -> Option<u32> {
         return Some(DIRECTORY_SHARD);
     }
 
-    let entry = directory.shard.peek().view(TenantId::DEFAULT).find_directory_entry_by_id(tenant).ok()??;
+    let entry = directory
+        .shard
+        .local_snapshot()
+        .view(TenantId::DEFAULT)
+        .find_directory_entry_by_id(tenant)
+        .ok()??;
     Some(entry.shard)
 }

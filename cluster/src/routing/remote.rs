@@ -8,8 +8,8 @@
 use std::time::Duration;
 
 use countersign_actors::COMMIT_TIMEOUT;
+use countersign_core::Result;
 use countersign_core::model::NodeId;
-use countersign_core::{RefusalCode, Result};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;

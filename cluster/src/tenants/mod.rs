@@ -41,9 +41,12 @@ impl Node {
         let plan = self.local_plan()?;
         let tenant_counts = match plan.shards.len() {
             1 => Vec::new(),
-            shards => {
-                self.directory_replica()?.shard.peek().view(TenantId::DEFAULT).tenants_per_shard(shards)?
-            }
+            shards => self
+                .directory_replica()?
+                .shard
+                .local_snapshot()
+                .view(TenantId::DEFAULT)
+                .tenants_per_shard(shards)?,
         };
 
         let host = &self.context.host;

@@ -40,11 +40,11 @@ pub(super) fn check_authority(tenant: &TenantHistory) -> Result<()> {
     let latest = tenant.checkpoints.last().context("there is no checkpoint")?;
     let mut verifier = Verifier::new(verify_checkpoint(tenant, latest)?, None, tenant.public_key);
     for line in &tenant.audit_log {
-        verifier.read(line.as_str().as_bytes());
+        verifier.read_line(line.as_str().as_bytes());
     }
 
-    if let Some(fault) = verifier.finish().faults.first() {
-        bail!("{fault}");
+    if let Some(finding) = verifier.finish().findings.first() {
+        bail!("{finding}");
     }
     Ok(())
 }

@@ -62,9 +62,9 @@ pub(super) fn check(
         return Ok(());
     }
 
-    let mut entry = String::new();
+    let mut listing = String::new();
     for OperationRecord { started, finished, operation, result } in records {
-        write!(entry, "\n    {started:5}..{finished:<5} {operation:?}: {result:?}")?;
+        write!(listing, "\n    {started:5}..{finished:<5} {operation:?}: {result:?}")?;
     }
     bail!(
         "no order explains the answers about {} ({}). Each line spans a call and its answer, by their numbers \
@@ -89,7 +89,7 @@ fn to_porcupine(
         client_id: None,
         call_time: record.started,
         return_time,
-        operation: Step { record, after_clock_leap },
+        op: Step { record, after_clock_leap },
         metadata: None,
     }
 }

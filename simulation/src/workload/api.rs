@@ -1,6 +1,7 @@
 //! API requests and responses, and the interface through which they reach simulated or real nodes.
 
 use bytes::Bytes;
+use countersign_core::api::ErrorCode;
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::model::NodeId;
 use countersign_core::{RefusalCode, Timestamp};
@@ -69,23 +70,23 @@ impl ApiResponse {
         serde_json::from_str(&self.text)
     }
 
-    pub fn error_code(&self) -> Option<RefusalCode> {
-        serde_json::from_value(self.json["code"].clone()).ok()
+    pub fn refusal_code(&self) -> Option<RefusalCode> {
+        self.json["code"].as_str()?.parse().ok()
+    }
+
+    fn has_code(&self, code: ErrorCode) -> bool {
+        self.json["code"] == code.as_str()
     }
 
     /// Whether the node promises that the call had no effect, for a reason that may soon go away.
     pub fn is_transient_refusal(&self) -> bool {
-        matches!(
-            self.error_code(),
-            Some(RefusalCode::Overloaded | RefusalCode::StaleSignature | RefusalCode::FutureSignature)
-        )
+        self.has_code(ErrorCode::Overloaded)
+            || matches!(self.refusal_code(), Some(RefusalCode::StaleSignature | RefusalCode::FutureSignature))
     }
 
     /// Whether the call must be repeated to get a definite result.
     pub fn needs_retry(&self) -> bool {
-        self.status == Self::MISSING
-            || self.error_code() == Some(RefusalCode::Unavailable)
-            || self.is_transient_refusal()
+        self.status == Self::MISSING || self.has_code(ErrorCode::Unavailable) || self.is_transient_refusal()
     }
 }
 

@@ -295,7 +295,7 @@ impl RequestDriver<'_> {
         };
         let response = self.client.send(request).await;
 
-        if !response.needs_retry() && response.error_code() != Some(RefusalCode::NotFound) {
+        if !response.needs_retry() && response.refusal_code() != Some(RefusalCode::NotFound) {
             self.client.record_invalid_reply(format!(
                 "sealed off: another tenant was told of {}: {}",
                 self.submitted.id, response.text
@@ -310,7 +310,7 @@ fn parse_result(operation: Operation, response: &ApiResponse) -> Option<Operatio
         return Some(OperationResult::Unknown);
     }
 
-    if let Some(code) = response.error_code() {
+    if let Some(code) = response.refusal_code() {
         let status = match code {
             // The request may now be pending or expired. The next read checks which.
             RefusalCode::QuorumLost => None,

@@ -189,7 +189,7 @@ impl fmt::Debug for Process {
 }
 
 /// Converts a client's request to what the HTTP listener would pass to the API.
-fn to_server_call(request: ApiRequest) -> Result<Call> {
+fn to_server_call(request: ApiRequest) -> Result<HttpRequest> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
 
     let mut headers = HeaderMap::new();

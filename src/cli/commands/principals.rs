@@ -8,7 +8,7 @@ use countersign_core::api::{
     PrincipalSpec,
 };
 use countersign_core::base::PublicKey;
-use countersign_core::model::{Invite, Role, Signing};
+use countersign_core::model::{Role, Signing};
 use countersign_core::{Id, Label, Name, Pattern, Secret};
 
 use crate::cli::duration::parse_nonzero_seconds;

@@ -89,12 +89,11 @@ fn print_signing_secret(webhook: &WebhookInfo) -> Result<()> {
 }
 
 fn webhook_row(webhook: &WebhookInfo) -> [String; 5] {
-    let settings = &webhook.settings;
     [
         webhook.name.to_string(),
-        settings.format.to_string(),
-        settings.origin.clone(),
-        comma_list(&settings.header_names),
-        comma_list(&settings.events),
+        webhook.format.to_string(),
+        webhook.origin.clone(),
+        comma_list(&webhook.header_names),
+        comma_list(&webhook.events),
     ]
 }

@@ -153,7 +153,7 @@ async fn a_submit_is_retried_with_its_idempotency_key_and_the_retry_is_trusted()
 
     let error = client.submit(&body, &"k1".parse().unwrap()).await.unwrap_err();
 
-    assert_eq!(error.code(), Some(Code::NotFound));
+    assert_eq!(error.code(), Some(RefusalCode::NotFound));
     assert_eq!(server.received_headers("idempotency-key"), ["k1", "k1"]);
 }
 
@@ -162,7 +162,7 @@ async fn a_429_with_a_long_retry_after_is_not_retried() {
     let rate_limited =
         Step::Respond { status: "429 Too Many\r\nretry-after: 3600", body: QUOTA_EXCEEDED_BODY };
     let server = MockServer::start(&[rate_limited, SUCCESS]).await;
-    assert_eq!(send_signed(&server.url).await.unwrap_err().code(), Some(Code::QuotaExceeded));
+    assert_eq!(send_signed(&server.url).await.unwrap_err().code(), Some(RefusalCode::QuotaExceeded));
 }
 
 #[tokio::test]

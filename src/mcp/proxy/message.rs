@@ -5,6 +5,7 @@
 //! ends, so a message that depends on any of these is rejected or normalized.
 
 use countersign_core::Json;
+use countersign_core::base::json::string_literal;
 use countersign_core::base::text::quote;
 use countersign_core::model::OutcomeState;
 use rmcp::model::{CallToolResult, ContentBlock, ErrorCode, ErrorData};
@@ -76,7 +77,7 @@ impl ToolCall {
         // Progress must increase, and the server's own notifications follow under the same token. Tiny
         // values stay below the server's.
         let progress = f64::from(sequence) / 1e6;
-        let message = json::string(message);
+        let message = string_literal(message);
         let params = format!(r#"{{"progressToken":{token},"progress":{progress},"message":{message}}}"#);
         Some(format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#))
     }

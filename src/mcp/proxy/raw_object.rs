@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use countersign_core::base::json::string_literal;
 use countersign_core::base::text::quote;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -53,7 +54,7 @@ impl<'a> RawObject<'a> {
         let mut members = Vec::new();
         for (name, value) in &self.members {
             let value = if name == key { new_value } else { value.get() };
-            members.push(format!("{}:{value}", json::string(name)));
+            members.push(format!("{}:{value}", string_literal(name)));
         }
         format!("{{{}}}", members.join(","))
     }

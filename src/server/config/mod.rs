@@ -193,7 +193,7 @@ fn build_topology(cluster: ClusterSection, has_quic: bool) -> Result<Topology> {
     };
     ensure!(
         topology.shards <= MAX_CLUSTER_SIZE && topology.nodes.len() <= MAX_CLUSTER_SIZE,
-        "use at most {SIZE_LIMIT} shards and as many nodes"
+        "use at most {MAX_CLUSTER_SIZE} shards and as many nodes"
     );
 
     if !topology.nodes.is_empty() {

@@ -7,8 +7,8 @@ mod watch;
 
 use anyhow::Result;
 use countersign_core::api::ListQuery;
+use countersign_core::api::Order;
 use countersign_core::model::{ActionClass, Mode, RiskTier, Status};
-use countersign_core::state::Direction;
 use countersign_core::{Id, Label, Timestamp};
 
 use crate::cli::GlobalOptions;
@@ -72,7 +72,7 @@ pub struct ListArgs {
     created_before: Option<Timestamp>,
     /// newest or oldest
     #[arg(long)]
-    order: Option<Direction>,
+    order: Option<Order>,
     /// Rows to show, at most 200 [default: 50]
     #[arg(long)]
     limit: Option<usize>,

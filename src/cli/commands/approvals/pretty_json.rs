@@ -4,6 +4,7 @@
 //! what is signed. A long string that contains newlines is shown as one string for each line, in
 //! parentheses.
 
+use countersign_core::base::json::string_literal;
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
@@ -69,7 +70,7 @@ impl Printer {
     fn push_string_lines(&mut self, string: &str) {
         self.depth += 1;
         for line in string.split_inclusive('\n') {
-            self.push_line(&json::string(line));
+            self.push_line(&string_literal(line));
         }
         self.depth -= 1;
     }
@@ -82,8 +83,9 @@ impl Printer {
 
 fn object_members(text: &str) -> Option<Vec<Member<'_>>> {
     let object: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-    let members =
-        object.into_iter().map(|(key, value)| Member { prefix: format!("{}: ", json::string(&key)), value });
+    let members = object
+        .into_iter()
+        .map(|(key, value)| Member { prefix: format!("{}: ", string_literal(&key)), value });
     Some(members.collect())
 }
 

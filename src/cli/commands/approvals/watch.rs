@@ -4,10 +4,10 @@
 //! none is missed.
 
 use anyhow::Result;
+use countersign_core::api::Order;
 use countersign_core::api::{FrameData, ListQuery};
 use countersign_core::base::text::shorten;
 use countersign_core::model::Status;
-use countersign_core::state::Direction;
 
 use super::format::{MAX_CELL_CHARS, request_table};
 use crate::cli::GlobalOptions;
@@ -39,11 +39,8 @@ pub async fn run(options: &GlobalOptions, client: &Client) -> Result<()> {
 }
 
 async fn print_pending(client: &Client) -> Result<()> {
-    let mut query = ListQuery {
-        status: Some(Status::Pending),
-        order: Some(Direction::Ascending),
-        ..ListQuery::default()
-    };
+    let mut query =
+        ListQuery { status: Some(Status::Pending), order: Some(Order::Oldest), ..ListQuery::default() };
     let mut requests = Vec::new();
     loop {
         let page = client.list_approvals(&query).await?.value;

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use countersign_core::api::Checkpoint;
 use countersign_core::base::PublicKey;
-use countersign_core::verify::{MAX_LINE_LENGTH, Releases, Report, Signatures, Verifier};
+use countersign_core::verify::{MAX_LINE_LENGTH, Releases, Report, Signatures, Verifier, extract_note};
 
 use super::progress_bar;
 use crate::cli::GlobalOptions;
@@ -47,14 +47,14 @@ pub fn run(
 fn read_checkpoint(path: &Path, key: PublicKey) -> Result<Checkpoint> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
-    Ok(Checkpoint::verify(&verify::note_in(&bytes)?, key)?)
+    Ok(Checkpoint::verify(&extract_note(&bytes)?, key)?)
 }
 
 fn verify_export(path: &Path, key: PublicKey, earlier: Option<Checkpoint>) -> Result<Report> {
     let mut input = BufReader::new(open_file_or_stdin(path)?);
     let mut line = Vec::new();
     input.by_ref().take(MAX_CHECKPOINT_BYTES).read_until(b'\n', &mut line)?;
-    let checkpoint = Checkpoint::verify(&verify::note_in(&line)?, key).context("its checkpoint")?;
+    let checkpoint = Checkpoint::verify(&extract_note(&line)?, key).context("its checkpoint")?;
 
     let progress = progress_bar(checkpoint.size)?;
     let mut verifier = Verifier::new(checkpoint, earlier, key);
@@ -64,19 +64,19 @@ fn verify_export(path: &Path, key: PublicKey, earlier: Option<Checkpoint>) -> Re
         if line.is_empty() {
             break;
         }
-        let can_continue = verifier.read(&line);
+        let can_continue = verifier.read_line(&line);
         if !can_continue {
             break;
         }
-        progress.set_position(verifier.entries());
+        progress.set_position(verifier.entries_proven());
     }
     Ok(verifier.finish())
 }
 
 fn print_failure(report: &Report) -> Result<()> {
-    print_lines(&report.faults)?;
-    if report.more_faults > 0 {
-        print_line(format_args!("and {} more", report.more_faults))?;
+    print_lines(&report.findings)?;
+    if report.omitted_findings > 0 {
+        print_line(format_args!("and {} more", report.omitted_findings))?;
     }
     eprint_line(format_args!(
         "countersign: the export does not verify ({} of {} entries match its checkpoint)",
