@@ -9,6 +9,9 @@
 //! | API calls | 8 MiB | 128 MiB | The body, plus a fixed overhead |
 //! | Large replies | 32 MiB | 256 MiB | The reply |
 //!
+//! Each tenant has a second pair of budgets for approvers who can sign, so that its agents cannot starve
+//! votes or revocations.
+//!
 //! Invariants:
 //!
 //! - A tenant's budget is a small part of the node's, and is acquired first. A tenant that floods the
@@ -16,7 +19,7 @@
 //! - Replies have separate budgets, so clients that do not read their large replies can delay only
 //!   other large replies.
 //! - Waiting is bounded too, both in time and in the number of waiters. An API call that exceeds
-//!   either bound fails with `overloaded`.
+//!   either bound fails with `overloaded`, or with `unavailable` if it was waiting to send a reply.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -1,4 +1,4 @@
-//! Every counter and index of a tenant must say what its rows say. Checked after each command.
+//! Checks, after each command, that a tenant's counters and indexes agree with its rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 

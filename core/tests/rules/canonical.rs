@@ -1,4 +1,7 @@
-//! Canonical JSON against the test vectors of RFC 8785, where a checkout has them beside it.
+//! Checks canonical JSON against the test vectors of RFC 8785.
+//!
+//! The vectors are not in the repository. The test reads them from `../shared/vectors/jcs`, relative to the
+//! repository's root, and passes without checking anything if that folder is missing.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The events of the stream, and their ids.
+//! The JSON of the stream's events, and the opaque event ids with which a subscriber resumes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,7 @@
 //! Each peer's queue of messages: the status of our requests, and our votes on the peer's requests.
+//!
+//! This module also decides which peers are told about a request, and which vote a mirror sends to its home.
+//! It only changes the stored queues. The outbox actor sends the messages.
 
 use crate::commands::deadlines::{self, Deadline};
 use crate::model::{
@@ -57,7 +60,7 @@ pub(crate) fn send_status(txn: &mut Txn<'_>, request: &mut Request, audience: Au
     Ok(())
 }
 
-/// If `request` is a mirror, sends its home the vote that its current status amounts to.
+/// If `request` is a mirror, queues the approval, denial or withdrawal that its status implies.
 pub(crate) fn send_vote(txn: &mut Txn<'_>, request: &mut Request, decided_by_vote: bool) -> Result<()> {
     let RequestKind::Mirror(mirror) = &mut request.kind else { return Ok(()) };
     if !mirror.origin.answerable || !mirror.origin.status.is_open() {

@@ -1,11 +1,11 @@
-//! Plays a script against a [`Node`], doing what the server does before it proposes a command.
+//! Runs the golden scripts against an in-memory [`Node`], and prepares each command as the server would.
 //!
-//! A command prints its answer, and then every request and grant that it changed. Requests are
-//! named by `submit`; proposals become `p1`, `p2`…, mirrors `m1`… and grants `g1`….
+//! Each line of a script prints its result, and then every request and grant that it changed. A `submit`
+//! line names its request. Proposals are named `p1`, `p2`…, mirrors `m1`… and grants `g1`….
 //!
 //! - `acme: …` runs in that tenant.
 //! - `by=approver1` names a credential, and `by=approver1/2` another of the same principal.
-//! - `ahead=` and `behind=` date a signature.
+//! - `ahead=` and `behind=` shift a signature's timestamp.
 //! - `times=300` repeats a command.
 //! - `[why]` prints the message of a refusal.
 //! - `[hold]` prepares a command and leaves it for `resume`.
@@ -46,7 +46,7 @@ pub struct Stage {
     tenants: BTreeMap<String, TenantId>,
     /// The names that the script has for requests and grants.
     names: BTreeMap<Id, String>,
-    /// What was last printed of each.
+    /// The line that was last printed for each request and grant.
     shown: BTreeMap<Id, String>,
     credentials: BTreeMap<(TenantId, String), (Id, SigningSecret)>,
     /// The name for the next request that an agent makes.
@@ -55,7 +55,7 @@ pub struct Stage {
     last: Option<(Timestamp, Command)>,
     last_signed: Option<LastSigned>,
     signed: BTreeSet<String>,
-    /// Each note that has left a queue, with the tenants that sent it and were sent it.
+    /// Each peer message that has left a queue, after the ids of its sender and its recipient.
     notes: Vec<(TenantId, TenantId, PeerMessage)>,
     /// The shard that a tenant is moved to.
     other_shard: MemorySource,
@@ -154,7 +154,7 @@ impl Stage {
         }
     }
 
-    /// A name that nothing has stands for an id that nothing has.
+    /// Returns the id for a name in the script. An unknown name gets an id that matches no record.
     fn id(&self, name: &str) -> Id {
         self.names.iter().find(|(_, known)| *known == name).map_or(Id::default(), |(id, _)| *id)
     }
@@ -182,7 +182,7 @@ impl Stage {
         self.propose(line, Operation::Authenticated(caller.credential.reference(), called.into()))
     }
 
-    /// Signs `body` for `target`, and proposes `signed` on that.
+    /// Signs `body` for `target`, and proposes the operation `signed` with that signature.
     fn sign(
         &mut self,
         line: &mut Line,
@@ -256,7 +256,7 @@ impl Stage {
         })
     }
 
-    /// Checks the books, and gives a line for each request and grant that is not as last printed.
+    /// Checks the counters and indexes, and returns a line for each request and grant that has changed.
     fn changes(&mut self) -> Vec<String> {
         let mut lines = Vec::new();
         for tenant in self.tenants.values().copied().collect::<Vec<_>>() {
