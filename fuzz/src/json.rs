@@ -6,6 +6,7 @@ use countersign_core::api::{ConsumeBody, SubmitBody, parse_ballot};
 use countersign_core::base::json::parse_body;
 use serde_json::Value;
 
+/// Returns whether the strict parser accepted `input`.
 pub fn fuzz(input: &[u8]) -> bool {
     // The parsers of request bodies are only checked for panics.
     let _ = parse_body::<SubmitBody>(input);

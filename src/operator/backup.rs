@@ -1,7 +1,8 @@
 //! Takes a backup from a running node.
 //!
 //! The backup is written to a temporary file, and gets its name only after it has been read back and
-//! verified.
+//! verified. Unless the config sets `key_file`, the backup contains the master key. A backup that leaves out
+//! a damaged tenant is saved under another name, so that it cannot replace a complete one.
 
 use std::io::Write as _;
 use std::path::{Path, PathBuf};

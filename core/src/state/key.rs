@@ -1,4 +1,4 @@
-//! Keys, encoded so that their bytes sort in the same order as their parts.
+//! The keys of rows, and ranges of them. A key is encoded so that its bytes sort in the order of its parts.
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;

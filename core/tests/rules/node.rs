@@ -82,6 +82,7 @@ impl Node {
         self.apply(&command)
     }
 
+    /// Re-evaluates the tenant's open requests, one chunk at a time, until none is outdated.
     pub fn review(&mut self, tenant: TenantId) -> Result<()> {
         loop {
             let policy = self.policy(tenant);
@@ -90,7 +91,7 @@ impl Node {
         }
     }
 
-    /// Sweeps for as long as the ledger asks for it.
+    /// Sweeps until the tenant's counters show that no sweep is due.
     pub fn sweep(&mut self, tenant: TenantId, sweep: Sweep) -> Result<()> {
         for _ in 0..100 {
             if self.view(tenant).counters()?.next_sweep().is_none_or(|due| due > self.now) {

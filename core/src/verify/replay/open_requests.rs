@@ -1,4 +1,5 @@
-//! The requests that are open at one point in the log. One without votes takes 64 bytes.
+//! The requests that are open at one point in the audit log. An open request without votes takes 64 bytes
+//! of the verifier's memory.
 //!
 //! A closed request is forgotten. Ids must increase, so a closed request can never be opened again. That
 //! is how a second release is detected without remembering the first.
