@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 
 use countersign_core::api::ClusterInfo;
 
-use super::{ALLOW_LOOPBACK, API_KEY, ApiClient, Node, RetryingClient, SECRET, admin_config, wait_for};
+use super::{ALLOW_LOOPBACK, API_KEY, ApiClient, Node, Port, RetryingClient, SECRET, admin_config, wait_for};
 
 pub const CLUSTER_MASTER_KEY: &str = "6d61737465726d61737465726d61737465726d61737465726d61737465726d61";
 
@@ -55,7 +55,11 @@ impl Cluster {
 
     /// Creates a node without starting it or telling the running nodes about it.
     pub fn create_node(&mut self, id: u64) {
-        let node = Node::new();
+        self.create_node_on(id, Port::reserve());
+    }
+
+    pub fn create_node_on(&mut self, id: u64, port: Port) {
+        let node = Node::on(port);
         node.write("master.key", CLUSTER_MASTER_KEY);
         self.addresses.insert(id, node.port.address());
         self.nodes.insert(id, node);

@@ -39,7 +39,10 @@ pub struct Node {
 impl Node {
     /// Creates a node without starting it. Its config sets only `listen` and `data_dir`.
     pub fn new() -> Self {
-        let port = Port::reserve();
+        Self::on(Port::reserve())
+    }
+
+    pub fn on(port: Port) -> Self {
         let node =
             Self { home: TempDir::new().unwrap(), url: port.url(), port, env: Vec::new(), process: None };
         node.configure("");

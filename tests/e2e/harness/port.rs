@@ -2,6 +2,8 @@
 
 use std::net::{TcpListener, UdpSocket};
 
+use super::wait_for;
+
 /// A port that is free for both TCP and UDP, and that no other test takes while this value exists.
 ///
 /// The port is an even number below the ephemeral range, so the kernel never assigns it. The odd port
@@ -18,6 +20,11 @@ impl Port {
                 return port;
             }
         }
+    }
+
+    /// Reserves a port that a fixture names, once no other test has it. It must be even, and below 20,000.
+    pub async fn reserve_exactly(number: u16) -> Self {
+        wait_for(&format!("port {number} is free"), async || Self::try_reserve(number).ok()).await
     }
 
     fn try_reserve(number: u16) -> std::io::Result<Self> {

@@ -52,7 +52,10 @@ struct State {
 impl WebhookReceiver {
     /// Creates a receiver that refuses connections until [`WebhookReceiver::listen`] is called.
     pub fn new() -> Self {
-        let port = Port::reserve();
+        Self::on(Port::reserve())
+    }
+
+    pub fn on(port: Port) -> Self {
         let location = format!("{}/elsewhere", port.url());
         let state = State { posts: Mutex::default(), status: watch::Sender::new(Some(204)), location };
         Self { port, state: Arc::new(state) }

@@ -3,9 +3,16 @@
 //! `tests/fixtures` has an archive for each storage format. It holds a data directory as `kill -9` left it, a
 //! backup, and `answers.json` with what that node replied. Never change an archive. When the format number
 //! is raised, add the next one by running these tests with `WRITE_FIXTURE=$PWD/tests/fixtures/format-N.tar.gz`.
+//!
+//! The module `format_1` opens three larger archives, which the script `tests/fixtures/format_1` made with
+//! the released binary.
+
+mod format_1;
+mod promises;
+mod record;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use countersign_actors::store::FORMAT;
@@ -144,12 +151,21 @@ enum Source {
     Backup,
 }
 
-async fn start_from(archive: &Path, source: Source) -> Node {
-    let mut node = Node::new();
-    node.configure(&admin_config());
+fn fixture_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/{name}.tar.gz"))
+}
+
+/// Extracts an archive into a node's home.
+async fn extract(archive: &Path, node: &Node) {
     let mut tar = Command::new("tar");
     tar.arg("-xzf").arg(archive).args(["--no-same-owner", "-m"]).current_dir(node.home.path());
     Process::run(tar).await.expect_success();
+}
+
+async fn start_from(archive: &Path, source: Source) -> Node {
+    let mut node = Node::new();
+    node.configure(&admin_config());
+    extract(archive, &node).await;
 
     if source == Source::Backup {
         fs::remove_dir_all(node.path("data")).unwrap();
@@ -205,8 +221,7 @@ async fn an_archive_of_this_release_opens_intact() {
 #[tokio::test]
 async fn the_archive_of_every_storage_format_opens_intact() {
     for format in 1..=FORMAT {
-        let archive =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}.tar.gz"));
+        let archive = fixture_path(&format!("format-{format}"));
         assert_opens_intact(&archive, Source::DataDirectory).await;
         assert_opens_intact(&archive, Source::Backup).await;
     }
