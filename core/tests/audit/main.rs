@@ -1,8 +1,13 @@
-//! The audit log: its tree against outside implementations, its routes, and the offline verifier.
+//! The audit log: its Merkle tree, the queries that read it, and the offline verifier.
 
+mod altered_exports;
+mod checkpoints;
 mod export;
-mod forgery;
-mod gate;
-mod reads;
-mod story;
+mod forged_logs;
+mod honest_logs;
+mod queries;
+mod sample_log;
+mod stored_log;
+mod summary;
+mod tenant;
 mod tree;

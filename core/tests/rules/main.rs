@@ -1,36 +1,30 @@
-//! The rules of the gate, run over a state in memory.
+//! The rules of countersign, tested on a state in memory.
 //!
-//! `scripts/` holds transcripts, which `stage` plays. After a change of behaviour, run with
-//! `UPDATE_GOLDENFILES=1` and read the difference.
+//! Most rules are tested by the golden scripts in `scripts`, whose commands `runner` describes. After a
+//! deliberate change of behaviour, run the tests with `UPDATE_GOLDENFILES=1` and review the difference.
 
-mod books;
-mod canonical;
-mod conditions;
-mod documents;
-mod lists;
-mod manual;
-mod node;
-mod oracle;
-mod promises;
-mod stage;
+mod list_cost;
+mod policy;
+mod properties;
+mod runner;
 
-macro_rules! scripts {
+macro_rules! golden_scripts {
     ($($name:ident)+) => {
         mod scripts {$(
             #[test]
             fn $name() {
                 let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules/scripts/", stringify!($name));
-                let mut stage = crate::stage::Stage::default();
-                goldenscript::run(&mut stage, path).unwrap();
-                stage.verify_logs();
+                let mut runner = crate::runner::ScriptRunner::default();
+                goldenscript::run(&mut runner, path).unwrap();
+                runner.verify_audit_logs();
             }
         )+}
     };
 }
 
-scripts! {
+golden_scripts! {
     submit votes quorum consume closing deadlines quotas retain lists
     signatures clock principals credentials bootstrap tenants transfer chunks
     policy grants remember proposals admin webhooks
-    peer_votes peer_roles peer_notes
+    peer_votes peer_roles peer_messages
 }

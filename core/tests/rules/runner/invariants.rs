@@ -1,0 +1,141 @@
+//! What must hold for every tenant, whatever a script does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use countersign_core::api::{AuditQuery, Checkpoint};
+use countersign_core::base::TenantKey;
+use countersign_core::model::{
+    DeliveryState, Principal, Request, Role, Status, StatusCounts, TenantCounters,
+};
+use countersign_core::queries::audit;
+use countersign_core::state::table::{self, Table};
+use countersign_core::state::{KeyPart, View};
+use countersign_core::verify::Verifier;
+use countersign_core::{Id, Name, Pattern, Serial};
+use serde::de::DeserializeOwned;
+
+use super::node::{all_requests, all_rows};
+
+/// Checks that every counter and index agrees with the rows that it is derived from.
+pub fn check_indexes(view: View<'_>) {
+    let counters = view.counters().unwrap();
+    let requests = all_requests(view);
+    check_request_indexes(view, &requests);
+    check_request_counts(view, &counters, &requests);
+    check_deadlines(view, &counters, &requests);
+    check_live_grants(view);
+    check_queues(view, &counters);
+
+    let last_index = counters.audit_log.size() - 1;
+    let from_last = view.rows(table::AUDIT).starting_at(&last_index).count();
+    assert_eq!(from_last, 1, "the audit log must end at the size in the counters");
+}
+
+fn keys<K: KeyPart + Ord, V: DeserializeOwned>(view: View<'_>, table: &'static Table<K, V>) -> BTreeSet<K> {
+    all_rows(view, table).into_iter().map(|(key, _)| key).collect()
+}
+
+fn ids_where(requests: &[Request], is_wanted: impl Fn(&Request) -> bool) -> BTreeSet<Id> {
+    requests.iter().filter(|request| is_wanted(request)).map(|request| request.id).collect()
+}
+
+fn check_request_indexes(view: View<'_>, requests: &[Request]) {
+    let open = ids_where(requests, |request| request.status.is_open());
+    assert_eq!(keys(view, table::OPEN), open);
+    assert_eq!(keys(view, table::CLOSED), ids_where(requests, |request| !request.status.is_open()));
+    assert_eq!(keys(view, table::ARGUMENTS), ids_where(requests, |_| true));
+    assert_eq!(keys(view, table::PENDING), ids_where(requests, |request| request.status == Status::Pending));
+
+    let in_sessions = BTreeSet::from_iter(keys(view, table::SESSIONS).into_iter().map(|(_, _, id)| id));
+    assert_eq!(in_sessions, open);
+
+    let open_proposals = ids_where(requests, |request| request.status.is_open() && request.is_proposal());
+    assert_eq!(keys(view, table::PROPOSALS), open_proposals);
+}
+
+fn check_request_counts(view: View<'_>, counters: &TenantCounters, requests: &[Request]) {
+    for &status in Status::ALL {
+        let stored = requests.iter().filter(|request| request.status == status).count();
+        assert_eq!(counters.count(status), stored as u64, "{status}");
+    }
+    assert_eq!(counters.stored_bytes == 0, requests.is_empty());
+
+    let pending_of_agents: u64 =
+        all_rows(view, table::PENDING_PER_AGENT).iter().map(|(_, count)| count).sum();
+    assert_eq!(pending_of_agents, counters.count(Status::Pending));
+
+    let mut counts = BTreeMap::<_, StatusCounts>::new();
+    for request in requests.iter().filter(|request| request.status != Status::Pending) {
+        let key = (request.requester.serial, request.namespace.clone());
+        counts.entry(key).or_default()[request.status as usize] += 1;
+    }
+    assert_eq!(all_rows(view, table::COUNTS), Vec::from_iter(counts));
+}
+
+fn check_deadlines(view: View<'_>, counters: &TenantCounters, requests: &[Request]) {
+    let mut deadlines = BTreeMap::<Id, Vec<_>>::new();
+    for (at, _, id) in keys(view, table::DEADLINES) {
+        assert!(counters.next_deadline.is_some_and(|next| next <= at), "the sweeper would miss a deadline");
+        deadlines.entry(id).or_default().push(at);
+    }
+
+    for request in requests {
+        let own = deadlines.remove(&request.id).unwrap_or_default();
+        assert_eq!(own.len(), usize::from(request.status.is_open()), "only an open request has one deadline");
+        assert!(
+            own.iter().all(|&at| at <= request.expires_at),
+            "a deadline is later than its request's expiry"
+        );
+    }
+}
+
+fn check_live_grants(view: View<'_>) {
+    let indexed = all_rows(view, table::LIVE_GRANTS).into_iter().map(|(key, ())| key.grant);
+    let live = all_rows(view, table::GRANTS).into_iter().filter(|(_, grant)| grant.ended.is_none());
+    assert_eq!(BTreeSet::from_iter(indexed), live.map(|(id, _)| id).collect());
+}
+
+fn check_queues(view: View<'_>, counters: &TenantCounters) {
+    let mut queued_deliveries = BTreeSet::new();
+    for (id, delivery) in all_rows(view, table::DELIVERIES) {
+        if delivery.state == DeliveryState::Queued {
+            queued_deliveries.insert((id.channel, id.position));
+        }
+    }
+    assert_eq!(keys(view, table::WEBHOOK_QUEUES), queued_deliveries);
+
+    let queued_messages = view.rows(table::PEER_QUEUES).count();
+    assert_eq!(counters.backlog, (queued_deliveries.len() + queued_messages) as u64);
+    for (_, peer) in all_rows(view, table::PEERS) {
+        let queued = view.rows_with_prefix(table::PEER_QUEUES, &peer.credential.serial).count();
+        assert_eq!(peer.backlog, queued as u64);
+    }
+}
+
+/// Checks that the offline verifier, which has only the tenant's public key, accepts the whole log.
+pub fn verify_audit_log(view: View<'_>, key: &TenantKey) {
+    let auditor = Principal {
+        serial: Serial::default(),
+        name: Name::from_static("auditor"),
+        roles: vec![Role::Auditor],
+        namespaces: vec![Pattern::ANY],
+        acts_as: Vec::new(),
+    };
+    let note = audit::checkpoint(view, &auditor, key).unwrap();
+    let checkpoint = Checkpoint::verify(&note, key.public()).unwrap();
+    let size = Some(checkpoint.size);
+
+    let mut verifier = Verifier::new(checkpoint, None, key.public());
+    let mut from = Some(0);
+    while from.is_some() {
+        let page =
+            audit::list(view, &auditor, &AuditQuery { from, size, limit: None, request: None }).unwrap();
+        for entry in &page.entries {
+            assert!(verifier.read_line(entry.as_str().as_bytes()), "{}", entry.as_str());
+        }
+        from = page.next;
+    }
+
+    let report = verifier.finish();
+    assert!(report.ok, "{:?}", report.findings);
+}

@@ -1,0 +1,173 @@
+//! The commands that stand for the node and its operator: starting, managing tenants, the clock, and
+//! background work.
+
+use countersign_core::api::TenantSpec;
+use countersign_core::base::time::parse_duration;
+use countersign_core::commands::reevaluate::ReevaluationChunk;
+use countersign_core::commands::sweep::Sweep;
+use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential, Provision, Transfer};
+use countersign_core::machine::{Command, Maintenance, Operation};
+use countersign_core::model::{Change, CommandOutput, DirectoryEntry, DirectoryState, Signing};
+use countersign_core::state::{View, table};
+use countersign_core::{Name, Result, TenantId};
+
+use super::node::all_rows;
+use super::{Line, Output, ScriptRunner};
+
+const DEFAULT: TenantId = TenantId::DEFAULT;
+
+/// A sweeper that still has work after this many commands is taken to be stuck.
+const MAX_SWEEPS: usize = 100;
+
+impl ScriptRunner {
+    /// `start [api_key=CREDENTIAL] [secret=TEXT] [member=1] [code=CODE]` starts a node that has this API key
+    /// and secret in its config. `code` is that of the invite for `admin`, if the node creates one.
+    pub(super) fn start(&mut self, line: &mut Line) -> Output {
+        let secret = line.take::<String>("secret");
+        let configured = line.take::<String>("api_key").map(|key| self.configured_credential(&key, secret));
+        let seed = self.node.random::<32>();
+        let agent_id = self.node.keyring.token_id("agent");
+        let bootstrap = Bootstrap {
+            member: line.take("member").unwrap_or(1),
+            signing_key: self.node.keyring.encrypt(DEFAULT, &seed),
+            configured,
+            agent: self.new_credential(DEFAULT, "agent", agent_id, Signing::None, ""),
+            invite: self.node.keyring.token_id(&line.take_or("code", "welcome")),
+        };
+
+        self.tenants.insert("default".into(), DEFAULT);
+        match self.node.run(DEFAULT, Operation::Bootstrap(bootstrap.into()))? {
+            CommandOutput::Bootstrapped { invited: true, .. } => Ok("invited admin".into()),
+            _ => Ok(String::new()),
+        }
+    }
+
+    fn configured_credential(&mut self, api_key: &str, secret: Option<String>) -> ConfiguredCredential {
+        let id = self.node.keyring.token_id(api_key);
+        let fingerprint = self.node.keyring.token_id(&format!("{api_key} {secret:?}"));
+        let signing = if secret.is_some() { Signing::Hmac } else { Signing::None };
+        let credential = self.new_credential(DEFAULT, api_key, id, signing, &secret.unwrap_or_default());
+        ConfiguredCredential { credential, fingerprint }
+    }
+
+    /// `tenant NAME [owner=admin] FIELD=VALUE…` creates or updates a tenant. `owner` names the credential
+    /// that its owner is issued.
+    pub(super) fn put_tenant(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let name: Name = line.take_word();
+        let owner = line.take_or("owner", "admin");
+        let spec: TenantSpec = line.take_body(&[])?;
+
+        let id = TenantId(self.node.random());
+        let seed = self.node.random::<32>();
+        let if_new = DirectoryEntry::new(id, name.clone(), self.node.keyring.encrypt(id, &seed), 0);
+        let change = Change::PutTenant { name, update: spec.into(), if_new: if_new.into() };
+        let output = self.sign_change(line, &signer, change)?;
+        Ok(output + &self.reconcile_tenants(&owner)?)
+    }
+
+    /// `delete_tenant NAME`
+    pub(super) fn delete_tenant(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let name = line.take_word();
+        let output = self.sign_change(line, &signer, Change::DeleteTenant { name })?;
+        Ok(output + &self.reconcile_tenants("admin")?)
+    }
+
+    /// Brings the shard in line with the directory, as the node does after a change to a tenant.
+    fn reconcile_tenants(&mut self, owner: &str) -> Output {
+        let mut output = String::new();
+        for (id, entry) in all_rows(self.node.view(DEFAULT), table::UNRECONCILED) {
+            self.tenants.insert(entry.name.to_string(), id);
+            if matches!(entry.state, DirectoryState::Deleted { .. }) {
+                while self.node.run(id, Operation::Transfer(Transfer::Purge))? == CommandOutput::MoreToDo {}
+            } else if self.provision(&entry, owner)? {
+                output += "issued its owner";
+            }
+            self.node.run_maintenance(DEFAULT, Maintenance::MarkReconciled(entry.into()))?;
+        }
+        Ok(output)
+    }
+
+    /// Returns whether the tenant's owner was issued a new credential with the name `owner`.
+    fn provision(&mut self, entry: &DirectoryEntry, owner: &str) -> Result<bool> {
+        let credentials_before = self.credentials.clone();
+        let id = self.node.new_id();
+        let owner = self.new_credential(entry.id, owner, id, Signing::Hmac, &id.to_string());
+        let provision = Provision { entry: entry.clone(), owner: Some(owner) };
+
+        let output = self.node.run(entry.id, Operation::Provision(provision.into()))?;
+        let was_issued = output == CommandOutput::Provisioned { owner_issued: true };
+        if !was_issued {
+            self.credentials = credentials_before;
+        }
+        Ok(was_issued)
+    }
+
+    /// `transfer freeze|import|activate|purge epoch=N` runs one step of a move on the current shard.
+    /// `transfer switch` makes the other shard the current one.
+    pub(super) fn transfer(&mut self, line: &mut Line) -> Output {
+        let step = match line.take_word::<String>().as_str() {
+            "switch" => {
+                std::mem::swap(&mut self.node.state, &mut self.other_shard);
+                return Ok(String::new());
+            }
+            "freeze" => Transfer::Freeze,
+            "import" => {
+                Transfer::Import(View::new(&self.other_shard, line.tenant).raw_rows(&[], usize::MAX)?)
+            }
+            "activate" => Transfer::Activate,
+            "purge" => Transfer::Purge,
+            other => panic!("a transfer has no step {other}"),
+        };
+
+        let command = Command {
+            id: self.node.new_id(),
+            tenant: line.tenant,
+            epoch: line.take("epoch").unwrap(),
+            operation: Operation::Transfer(step),
+        };
+        let output = self.node.apply(&command)?;
+        Ok(self.describe_output(line.tenant, output))
+    }
+
+    /// `wait DURATION` moves the clock forward. The sweeper does not run.
+    pub(super) fn wait(&mut self, line: &mut Line) -> Output {
+        self.node.now = self.node.now.plus_seconds(parse_duration(&line.take_word::<String>())?);
+        Ok(String::new())
+    }
+
+    /// `rewind DURATION` sets the clock back.
+    pub(super) fn rewind(&mut self, line: &mut Line) -> Output {
+        self.node.now = self.node.now.minus_seconds(parse_duration(&line.take_word::<String>())?);
+        Ok(String::new())
+    }
+
+    /// `sweep [clock_jump=DURATION]` runs the sweeper until it has no more work. `clock_jump` is how far
+    /// the node knows that its clock has jumped ahead.
+    pub(super) fn sweep(&mut self, line: &mut Line) -> Output {
+        let now = self.node.now;
+        let trusted_now = now.minus_seconds(line.take_seconds("clock_jump").unwrap_or(0));
+        let sweep = Sweep { trusted_now, may_delete_requests: true, may_prune: true };
+
+        for _ in 0..MAX_SWEEPS {
+            if self.node.view(line.tenant).counters()?.next_sweep().is_none_or(|due| due > now) {
+                return Ok(String::new());
+            }
+            let output = self.node.run_maintenance(line.tenant, Maintenance::Sweep(sweep))?;
+            assert!(matches!(output, CommandOutput::Done | CommandOutput::MoreToDo), "{output:?}");
+        }
+        panic!("the sweeper never catches up");
+    }
+
+    /// `reevaluate` completes the re-evaluation of open requests, if one is under way.
+    pub(super) fn reevaluate(&mut self, line: &Line) -> Output {
+        loop {
+            let policy = self.node.policy(line.tenant);
+            let Some(chunk) = ReevaluationChunk::prepare(self.node.view(line.tenant), &policy)? else {
+                return Ok(String::new());
+            };
+            self.node.run_maintenance(line.tenant, Maintenance::Reevaluate(chunk))?;
+        }
+    }
+}
