@@ -8,7 +8,6 @@ use countersign_core::machine::Command;
 use countersign_core::model::CommandOutput;
 use countersign_core::{Result, Timestamp};
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 /// How long an API call waits for its shard. This is long enough for an election, and short enough that
@@ -16,7 +15,7 @@ use tokio::time::Instant;
 pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One entry of the journal.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Batch {
     /// The time on the leader's clock, which every replica uses when it applies the commands.
     pub at: Timestamp,

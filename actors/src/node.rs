@@ -1,10 +1,11 @@
 //! [`NodeContext`]: the settings and services that all the shards of one node share.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use countersign_core::Keyring;
 use countersign_core::commands::sweep::Sweep;
+use countersign_core::machine::{self, Command, Operation};
+use countersign_core::{Error, IdKey, Result};
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
@@ -13,7 +14,7 @@ use crate::admission::Budgets;
 use crate::clock_guard::ClockGuard;
 use crate::identity::VerifierPool;
 use crate::supervisor::Supervisor;
-use crate::{Disk, Host, PeerTransport, WebhookSender};
+use crate::{Disk, Host, Keyring, PeerTransport, Storage, WebhookSender};
 
 /// The default of [`Settings::stream_capacity`].
 pub const DEFAULT_STREAM_CAPACITY: usize = 1024;
@@ -36,6 +37,9 @@ pub struct Settings {
     pub flush_bytes: usize,
     /// Whether the node sends webhooks and peer messages. This is off while a backup is being restored.
     pub deliveries_enabled: bool,
+    /// The newest version of the commands that the node knows. The simulation lowers it to play an older
+    /// release.
+    pub version: u32,
 }
 
 impl Settings {
@@ -45,13 +49,14 @@ impl Settings {
             stream_capacity: DEFAULT_STREAM_CAPACITY,
             flush_bytes: 32 << 20,
             deliveries_enabled: true,
+            version: machine::VERSION,
         }
     }
 }
 
 pub struct NodeContext {
     pub host: Arc<dyn Host>,
-    pub disk: Arc<dyn Disk>,
+    pub storage: Storage,
     pub keyring: Arc<Keyring>,
     pub settings: Settings,
     pub(crate) webhook_sender: Arc<dyn WebhookSender>,
@@ -61,6 +66,9 @@ pub struct NodeContext {
     pub(crate) budgets: Budgets,
     pub(crate) lag_count: AtomicU64,
     clock_guard: Mutex<ClockGuard>,
+    id_key: OnceLock<IdKey>,
+    /// The newest version of the commands that every node is known to know.
+    cluster_version: AtomicU32,
 }
 
 impl NodeContext {
@@ -73,12 +81,12 @@ impl NodeContext {
     ) -> std::io::Result<Arc<Self>> {
         let Environment { host, disk, webhook_sender } = environment;
         let supervisor = Supervisor::start(host.clone()).await?;
-        let verifiers = VerifierPool::start(&supervisor, &host, &keyring)?;
+        let verifiers = VerifierPool::start(&supervisor, &host)?;
         let clock_guard = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
 
         Ok(Arc::new(Self {
+            storage: Storage { disk, keyring: keyring.clone(), host: host.clone() },
             host,
-            disk,
             keyring,
             settings,
             webhook_sender,
@@ -88,7 +96,46 @@ impl NodeContext {
             budgets: Budgets::for_node(),
             lag_count: AtomicU64::new(0),
             clock_guard,
+            id_key: OnceLock::new(),
+            cluster_version: AtomicU32::new(machine::BASE_VERSION),
         }))
+    }
+
+    /// The cluster's id key. A node has it as soon as it has a replica.
+    pub fn id_key(&self) -> Result<&IdKey> {
+        self.id_key.get().ok_or_else(|| Error::unavailable("the node is starting: try again shortly"))
+    }
+
+    /// Sets the id key unless the node already has one, and returns the key that it has now.
+    pub fn adopt_id_key(&self, key: IdKey) -> &IdKey {
+        self.id_key.get_or_init(|| key)
+    }
+
+    pub fn raise_cluster_version(&self, version: u32) {
+        self.cluster_version.fetch_max(version, Ordering::Relaxed);
+    }
+
+    /// Fails if some node of the cluster may not know `command`, which must then not be proposed.
+    pub(crate) fn check_cluster_knows(&self, command: &Command) -> Result<()> {
+        // An update of the plan is how the cluster's version is raised in the first place.
+        let is_plan_update = matches!(command.operation, Operation::UpdatePlan(_));
+        if is_plan_update || command.version() <= self.cluster_version.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        Err(Error::unavailable(
+            "this needs a release that not every node of the cluster is known to run: upgrade and start them all",
+        ))
+    }
+
+    /// Fails if this release cannot apply the commands of `version`, or read the records that they wrote.
+    pub fn check_knows(&self, version: u32) -> Result<()> {
+        let known = self.settings.version;
+        if version <= known {
+            return Ok(());
+        }
+        Err(Error::unsupported(format!(
+            "the data has commands of version {version}, and this release knows only {known}: upgrade this node"
+        )))
     }
 
     /// Lists the running actors with their names.

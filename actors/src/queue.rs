@@ -121,7 +121,7 @@ impl CommitQueue {
         reply: ReplySender<Result<CommandOutput>>,
         permit: Option<Arc<Permit>>,
     ) {
-        let size = encoded_size(&command);
+        let size = encoded_size(&*command);
         let mut state = self.state.lock();
         if let Some(cause) = &state.closed {
             let _ = reply.send(Err(cause.clone()));

@@ -16,8 +16,9 @@ use tokio::time::Instant;
 use crate::identity::NonceCache;
 use crate::queue::CommitQueue;
 use crate::store::{Snapshot, Store, Writer};
+use crate::supervisor::ReplySender;
 use crate::tenant::TenantActors;
-use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, dispatcher};
+use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, Permit, dispatcher};
 
 /// The parts of a shard that its tenants' actors use. This is separate from [`Shard`], which owns those
 /// actors, to avoid a reference cycle.
@@ -25,7 +26,7 @@ pub(crate) struct ShardContext {
     pub node: Arc<NodeContext>,
     pub store: Arc<Store>,
     pub journal: Arc<dyn Journal>,
-    pub queue: CommitQueue,
+    queue: CommitQueue,
     pub nonce_cache: NonceCache,
     /// When this node became the leader, or `None` if it is not the leader.
     leader_since: Mutex<Option<Instant>>,
@@ -48,10 +49,25 @@ impl ShardContext {
         Sweep { may_prune, ..self.node.sweep_command() }
     }
 
+    /// Queues a command, whose answer will be sent to `reply`. The permit is held until then.
+    pub fn propose(
+        &self,
+        command: Arc<Command>,
+        reply: ReplySender<Result<CommandOutput>>,
+        permit: Option<Arc<Permit>>,
+    ) {
+        match self.node.check_cluster_knows(&command) {
+            Ok(()) => self.queue.push(command, reply, permit),
+            Err(error) => {
+                let _ = reply.send(Err(error));
+            }
+        }
+    }
+
     /// Commits a command that holds no admission permit.
     pub async fn commit(&self, command: Arc<Command>) -> Result<CommandOutput> {
         let (reply, answer) = oneshot::channel();
-        self.queue.push(command, reply, None);
+        self.propose(command, reply, None);
         match answer.await {
             Ok(answer) => answer,
             Err(_) => Err(Error::unavailable("the shard stopped, so this may or may not have been done")),

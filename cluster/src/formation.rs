@@ -33,7 +33,7 @@ use countersign_actors::Journal as _;
 use countersign_core::commands::cluster::PlanUpdate;
 use countersign_core::machine::Operation;
 use countersign_core::model::ClusterPlan;
-use countersign_core::{Error, Id, RefusalCode, Result};
+use countersign_core::{Error, Id, IdKey, RefusalCode, Result};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
@@ -112,6 +112,12 @@ impl Node {
         let plan = self.apply_config_to_plan().await?;
         self.check_formed(&plan)?;
 
+        // A lone node has nobody to wait for, so a new release or key takes effect before it serves.
+        if plan.is_single_node() {
+            self.agree(&plan).await?;
+        }
+        self.follow_agreement(&self.local_plan()?);
+
         if !self.topology.is_single_node() && plan.replicas != self.topology.replicas {
             tracing::warn!(
                 "[cluster] replicas is ignored: it stays {}, as when the cluster formed",
@@ -141,6 +147,8 @@ impl Node {
     /// Starts the directory shard under a new cluster id, with this node as its only member.
     async fn found_cluster(&self) -> Result<()> {
         let cluster_id = Id(self.context.host.random());
+        // A restore has already adopted the id key of its backup.
+        self.context.adopt_id_key(IdKey::new(&self.context.host.random::<32>()));
         let directory = self.ensure_replica(DIRECTORY_SHARD, cluster_id).await?;
         let group = &directory.group;
 

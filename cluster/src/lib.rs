@@ -18,6 +18,8 @@
 //! | `reconcile` | Changing the members of each Raft group to match the plan |
 //! | `tenants` | Creating, moving and deleting tenants to match the directory |
 //! | `backup` | Backing up a running cluster, and restoring a backup |
+//! | `compaction` | Rewriting each replica's files under new keys |
+//! | `format1` | Migrating the files and backups of storage format 1 |
 //! | `replica` | Opening a shard's files, and reopening them after a fault |
 //! | `group` | Linearizable reads and writes in one Raft group |
 //! | `raft` | The log, state machine and network that openraft runs on |
@@ -26,8 +28,10 @@
 //! | `quic`, `listener` | The QUIC endpoint that carries both. A node without `[quic]` opens no socket |
 
 mod backup;
+mod compaction;
 mod error;
 mod federation;
+pub mod format1;
 mod formation;
 mod group;
 mod listener;

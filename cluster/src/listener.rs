@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::error::{unavailable, wrong_master_key};
+use crate::error::unavailable;
 use crate::federation::{self, PeerLocks};
 use crate::quic::{self, QuicEndpoint};
 use crate::{Node, rpc};
@@ -63,14 +63,14 @@ async fn serve_connection(
         .ok_or_else(|| unavailable("no handshake"))?;
     let remote_key = quic::remote_key(connection)?;
 
-    if handshake.protocol.as_deref() != Some(quic::CLUSTER_PROTOCOL) {
-        let server_name = handshake.server_name.as_deref();
-        return federation::serve_connection(&node, connection, server_name, remote_key, peer_locks).await;
+    match handshake.protocol.as_deref() {
+        Some(quic::CLUSTER_PROTOCOL) => rpc::serve_connection(node, connection, &quic.keys, remote_key).await,
+        Some(quic::PEER_PROTOCOL) => {
+            let server_name = handshake.server_name.as_deref();
+            federation::serve_connection(&node, connection, server_name, remote_key, peer_locks).await
+        }
+        _ => Err(unavailable(
+            "it has storage format 2, and you have format 1: stop every node, then upgrade them all",
+        )),
     }
-
-    if remote_key != quic.keys.cluster.public() {
-        return Err(wrong_master_key());
-    }
-    rpc::serve_connection(node, connection).await;
-    Ok(())
 }

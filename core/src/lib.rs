@@ -26,6 +26,6 @@ pub mod state;
 pub mod verify;
 
 pub use base::{
-    Digest, Error, Fault, Id, Json, Keyring, Label, Name, Pattern, Refusal, RefusalCode, Result, Retry,
-    Secret, Serial, TenantId, Timestamp,
+    Digest, Error, Fault, Id, IdKey, Json, Label, MasterKey, Name, Pattern, Refusal, RefusalCode, Result,
+    Retry, Secret, Serial, TenantId, Timestamp,
 };

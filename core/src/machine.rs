@@ -9,8 +9,9 @@
 //!   state may change in between. Applying a command checks that its facts still hold.
 //! - **A command that arrives twice is applied once.** Either its result is stored under its id, or it is
 //!   safe to repeat.
+//! - **A command means the same for ever.** New behaviour is a new variant or field, with a new [`VERSION`].
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::commands::Applied;
 use crate::commands::admin;
@@ -32,77 +33,133 @@ use crate::model::{
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The version of the commands that every release of format 2 knows.
+pub const BASE_VERSION: u32 = 1;
+/// The newest version of the commands that this release knows. See [`Command::version`].
+pub const VERSION: u32 = 2;
+
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Command {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub tenant: TenantId,
     /// The tenant's placement epoch as the proposer knew it. It fences off commands from before a move.
+    #[n(2)]
     pub epoch: u64,
+    #[n(3)]
     pub operation: Operation,
 }
 
-/// The journal stores variants by position, so new ones go last, here and in the enums below.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+crate::serde_as_cbor!(Command);
+
+impl Command {
+    /// The version that a replica must know in order to apply this command. A node proposes a command only
+    /// once every node of its cluster knows that version.
+    pub fn version(&self) -> u32 {
+        match &self.operation {
+            // This stops an older node that joins the cluster later, before it meets any newer record.
+            Operation::UpdatePlan(PlanUpdate::Agree { version, .. }) => *version,
+            _ => BASE_VERSION,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum Operation {
     /// An API key authorizes the operation.
-    Authenticated(CredentialRef, Box<AuthenticatedOperation>),
+    #[n(0)]
+    Authenticated(#[n(0)] CredentialRef, #[n(1)] Box<AuthenticatedOperation>),
     /// A signature authorizes the operation. The signature is spent even if the operation is refused.
-    Signed(Box<VerifiedSignature>, Box<SignedOperation>),
-    Redeem(Box<Redeem>),
-    Maintenance(Maintenance),
-    Bootstrap(Box<Bootstrap>),
-    Provision(Box<Provision>),
-    Transfer(Transfer),
-    UpdatePlan(PlanUpdate),
-    Restore(Box<Restore>),
-    Recover(Recover),
+    #[n(1)]
+    Signed(#[n(0)] Box<VerifiedSignature>, #[n(1)] Box<SignedOperation>),
+    #[n(2)]
+    Redeem(#[n(0)] Box<Redeem>),
+    #[n(3)]
+    Maintenance(#[n(0)] Maintenance),
+    #[n(4)]
+    Bootstrap(#[n(0)] Box<Bootstrap>),
+    #[n(5)]
+    Provision(#[n(0)] Box<Provision>),
+    #[n(6)]
+    Transfer(#[n(0)] Transfer),
+    #[n(7)]
+    UpdatePlan(#[n(0)] PlanUpdate),
+    #[n(8)]
+    Restore(#[n(0)] Box<Restore>),
+    #[n(9)]
+    Recover(#[n(0)] Recover),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum AuthenticatedOperation {
-    Submit(Box<Submit>),
-    Consume(Box<Consume>),
-    ReportOutcome(ReportOutcome),
+    #[n(0)]
+    Submit(#[n(0)] Box<Submit>),
+    #[n(1)]
+    Consume(#[n(0)] Box<Consume>),
+    #[n(2)]
+    ReportOutcome(#[n(0)] ReportOutcome),
+    #[n(3)]
     Cancel {
+        #[n(0)]
         id: Id,
+        #[n(1)]
         reason: Option<String>,
     },
-    EndSession(Label),
+    #[n(4)]
+    EndSession(#[n(0)] Label),
     /// Does only what every command does: it records that a tenant's first credential has been used.
+    #[n(5)]
     MarkUsed,
+    #[n(6)]
     SignOut,
-    RetryDelivery(DeliveryId),
+    #[n(7)]
+    RetryDelivery(#[n(0)] DeliveryId),
     /// The credential is the pinned key with which the peer opened its connection.
-    PeerMessage(Box<ReceivedMessage>),
+    #[n(8)]
+    PeerMessage(#[n(0)] Box<ReceivedMessage>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum SignedOperation {
-    Vote(Box<CastVote>),
+    #[n(0)]
+    Vote(#[n(0)] Box<CastVote>),
     /// `salt` is for the digest of the proposal, if the change needs one.
+    #[n(1)]
     Change {
+        #[n(0)]
         change: Box<Change>,
+        #[cbor(n(1), with = "minicbor::bytes")]
         salt: [u8; 16],
     },
     /// Only spends the signature of an API call that was validly signed but had to be refused.
-    Refuse(Refusal),
+    #[n(2)]
+    Refuse(#[n(0)] Refusal),
 }
 
 /// The node's own background work.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum Maintenance {
-    Sweep(Sweep),
-    Reevaluate(ReevaluationChunk),
-    RecordDeliveryAttempt(DeliveryAttempt),
+    #[n(0)]
+    Sweep(#[n(0)] Sweep),
+    #[n(1)]
+    Reevaluate(#[n(0)] ReevaluationChunk),
+    #[n(2)]
+    RecordDeliveryAttempt(#[n(0)] DeliveryAttempt),
     /// The peer has received our messages up to the number `through`.
+    #[n(3)]
     AcknowledgePeerMessages {
+        #[n(0)]
         peer: Name,
+        #[n(1)]
         through: u64,
         /// Why the peer refused one of them.
+        #[n(2)]
         refusal: Option<String>,
     },
     /// The shards have done what this directory entry asked of them.
-    MarkReconciled(Box<DirectoryEntry>),
+    #[n(4)]
+    MarkReconciled(#[n(0)] Box<DirectoryEntry>),
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -153,7 +210,7 @@ fn apply_once(
     operation: impl FnOnce(&mut Txn<'_>) -> Result<CommandOutput>,
 ) -> Result<Applied> {
     if let Some(stored) = txn.view().get(table::RESULTS, &command_id)? {
-        return Ok(Applied { writes: Writes::new(), result: stored.result });
+        return Ok(Applied { writes: Writes::new(), result: stored.result, erases: false });
     }
 
     let result = match operation(&mut txn) {
@@ -164,7 +221,7 @@ fn apply_once(
     let stored = StoredResult { at: txn.now, result };
     txn.put(table::RESULTS, &command_id, &stored);
     txn.counters.schedule_prune(txn.now.plus_seconds(StoredResult::LIFETIME));
-    Ok(Applied { writes: txn.into_writes(), result: stored.result })
+    Ok(Applied::with_result(txn, stored.result))
 }
 
 impl AuthenticatedOperation {

@@ -1,25 +1,22 @@
 //! Fuzzes the messages that arrive over QUIC: peer messages in JSON, and the commands and answers that
 //! nodes exchange in binary. Any message that parses must survive a round trip unchanged.
 
-use countersign_core::Result;
 use countersign_core::api::PeerMessage;
-use countersign_core::base::encoding::{decode, encode};
+use countersign_core::base::encoding::{Decodable, Encodable, decode, encode};
 use countersign_core::base::json::parse_body;
 use countersign_core::machine::Command;
-use countersign_core::model::CommandOutput;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use countersign_core::model::CommandResult;
 
 /// The first byte selects the type of message.
 pub fn fuzz(input: &[u8]) -> bool {
     match input {
         [b'c', command @ ..] => round_trip_binary::<Command>(command),
-        [b'a', answer @ ..] => round_trip_binary::<Result<CommandOutput>>(answer),
+        [b'a', answer @ ..] => round_trip_binary::<CommandResult>(answer),
         _ => round_trip_peer_message(input),
     }
 }
 
-fn round_trip_binary<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
+fn round_trip_binary<T: Encodable + Decodable>(input: &[u8]) -> bool {
     let Ok(value) = decode::<T>(input) else { return false };
 
     let encoded = encode(&value);

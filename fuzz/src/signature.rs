@@ -9,17 +9,18 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use countersign_core::base::PublicKey;
 use countersign_core::base::signature::{Signature, SigningSecret};
-use countersign_core::model::{Credential, SignedPayload, VerificationKey};
-use countersign_core::{Id, Keyring, TenantId, Timestamp};
+use countersign_core::model::{
+    Credential, CredentialState, PrincipalRef, Provenance, SignedPayload, VerificationKey,
+};
+use countersign_core::{Id, IdKey, Label, Name, Serial, Timestamp};
 use ed25519_dalek::SigningKey;
-use serde_json::json;
 
 /// The signatures in the corpus were made at this time.
 const NOW_SECONDS: u64 = 1_800_000_000;
 const METHOD: &str = "POST";
 const TARGET: &str = "target";
 
-static KEYRING: LazyLock<Keyring> = LazyLock::new(|| Keyring::new(&[7; 32]).unwrap());
+static ID_KEY: LazyLock<IdKey> = LazyLock::new(|| IdKey::new(&[7; 32]));
 static HOLDERS: LazyLock<[KeyHolder; 2]> = LazyLock::new(|| [KeyHolder::hmac(), KeyHolder::ed25519()]);
 
 pub fn fuzz(input: &[u8]) -> bool {
@@ -52,7 +53,7 @@ struct KeyHolder {
 impl KeyHolder {
     fn hmac() -> Self {
         let secret = "secret".into();
-        let key = VerificationKey::hmac(&KEYRING, TenantId::DEFAULT, &secret);
+        let key = VerificationKey::hmac(&secret);
         Self { secret: SigningSecret::Hmac(secret), credential: credential_with(key) }
     }
 
@@ -65,7 +66,7 @@ impl KeyHolder {
     /// Returns whether the call verifies under this credential, and panics if it should not have.
     fn check(&self, call: &SignedPayload) -> bool {
         let now = Timestamp::from_seconds(NOW_SECONDS);
-        let verify = |call: &SignedPayload| call.verify(&self.credential, &KEYRING, TenantId::DEFAULT, now);
+        let verify = |call: &SignedPayload| call.verify(&self.credential, &ID_KEY, now);
         let Ok(verified) = verify(call) else { return false };
 
         let evidence = verified.evidence();
@@ -79,15 +80,15 @@ impl KeyHolder {
 }
 
 fn credential_with(key: VerificationKey) -> Credential {
-    let template = json!({
-        "id": Id::default(),
-        "serial": 1,
-        "holder": {"name": "approver1", "serial": 1},
-        "key": "None",
-        "provenance": {"issued_by": "admin"},
-        "created_at": Timestamp::default(),
-        "state": "active",
-        "unused": false,
-    });
-    Credential { key, ..serde_json::from_value(template).unwrap() }
+    Credential {
+        id: Id::default(),
+        serial: Serial(1),
+        holder: PrincipalRef { serial: Serial(1), name: Name::from_static("approver1") },
+        key,
+        label: None,
+        provenance: Provenance { issued_by: Label::from_static("admin"), parent: None, expires_at: None },
+        created_at: Timestamp::default(),
+        state: CredentialState::Active,
+        unused: false,
+    }
 }

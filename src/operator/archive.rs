@@ -18,11 +18,12 @@ use std::io::{BufRead as _, BufReader, Read as _, Write};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use countersign_actors::store::FORMAT;
-use countersign_cluster::BackupPart;
+use countersign_actors::Keyring;
+use countersign_actors::disk::FORMAT;
+use countersign_cluster::{BackupPart, format1};
 use countersign_core::base::encoding::{decode, encode};
-use countersign_core::{Id, Keyring, TenantId};
-use serde::{Deserialize, Serialize};
+use countersign_core::{Id, MasterKey, TenantId, machine};
+use minicbor::{Decode, Encode};
 
 /// The first line of a backup is this text followed by the storage format's number.
 const MAGIC: &str = "countersign backup ";
@@ -32,10 +33,12 @@ const MAX_FIRST_LINE_BYTES: u64 = 64;
 /// A frame of this size holds several of the largest rows.
 const MAX_FRAME_BYTES: u64 = 128 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Encode, Decode)]
 pub struct Header {
+    #[n(0)]
     pub backup_id: Id,
     /// The content of the master key's file, unless the config keeps that file elsewhere with `key_file`.
+    #[cbor(n(1), with = "minicbor::bytes")]
     pub master_key: Option<Vec<u8>>,
 }
 
@@ -49,17 +52,22 @@ impl Header {
 }
 
 /// Encrypts the part at `index` of a backup, and returns its frame.
-pub fn encode_part(keyring: &Keyring, backup_id: Id, index: u64, part: &BackupPart) -> Vec<u8> {
-    let ciphertext = keyring.encrypt(TenantId::DEFAULT, &(backup_id, index, part));
-    length_prefixed(&encode(&ciphertext))
+pub fn encode_part(master_key: &MasterKey, backup_id: Id, index: u64, part: &BackupPart) -> Vec<u8> {
+    length_prefixed(&master_key.encrypt(
+        &encryption_purpose(backup_id, index),
+        TenantId::DEFAULT,
+        encode(part),
+    ))
 }
 
 /// Decrypts a frame. Returns `None` unless it holds the part at `index` of the backup `backup_id`.
-fn decode_part(keyring: &Keyring, backup_id: Id, index: u64, frame: &[u8]) -> Option<BackupPart> {
-    let ciphertext = decode(frame).ok()?;
-    let (found_id, found_index, part): (Id, u64, BackupPart) =
-        keyring.decrypt(TenantId::DEFAULT, &ciphertext).ok()?;
-    (found_id == backup_id && found_index == index).then_some(part)
+fn decode_part(master_key: &MasterKey, backup_id: Id, index: u64, frame: &[u8]) -> Option<BackupPart> {
+    decode(&master_key.decrypt(&encryption_purpose(backup_id, index), TenantId::DEFAULT, frame.to_vec())?)
+        .ok()
+}
+
+fn encryption_purpose(backup_id: Id, index: u64) -> String {
+    format!("part {index} of backup {backup_id}")
 }
 
 fn length_prefixed(bytes: &[u8]) -> Vec<u8> {
@@ -81,6 +89,7 @@ fn read_frame(input: &mut BufReader<File>) -> Result<Vec<u8>> {
 /// Reads a backup file from start to end.
 pub struct ArchiveReader {
     pub header: Header,
+    format: u32,
     input: BufReader<File>,
 }
 
@@ -94,8 +103,14 @@ impl ArchiveReader {
         let format = parse_format(&first_line).context("it is not a countersign backup")?;
         ensure!(format <= FORMAT, "it has format {format}, which takes a newer countersign than this one");
 
-        let header = decode(&read_frame(&mut input)?).ok().context("it is damaged")?;
-        Ok(Self { header, input })
+        let frame = read_frame(&mut input)?;
+        let header = if format == FORMAT {
+            decode(&frame).ok()
+        } else {
+            format1::read_backup_header(&frame)
+                .map(|(backup_id, master_key)| Header { backup_id, master_key })
+        };
+        Ok(Self { header: header.context("it is damaged")?, format, input })
     }
 
     /// Iterates over the parts before `End`. A backup that is incomplete or damaged yields an error, at
@@ -107,11 +122,17 @@ impl ArchiveReader {
     /// Returns `None` at the end of a complete backup.
     fn read_part(&mut self, keyring: &Keyring, index: u64) -> Result<Option<BackupPart>> {
         let frame = read_frame(&mut self.input)?;
-        match decode_part(keyring, self.header.backup_id, index, &frame) {
+        let decode_part = if self.format == FORMAT { decode_part } else { format1::read_backup_part };
+        match keyring.all().iter().find_map(|key| decode_part(key, self.header.backup_id, index, &frame)) {
+            Some(BackupPart::Begin { version, .. }) if version > machine::VERSION => {
+                bail!("it takes a newer countersign than this one")
+            }
             Some(BackupPart::End) => Ok(None),
             Some(BackupPart::Failed(cause)) => bail!("the node could not finish it: {cause}"),
             Some(part) => Ok(Some(part)),
-            None if index == 0 => bail!("it was made under another master key, or is damaged"),
+            None if index == 0 => {
+                bail!("it was made under another master key, or is damaged: list its key in old_key_files")
+            }
             None => bail!("it is damaged"),
         }
     }

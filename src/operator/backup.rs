@@ -39,7 +39,7 @@ pub async fn back_up(config: &Config, path: &Path, on_progress: impl Fn(usize)) 
     let backup_id = Id(rand::random());
 
     let mut temp_file = atomic_file::create_temp(path)?;
-    let mut response = OperatorRequest::BackUp(backup_id).send(config, &keyring).await?;
+    let mut response = OperatorRequest::BackUp(backup_id).send(config, keyring.current()).await?;
     Header { backup_id, master_key }.write(&mut temp_file)?;
     while let Some(chunk) = response.chunk().await.context("the node was lost")? {
         temp_file.write_all(&chunk)?;

@@ -1,15 +1,17 @@
-//! Backup, restore and owner recovery, which a node's operator runs with the node's config and master
+//! Backup, restore, compaction and owner recovery, which a node's operator runs with the node's config and master
 //! key. They need no tenant's credential.
 //!
-//! Backup and recovery send an [`OperatorRequest`] to the running node. Restore works offline.
+//! Restore works offline. The others send an [`OperatorRequest`] to the running node.
 
 pub mod archive;
 mod backup;
+mod compact;
 mod recover;
 mod request;
 mod restore;
 
 pub use self::backup::{SavedBackup, back_up};
+pub use self::compact::{CompactionEvent, compact};
 pub use self::recover::{RecoveryInvite, recover};
 pub use self::request::OperatorRequest;
 pub use self::restore::{RestoreReport, RestoredTenant, restore};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use countersign_actors::{Host as _, SystemHost};
-use countersign_core::{Id, Keyring, Name, Secret, TenantId};
+use countersign_core::{Id, MasterKey, Name, Secret, TenantId};
 use serde::{Deserialize, Serialize};
 
 use super::OperatorRequest;
@@ -22,19 +22,19 @@ pub struct RecoveryInvite {
 
 impl RecoveryInvite {
     /// Encrypts the invite under the master key, for the response's body.
-    pub fn encrypt(&self, keyring: &Keyring) -> String {
-        keyring.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, self)
+    pub fn encrypt(&self, master_key: &MasterKey) -> String {
+        master_key.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, self)
     }
 }
 
 /// Asks the running node to invite `owner`, or the oldest owner of `tenant` if that is `None`.
 pub async fn recover(config: &Config, tenant: Name, owner: Option<Name>) -> Result<RecoveryInvite> {
-    let keyring = load_keyring(config)?;
+    let master_key = load_keyring(config)?.current().clone();
     let id = Id::new_v7(SystemHost.now(), rand::random());
     let request = OperatorRequest::Recover { id, tenant, owner, random: rand::random() };
 
-    let body = request.send(config, &keyring).await?.text().await?;
-    keyring
+    let body = request.send(config, &master_key).await?.text().await?;
+    master_key
         .read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &body)
         .context("the answer is not that of a node with this master key")
 }

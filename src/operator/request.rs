@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use countersign_actors::{Host as _, SystemHost};
 use countersign_core::api::ErrorBody;
-use countersign_core::{Error, Id, Keyring, Name, RefusalCode, TenantId, Timestamp};
+use countersign_core::{Error, Id, MasterKey, Name, RefusalCode, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::server::config::Config;
@@ -34,27 +34,29 @@ pub enum OperatorRequest {
     /// Asks for a [`RecoveryInvite`](super::RecoveryInvite). The request fixes both the command's `id`
     /// and the `random` bytes of the invite code, so a duplicate of it has no further effect.
     Recover { id: Id, tenant: Name, owner: Option<Name>, random: [u8; 32] },
+    /// Asks for a compaction of the whole cluster, and a stream of its events.
+    Compact,
 }
 
 impl OperatorRequest {
-    /// Decrypts a request on the node. This fails unless it was made recently, under the same master key.
-    pub fn decrypt(keyring: &Keyring, body: &[u8], now: Timestamp) -> Result<Self, Error> {
+    /// Decrypts a request on the node. This fails unless it was made recently, under the current master key.
+    pub fn decrypt(master_key: &MasterKey, body: &[u8], now: Timestamp) -> Result<Self, Error> {
         let decrypted: Option<(Timestamp, Self)> = str::from_utf8(body)
             .ok()
-            .and_then(|text| keyring.read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, text));
+            .and_then(|text| master_key.read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, text));
         match decrypted {
             Some((made_at, request)) if made_at.millis().abs_diff(now.millis()) <= MAX_AGE_MILLIS => {
                 Ok(request)
             }
             _ => Err(Error::refused(
                 RefusalCode::Unauthenticated,
-                "this takes the node's own master key: use its config",
+                "this takes the node's own master key: use its config, and restart the node if key_file has changed",
             )),
         }
     }
 
     /// Sends the request to the running node that uses `config`, and returns a successful response.
-    pub(super) async fn send(&self, config: &Config, keyring: &Keyring) -> Result<reqwest::Response> {
+    pub(super) async fn send(&self, config: &Config, master_key: &MasterKey) -> Result<reqwest::Response> {
         ensure!(
             config.listen.port() != 0,
             "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
@@ -68,7 +70,7 @@ impl OperatorRequest {
             .tls_danger_accept_invalid_certs(true)
             .read_timeout(READ_TIMEOUT)
             .build()?;
-        let body = keyring.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &(SystemHost.now(), self));
+        let body = master_key.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &(SystemHost.now(), self));
         let response = client
             .post(format!("{url}{ROUTE}"))
             .body(body)

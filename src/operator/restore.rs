@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use countersign_actors::Settings;
+use countersign_actors::{Keyring, Settings};
 use countersign_cluster::{Node, Topology};
 use countersign_core::api::PrincipalInfo;
-use countersign_core::{Error, Keyring, Name};
+use countersign_core::{Error, MasterKey, Name};
 
 use super::archive::{self, ArchiveReader, BackupSummary};
 use crate::atomic_file;
@@ -48,7 +48,9 @@ pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Re
         )
     };
     let keyring = Arc::new(match key_to_install {
-        Some(master_key) => Keyring::new(master_key).with_context(describe_backup)?,
+        Some(master_key) => {
+            Keyring::new(MasterKey::parse(master_key).with_context(describe_backup)?, Vec::new())
+        }
         None => load_keyring(config)?,
     });
     let summary = archive::verify(path, &keyring).with_context(describe_backup)?;

@@ -7,17 +7,21 @@
 //! - is locked by another process,
 //! - has other files but no manifest,
 //! - has a newer format, or
-//! - was written under a different master key.
+//! - was written under a master key that the node has not been given.
+//!
+//! A directory of an older format is migrated when it is opened.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Read as _};
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use countersign_actors::store::FORMAT;
-use countersign_core::Keyring;
+use countersign_actors::disk::FORMAT;
+use countersign_actors::{Keyring, LocalDisk, Storage, SystemHost};
+use countersign_cluster::format1;
+use countersign_core::MasterKey;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,11 +38,13 @@ struct Manifest {
     /// This may be any JSON, so that the format of a newer manifest can always be read.
     #[serde(default)]
     key_check: Value,
+    /// Whether a migration is complete, but has yet to remove the files of the old format.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_old_files: bool,
 }
 
 /// An initialised data directory, which stays locked until this value is dropped.
 pub struct DataDir {
-    /// The keys that are derived from the directory's master key.
     pub keyring: Arc<Keyring>,
     _lock: File,
 }
@@ -61,13 +67,34 @@ impl DataDir {
             manifest.format
         );
 
-        let keyring = load_keyring(config)?;
-        ensure!(
-            manifest.key_check == key_check(&keyring),
-            "it was written under another master key than {}: use the one that it was made with",
-            config.master_key_path().display()
-        );
-        Ok(Self { keyring: Arc::new(keyring), _lock: lock })
+        let keyring = Arc::new(load_keyring(config)?);
+        let Some(master_key) = keyring.all().iter().find(|key| manifest.key_check == key_check(key)) else {
+            bail!(
+                "it was written under another master key than {}: use the one that it was made with, as \
+                 key_file or in old_key_files",
+                config.master_key_path().display()
+            )
+        };
+
+        let disk = Arc::new(LocalDisk(config.data_dir.clone()));
+        let storage = Storage { disk, keyring: keyring.clone(), host: Arc::new(SystemHost) };
+        let is_old_format = manifest.format < FORMAT;
+        if is_old_format {
+            format1::migrate(&config.data_dir, &storage, master_key)
+                .context("it could not be migrated to format 2, and is still in format 1")?;
+            // Until this write, the previous release can still open the directory.
+            write_manifest(config, keyring.current(), true)?;
+            tracing::info!("migrated to format {FORMAT}");
+        }
+
+        let has_old_files = is_old_format || manifest.has_old_files;
+        if has_old_files {
+            storage.remove_files(format1::is_old_file)?;
+        }
+        if has_old_files || manifest.key_check != key_check(keyring.current()) {
+            write_manifest(config, keyring.current(), false)?;
+        }
+        Ok(Self { keyring, _lock: lock })
     }
 }
 
@@ -85,7 +112,7 @@ impl RestoreTarget {
 
     /// Writes the manifest and releases the lock.
     pub fn finish(self, config: &Config) -> Result<()> {
-        write_manifest(config)?;
+        write_manifest(config, load_keyring(config)?.current(), false)?;
         Ok(())
     }
 
@@ -102,10 +129,12 @@ impl RestoreTarget {
     }
 }
 
-/// Reads the master key, and derives the node's keys from it.
+/// Reads the current master key and the old ones.
 pub fn load_keyring(config: &Config) -> Result<Keyring> {
-    let path = config.master_key_path();
-    read_key_file(&path).with_context(|| format!("the master key {}", path.display()))
+    let read =
+        |path: &PathBuf| read_key_file(path).with_context(|| format!("the master key {}", path.display()));
+    let current = read(&config.master_key_path())?;
+    Ok(Keyring::new(current, config.old_key_files.iter().map(read).collect::<Result<_>>()?))
 }
 
 /// Generates 256 random bits in hex, for use as a master key or another secret.
@@ -113,11 +142,11 @@ pub fn random_secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }
 
-fn read_key_file(path: &Path) -> Result<Keyring> {
+fn read_key_file(path: &Path) -> Result<MasterKey> {
     let mut master_key = Vec::new();
     File::open(path)?.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut master_key)?;
     ensure!(master_key.len() as u64 <= MAX_KEY_FILE_BYTES, "it is larger than {MAX_KEY_FILE_BYTES} bytes");
-    Ok(Keyring::new(&master_key)?)
+    Ok(MasterKey::parse(&master_key)?)
 }
 
 fn describe_dir(config: &Config) -> String {
@@ -148,15 +177,20 @@ fn initialize(config: &Config) -> Result<Manifest> {
         );
         atomic_file::write(&key_path, format!("{}\n", random_secret()).as_bytes())?;
     }
-    write_manifest(config)
+    write_manifest(config, load_keyring(config)?.current(), false)
 }
 
 /// Checks that the directory holds nothing of another program's, and then makes it private. It may hold
-/// hidden files, `lost+found`, and this node's config file and master key.
+/// hidden files, `lost+found`, and this node's config file and master keys.
 fn claim_unused_dir(config: &Config) -> Result<()> {
     let key_path = config.master_key_path();
-    let own_files: Vec<_> =
-        config.source_file.iter().chain([&key_path]).filter_map(|path| path.canonicalize().ok()).collect();
+    let own_files: Vec<_> = config
+        .source_file
+        .iter()
+        .chain([&key_path])
+        .chain(&config.old_key_files)
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
 
     for entry in fs::read_dir(&config.data_dir)? {
         let entry = entry?;
@@ -185,13 +219,12 @@ fn read_manifest(dir: &Path) -> Result<Option<Manifest>> {
     Ok(Some(manifest))
 }
 
-fn write_manifest(config: &Config) -> Result<Manifest> {
-    let manifest = Manifest { format: FORMAT, key_check: key_check(&load_keyring(config)?) };
+fn write_manifest(config: &Config, master_key: &MasterKey, has_old_files: bool) -> Result<Manifest> {
+    let manifest = Manifest { format: FORMAT, key_check: key_check(master_key), has_old_files };
     atomic_file::write(&config.data_dir.join(MANIFEST_FILE), &serde_json::to_vec(&manifest)?)?;
     Ok(manifest)
 }
 
-/// A keyed hash that identifies the master key without revealing it.
-fn key_check(keyring: &Keyring) -> Value {
-    keyring.keyed_hash("stamp", b"").to_string().into()
+fn key_check(master_key: &MasterKey) -> Value {
+    master_key.fingerprint().to_string().into()
 }

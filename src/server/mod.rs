@@ -15,9 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use countersign_actors::{Environment, LocalDisk, Settings, SystemHost};
+use countersign_actors::{Environment, Keyring, LocalDisk, Settings, SystemHost};
 use countersign_cluster::{InitialCredentials, Node, NodeOptions, UdpNetwork};
-use countersign_core::Keyring;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -39,12 +38,13 @@ pub async fn serve(config: Config) -> Result<()> {
     logging::init(config.log_format)?;
     warn_about_short_secrets(&config);
 
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
     // By default, a write past the file size limit kills the process. With a handler, the write just fails.
     let _file_size_handler = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
 
+    // Until these handlers exist a signal ends the process at once, even in the middle of a long migration.
     let server = Server::start(config).await?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     tracing::info!(data_dir = %server.config.data_dir.display(), "listening on {}", server.url);
 
     let run_forever = async {

@@ -1,4 +1,7 @@
-//! Someone without the master key edits the state file of a stopped node.
+//! Someone edits the state file of a stopped node, and cannot make valid MACs.
+//!
+//! These tests edit beneath the encryption of the pages, which gives them more control than anyone without
+//! the master key would have.
 //!
 //! Each row ends with a MAC, and a multiset hash covers all the rows of each tenant. The node must therefore
 //! notice any changed, moved, deleted or restored row, and stop serving that tenant alone.
@@ -6,13 +9,16 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::sync::Arc;
 
-use countersign_actors::store::Store;
-use countersign_core::base::encoding::{decode, encode};
+use countersign_actors::disk::DataFile;
+use countersign_actors::store::{EncryptedPages, Store};
+use countersign_actors::{Keyring, LocalDisk, Storage, SystemHost};
+use countersign_core::base::encoding::{Encodable, decode, encode};
 use countersign_core::base::token::TokenKind;
 use countersign_core::model::{Request, Status};
 use countersign_core::state::table;
-use countersign_core::{Id, Json, TenantId};
+use countersign_core::{Id, Json, MasterKey, TenantId};
 use redb::{Database, ReadableTable as _, TableDefinition};
 use serde_json::{Value, json};
 
@@ -24,9 +30,16 @@ type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Applies `edit` to the rows of a stopped node's shard 0, and returns the edited rows.
 fn edit_rows(node: &Node, edit: impl FnOnce(&mut Rows)) -> Rows {
-    let database = Database::open(node.path("data").join(Store::file_name(0))).unwrap();
+    let master_key = MasterKey::parse(&node.read("data/master.key")).unwrap();
+    let storage = Storage {
+        disk: Arc::new(LocalDisk(node.path("data"))),
+        keyring: Arc::new(Keyring::new(master_key, Vec::new())),
+        host: Arc::new(SystemHost),
+    };
+    let pages = EncryptedPages::new(DataFile::open(&storage, &Store::file_name(0)).unwrap());
+    let database = Database::builder().create_with_backend(pages).unwrap();
     let transaction = database.begin_write().unwrap();
-    let mut table = transaction.open_table(TableDefinition::<&[u8], &[u8]>::new("countersign.rows")).unwrap();
+    let mut table = transaction.open_table(TableDefinition::<&[u8], &[u8]>::new("rows")).unwrap();
 
     let mut rows = Rows::new();
     for row in table.iter().unwrap() {
@@ -49,7 +62,7 @@ fn read_rows(node: &Node) -> Rows {
 }
 
 /// Replaces a row's value, and keeps its old MAC.
-fn overwrite(rows: &mut Rows, key: &[u8], value: &impl serde::Serialize) {
+fn overwrite(rows: &mut Rows, key: &[u8], value: &impl Encodable) {
     let row = rows.get_mut(key).unwrap();
     row.splice(..row.len() - MAC_SIZE, encode(value));
 }

@@ -81,7 +81,7 @@ impl Actor for Collector {
     ) -> ActorResult {
         match message {
             CollectorMessage::Commit { command, permit, reply } => {
-                self.tenant.shard.queue.push(command, reply, permit);
+                self.tenant.shard.propose(command, reply, permit);
             }
             CollectorMessage::WaitWhilePending { request_id, reply } => {
                 self.add_long_poll(state, request_id, reply);

@@ -29,7 +29,7 @@ use countersign_core::api::{EventIds, MAX_RESUME_DISTANCE};
 use countersign_core::model::{Caller, CredentialState, Principal};
 use countersign_core::queries::approval::StreamEvent;
 use countersign_core::state::View;
-use countersign_core::{Keyring, Label, Result, Serial, Timestamp};
+use countersign_core::{IdKey, Label, Result, Serial, Timestamp};
 use ractor::{Actor, ActorRef};
 
 use super::inbox::{EncodedFrame, Inbox};
@@ -49,10 +49,10 @@ pub(super) struct FeedEvent {
 /// Reads and encodes the events with the given numbers, skipping any that have been pruned.
 pub(super) fn load_events(
     view: View<'_>,
-    keyring: &Keyring,
+    id_key: &IdKey,
     numbers: RangeInclusive<u64>,
 ) -> Result<Vec<FeedEvent>> {
-    let ids = EventIds { keyring, tenant: view.tenant_id, restore_epoch: view.tenant()?.restore_epoch };
+    let ids = EventIds { id_key, tenant: view.tenant_id, restore_epoch: view.tenant()?.restore_epoch };
     let mut events = Vec::new();
     for number in numbers {
         let Some(StreamEvent { requester, data }) = StreamEvent::load(view, number)? else { continue };
@@ -208,7 +208,7 @@ impl FanOut {
         }
 
         let chunk_end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
-        let events = load_events(view, &node.keyring, state.cursor + 1..=chunk_end)?;
+        let events = load_events(view, node.id_key()?, state.cursor + 1..=chunk_end)?;
         for subscriber in &state.subscribers {
             if let Some(inbox) = subscriber.inbox.upgrade() {
                 let frames = visible_frames(&events, &subscriber.caller.principal);

@@ -61,7 +61,7 @@ impl Subscription {
 
         let latest_event = context.read(|view| view.counters())?.last_event;
         let ids = EventIds {
-            keyring: &context.node().keyring,
+            id_key: context.node().id_key()?,
             tenant: context.id,
             restore_epoch: tenant.restore_epoch,
         };
@@ -138,7 +138,7 @@ impl Subscription {
         let context = &self.actors.context;
         let chunk_end = replay_end.min(self.position + EVENTS_PER_CHUNK);
         let frames = context.read(|view| {
-            let events = load_events(view, &context.node().keyring, self.position + 1..=chunk_end)?;
+            let events = load_events(view, context.node().id_key()?, self.position + 1..=chunk_end)?;
             let caller = self.authenticate(view)?;
             Ok(visible_frames(&events, &caller.principal).map(|frame| frame.text).collect())
         })?;

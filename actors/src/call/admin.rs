@@ -65,13 +65,7 @@ impl CallContext {
         let node = self.node_context();
         let webhook = self.read(|view| get_webhook(view, &self.caller.principal, name))?;
         let message_id = format!("msg_test_{}", node.host.new_id());
-        let message = WebhookMessage::for_test(
-            &webhook,
-            &node.keyring,
-            self.tenant_id(),
-            &message_id,
-            node.host.now(),
-        )?;
+        let message = WebhookMessage::for_test(&webhook, &message_id, node.host.now());
 
         let Some(_permit) = self.tenant_context().webhook_tests.try_acquire(1) else {
             return Err(Error::overloaded("a test of this tenant's is under way: wait for it"));

@@ -23,9 +23,9 @@ impl CallContext {
         // Computing the HMAC of a small body takes less time than waking a verifier.
         let is_hmac = credential.key.public_key().is_none();
         let result = if is_hmac && call.body.len() <= SMALL_BYTES {
-            call.verify(credential, &node.keyring, tenant_id, node.host.now())
+            call.verify(credential, node.id_key()?, node.host.now())
         } else {
-            node.verifiers.verify(call, self.caller.clone(), tenant_id, self.call_permit()).await
+            node.verifiers.verify(call, self.caller.clone(), node.id_key()?.clone(), self.call_permit()).await
         };
         let verified = result.inspect_err(|error| self.log_if_signature_error(error))?;
 

@@ -1,20 +1,22 @@
-//! The [`Disk`] trait, through which a node reaches its redb files, and its real implementation.
+//! The [`Disk`] trait, through which a node reaches its files, and what all those files have in common.
 
-mod incremental_sync;
+mod data_file;
+mod local;
 
-use std::fs::{self, File};
+use std::fmt::Display;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use redb::backends::FileBackend;
-use redb::{Builder, Database, DatabaseError, ReadableDatabase as _, TableHandle as _};
+use countersign_core::Error;
 
-use self::incremental_sync::IncrementalSync;
+pub use self::data_file::{DataFile, FORMAT, TemporaryName};
+pub use self::local::LocalDisk;
+use crate::{Host, Keyring};
 
-/// A flat set of named redb files.
+/// A flat set of named files. Creating, renaming and removing one are durable when they return.
 pub trait Disk: Send + Sync + 'static {
     /// Opens the file `name`, and creates it if it does not exist.
-    fn open(&self, name: &str, builder: &Builder) -> Result<Database, DatabaseError>;
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
 
     fn list(&self) -> io::Result<Vec<String>>;
 
@@ -22,58 +24,59 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
 
     fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// How many more bytes can be written.
+    fn available_bytes(&self) -> io::Result<u64>;
 }
 
-/// A directory in the local file system.
-pub struct LocalDisk(pub PathBuf);
+/// An open file. Nothing that is written is durable before [`File::sync`].
+pub trait File: Send + Sync + 'static {
+    fn size(&self) -> io::Result<u64>;
 
-impl LocalDisk {
-    /// Fsyncs the directory, which makes the creation, renaming or removal of a file durable.
-    pub fn sync(&self) -> io::Result<()> {
-        if cfg!(unix) { File::open(&self.0)?.sync_all() } else { Ok(()) }
-    }
+    /// Truncates the file, or extends it with zeroes.
+    fn resize(&self, size: u64) -> io::Result<()>;
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    fn sync(&self) -> io::Result<()>;
 }
 
-impl Disk for LocalDisk {
-    fn open(&self, name: &str, builder: &Builder) -> Result<Database, DatabaseError> {
-        let path = self.0.join(name);
-        // redb modifies a file as soon as it opens it for writing, so this check must come first.
-        if has_foreign_tables(&path, builder)? {
-            return Err(io::Error::other("it is another program's database").into());
+/// A node's data directory, with what it takes to create and open the encrypted files in it.
+#[derive(Clone)]
+pub struct Storage {
+    pub disk: Arc<dyn Disk>,
+    pub keyring: Arc<Keyring>,
+    /// Supplies the randomness for keys and nonces.
+    pub host: Arc<dyn Host>,
+}
+
+impl Storage {
+    /// Removes the files whose names `is_unwanted` selects.
+    pub fn remove_files(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<(), Error> {
+        for name in self.disk.list().map_err(disk_fault)? {
+            if is_unwanted(&name) {
+                self.disk.remove(&name).map_err(disk_fault)?;
+            }
         }
-
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.read(true).write(true).create(true).truncate(false).open(path)?;
-        self.sync()?;
-
-        builder.create_with_backend(IncrementalSync::new(FileBackend::new(file)))
-    }
-
-    fn list(&self) -> io::Result<Vec<String>> {
-        let mut names = Vec::new();
-        for entry in fs::read_dir(&self.0)? {
-            names.push(entry?.file_name().to_string_lossy().into_owned());
-        }
-        Ok(names)
-    }
-
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.0.join(from), self.0.join(to))?;
-        self.sync()
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(name))?;
-        self.sync()
+        Ok(())
     }
 }
 
-/// Whether `path` is a readable redb file with a table that countersign did not create.
-fn has_foreign_tables(path: &Path, builder: &Builder) -> Result<bool, DatabaseError> {
-    let Ok(database) = builder.open_read_only(path) else { return Ok(false) };
-    let Ok(transaction) = database.begin_read() else { return Ok(false) };
-    let mut tables = transaction.list_tables()?;
-    Ok(tables.any(|table| !table.name().starts_with("countersign.")))
+/// Converts an I/O or redb error to the error that the node reports.
+pub fn disk_fault(cause: impl Display) -> Error {
+    Error::storage(format!("the node's disk failed, or is full: {cause}"))
+}
+
+#[cfg(test)]
+impl Storage {
+    pub(crate) fn for_test(directory: &tempfile::TempDir) -> Self {
+        let master_key = countersign_core::MasterKey::parse(&[b'k'; 32]).unwrap();
+        Self {
+            disk: Arc::new(LocalDisk(directory.path().into())),
+            keyring: Arc::new(Keyring::new(master_key, Vec::new())),
+            host: Arc::new(crate::SystemHost),
+        }
+    }
 }

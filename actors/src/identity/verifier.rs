@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use countersign_core::model::{Caller, SignedPayload, VerifiedSignature};
-use countersign_core::{Keyring, Result, TenantId};
+use countersign_core::{IdKey, Result};
 use ractor::{Actor, ActorRef};
 
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope, Supervisor};
@@ -22,12 +22,12 @@ pub(crate) struct VerifierPool {
 }
 
 impl VerifierPool {
-    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>, keyring: &Arc<Keyring>) -> io::Result<Self> {
+    pub fn start(supervisor: &Supervisor, host: &Arc<dyn Host>) -> io::Result<Self> {
         let mut verifiers = Vec::new();
         for number in 0..POOL_SIZE {
             let name = format!("verifier {number}");
             let executor = Arc::new(host.new_executor(&name)?);
-            let verifier = Verifier { host: host.clone(), keyring: keyring.clone() };
+            let verifier = Verifier { host: host.clone() };
             verifiers.push(supervisor.supervise(name, Scope::Node(executor), verifier));
         }
         Ok(Self { verifiers, job_count: AtomicUsize::new(0) })
@@ -38,11 +38,11 @@ impl VerifierPool {
         &self,
         call: SignedPayload,
         caller: Arc<Caller>,
-        tenant: TenantId,
+        id_key: IdKey,
         permit: Option<Arc<Permit>>,
     ) -> Result<VerifiedSignature> {
         let index = self.job_count.fetch_add(1, Ordering::Relaxed) % POOL_SIZE;
-        let job = Arc::new(VerifyJob { call, caller, tenant, _permit: permit });
+        let job = Arc::new(VerifyJob { call, caller, id_key, _permit: permit });
         self.verifiers[index].ask(|reply| VerifyMessage { job: job.clone(), reply }).await?
     }
 }
@@ -50,7 +50,7 @@ impl VerifierPool {
 struct VerifyJob {
     call: SignedPayload,
     caller: Arc<Caller>,
-    tenant: TenantId,
+    id_key: IdKey,
     _permit: Option<Arc<Permit>>,
 }
 
@@ -62,7 +62,6 @@ struct VerifyMessage {
 #[derive(Clone)]
 struct Verifier {
     host: Arc<dyn Host>,
-    keyring: Arc<Keyring>,
 }
 
 impl Actor for Verifier {
@@ -76,7 +75,7 @@ impl Actor for Verifier {
 
     async fn handle(&self, _: ActorRef<VerifyMessage>, message: VerifyMessage, (): &mut ()) -> ActorResult {
         let VerifyMessage { job, reply } = message;
-        let result = job.call.verify(&job.caller.credential, &self.keyring, job.tenant, self.host.now());
+        let result = job.call.verify(&job.caller.credential, &job.id_key, self.host.now());
         let _ = reply.send(result);
         Ok(())
     }

@@ -179,7 +179,7 @@ impl Outbox {
         let now = node.host.now();
         let message = self
             .tenant
-            .read(|view| WebhookMessage::for_delivery(view, &node.keyring, id, name, public_url, now))?;
+            .read(|view| WebhookMessage::for_delivery(view, node.id_key()?, id, name, public_url, now))?;
         let error = node.webhook_sender.post(message).await.err();
 
         let attempt = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error };

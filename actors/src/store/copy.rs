@@ -1,113 +1,64 @@
-//! Copies a shard's whole state, for example to a replica that is too far behind to use the journal.
+//! Copies a shard's whole state to a replica that is too far behind to use the journal.
 //!
-//! The source reads a [`FlushedState`] in chunks. The receiver writes the chunks to a staging table in
-//! its own state file, and compares their multiset hashes with the source's. It then replaces its rows
-//! with the staging table in one transaction, so a crash leaves either the old state or the new one.
+//! The source reads a [`FlushedState`] in chunks, and checks it as it goes, so that damage cannot spread.
+//! The receiver writes the chunks to a [`NewStateFile`], which then replaces its own state file.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use countersign_core::state::{Key, KeyRange, Row};
+use countersign_core::state::{Key, Row};
 use countersign_core::{Error, Result};
-use redb::{TableDefinition, WriteTransaction};
 
-use super::file::{Header, ROWS, RowTable, TenantHashes};
 use super::flushed::bad_mac;
-use super::{FlushedState, Snapshot, Store, disk_fault};
+use super::mac::TenantHashes;
+use super::{FlushedState, NewStateFile, Progress, Snapshot, Store};
 
-const STAGING: RowTable = TableDefinition::new("countersign.incoming");
+/// Reads all the rows of one flush, in the order of their keys.
+pub struct OutgoingCopy {
+    flushed: Arc<FlushedState>,
+    last_key: Key,
+    /// The header's hashes minus those of the rows read so far. They must be zero at the end.
+    remainder: TenantHashes,
+}
 
-/// A chunk ends once its rows have this many bytes.
-const CHUNK_BYTES: usize = 4 << 20;
+impl OutgoingCopy {
+    pub fn new(flushed: Arc<FlushedState>) -> Self {
+        Self { remainder: flushed.header.totals.hashes.clone(), flushed, last_key: Key::new() }
+    }
 
-impl FlushedState {
-    /// Reads the next chunk of rows after the key `after`, across all tenants. An empty chunk marks the
-    /// end. This blocks.
-    pub fn rows_after(&self, after: &Key) -> Result<Vec<Row>> {
-        let mut range = KeyRange::with_prefix(&[]);
-        range.start_after(after);
-
+    /// Returns the next rows. An empty chunk marks the end, and shows that all rows were intact. This blocks.
+    pub fn next_chunk(&mut self) -> Result<Vec<Row>> {
         let mut chunk = Vec::new();
-        let mut chunk_bytes = 0;
-        for row in self.range(&range)? {
-            let row = row?;
-            let value = row.verified.ok_or_else(|| bad_mac(&row.key))?.value;
-            chunk_bytes += row.key.len() + value.len();
-            chunk.push((row.key, value));
-            if chunk_bytes >= CHUNK_BYTES {
-                break;
-            }
+        for row in self.flushed.chunk_after(&self.last_key)? {
+            let verified = row.verified.ok_or_else(|| bad_mac(&row.key))?;
+            self.remainder.add(&row.key, verified.hash.wrapping_neg());
+            chunk.push((row.key, verified.value));
+        }
+
+        match chunk.last() {
+            Some((key, _)) => self.last_key = key.clone(),
+            None if self.remainder.is_zero() => {}
+            None => return Err(Error::integrity("a record was added, removed or rolled back")),
         }
         Ok(chunk)
     }
 }
 
-/// A copy that is being received. A store can receive only one at a time. All its writes block.
-pub struct IncomingCopy {
-    store: Arc<Store>,
-    /// The multiset hashes of the rows received so far.
-    hashes: TenantHashes,
-}
+impl Store {
+    /// Replaces the store's state with `copy`. Only the writer calls this, with the flush lock held.
+    pub(super) fn install(&self, copy: NewStateFile, progress: Progress) -> Result<()> {
+        self.check_not_failed()?;
+        self.cancel_compaction();
 
-impl IncomingCopy {
-    /// Starts a copy, and discards the rows of any earlier copy that was not installed.
-    pub fn begin(store: Arc<Store>) -> Result<Self> {
-        write_or_fail_store(&store, |transaction| {
-            transaction.delete_table(STAGING).map_err(disk_fault)?;
-            transaction.open_table(STAGING).map_err(disk_fault)?;
-            Ok(())
-        })?;
-        Ok(Self { store, hashes: TenantHashes::new() })
-    }
+        // The copy may include erasures, whose data is still in this replica's journal.
+        self.record_erasure(self.storage.host.now());
+        let flushed = copy.finish(progress.clone(), self.oldest_erasure());
+        let flushed = Arc::new(flushed.inspect_err(|error| self.fail(error.clone()))?);
 
-    pub fn add_rows(mut self, rows: &[Row]) -> Result<Self> {
-        let changes = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
-        write_or_fail_store(&self.store, |transaction| {
-            self.store.file.write_rows(transaction, STAGING, &mut self.hashes, changes)
-        })?;
-        Ok(self)
-    }
-
-    /// Returns an error unless the received rows have the hashes in the source's header.
-    pub fn check(&self, expected: &TenantHashes) -> Result<()> {
-        // The source can still have an entry, with zero hashes, for a tenant that has no rows left.
-        let received = self.hashes.iter().filter(|(_, hashes)| **hashes != [0, 0]);
-        let expected = expected.iter().filter(|(_, hashes)| **hashes != [0, 0]);
-        if received.eq(expected) {
-            return Ok(());
-        }
-        Err(Error::integrity("the copy's records are not those that its source should have"))
-    }
-
-    /// Replaces the store's state with the copy. Only the writer calls this, with the flush lock held.
-    pub(super) fn install(&self, position: Bytes) -> Result<()> {
-        let store = &self.store;
-        let transaction = store.file.begin_write()?;
-        transaction.delete_table(ROWS).map_err(disk_fault)?;
-        transaction.rename_table(STAGING, ROWS).map_err(disk_fault)?;
-        store
-            .file
-            .commit(transaction, &Header { position: position.clone(), hashes: self.hashes.clone() })?;
-
-        let previous_tenants = store.snapshot().tenants();
-        let flushed = Arc::new(store.file.read()?);
-        store.publish(|snapshot| *snapshot = Snapshot::new(flushed, store.integrity.clone()));
-        store.record_flush(position);
-        store.announce_changes(previous_tenants.into_iter().chain(self.hashes.keys().copied()));
+        let changed_tenants: Vec<_> =
+            self.snapshot().tenants().into_iter().chain(flushed.tenants()).collect();
+        self.publish(|snapshot| *snapshot = Snapshot::new(flushed, self.integrity.clone()));
+        self.record_flush(progress.position);
+        self.announce_changes(changed_tenants);
         Ok(())
     }
-}
-
-/// Runs `write` in a transaction. redb accepts no more writes after one has failed, so an error also
-/// fails the store, which makes the replica reopen it.
-fn write_or_fail_store(store: &Store, write: impl FnOnce(&WriteTransaction) -> Result<()>) -> Result<()> {
-    let result = store.file.begin_write().and_then(|transaction| {
-        write(&transaction)?;
-        transaction.commit().map_err(disk_fault)
-    });
-
-    if let Err(error) = &result {
-        store.fail(error.clone());
-    }
-    result
 }

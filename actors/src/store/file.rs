@@ -1,108 +1,95 @@
-//! The state file: a redb database with a table of rows and a header.
-//!
-//! Two mechanisms detect changes that were made without the master key:
-//!
-//! - Each row ends with a MAC of its key and value, which detects an edited row.
-//! - Each row also has a secret hash, which is not stored. The encrypted header holds the sums of these
-//!   hashes for each tenant. Such a *multiset hash* can be updated one row at a time, and detects a row
-//!   that was added, removed or replaced by an earlier version.
+//! The state file: a redb database on [encrypted pages](super::pages), with a table of rows and a header.
+//! Every write keeps the rows' [MACs and multiset hashes](super::mac) up to date.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::iter::Peekable;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::base::Encrypted;
-use countersign_core::base::encoding::{decode, encode};
-use countersign_core::base::keyring::MultisetHash;
-use countersign_core::state::{KeyRange, table, tenant_of};
-use countersign_core::{Error, Keyring, Result, TenantId};
+use countersign_core::base::encoding::{decode, encode, shared_bytes};
+use countersign_core::state::{Key, KeyRange, table};
+use countersign_core::{Error, Result, TenantId, Timestamp};
+use minicbor::{Decode, Encode};
 use parking_lot::RwLock;
 use redb::{
-    Database, ReadableDatabase as _, ReadableTable as _, TableDefinition, TableError, WriteTransaction,
+    Database, ReadableDatabase as _, ReadableTable as _, Table, TableDefinition, TableError, WriteTransaction,
 };
-use serde::{Deserialize, Serialize};
 
+use super::FlushedState;
+use super::mac::{MacKey, TenantHashes};
 use super::overlay::RowChange;
-use super::{FlushedState, Store};
-use crate::Disk;
-
-/// The format version of everything that is stored: rows, journal entries and backups.
-pub const FORMAT: u32 = 1;
+use super::pages::EncryptedPages;
+use crate::disk::{DataFile, disk_fault};
 
 /// The size of redb's page cache for one state file. The operating system caches the file as well.
 const PAGE_CACHE_BYTES: usize = 48 << 20;
 
-pub(super) type RowTable = TableDefinition<'static, &'static [u8], &'static [u8]>;
-pub(super) const ROWS: RowTable = TableDefinition::new("countersign.rows");
-/// Holds the [`Header`] in a single row, whose key is the format version.
-const HEADER: TableDefinition<'_, u32, &[u8]> = TableDefinition::new("countersign.head");
+const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("rows");
+/// Holds the [`Header`] in a single row.
+const HEADER: TableDefinition<'_, (), &[u8]> = TableDefinition::new("header");
+/// What the header's MAC covers in place of a key. Every row's key is longer.
+const HEADER_MAC_KEY: &[u8] = b"header";
 
-/// The two multiset hashes of each tenant: first that of its *live* rows, on which a release can depend,
-/// and then that of its *history*.
-pub type TenantHashes = BTreeMap<TenantId, [MultisetHash; 2]>;
-
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// What a state file records besides its rows. It is written in the same transaction as they are.
+#[derive(Clone, Default, Encode, Decode)]
 pub(super) struct Header {
-    /// The position in the journal that the rows correspond to. Only the journal can decode it.
+    #[n(0)]
+    pub progress: Progress,
+    #[n(1)]
+    pub totals: Totals,
+    /// The most that `totals.bytes` has been. The file keeps that much space.
+    #[n(2)]
+    pub peak_bytes: i64,
+    /// When data was first erased whose bytes may still be in this replica's files.
+    #[n(3)]
+    pub oldest_erasure: Option<Timestamp>,
+}
+
+/// How much of the journal a state includes.
+#[derive(Clone, Default, PartialEq, Encode, Decode)]
+pub struct Progress {
+    /// The position in the journal. Only the journal can decode it, and it is empty in a new store.
+    #[cbor(n(0), with = "shared_bytes")]
     pub position: Bytes,
+    /// The highest version of the commands that have been applied. A release that does not know this
+    /// version might misread the rows.
+    #[n(1)]
+    pub version: u32,
+}
+
+/// The sums over all the rows of a file, or the change that some writes made to those sums.
+#[derive(Clone, Default, Encode, Decode)]
+pub(super) struct Totals {
+    #[n(0)]
     pub hashes: TenantHashes,
+    /// The size of the keys and records.
+    #[n(1)]
+    pub bytes: i64,
 }
 
-/// Converts an I/O or redb error to the error that the node reports.
-pub fn disk_fault(cause: impl Display) -> Error {
-    Error::storage(format!("the node's disk failed, or is full: {cause}"))
-}
-
-/// Opens the redb file `name`, and creates it if it does not exist.
-pub fn open_database(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Database> {
-    open_or_create(disk, name, cache_bytes)
-        .map_err(|cause| Error::storage(format!("{name} cannot be opened: {cause}")))
-}
-
-fn open_or_create(disk: &dyn Disk, name: &str, cache_bytes: usize) -> Result<Database, redb::DatabaseError> {
-    let mut builder = Database::builder();
-    builder.set_cache_size(cache_bytes);
-
-    let files = disk.list()?;
-    if files.iter().any(|file| file == name) {
-        return disk.open(name, &builder);
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        self.hashes.add_all(&other.hashes);
+        self.bytes += other.bytes;
     }
-
-    // redb cannot open a file whose creation was interrupted, so a new file starts under another name.
-    let temporary_name = format!("{name}.new");
-    if files.contains(&temporary_name) {
-        disk.remove(&temporary_name)?;
-    }
-    let database = disk.open(&temporary_name, &builder)?;
-    disk.rename(&temporary_name, name)?;
-    Ok(database)
 }
 
 pub(super) struct StateFile {
     /// `None` once the file is closed.
     database: RwLock<Option<Database>>,
-    keyring: Arc<Keyring>,
-    /// The header's MAC covers this name, so one shard's file cannot be substituted for another's.
+    pub mac_key: MacKey,
     name: String,
 }
 
 impl StateFile {
-    pub fn open(disk: &dyn Disk, keyring: Arc<Keyring>, shard: u32) -> Result<Self> {
-        let name = Store::file_name(shard);
-        let database = open_database(disk, &name, PAGE_CACHE_BYTES)?;
-        let is_new = {
-            let transaction = database.begin_read().map_err(disk_fault)?;
-            transaction.list_tables().map_err(disk_fault)?.next().is_none()
-        };
-
-        let file = Self { database: RwLock::new(Some(database)), keyring, name };
-        if is_new {
-            let transaction = file.begin_write()?;
-            transaction.open_table(ROWS).map_err(disk_fault)?;
-            file.commit(transaction, &Header::default())?;
-        }
-        Ok(file)
+    pub fn open(file: DataFile, name: String) -> Result<Arc<Self>> {
+        let mac_key = MacKey::new(&file.key.derive("rows"));
+        let database = Database::builder()
+            .set_cache_size(PAGE_CACHE_BYTES)
+            .create_with_backend(EncryptedPages::new(file))
+            .map_err(|cause| Error::storage(format!("{name} cannot be opened: {cause}")))?;
+        Ok(Arc::new(Self { database: RwLock::new(Some(database)), mac_key, name }))
     }
 
     pub fn close(&self) -> Result<()> {
@@ -119,12 +106,9 @@ impl StateFile {
         }
     }
 
-    /// Opens a read transaction on the last commit, and verifies and decrypts the header.
-    pub fn read(&self) -> Result<FlushedState> {
-        let name = &self.name;
-        let tampered = || {
-            Error::integrity(format!("{name} was changed behind the node's back, or has another master key"))
-        };
+    /// Opens a read transaction on the last commit, and verifies the header.
+    pub fn read(self: &Arc<Self>) -> Result<FlushedState> {
+        let tampered = || Error::integrity(format!("{} was changed behind the node's back", self.name));
         // A table that is missing or has the wrong type is not the disk's fault.
         let table_error = |error| match error {
             TableError::Storage(_) => disk_fault(error),
@@ -133,104 +117,126 @@ impl StateFile {
 
         let transaction = self.with_database(|database| database.begin_read())?;
         let header_table = transaction.open_table(HEADER).map_err(table_error)?;
-        let (format, record) = header_table.last().map_err(disk_fault)?.ok_or_else(tampered)?;
-        if format.value() > FORMAT {
-            return Err(Error::storage(format!(
-                "{name} has format {}, which takes a newer countersign",
-                format.value()
-            )));
-        }
+        let record = header_table.get(()).map_err(disk_fault)?.ok_or_else(tampered)?;
+        let (header, _) = self.mac_key.verify(HEADER_MAC_KEY, record.value()).ok_or_else(tampered)?;
 
-        let (encrypted, _) = self.keyring.verify_mac(name.as_bytes(), record.value()).ok_or_else(tampered)?;
-        let header = self.keyring.decrypt(TenantId::DEFAULT, &decode::<Encrypted>(encrypted)?)?;
         let rows = transaction.open_table(ROWS).map_err(table_error)?;
-        Ok(FlushedState::new(rows, header, self.keyring.clone()))
+        Ok(FlushedState::new(rows, decode(header)?, self.clone()))
     }
 
-    pub fn begin_write(&self) -> Result<WriteTransaction> {
+    /// Runs `write` in one durable transaction. If it returns a header, that is written too.
+    pub fn write(&self, write: impl FnOnce(&mut RowWriter<'_>) -> Result<Option<Header>>) -> Result<()> {
         let mut transaction = self.with_database(Database::begin_write)?;
-        // Quick repair costs a second fsync for each commit, but avoids a full scan after a crash.
-        transaction.set_quick_repair(true);
-        Ok(transaction)
-    }
+        let table = transaction.open_table(ROWS).map_err(disk_fault)?;
+        let header = write(&mut RowWriter { table, mac_key: &self.mac_key, record: Vec::new() })?;
 
-    /// Writes `header`, and commits the transaction durably.
-    pub fn commit(&self, transaction: WriteTransaction, header: &Header) -> Result<()> {
-        let mut record = encode(&self.keyring.encrypt(TenantId::DEFAULT, header));
-        self.keyring.append_mac(self.name.as_bytes(), &mut record);
-
-        let mut header_table = transaction.open_table(HEADER).map_err(disk_fault)?;
-        header_table.insert(FORMAT, record.as_slice()).map_err(disk_fault)?;
-        drop(header_table);
-
+        if let Some(header) = header {
+            self.write_header(&transaction, header)?;
+            // Quick repair costs a second fsync for each commit, but avoids a full scan after a crash.
+            transaction.set_quick_repair(true);
+        }
         transaction.commit().map_err(disk_fault)
     }
 
-    /// Writes `changes` to the table `destination`, and updates `hashes` to match.
-    pub fn write_rows(
-        &self,
-        transaction: &WriteTransaction,
-        destination: RowTable,
-        hashes: &mut TenantHashes,
-        changes: impl Iterator<Item = RowChange>,
-    ) -> Result<()> {
-        let mut rows = transaction.open_table(destination).map_err(disk_fault)?;
+    fn write_header(&self, transaction: &WriteTransaction, mut header: Header) -> Result<()> {
+        header.peak_bytes = header.peak_bytes.max(header.totals.bytes);
         let mut record = Vec::new();
-        for (key, value) in changes {
-            let mut new_hash: MultisetHash = 0;
-            let old_record = match value {
-                Some(value) => {
-                    record.clear();
-                    record.extend_from_slice(&value);
-                    new_hash = self.keyring.append_mac(&key, &mut record);
-                    rows.insert(key.as_slice(), record.as_slice()).map_err(disk_fault)?
-                }
-                None => rows.remove(key.as_slice()).map_err(disk_fault)?,
-            };
+        self.mac_key.sign(HEADER_MAC_KEY, &encode(&header), &mut record);
 
-            // Nothing is subtracted for an old row with a bad MAC. The multiset hash then stays wrong, so
-            // overwriting a row does not hide that it was tampered with.
-            let old_hash = old_record.and_then(|old| self.row_hash(&key, old.value())).unwrap_or(0);
-            add_to_hash(hashes, &key, new_hash.wrapping_sub(old_hash));
+        let mut table = transaction.open_table(HEADER).map_err(disk_fault)?;
+        table.insert((), record.as_slice()).map_err(disk_fault)?;
+        Ok(())
+    }
+}
+
+/// The table of rows in a write transaction.
+pub(super) struct RowWriter<'a> {
+    table: Table<'a, &'static [u8], &'static [u8]>,
+    mac_key: &'a MacKey,
+    /// A buffer for a value with its MAC.
+    record: Vec<u8>,
+}
+
+impl RowWriter<'_> {
+    /// Writes changes that are in ascending order of keys, and adds their effect to `totals`.
+    pub fn apply(&mut self, changes: impl Iterator<Item = RowChange>, totals: &mut Totals) -> Result<()> {
+        let mut changes = changes.peekable();
+        while changes.peek().is_some() {
+            let Some(existing_key) = self.insert_new_rows(&mut changes, totals)? else { break };
+            if let Some((key, value)) = changes.next_if(|(key, _)| *key == existing_key) {
+                self.replace_row(&key, value, totals)?;
+            }
         }
+        Ok(())
+    }
+
+    /// Takes the changes that come before the next existing row, and returns that row's key.
+    ///
+    /// A cursor fills the pages of such a run completely, where single inserts would leave them half empty.
+    /// A row that was both written and removed since the last flush costs nothing here.
+    fn insert_new_rows(
+        &mut self,
+        changes: &mut Peekable<impl Iterator<Item = RowChange>>,
+        totals: &mut Totals,
+    ) -> Result<Option<Key>> {
+        let Some((first_key, _)) = changes.peek() else { return Ok(None) };
+        let mut cursor =
+            self.table.lower_bound_mut(Bound::Included(first_key.as_slice())).map_err(disk_fault)?;
+        let existing_key =
+            cursor.peek_next().map_err(disk_fault)?.map(|(key, _)| Key::from_slice(key.value()));
+
+        let is_new = |(key, _): &RowChange| existing_key.as_ref().is_none_or(|existing| key < existing);
+        while let Some((key, value)) = changes.next_if(is_new) {
+            let Some(value) = value else { continue };
+            totals.hashes.add(&key, self.mac_key.sign(&key, &value, &mut self.record));
+            totals.bytes += (key.len() + self.record.len()) as i64;
+            cursor.insert_before(key.as_slice(), self.record.as_slice()).map_err(disk_fault)?;
+        }
+        cursor.close().map_err(disk_fault)?;
+        Ok(existing_key)
+    }
+
+    fn replace_row(&mut self, key: &[u8], value: Option<Bytes>, totals: &mut Totals) -> Result<()> {
+        let old_record = match value {
+            Some(value) => {
+                totals.hashes.add(key, self.mac_key.sign(key, &value, &mut self.record));
+                totals.bytes += (key.len() + self.record.len()) as i64;
+                self.table.insert(key, self.record.as_slice())
+            }
+            None => self.table.remove(key),
+        };
+        let Some(old_record) = old_record.map_err(disk_fault)? else { return Ok(()) };
+        totals.bytes -= (key.len() + old_record.value().len()) as i64;
+
+        // Nothing is subtracted for an old row with a bad MAC. The multiset hash then stays wrong, so
+        // overwriting a row does not hide that it was tampered with.
+        if let Some((_, old_hash)) = self.mac_key.verify(key, old_record.value()) {
+            totals.hashes.add(key, old_hash.wrapping_neg());
+        }
+        Ok(())
+    }
+
+    /// Writes a row that fails its MAC check.
+    pub fn insert_damaged(&mut self, key: &[u8]) -> Result<()> {
+        self.table.insert(key, [].as_slice()).map_err(disk_fault)?;
         Ok(())
     }
 
     /// If the placement is the only row that `tenant` has left, recomputes the tenant's hashes from that
     /// row and returns `true`. Any tampering with the purged rows is then forgotten.
-    pub fn reset_hashes_if_purged(
-        &self,
-        transaction: &WriteTransaction,
-        hashes: &mut TenantHashes,
-        tenant: TenantId,
-    ) -> Result<bool> {
-        let rows = transaction.open_table(ROWS).map_err(disk_fault)?;
+    pub fn reset_hashes_if_purged(&self, hashes: &mut TenantHashes, tenant: TenantId) -> Result<bool> {
         let range = KeyRange::with_prefix(&tenant.0);
-        let mut tenant_rows = rows.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
+        let mut rows = self.table.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
 
         // The placement sorts before the tenant's other rows, so it is the last row only if it is alone.
-        let Some(last_row) = tenant_rows.next_back() else { return Ok(false) };
+        let Some(last_row) = rows.next_back() else { return Ok(false) };
         let (key, record) = last_row.map_err(disk_fault)?;
         if table::PLACEMENT.decode_key(key.value()).is_none() {
             return Ok(false);
         }
 
-        let Some(hash) = self.row_hash(key.value(), record.value()) else { return Ok(false) };
-        hashes.insert(tenant, [hash, 0]);
+        let Some((_, hash)) = self.mac_key.verify(key.value(), record.value()) else { return Ok(false) };
+        hashes.0.insert(tenant, [hash, 0]);
         Ok(true)
     }
-
-    /// Returns the hash of a stored row, or `None` if its MAC is wrong.
-    fn row_hash(&self, key: &[u8], record: &[u8]) -> Option<MultisetHash> {
-        let (_, hash) = self.keyring.verify_mac(key, record)?;
-        Some(hash)
-    }
-}
-
-/// Adds `delta` to the multiset hash that covers the row `key`.
-fn add_to_hash(hashes: &mut TenantHashes, key: &[u8], delta: MultisetHash) {
-    let Some(tenant) = tenant_of(key) else { return };
-    let [live, history] = hashes.entry(tenant).or_default();
-    let hash = if table::is_live(key) { live } else { history };
-    *hash = hash.wrapping_add(delta);
 }

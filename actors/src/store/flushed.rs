@@ -3,38 +3,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use countersign_core::base::keyring::MultisetHash;
 use countersign_core::state::{Key, KeyRange, table};
-use countersign_core::{Error, Keyring, Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 use parking_lot::RwLock;
 use redb::{ReadOnlyTable, ReadableTable as _};
 
-use super::disk_fault;
-use super::file::{Header, TenantHashes};
+use super::file::{Header, Progress, StateFile};
+use super::mac::{StoredRow, VerifiedValue};
+use crate::disk_fault;
 
 const MAX_CACHED_ROWS: usize = 16_384;
 const MAX_CACHED_VALUE_BYTES: usize = 1024;
 
-/// A row as it was found in the file.
-pub(super) struct StoredRow {
-    pub key: Key,
-    /// `None` if the row's MAC is wrong.
-    pub verified: Option<VerifiedValue>,
-}
-
-#[derive(Clone)]
-pub(super) struct VerifiedValue {
-    pub value: Bytes,
-    /// The row's contribution to its tenant's multiset hash.
-    pub hash: MultisetHash,
-}
+const CHUNK_BYTES: usize = 4 << 20;
 
 /// The state file as one flush left it. Later flushes do not affect it.
 pub struct FlushedState {
     rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
-    header: Header,
-    keyring: Arc<Keyring>,
+    pub(super) header: Header,
+    /// A file that a compaction has replaced stays open until its last reader is done.
+    pub(super) file: Arc<StateFile>,
     /// Rows that nearly every API call reads, such as credentials, with their MACs already checked. The
     /// rows of this transaction never change, so the cache needs no invalidation.
     cache: RwLock<HashMap<Key, VerifiedValue>>,
@@ -44,22 +32,17 @@ impl FlushedState {
     pub(super) fn new(
         rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
         header: Header,
-        keyring: Arc<Keyring>,
+        file: Arc<StateFile>,
     ) -> Self {
-        Self { rows, header, keyring, cache: RwLock::default() }
+        Self { rows, header, file, cache: RwLock::default() }
     }
 
-    /// The position in the journal that this state corresponds to. Only the journal can decode it.
-    pub fn journal_position(&self) -> &Bytes {
-        &self.header.position
-    }
-
-    pub fn tenant_hashes(&self) -> &TenantHashes {
-        &self.header.hashes
+    pub fn progress(&self) -> &Progress {
+        &self.header.progress
     }
 
     pub(super) fn tenants(&self) -> impl Iterator<Item = TenantId> {
-        self.header.hashes.keys().copied()
+        self.header.totals.hashes.0.keys().copied()
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<StoredRow>> {
@@ -69,7 +52,7 @@ impl FlushedState {
         }
 
         let Some(record) = self.rows.get(key).map_err(disk_fault)? else { return Ok(None) };
-        let row = self.verify_row(key, record.value());
+        let row = self.file.mac_key.verify_row(key, record.value());
 
         if is_cacheable
             && let Some(verified) = &row.verified
@@ -90,20 +73,32 @@ impl FlushedState {
         let rows = self.rows.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
         Ok(rows.map(|row| {
             let (key, record) = row.map_err(disk_fault)?;
-            Ok(self.verify_row(key.value(), record.value()))
+            Ok(self.file.mac_key.verify_row(key.value(), record.value()))
         }))
     }
 
-    fn verify_row(&self, key: &[u8], record: &[u8]) -> StoredRow {
-        let verified = self
-            .keyring
-            .verify_mac(key, record)
-            .map(|(value, hash)| VerifiedValue { value: Bytes::copy_from_slice(value), hash });
-        StoredRow { key: Key::from_slice(key), verified }
+    /// Reads the next rows after the key `after`, across all tenants. An empty chunk marks the end.
+    pub(super) fn chunk_after(&self, after: &Key) -> Result<Vec<StoredRow>> {
+        let mut range = KeyRange::with_prefix(&[]);
+        range.start_after(after);
+        take_chunk(&mut self.range(&range)?)
     }
+}
+
+/// Takes as many rows as are copied from one file to another at a time.
+pub fn take_chunk(rows: &mut impl Iterator<Item = Result<StoredRow>>) -> Result<Vec<StoredRow>> {
+    let mut chunk = Vec::new();
+    let mut chunk_bytes = 0;
+    while chunk_bytes < CHUNK_BYTES
+        && let Some(row) = rows.next().transpose()?
+    {
+        chunk_bytes += size_of::<StoredRow>() + row.verified.as_ref().map_or(0, |row| row.value.len());
+        chunk.push(row);
+    }
+    Ok(chunk)
 }
 
 /// The error for a row whose MAC is wrong.
 pub(super) fn bad_mac(key: &[u8]) -> Error {
-    Error::integrity(format!("a record in {} fails its seal", table::name_of(key)))
+    Error::integrity(format!("a record in {} fails its MAC check", table::name_of(key)))
 }

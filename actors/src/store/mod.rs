@@ -25,13 +25,17 @@
 //!
 //! `docs/storage.md` describes the file format and the commit protocol.
 
+mod compaction;
 mod copy;
 mod file;
 mod flush;
 mod flushed;
 mod gaps;
 mod integrity;
+mod mac;
+mod new_file;
 mod overlay;
+mod pages;
 mod scrub;
 mod snapshot;
 mod writer;
@@ -45,28 +49,35 @@ use countersign_core::{Error, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-pub use copy::IncomingCopy;
-pub use file::{FORMAT, TenantHashes, disk_fault, open_database};
-pub use flushed::FlushedState;
+pub use copy::OutgoingCopy;
+pub use file::Progress;
+pub use flushed::{FlushedState, take_chunk};
+pub use mac::{MacKey, MultisetHash, StoredRow, TenantHashes};
+pub use new_file::NewStateFile;
+pub use pages::EncryptedPages;
 pub use snapshot::Snapshot;
 pub use writer::Writer;
 
+use self::compaction::Erasures;
 use self::file::StateFile;
 use self::integrity::IntegrityStatus;
-use crate::NodeContext;
+use crate::disk::{DataFile, Storage, disk_fault};
 
 pub struct Store {
     /// The shard's number.
     pub shard: u32,
-    file: StateFile,
+    pub storage: Storage,
     current: RwLock<Arc<Snapshot>>,
     pub(crate) integrity: Arc<IntegrityStatus>,
-    /// Held during a flush, during the installation of a copy, and while the file is being closed.
+    /// Held during a flush, a step of a compaction or the installation of a copy, and while the file closes.
     flush_lock: Arc<tokio::sync::Mutex<()>>,
     /// Whether the active overlay is full while the previous flush is still running.
     pub(crate) is_behind: watch::Sender<bool>,
     /// The journal position of the last flush, or the error with which the store has failed.
     flush_status: watch::Sender<Result<Bytes>>,
+    /// The file that the running compaction is writing, or else why none is running.
+    compaction: Mutex<Result<NewStateFile>>,
+    erasures: Mutex<Erasures>,
     changed_tenants: Mutex<BTreeSet<TenantId>>,
     /// Wakes the dispatcher, which then calls [`Store::take_changed_tenants`].
     pub(crate) tenants_changed: Notify,
@@ -74,20 +85,27 @@ pub struct Store {
 
 impl Store {
     pub fn file_name(shard: u32) -> String {
-        format!("shard-{shard}.state")
+        format!("shard-{shard}.store")
     }
 
     /// Opens a shard's state file, and creates it if it does not exist. This blocks.
-    pub fn open(node: &NodeContext, shard: u32) -> Result<Arc<Self>> {
-        let file = StateFile::open(&*node.disk, node.keyring.clone(), shard)?;
-        let flushed = Arc::new(file.read()?);
+    pub fn open(storage: &Storage, shard: u32) -> Result<Arc<Self>> {
+        let name = Self::file_name(shard);
+        let flushed = Arc::new(if storage.disk.list().map_err(disk_fault)?.contains(&name) {
+            StateFile::open(DataFile::open(storage, &name)?, name)?.read()?
+        } else {
+            NewStateFile::create(storage, shard)?.finish(Progress::default(), None)?
+        });
+        let erasures = Erasures { oldest: flushed.header.oldest_erasure, ..Erasures::default() };
         let integrity = Arc::new(IntegrityStatus::new(flushed.tenants()));
 
         Ok(Arc::new(Self {
             shard,
-            flush_status: watch::Sender::new(Ok(flushed.journal_position().clone())),
+            flush_status: watch::Sender::new(Ok(flushed.progress().position.clone())),
             current: RwLock::new(Arc::new(Snapshot::new(flushed, integrity.clone()))),
-            file,
+            storage: storage.clone(),
+            compaction: Mutex::new(Err(compaction::not_running())),
+            erasures: Mutex::new(erasures),
             integrity,
             flush_lock: Arc::default(),
             is_behind: watch::Sender::new(false),
@@ -122,10 +140,16 @@ impl Store {
     }
 
     /// Waits for any running flush, and closes the file even if snapshots of it still exist.
-    pub async fn close(self: Arc<Self>, node: &NodeContext) {
+    pub async fn close(self: Arc<Self>) {
         let _flush_guard = self.flush_lock.clone().lock_owned().await;
         self.fail(Error::storage("the store is closed"));
-        let _ = node.host.offload(move || self.file.close()).await;
+
+        let host = self.storage.host.clone();
+        let close_files = move || {
+            self.cancel_compaction();
+            self.snapshot().flushed.file.close()
+        };
+        let _ = host.offload(close_files).await;
     }
 
     /// Returns the tenants that have changed since the previous call.

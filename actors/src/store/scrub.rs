@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::base::keyring::MultisetHash;
 use countersign_core::state::{Key, KeyRange, table};
 use countersign_core::{Error, Result, TenantId};
 
 use super::flushed::bad_mac;
+use super::mac::MultisetHash;
 use super::{FlushedState, Store};
 use crate::Host;
 
@@ -38,7 +38,8 @@ struct HashCheck {
 impl HashCheck {
     /// Returns the checks of the tenant's live rows and of its history, in that order.
     fn for_tenant(flushed: Arc<FlushedState>, tenant: TenantId) -> [Self; 2] {
-        let [live_hash, history_hash] = flushed.tenant_hashes().get(&tenant).copied().unwrap_or_default();
+        let [live_hash, history_hash] =
+            flushed.header.totals.hashes.0.get(&tenant).copied().unwrap_or_default();
 
         // All the live tables sort before all the history tables.
         let all_rows = KeyRange::with_prefix(&tenant.0);

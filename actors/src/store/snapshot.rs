@@ -20,10 +20,11 @@ use bytes::Bytes;
 use countersign_core::state::{Direction, KeyRange, Row, Source, View, tenant_of};
 use countersign_core::{Result, TenantId};
 
-use super::FlushedState;
-use super::flushed::{StoredRow, bad_mac};
+use super::flushed::bad_mac;
 use super::integrity::IntegrityStatus;
+use super::mac::StoredRow;
 use super::overlay::{Overlay, RowChange};
+use super::{FlushedState, Progress};
 
 /// After every this many consecutive tombstones, a scan records them as a gap and tries to skip ahead.
 const TOMBSTONES_PER_GAP_CHECK: usize = 32;
@@ -35,8 +36,7 @@ pub struct Snapshot {
     /// The changes that the running flush is writing. This is empty if no flush is running.
     pub(super) frozen: Overlay,
     pub flushed: Arc<FlushedState>,
-    /// How far the journal has been applied. Only the journal can decode this.
-    pub journal_position: Bytes,
+    pub progress: Progress,
     /// Whether scans return the file's rows with empty values and ignore their MACs. A purge sets this,
     /// because it needs only the keys and must be able to delete damaged rows.
     pub(super) keys_only: bool,
@@ -55,7 +55,7 @@ impl Snapshot {
         Self {
             active: Overlay::default(),
             frozen: Overlay::default(),
-            journal_position: flushed.journal_position().clone(),
+            progress: flushed.progress().clone(),
             flushed,
             keys_only: false,
             integrity,
@@ -223,15 +223,14 @@ impl Merge<'_> {
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::Keyring;
     use countersign_core::state::{Key, MemorySource, Writes};
     use rand::rngs::StdRng;
     use rand::{RngExt as _, SeedableRng as _};
     use tempfile::TempDir;
 
-    use super::super::file::{Header, ROWS, StateFile};
     use super::*;
-    use crate::LocalDisk;
+    use crate::Storage;
+    use crate::store::NewStateFile;
 
     const ROWS_IN_FILE: u16 = 3000;
 
@@ -253,26 +252,20 @@ mod tests {
 
     /// A temporary state file that holds the [`initial_rows`].
     struct TestFile {
-        file: StateFile,
+        flushed: Arc<FlushedState>,
         _directory: TempDir,
     }
 
     impl TestFile {
         fn new() -> Self {
             let directory = tempfile::tempdir().unwrap();
-            let keyring = Arc::new(Keyring::new(&[7; 32]).unwrap());
-            let file = StateFile::open(&LocalDisk(directory.path().into()), keyring, 0).unwrap();
-
-            let mut header = Header::default();
-            let transaction = file.begin_write().unwrap();
-            file.write_rows(&transaction, ROWS, &mut header.hashes, initial_rows().into_iter()).unwrap();
-            file.commit(transaction, &header).unwrap();
-            Self { file, _directory: directory }
+            let mut file = NewStateFile::create(&Storage::for_test(&directory), 0).unwrap();
+            file.add_rows(initial_rows().into_keys().map(|key| (key, Bytes::new())).collect()).unwrap();
+            Self { flushed: Arc::new(file.finish(Progress::default(), None).unwrap()), _directory: directory }
         }
 
         fn to_snapshot(&self) -> Snapshot {
-            let integrity = IntegrityStatus::new(std::iter::empty());
-            Snapshot::new(Arc::new(self.file.read().unwrap()), Arc::new(integrity))
+            Snapshot::new(self.flushed.clone(), Arc::new(IntegrityStatus::new(std::iter::empty())))
         }
     }
 

@@ -19,20 +19,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use countersign_core::commands::Applied;
 use countersign_core::commands::tenant::Transfer;
 use countersign_core::machine::{Command, Operation};
 use countersign_core::model::CommandOutput;
 use countersign_core::state::Writes;
 use countersign_core::{Error, Result, TenantId, Timestamp, machine};
+use parking_lot::Mutex;
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::{IncomingCopy, Snapshot, Store, disk_fault, flush};
+use super::{NewStateFile, Progress, Snapshot, Store, flush};
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
-use crate::{Batch, Host, NodeContext};
+use crate::{Batch, NodeContext, disk_fault};
 
 /// A shard that has been idle for this long is flushed, so that its journal can be purged.
 const IDLE_FLUSH_DELAY: Duration = Duration::from_secs(2);
@@ -49,16 +49,12 @@ impl Writer {
     pub fn start(node: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
         let name = format!("writer {}", store.shard);
         let executor = Arc::new(node.host.new_executor(&name).map_err(disk_fault)?);
-        let prototype = WriterActor {
-            store: store.clone(),
-            host: node.host.clone(),
-            flush_bytes: node.settings.flush_bytes,
-        };
+        let prototype = WriterActor { store: store.clone(), flush_bytes: node.settings.flush_bytes };
         let actor = node.supervisor.supervise(name, Scope::Node(executor), prototype);
         Ok(Arc::new(Self { store, actor }))
     }
 
-    /// Applies `batches`, which end at `position` in the journal, and returns the answers of each batch.
+    /// Applies `batches`, which bring the state to `progress`, and returns the answers of each batch.
     /// After an error, the shard must stop.
     ///
     /// If the shard is `replicated`, a command for a damaged tenant causes such an error, because the
@@ -66,12 +62,12 @@ impl Writer {
     pub async fn apply(
         &self,
         batches: Arc<[Arc<Batch>]>,
-        position: Bytes,
+        progress: Progress,
         replicated: bool,
     ) -> Result<Vec<Vec<Result<CommandOutput>>>> {
         let message = |reply| WriterMessage::Apply {
             batches: batches.clone(),
-            position: position.clone(),
+            progress: progress.clone(),
             replicated,
             reply,
         };
@@ -87,11 +83,12 @@ impl Writer {
         self.store.check_not_failed()
     }
 
-    /// Replaces the whole state with `copy`, which corresponds to `position` in the journal.
-    pub async fn install(&self, copy: IncomingCopy, position: Bytes) -> Result<()> {
-        let copy = Arc::new(copy);
+    /// Replaces the whole state with `copy`, whose rows are at `progress`.
+    pub async fn install(&self, copy: NewStateFile, progress: Progress) -> Result<()> {
+        // The message is sent again if the writer dies before it replies.
+        let copy = Arc::new(Mutex::new(Some(copy)));
         let message =
-            |reply| WriterMessage::Install { copy: copy.clone(), position: position.clone(), reply };
+            |reply| WriterMessage::Install { copy: copy.clone(), progress: progress.clone(), reply };
         self.actor.ask(message).await?
     }
 
@@ -104,15 +101,15 @@ impl Writer {
 enum WriterMessage {
     Apply {
         batches: Arc<[Arc<Batch>]>,
-        position: Bytes,
+        progress: Progress,
         replicated: bool,
         reply: ReplySender<Result<Vec<Vec<Result<CommandOutput>>>>>,
     },
     /// Replies when the flush has started.
     StartFlush(ReplySender<()>),
     Install {
-        copy: Arc<IncomingCopy>,
-        position: Bytes,
+        copy: Arc<Mutex<Option<NewStateFile>>>,
+        progress: Progress,
         reply: ReplySender<Result<()>>,
     },
     Tick,
@@ -121,7 +118,6 @@ enum WriterMessage {
 #[derive(Clone)]
 struct WriterActor {
     store: Arc<Store>,
-    host: Arc<dyn Host>,
     flush_bytes: usize,
 }
 
@@ -153,20 +149,23 @@ impl Actor for WriterActor {
     ) -> ActorResult {
         let mut is_flush_due = false;
         match message {
-            WriterMessage::Apply { batches, position, replicated, reply } => {
+            WriterMessage::Apply { batches, progress, replicated, reply } => {
                 if self.overlay_size() >= 2 * self.flush_bytes {
                     self.wait_and_start_flush(timers).await;
                 }
                 timers.last_apply = Instant::now();
-                let _ = reply.send(self.apply_batches(&batches, position, replicated));
+                let _ = reply.send(self.apply_batches(&batches, progress, replicated));
             }
             WriterMessage::StartFlush(reply) => {
                 self.wait_and_start_flush(timers).await;
                 let _ = reply.send(());
             }
-            WriterMessage::Install { copy, position, reply } => {
+            WriterMessage::Install { copy, progress, reply } => {
                 let _flush_guard = self.store.flush_lock.lock().await;
-                let result = self.store.check_not_failed().and_then(|()| copy.install(position));
+                let result = match copy.lock().take() {
+                    Some(copy) => self.store.install(copy, progress),
+                    None => Err(disk_fault("the writer failed while it installed a snapshot")),
+                };
                 let _ = reply.send(result);
             }
             WriterMessage::Tick => is_flush_due = timers.is_flush_due(),
@@ -201,13 +200,13 @@ impl WriterActor {
 
     fn start_flush(&self, flush_guard: OwnedMutexGuard<()>, timers: &mut FlushTimers) {
         timers.last_flush = Instant::now();
-        flush::start(&self.store, &*self.host, flush_guard);
+        flush::start(&self.store, flush_guard);
     }
 
     fn apply_batches(
         &self,
         batches: &[Arc<Batch>],
-        position: Bytes,
+        progress: Progress,
         replicated: bool,
     ) -> Result<Vec<Vec<Result<CommandOutput>>>> {
         self.store.check_not_failed()?;
@@ -220,7 +219,12 @@ impl WriterActor {
             let mut answers = Vec::with_capacity(batch.commands.len());
             for command in &batch.commands {
                 let (writes, answer) = match self.run_state_machine(&mut working, batch.at, command) {
-                    Ok(Applied { writes, result }) => (writes, result.map_err(Error::from)),
+                    Ok(Applied { writes, result, erases }) => {
+                        if erases {
+                            self.store.record_erasure(batch.at);
+                        }
+                        (writes, result.map_err(Error::from))
+                    }
                     Err(error) => {
                         self.check_every_replica_gets(&error, command.tenant, replicated)?;
                         (Writes::new(), Err(error))
@@ -238,7 +242,7 @@ impl WriterActor {
         // A flush may have replaced the other layers in the meantime, so they are left as they are.
         self.store.publish(|current| {
             current.active = working.active;
-            current.journal_position = position;
+            current.progress = progress;
         });
         self.store.announce_changes(changed_tenants);
         Ok(answers_by_batch)
@@ -246,7 +250,8 @@ impl WriterActor {
 
     /// Fails if `error` is particular to this replica, which must then stop.
     fn check_every_replica_gets(&self, error: &Error, tenant: TenantId, replicated: bool) -> Result<()> {
-        if error.is_storage_fault() {
+        // A replica of another release may be able to read a record that this one cannot.
+        if error.is_storage_fault() || (replicated && error.is_unsupported()) {
             return Err(error.clone());
         }
 

@@ -170,14 +170,14 @@ impl TenantContext {
         Ok(roster)
     }
 
-    /// Returns the tenant's signing key, which is decrypted on first use.
+    /// Returns the tenant's signing key, which is derived from its seed on first use.
     pub fn signing_key(&self) -> Result<&Arc<TenantKey>> {
         if let Some(key) = self.cached_signing_key.get() {
             return Ok(key);
         }
 
         let record = self.read_unchecked(|view| view.tenant())?;
-        let key = TenantKey::decrypt(&self.node().keyring, self.id, &record.name, &record.signing_key)?;
+        let key = TenantKey::from_seed(record.name, &record.signing_key);
         Ok(self.cached_signing_key.get_or_init(|| Arc::new(key)))
     }
 

@@ -24,31 +24,43 @@ mod restore;
 
 use countersign_core::model::{DirectoryEntry, PlacementState};
 use countersign_core::state::table::is_backed_up;
-use countersign_core::state::{Row, table};
-use countersign_core::{Name, Result, Timestamp};
-use serde::{Deserialize, Serialize};
+use countersign_core::state::{Row, row_list, table};
+use countersign_core::{IdKey, Name, Result, Timestamp, machine};
+use minicbor::{Decode, Encode};
 use tokio::sync::mpsc;
 
 use crate::Node;
 use crate::error::unavailable;
 use crate::tenants::{TenantExport, TenantPage};
 
-/// Stored by position, so fields must keep their order and new variants go at the end.
-#[derive(Serialize, Deserialize)]
+#[derive(Encode, Decode)]
 pub enum BackupPart {
+    #[n(0)]
     Begin {
+        #[n(0)]
         at: Timestamp,
+        #[n(1)]
         shards: usize,
+        #[n(2)]
+        id_key: IdKey,
+        /// The version of the commands that may have written the rows.
+        #[n(3)]
+        version: u32,
     },
     /// Starts a tenant, with its directory entry.
-    Tenant(DirectoryEntry),
+    #[n(1)]
+    Tenant(#[n(0)] DirectoryEntry),
     /// Some rows of the latest `Tenant`.
-    Rows(Vec<Row>),
+    #[n(2)]
+    Rows(#[cbor(n(0), with = "row_list")] Vec<Row>),
     /// The name of a tenant that was left out because it failed its integrity check, and the error.
-    Damaged(Name, String),
+    #[n(3)]
+    Damaged(#[n(0)] Name, #[n(1)] String),
+    #[n(4)]
     End,
     /// Takes the place of `End` if the backup failed, and has the error.
-    Failed(String),
+    #[n(5)]
+    Failed(#[n(0)] String),
 }
 
 /// An export from a shard that has the whole tenant.
@@ -77,8 +89,13 @@ impl Node {
 
     async fn back_up_all_tenants(&self, parts: &mpsc::Sender<BackupPart>) -> Result<()> {
         let entries: Vec<_> = self.read_directory(|view| view.rows(table::DIRECTORY).collect()).await?;
-        let begin =
-            BackupPart::Begin { at: self.context.host.now(), shards: self.local_plan()?.shards.len() };
+        let plan = self.local_plan()?;
+        let begin = BackupPart::Begin {
+            at: self.context.host.now(),
+            shards: plan.shards.len(),
+            id_key: self.context.id_key()?.clone(),
+            version: plan.version.unwrap_or(machine::BASE_VERSION),
+        };
         send(parts, begin).await?;
 
         for (name, entry) in entries {

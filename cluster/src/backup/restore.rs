@@ -10,7 +10,7 @@ use countersign_core::commands::tenant::Transfer;
 use countersign_core::machine::Operation;
 use countersign_core::model::{CommandOutput, DirectoryEntry};
 use countersign_core::queries::identity::all_principals;
-use countersign_core::{Name, Result, TenantId, Timestamp};
+use countersign_core::{Error, Name, Result, TenantId};
 
 use super::BackupPart;
 use crate::Node;
@@ -21,7 +21,6 @@ const INITIAL_EPOCH: u64 = 0;
 /// What is known about a backup once its rows have been loaded.
 #[derive(Default)]
 struct LoadedBackup {
-    backed_up_at: Timestamp,
     all_tenants: Vec<DirectoryEntry>,
     /// A tenant has no rows if it was backed up just after being listed.
     tenants_with_rows: Vec<DirectoryEntry>,
@@ -34,8 +33,12 @@ impl Node {
     /// Returns each tenant's name and principals, so that the operator can see which credentials work again.
     pub async fn restore(
         &self,
-        parts: impl Iterator<Item = Result<BackupPart>>,
+        mut parts: impl Iterator<Item = Result<BackupPart>>,
     ) -> Result<Vec<(Name, Vec<PrincipalInfo>)>> {
+        let Some(BackupPart::Begin { at: backed_up_at, id_key, .. }) = parts.next().transpose()? else {
+            return Err(Error::invalid("the backup has no beginning"));
+        };
+        self.context.adopt_id_key(id_key);
         self.form_cluster().await?;
         let mut backup = self.load_rows(parts).await?;
 
@@ -49,7 +52,7 @@ impl Node {
             let is_default = entry.id == TenantId::DEFAULT;
             let directory =
                 is_default.then(|| RestoredDirectory { entries: backup.all_tenants.clone(), member });
-            self.activate(&entry, Restore { backed_up_at: backup.backed_up_at, directory }).await?;
+            self.activate(&entry, Restore { backed_up_at, directory }).await?;
 
             let replica = self.replica(entry.shard)?;
             let principals =
@@ -63,7 +66,6 @@ impl Node {
         let mut backup = LoadedBackup::default();
         for part in parts {
             match part? {
-                BackupPart::Begin { at, .. } => backup.backed_up_at = at,
                 BackupPart::Tenant(entry) => backup.all_tenants.push(entry),
                 BackupPart::Rows(rows) => {
                     let Some(entry) = backup.all_tenants.last() else { continue };
@@ -74,7 +76,10 @@ impl Node {
                         backup.tenants_with_rows.push(entry.clone());
                     }
                 }
-                BackupPart::Damaged(..) | BackupPart::End | BackupPart::Failed(_) => {}
+                BackupPart::Failed(cause) => {
+                    return Err(Error::invalid(format!("the backup failed: {cause}")));
+                }
+                BackupPart::Begin { .. } | BackupPart::Damaged(..) | BackupPart::End => {}
             }
         }
         Ok(backup)

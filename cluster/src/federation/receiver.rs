@@ -68,8 +68,7 @@ pub(crate) fn register_tenant_keys(quic: &QuicEndpoint, node: &Arc<Node>) {
     let lookup = move |name_hash| {
         let node = node.upgrade()?;
         let entry = find_tenant(&node, name_hash)?;
-        let key = TenantKey::decrypt(&node.context.keyring, entry.id, &entry.name, &entry.signing_key);
-        key.ok().map(Arc::new)
+        Some(Arc::new(TenantKey::from_seed(entry.name, &entry.signing_key)))
     };
     quic.keys.tenant_lookup.get_or_init(|| Box::new(lookup));
 }

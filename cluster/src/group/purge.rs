@@ -57,7 +57,7 @@ impl Group {
             sleep(CHECK_INTERVAL).await;
             let metrics = self.raft.metrics().borrow_watched().clone();
 
-            let flushed = AppliedState::from_position(self.store.snapshot().flushed.journal_position());
+            let flushed = AppliedState::from_position(&self.store.snapshot().flushed.progress().position);
             if flushed.is_ok_and(|flushed| flushed.last_applied > metrics.snapshot) {
                 let _ = self.raft.trigger().snapshot().await;
             }

@@ -60,7 +60,7 @@ impl Group {
         }
 
         let batch = Batch { at: self.host.now(), commands: accepted };
-        let result = self.raft.client_write(EntryBatch(Arc::new(batch))).await;
+        let result = self.raft.client_write(EntryBatch::new(batch)).await;
         let written = result.map_err(|error| self.leader_error(error))?;
 
         // Merge the errors of the rejected commands with the answers of the others, in the original order.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use countersign_core::base::encoding::encode;
+use countersign_core::base::SecretKey;
+use countersign_core::base::encoding::encode_fixed;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential};
 use countersign_core::machine::Operation;
-use countersign_core::model::{CommandOutput, NewCredential, VerificationKey};
-use countersign_core::{Error, Fault, Result, Secret, TenantId};
+use countersign_core::model::{CommandOutput, MemberId, NewCredential, VerificationKey};
+use countersign_core::{Error, Fault, IdKey, Result, Secret, TenantId};
 use tokio::time::{Instant, sleep};
 
 use super::Node;
@@ -25,6 +26,37 @@ pub struct InitialCredentials {
     pub invite: Option<Secret>,
 }
 
+/// The state machine has no randomness, so the command carries every secret that it might need. Its output
+/// says which of them were used.
+struct Secrets<'a> {
+    api_key: Option<&'a Secret>,
+    hmac_secret: Option<&'a Secret>,
+    agent_key: Secret,
+    invite: Secret,
+    signing_key: SecretKey,
+}
+
+impl Secrets<'_> {
+    fn to_command(&self, member: MemberId, id_key: &IdKey) -> Bootstrap {
+        let new_credential = |api_key: &Secret, hmac_secret: Option<&Secret>| NewCredential {
+            id: id_key.token_id(api_key.expose()),
+            key: hmac_secret.map_or(VerificationKey::None, VerificationKey::hmac),
+            label: None,
+        };
+        let configured = self.api_key.map(|api_key| ConfiguredCredential {
+            credential: new_credential(api_key, self.hmac_secret),
+            fingerprint: id_key.keyed_hash("config", &encode_fixed(&(api_key, self.hmac_secret))).truncate(),
+        });
+        Bootstrap {
+            member,
+            signing_key: self.signing_key.clone(),
+            configured,
+            agent: new_credential(&self.agent_key, None),
+            invite: id_key.token_id(self.invite.expose()),
+        }
+    }
+}
+
 impl Node {
     /// Waits until the node can serve, and installs the credential from its config in the tenant `default`.
     /// Returns an error only if waiting longer cannot help.
@@ -34,52 +66,32 @@ impl Node {
         hmac_secret: Option<&Secret>,
     ) -> Result<InitialCredentials> {
         let host = &self.context.host;
-        let keyring = &self.context.keyring;
-
-        // The state machine has no randomness, so the command carries every secret that it might need. Its
-        // reply says which of them were used.
-        let agent_key = TokenKind::ApiKey.mint(TenantId::DEFAULT, host.random());
-        let invite = TokenKind::InviteCode.mint(TenantId::DEFAULT, host.random());
-        let configured = api_key.map(|api_key| {
-            let fingerprint = keyring.keyed_hash("config", &encode(&(api_key, hmac_secret))).truncate();
-            ConfiguredCredential { credential: self.new_credential(api_key, hmac_secret), fingerprint }
-        });
-        let command = Bootstrap {
-            // `try_bootstrap` sets this, because the member may not exist until the cluster has formed.
-            member: 0,
-            signing_key: keyring.encrypt(TenantId::DEFAULT, &host.random::<32>()),
-            configured,
-            agent: self.new_credential(&agent_key, None),
-            invite: keyring.token_id(invite.expose()),
+        let secrets = Secrets {
+            api_key,
+            hmac_secret,
+            agent_key: TokenKind::ApiKey.mint(TenantId::DEFAULT, host.random()),
+            invite: TokenKind::InviteCode.mint(TenantId::DEFAULT, host.random()),
+            signing_key: SecretKey(host.random()),
         };
 
-        let reply = self.retry_bootstrap(&command).await?;
+        let reply = self.retry_bootstrap(&secrets).await?;
         *self.not_serving.write() = None;
 
         match reply {
             CommandOutput::Bootstrapped { agent_issued, invited } => Ok(InitialCredentials {
-                agent_key: agent_issued.then_some(agent_key),
-                invite: invited.then_some(invite),
+                agent_key: agent_issued.then_some(secrets.agent_key),
+                invite: invited.then_some(secrets.invite),
             }),
             _ => Ok(InitialCredentials::default()),
         }
     }
 
-    fn new_credential(&self, api_key: &Secret, hmac_secret: Option<&Secret>) -> NewCredential {
-        let keyring = &self.context.keyring;
-        let key = match hmac_secret {
-            Some(secret) => VerificationKey::hmac(keyring, TenantId::DEFAULT, secret),
-            None => VerificationKey::None,
-        };
-        NewCredential { id: keyring.token_id(api_key.expose()), key, label: None }
-    }
-
     /// Retries until the command is committed. Meanwhile, the log and API calls say what is being awaited.
-    async fn retry_bootstrap(&self, command: &Bootstrap) -> Result<CommandOutput> {
+    async fn retry_bootstrap(&self, secrets: &Secrets<'_>) -> Result<CommandOutput> {
         let started_at = Instant::now();
         let mut last_logged = String::new();
         loop {
-            let error = match self.try_bootstrap(command).await {
+            let error = match self.try_bootstrap(secrets).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -100,11 +112,10 @@ impl Node {
         }
     }
 
-    async fn try_bootstrap(&self, command: &Bootstrap) -> Result<CommandOutput> {
+    async fn try_bootstrap(&self, secrets: &Secrets<'_>) -> Result<CommandOutput> {
         self.try_form_cluster().await?;
 
-        let member = self.directory_replica()?.group.member;
-        let command = Bootstrap { member, ..command.clone() };
+        let command = secrets.to_command(self.directory_replica()?.group.member, self.context.id_key()?);
         self.execute_in_directory(Operation::Bootstrap(Box::new(command))).await
     }
 }

@@ -18,8 +18,7 @@ mod status;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use countersign_actors::NodeContext;
-use countersign_actors::store::disk_fault;
+use countersign_actors::{NodeContext, disk_fault};
 use countersign_core::model::{ClusterPlan, NodeId};
 use countersign_core::{Error, Id, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
@@ -32,7 +31,7 @@ pub use self::options::{NodeOptions, Topology};
 use crate::federation::{self, QuicPeerTransport};
 use crate::quic::{FrameStream, QuicEndpoint};
 use crate::raft::ReplicaIdentity;
-use crate::replica::{OpenReplica, Replica};
+use crate::replica::{OpenReplica, Replica, is_quarantined, shard_of_file};
 use crate::rpc::RpcClient;
 use crate::{DIRECTORY_SHARD, listener};
 
@@ -49,6 +48,8 @@ pub struct Node {
     pub(crate) replicas: RwLock<BTreeMap<u32, Arc<Replica>>>,
     /// Held while a replica is being created or deleted, and while the node stops.
     pub(crate) replica_change_lock: tokio::sync::Mutex<()>,
+    /// Held while a replica is being compacted, so that the disk needs room for only one copy.
+    pub(crate) compaction_lock: tokio::sync::Mutex<()>,
     /// Makes the tasks that reconcile groups and tenants run now, without waiting for their interval.
     pub(crate) reconcile_now: Notify,
     /// The two ends of the queue of API calls that other nodes have relayed to this one.
@@ -66,7 +67,7 @@ impl Node {
         let NodeOptions { environment, network, keyring, settings, topology, allow_networks } = options;
 
         let quic = network
-            .map(|network| QuicEndpoint::bind(network, &keyring, topology.node))
+            .map(|network| QuicEndpoint::bind(network, keyring.clone(), topology.node))
             .transpose()
             .map_err(|error| Error::unavailable(format!("[quic] cannot listen on {error}")))?;
         let peer_transport = Arc::new(QuicPeerTransport::new(quic.clone(), allow_networks));
@@ -85,6 +86,7 @@ impl Node {
             quic,
             replicas: RwLock::new(replicas),
             replica_change_lock: Default::default(),
+            compaction_lock: Default::default(),
             reconcile_now: Notify::new(),
             relay_sender,
             relay_receiver: relay_receiver.into(),
@@ -92,6 +94,9 @@ impl Node {
             draining: watch::Sender::new(false),
             tasks: Mutex::default(),
         });
+        if let Ok(plan) = node.local_plan() {
+            node.follow_agreement(&plan);
+        }
         node.spawn_tasks();
         Ok(node)
     }
@@ -104,6 +109,7 @@ impl Node {
         }
         tasks.spawn(self.clone().reconcile_groups());
         tasks.spawn(self.clone().reconcile_tenants());
+        tasks.spawn(self.clone().compact_when_due());
     }
 
     /// This node's number in the cluster.
@@ -135,7 +141,7 @@ impl Node {
         let is_missing = self.replicas.read().get(&shard).is_none_or(|replica| replica.is_stopped());
         if is_missing {
             let member = u64::from_be_bytes(self.context.host.random());
-            let identity = ReplicaIdentity { cluster_id, member };
+            let identity = ReplicaIdentity { cluster_id, member, id_key: self.context.id_key()?.clone() };
             let started = Replica::start(self.context.clone(), self.rpc.clone(), shard, Some(identity));
             if let Some(replica) = started.await? {
                 self.replicas.write().insert(shard, replica);
@@ -161,7 +167,8 @@ async fn start_stored_replicas(
     context: &Arc<NodeContext>,
     rpc: &Arc<RpcClient>,
 ) -> Result<BTreeMap<u32, Arc<Replica>>> {
-    let file_names = context.disk.list().map_err(disk_fault)?;
+    let mut file_names = context.storage.disk.list().map_err(disk_fault)?;
+    file_names.retain(|name| !is_quarantined(name));
     let shards: BTreeSet<u32> = file_names.iter().filter_map(|name| shard_of_file(name)).collect();
 
     let mut replicas = BTreeMap::new();
@@ -171,13 +178,4 @@ async fn start_stored_replicas(
         }
     }
     Ok(replicas)
-}
-
-/// Parses a name such as `shard-3.state`. A file with a second extension, such as `.damaged`, is ignored.
-fn shard_of_file(name: &str) -> Option<u32> {
-    let (number, extension) = name.strip_prefix("shard-")?.split_once('.')?;
-    if extension.contains('.') {
-        return None;
-    }
-    number.parse().ok()
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_actors::{Environment, Settings};
-use countersign_core::Keyring;
+use countersign_actors::{Environment, Keyring, Settings};
 use countersign_core::model::NodeId;
 use ipnet::IpNet;
 

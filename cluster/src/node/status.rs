@@ -6,7 +6,7 @@ use std::time::Duration;
 use countersign_actors::Journal as _;
 use countersign_core::api::{ClusterInfo, NodeInfo, ShardInfo};
 use countersign_core::model::{NodeId, NodeOperator, ShardPlan};
-use countersign_core::{Error, Id, Result, TenantId};
+use countersign_core::{Error, Id, IdKey, Result, TenantId};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
@@ -25,6 +25,12 @@ impl Node {
             Some(error) => Err(error.clone()),
             None => Ok(()),
         }
+    }
+
+    /// The cluster's id key, or else what the node is waiting for.
+    pub fn id_key(&self) -> Result<&IdKey> {
+        self.check_serving()?;
+        self.context.id_key()
     }
 
     /// Fails if this node's copy of the plan says that the node was removed from the cluster.

@@ -4,7 +4,7 @@
 //!
 //! | Protocol | Between | Each end authenticates with |
 //! |---|---|---|
-//! | [`CLUSTER_PROTOCOL`] | The nodes of one cluster | The cluster key, derived from the master key |
+//! | [`CLUSTER_PROTOCOL`] | The nodes of one cluster | A cluster key, derived from a master key |
 //! | [`PEER_PROTOCOL`] | A tenant and a federation peer | Its tenant's signing key |
 //!
 //! Authentication has two steps. The TLS handshake proves that the other end holds the private half of the
@@ -31,20 +31,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use countersign_core::{Error, Keyring};
+use countersign_actors::Keyring;
+use countersign_core::Error;
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig};
 use quinn_proto::RandomConnectionIdGenerator;
 
 pub(crate) use self::connect::ConnectOptions;
 pub use self::frames::{FrameReceiver, FrameSender, FrameStream};
-pub(crate) use self::keys::{CLUSTER_SERVER_NAME, ServerKeys, tenant_hash_in, tenant_server_name};
+pub(crate) use self::keys::{ClusterKey, ServerKeys, tenant_hash_in, tenant_server_name};
 pub use self::network::{Network, UdpNetwork};
 pub(crate) use self::pool::ConnectionPool;
 pub(crate) use self::tls::remote_key;
 use crate::error::{no_response, unavailable};
 
 /// The ALPN names. The number in each is the version of the protocol's messages.
-pub(crate) const CLUSTER_PROTOCOL: &[u8] = b"countersign-cluster/1";
+pub(crate) const CLUSTER_PROTOCOL: &[u8] = b"countersign-cluster/2";
+/// The handshake accepts this only so that the other node can be told to upgrade.
+const FORMAT_1_CLUSTER_PROTOCOL: &[u8] = b"countersign-cluster/1";
 pub(crate) const PEER_PROTOCOL: &[u8] = b"countersign-peer/1";
 
 // The limits of an incoming connection, unless it comes from a node of this cluster.
@@ -70,8 +73,8 @@ pub(crate) struct QuicEndpoint {
 
 impl QuicEndpoint {
     /// Binds the socket of the node with the number `node`.
-    pub fn bind(network: Arc<dyn Network>, keyring: &Keyring, node: u64) -> io::Result<Arc<Self>> {
-        let keys = Arc::new(ServerKeys::new(keyring));
+    pub fn bind(network: Arc<dyn Network>, keyring: Arc<Keyring>, node: u64) -> io::Result<Arc<Self>> {
+        let keys = Arc::new(ServerKeys::new(keyring.clone()));
 
         let mut transport = transport_config(INCOMING_IDLE_TIMEOUT);
         transport
@@ -83,7 +86,7 @@ impl QuicEndpoint {
 
         // The stateless reset key differs between nodes but survives a restart. A restarted node can
         // therefore reset the connections of its previous process, and the other ends need not time out.
-        let reset_secret = keyring.keyed_hash("quic", &node.to_be_bytes()).0;
+        let reset_secret = keyring.current().keyed_hash("quic", &node.to_be_bytes()).0;
         let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &reset_secret)));
         config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(CONNECTION_ID_BYTES)));
 
@@ -115,9 +118,9 @@ pub(crate) fn connection_lost(error: ConnectionError) -> Error {
         }
         // `LocallyClosed` means that this node closed it, after another stream on it got no response.
         ConnectionError::TimedOut | ConnectionError::LocallyClosed | ConnectionError::Reset => no_response(),
-        ConnectionError::ConnectionClosed(_) => {
-            unavailable("it ended the handshake: it has no such tenant, or runs another version")
-        }
+        ConnectionError::ConnectionClosed(_) => unavailable(
+            "it ended the handshake: it has no such tenant, or runs a release with another protocol",
+        ),
         error => unavailable(error),
     }
 }

@@ -20,7 +20,7 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureAlgorithm, SignatureScheme,
 };
 
-use super::{CLUSTER_PROTOCOL, ConnectOptions, PEER_PROTOCOL, ServerKeys};
+use super::{CLUSTER_PROTOCOL, ConnectOptions, FORMAT_1_CLUSTER_PROTOCOL, PEER_PROTOCOL, ServerKeys};
 use crate::error::unavailable;
 
 /// The DER bytes that precede the 32 bytes of the key in an Ed25519 SPKI.
@@ -32,7 +32,8 @@ pub(super) fn server_config(keys: Arc<ServerKeys>) -> io::Result<quinn::ServerCo
         .map_err(io::Error::other)?
         .with_client_cert_verifier(Arc::new(AnyKeyVerifier))
         .with_cert_resolver(keys);
-    tls.alpn_protocols = vec![CLUSTER_PROTOCOL.into(), PEER_PROTOCOL.into()];
+    tls.alpn_protocols =
+        vec![CLUSTER_PROTOCOL.into(), PEER_PROTOCOL.into(), FORMAT_1_CLUSTER_PROTOCOL.into()];
     // Sessions are never resumed, so every connection proves its key afresh.
     tls.send_tls13_tickets = 0;
 

@@ -1,6 +1,7 @@
 //! Everything that openraft needs in order to run one shard: type parameters, timeouts, a log, a state
 //! machine and a network.
 
+mod batch;
 mod log;
 mod network;
 mod snapshot;
@@ -11,36 +12,26 @@ mod storage_tests;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use countersign_actors::Batch;
-use countersign_core::model::{CommandOutput, NodeId};
+use countersign_core::model::{CommandOutput, MemberId, NodeId};
 use countersign_core::{Error, Result};
 use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
 
-pub(crate) use self::log::{Log, ReplicaIdentity};
+pub(crate) use self::batch::EntryBatch;
+pub(crate) use self::log::{Log, LogFiles, Metadata, ReplicaIdentity, entry_size};
 pub(crate) use self::network::{AppendResponse, NetworkFactory, RaftRpc};
 pub(crate) use self::snapshot::receive_snapshot;
 pub(crate) use self::state_machine::{AppliedState, StateMachine};
-
-/// The payload of a normal log entry. It wraps [`Batch`] because openraft requires `Display`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EntryBatch(pub Arc<Batch>);
-
-impl fmt::Display for EntryBatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} commands", self.0.commands.len())
-    }
-}
 
 // What openraft calls a node id is a `MemberId` here. What it calls a node, which is usually an address, is
 // the `NodeId` of the node that holds the member.
 openraft::declare_raft_types!(pub TypeConfig: D = EntryBatch, R = Vec<Result<CommandOutput>>, Node = NodeId);
 
 pub(crate) type Raft = openraft::Raft<TypeConfig, StateMachine>;
-type Entry = alias::EntryOf<TypeConfig>;
-type LogId = alias::LogIdOf<TypeConfig>;
-type Vote = alias::VoteOf<TypeConfig>;
+pub(crate) type Entry = alias::EntryOf<TypeConfig>;
+pub(crate) type LogId = alias::LogIdOf<TypeConfig>;
+pub(crate) type Membership = openraft::Membership<MemberId, NodeId>;
+pub(crate) type Vote = alias::VoteOf<TypeConfig>;
 type StoredMembership = alias::StoredMembershipOf<TypeConfig>;
 type SnapshotMeta = alias::SnapshotMetaOf<TypeConfig>;
 

@@ -111,7 +111,7 @@ impl MemberClient {
         meta: SnapshotMeta,
         flushed: Arc<FlushedState>,
     ) -> Result<SnapshotResponse<TypeConfig>> {
-        let header = SnapshotHeader { vote, meta, hashes: flushed.tenant_hashes().clone() };
+        let header = SnapshotHeader { vote, meta, version: flushed.progress().version };
         let stream = self.rpc.open(self.node, self.addressed(RaftRpc::Snapshot(header))).await?;
         snapshot::send_rows(stream, flushed, &self.host).await
     }

@@ -3,20 +3,19 @@
 //! A snapshot is one flush of the leader's store, and it is streamed in chunks so that neither node holds
 //! all of it in memory:
 //!
-//! 1. The leader sends a [`SnapshotHeader`], which includes the multiset hashes of all the rows.
-//! 2. The leader sends the rows in key order, one chunk to a frame, and then an empty chunk.
-//! 3. The follower *stages* the rows in a separate table of its state file.
-//! 4. The follower checks the staged rows against the hashes, so that damage on the leader cannot spread.
-//! 5. Raft installs the snapshot, which replaces the follower's rows with the staged ones in one commit.
+//! 1. The leader sends a [`SnapshotHeader`].
+//! 2. The leader sends the rows in key order, one chunk to a frame. The follower writes them to a new file.
+//! 3. If the rows matched their multiset hashes, the leader sends an empty chunk.
+//! 4. Raft installs the snapshot, which puts the new file in place of the follower's state file.
 //!
-//! Until that commit the follower's state is unchanged, so a transfer can fail at any point and start again.
+//! Until then the follower's state is unchanged, so a transfer can fail at any point and start again.
 
 use std::sync::Arc;
 
-use countersign_actors::Host;
-use countersign_actors::store::{FlushedState, IncomingCopy, Store, TenantHashes};
+use countersign_actors::store::{FlushedState, NewStateFile, OutgoingCopy, Store};
+use countersign_actors::{Host, NodeContext};
 use countersign_core::Result;
-use countersign_core::state::{Key, Row};
+use countersign_core::state::Row;
 use openraft::Snapshot;
 use openraft::raft::SnapshotResponse;
 use openraft::type_config::alias::SnapshotOf;
@@ -32,33 +31,39 @@ pub(super) type RaftSnapshot = SnapshotOf<TypeConfig, SnapshotData>;
 pub enum SnapshotData {
     /// A read transaction on one flush of a store.
     Flushed(Arc<FlushedState>),
-    /// Rows that are staged in this replica's state file, and have been checked.
-    Staged(IncomingCopy),
+    Received(ReceivedState),
+}
+
+pub struct ReceivedState {
+    pub(super) file: NewStateFile,
+    /// The version of the commands that wrote the rows.
+    pub(super) version: u32,
 }
 
 impl SnapshotData {
-    /// Stages the rows in `store`, unless they are staged already. A snapshot from the network always is,
-    /// but openraft's interface also allows one store's snapshot to be installed directly in another.
-    pub(super) async fn into_staged(self, store: Arc<Store>, host: &Arc<dyn Host>) -> Result<IncomingCopy> {
+    /// A snapshot from the network is in a new file already, but openraft's interface also allows one
+    /// store's snapshot to be installed directly in another.
+    pub(super) async fn into_received(self, store: Arc<Store>) -> Result<ReceivedState> {
         match self {
-            Self::Staged(staged) => Ok(staged),
-            Self::Flushed(flushed) => host.offload(move || stage_locally(&flushed, store)).await,
+            Self::Received(received) => Ok(received),
+            Self::Flushed(flushed) => {
+                store.storage.host.clone().offload(move || copy_locally(flushed, &store)).await
+            }
         }
     }
 }
 
-fn stage_locally(flushed: &FlushedState, store: Arc<Store>) -> Result<IncomingCopy> {
-    let mut staged = IncomingCopy::begin(store)?;
-    let mut after = Key::new();
+fn copy_locally(flushed: Arc<FlushedState>, store: &Store) -> Result<ReceivedState> {
+    let version = flushed.progress().version;
+    let mut source = OutgoingCopy::new(flushed);
+    let mut file = NewStateFile::create(&store.storage, store.shard)?;
     loop {
-        let rows = flushed.rows_after(&after)?;
-        let Some((last_key, _)) = rows.last() else { break };
-        after = last_key.clone();
-        staged = staged.add_rows(&rows)?;
+        let rows = source.next_chunk()?;
+        if rows.is_empty() {
+            return Ok(ReceivedState { file, version });
+        }
+        file.add_rows(rows)?;
     }
-
-    staged.check(flushed.tenant_hashes())?;
-    Ok(staged)
 }
 
 /// Sent by position, so the order of the fields must not change.
@@ -66,8 +71,8 @@ fn stage_locally(flushed: &FlushedState, store: Arc<Store>) -> Result<IncomingCo
 pub(crate) struct SnapshotHeader {
     pub(super) vote: Vote,
     pub(super) meta: SnapshotMeta,
-    /// Each tenant's multiset hashes, as recorded in the sender's state file.
-    pub(super) hashes: TenantHashes,
+    /// The version of the commands that wrote the rows.
+    pub(super) version: u32,
 }
 
 /// Sends the rows on a stream that has carried their header, and waits for the follower to install them.
@@ -78,43 +83,40 @@ pub(super) async fn send_rows(
 ) -> Result<SnapshotResponse<TypeConfig>> {
     stream.lower_priority();
 
-    let mut after = Key::new();
+    let mut source = OutgoingCopy::new(flushed);
     loop {
-        let flushed = flushed.clone();
-        let rows = host.offload(move || flushed.rows_after(&after)).await?;
+        let rows;
+        (rows, source) = host.offload(move || Ok((source.next_chunk()?, source))).await?;
         stream.send(&rows).await?;
-
-        let Some((last_key, _)) = rows.last() else { break };
-        after = last_key.clone();
+        if rows.is_empty() {
+            return stream.receive().await?;
+        }
     }
-
-    stream.receive().await?
 }
 
-/// Receives the rows that follow `header`, checks them, and installs them. A store can stage only one
-/// snapshot at a time, which the caller must ensure.
+/// Receives the rows that follow `header`, and installs them in the replica of `shard` that `raft` runs.
 pub(crate) async fn receive_snapshot(
     stream: &mut FrameStream,
     header: SnapshotHeader,
     raft: &Raft,
-    store: Arc<Store>,
-    host: &Arc<dyn Host>,
+    shard: u32,
+    context: &NodeContext,
 ) -> Result<SnapshotResponse<TypeConfig>> {
-    tracing::info!(
-        shard = store.shard,
-        "receiving a snapshot, as the journal no longer reaches back to this replica"
-    );
+    let host = &context.host;
+    context.check_knows(header.version).inspect_err(|error| host.abort(&error.to_string()))?;
+    tracing::info!(shard, "receiving a snapshot, as the journal no longer reaches back to this replica");
 
-    let mut staged = host.offload(|| IncomingCopy::begin(store)).await?;
+    let storage = context.storage.clone();
+    let mut file = host.offload(move || NewStateFile::create(&storage, shard)).await?;
     loop {
         let rows: Vec<Row> = stream.receive().await?;
         if rows.is_empty() {
             break;
         }
-        staged = host.offload(move || staged.add_rows(&rows)).await?;
+        file = host.offload(move || file.add_rows(rows).map(|()| file)).await?;
     }
-    staged.check(&header.hashes)?;
 
-    let snapshot = Snapshot { meta: header.meta, snapshot: SnapshotData::Staged(staged) };
+    let received = SnapshotData::Received(ReceivedState { file, version: header.version });
+    let snapshot = Snapshot { meta: header.meta, snapshot: received };
     raft.install_full_snapshot(header.vote, snapshot).await.map_err(unavailable)
 }

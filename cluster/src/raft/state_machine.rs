@@ -30,11 +30,11 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_actors::Host;
-use countersign_actors::store::Writer;
-use countersign_core::Result;
-use countersign_core::base::encoding::{decode, encode};
+use countersign_actors::store::{Progress, Writer};
+use countersign_actors::{Batch, NodeContext};
+use countersign_core::base::encoding::{decode_fixed, encode_fixed};
 use countersign_core::model::MemberId;
+use countersign_core::{Error, Result};
 use futures_util::{Stream, StreamExt as _};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::{EntryPayload, Snapshot};
@@ -44,7 +44,7 @@ use tokio::sync::watch;
 
 use super::log::next_index;
 use super::snapshot::{RaftSnapshot, SnapshotData};
-use super::{FirstFault, LogId, SnapshotMeta, StoredMembership, TypeConfig};
+use super::{EntryBatch, FirstFault, LogId, SnapshotMeta, StoredMembership, TypeConfig};
 
 /// The most entries that are passed to the writer at once.
 const MAX_ENTRIES_PER_APPLY: usize = 16;
@@ -60,11 +60,15 @@ pub(crate) struct AppliedState {
 impl AppliedState {
     /// Decodes a store's journal position, which is empty in a new store.
     pub fn from_position(position: &[u8]) -> Result<Self> {
-        if position.is_empty() { Ok(Self::default()) } else { decode(position) }
+        if position.is_empty() {
+            return Ok(Self::default());
+        }
+        decode_fixed(position)
+            .ok_or_else(|| Error::unsupported("this release cannot read the state: upgrade it"))
     }
 
     fn to_position(&self) -> Bytes {
-        encode(self).into()
+        encode_fixed(self).into()
     }
 
     /// How many entries have been applied, which is also the index of the next one.
@@ -76,9 +80,11 @@ impl AppliedState {
 #[derive(Clone)]
 pub struct StateMachine {
     writer: Arc<Writer>,
-    host: Arc<dyn Host>,
+    context: Arc<NodeContext>,
     member: MemberId,
     applied: AppliedState,
+    /// The highest version of the commands that have been applied.
+    version: u32,
     /// Publishes how many entries have been applied.
     pub(crate) applied_count: watch::Sender<u64>,
     /// The position of the last flush that Raft knows as a snapshot. It is shared with the clones that Raft
@@ -90,15 +96,16 @@ pub struct StateMachine {
 impl StateMachine {
     pub(crate) fn new(
         writer: Arc<Writer>,
-        host: Arc<dyn Host>,
+        context: Arc<NodeContext>,
         member: MemberId,
         first_fault: FirstFault,
     ) -> Result<Self> {
-        let position = writer.store.snapshot().journal_position.clone();
+        let Progress { position, version } = writer.store.snapshot().progress.clone();
+        context.check_knows(version)?;
         let applied = AppliedState::from_position(&position)?;
         let applied_count = watch::Sender::new(applied.count());
         let snapshot_position = Arc::new(Mutex::new(position));
-        Ok(Self { writer, host, member, applied, applied_count, snapshot_position, first_fault })
+        Ok(Self { writer, context, member, applied, version, applied_count, snapshot_position, first_fault })
     }
 
     /// Applies consecutive entries with one message to the writer.
@@ -118,7 +125,9 @@ impl StateMachine {
             pending.push(Pending { responder, has_batch: matches!(entry.payload, EntryPayload::Normal(_)) });
 
             match entry.payload {
-                EntryPayload::Normal(batch) => batches.push(batch.0),
+                EntryPayload::Normal(batch) => {
+                    batches.push(self.decode_batch(batch).map_err(|error| self.first_fault.record(error))?);
+                }
                 EntryPayload::Membership(membership) => {
                     self.applied.membership = StoredMembership::new(Some(entry.log_id), membership);
                 }
@@ -129,7 +138,7 @@ impl StateMachine {
         // With other voters, the writer fails the whole replica on a damaged tenant. Skipping that tenant's
         // commands would make this replica diverge from the ones that apply them.
         let has_other_voters = self.applied.membership.voter_ids().any(|voter| voter != self.member);
-        let result = self.writer.apply(batches.into(), self.applied.to_position(), has_other_voters).await;
+        let result = self.writer.apply(batches.into(), self.progress(), has_other_voters).await;
         let mut answers_by_batch = result.map_err(|error| self.first_fault.record(error))?.into_iter();
         self.applied_count.send_replace(self.applied.count());
 
@@ -142,19 +151,31 @@ impl StateMachine {
         Ok(())
     }
 
+    /// A batch that this release does not know stops the replica. Skipping it would make the replica diverge.
+    fn decode_batch(&mut self, batch: EntryBatch) -> Result<Arc<Batch>> {
+        self.context.check_knows(batch.version)?;
+        self.version = self.version.max(batch.version);
+        batch.decode()
+    }
+
+    fn progress(&self) -> Progress {
+        Progress { position: self.applied.to_position(), version: self.version }
+    }
+
     /// Replaces all the store's rows with those of a snapshot.
-    async fn replace_rows(&self, data: SnapshotData) -> Result<()> {
-        let staged = data.into_staged(self.writer.store.clone(), &self.host).await?;
-        self.writer.install(staged, self.applied.to_position()).await
+    async fn replace_rows(&mut self, data: SnapshotData) -> Result<()> {
+        let received = data.into_received(self.writer.store.clone()).await?;
+        self.version = received.version;
+        self.writer.install(received.file, self.progress()).await
     }
 
     fn last_flush_position(&self) -> Bytes {
-        self.writer.store.snapshot().flushed.journal_position().clone()
+        self.writer.store.snapshot().flushed.progress().position.clone()
     }
 
     fn last_flush_as_snapshot(&self) -> io::Result<RaftSnapshot> {
         let flushed = self.writer.store.snapshot().flushed.clone();
-        let applied = AppliedState::from_position(flushed.journal_position())
+        let applied = AppliedState::from_position(&flushed.progress().position)
             .map_err(|error| self.first_fault.record(error))?;
 
         let meta = SnapshotMeta { last_log_id: applied.last_applied, last_membership: applied.membership };

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use countersign_actors::store::{Store, Writer};
-use countersign_actors::{Environment, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
+use countersign_actors::{Environment, Keyring, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
 use countersign_core::queries::notify::WebhookMessage;
-use countersign_core::{Id, Keyring, Label};
+use countersign_core::{Id, IdKey, Label, MasterKey};
 use futures_util::future::BoxFuture;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -39,16 +39,15 @@ impl StoreBuilder<TypeConfig, Log, StateMachine, Guard> for EmptyStorage {
             disk: Arc::new(LocalDisk(directory.path().into())),
             webhook_sender: Arc::new(NoWebhooks),
         };
-        let keyring = Arc::new(Keyring::new(&[b'k'; 32]).unwrap());
+        let keyring = Arc::new(Keyring::new(MasterKey::parse(&[b'k'; 32]).unwrap(), Vec::new()));
         let peer_transport = Arc::new(QuicPeerTransport::new(None, Vec::new()));
         let settings = Settings::new(String::new());
         let context = NodeContext::start(environment, peer_transport, keyring, settings).await.unwrap();
 
-        let writer = Writer::start(&context, Store::open(&context, 0).unwrap()).unwrap();
-        let identity = ReplicaIdentity { cluster_id: Id::default(), member: 0 };
-        let log = Log::open(context.clone(), 0, Some(identity), FirstFault::default()).await;
-        let state_machine =
-            StateMachine::new(writer, context.host.clone(), identity.member, FirstFault::default());
+        let writer = Writer::start(&context, Store::open(&context.storage, 0).unwrap()).unwrap();
+        let identity = ReplicaIdentity { cluster_id: Id::default(), member: 0, id_key: IdKey::new(b"") };
+        let log = Log::open(context.storage.clone(), 0, Some(identity), FirstFault::default()).await;
+        let state_machine = StateMachine::new(writer, context.clone(), 0, FirstFault::default());
 
         let guard = Guard { _directory: directory, _context: context };
         Ok((guard, log.unwrap().unwrap(), state_machine.unwrap()))

@@ -34,6 +34,7 @@ impl Node {
         }
 
         if !plan.formed && self.all_planned_voters_joined(directory, plan).await? {
+            self.agree(plan).await?;
             self.update_plan(PlanUpdate::MarkFormed).await?;
         }
         Ok(())

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | Is a founder of a shard that has not started | Initializes the Raft group |
 //! | Leads its group | Makes one change to the members, or transfers leadership (`membership`) |
-//! | Leads the directory shard | Also chooses the founders of new shards (`founding`) |
+//! | Leads the directory shard | Also chooses the founders of new shards (`founding`), and records what all the nodes share (`agreement`) |
 //! | Is on a node that should no longer hold the shard | Deletes its files, once it is no longer a member |
 //!
 //! # Invariants
@@ -19,6 +19,7 @@
 //!   node reads the plan linearizably.
 //! - A failed step is only logged, because the next round retries it.
 
+mod agreement;
 mod founding;
 mod membership;
 
@@ -53,6 +54,7 @@ impl Node {
             let plan = self.plan_to_reconcile();
             if let Some(plan) = &plan {
                 self.rpc.learn_addresses(plan);
+                self.follow_agreement(plan);
             }
             let directory_is_connected =
                 self.directory_replica().is_ok_and(|directory| directory.group.is_connected());
@@ -106,9 +108,12 @@ impl Node {
             if shard != DIRECTORY_SHARD {
                 return self.reconcile_members(group, plan).await;
             }
-            let (members_result, founding_result) =
-                tokio::join!(self.reconcile_members(group, plan), self.found_shards(group, plan));
-            return members_result.and(founding_result);
+            let (members, founding, agreement) = tokio::join!(
+                self.reconcile_members(group, plan),
+                self.found_shards(group, plan),
+                self.agree(plan)
+            );
+            return members.and(founding).and(agreement);
         }
 
         // Every node keeps the directory shard. A node that was removed from the cluster keeps all its
@@ -150,7 +155,8 @@ impl Node {
             return Ok(replica.group.member);
         }
 
-        let response = self.rpc.send(node, Rpc::EnsureReplica { shard });
+        let response =
+            self.rpc.send(node, Rpc::EnsureReplica { shard, id_key: self.context.id_key()?.clone() });
         timeout(ENSURE_REPLICA_TIMEOUT, response).await.map_err(unavailable)?
     }
 

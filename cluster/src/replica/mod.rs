@@ -16,12 +16,13 @@
 
 mod open;
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use countersign_actors::NodeContext;
-use countersign_actors::store::{Store, disk_fault};
+use countersign_actors::store::Store;
+use countersign_actors::{Disk, NodeContext, disk_fault};
 use countersign_core::{Error, Result};
 use futures_util::future::join_all;
 use tokio::sync::watch;
@@ -29,7 +30,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::open::OpenReplica;
 use crate::group::GroupStatus;
-use crate::raft::{Log, ReplicaIdentity};
+use crate::raft::ReplicaIdentity;
 use crate::rpc::{Rpc, RpcClient};
 
 /// The delay before reopening doubles with each failure, between these limits.
@@ -37,6 +38,8 @@ const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a replica that is stopping waits for its last flush.
 const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
+
+const QUARANTINE_SUFFIX: &str = ".damaged";
 
 enum State {
     Open(Arc<OpenReplica>),
@@ -128,6 +131,10 @@ impl Replica {
                 break;
             }
             self.state.send_replace(State::Closed(error.clone()));
+            if error.is_unsupported() {
+                self.context.host.abort(&format!("shard {}: {error}", self.shard));
+                break;
+            }
             tracing::error!(shard = self.shard, "the replica is closed, and will open again: {error}");
 
             let ran_for_long = started_at.elapsed() > MAX_BACKOFF;
@@ -170,7 +177,7 @@ impl Replica {
         }
 
         open.log.clone().close().await;
-        open.group.store.clone().close(&self.context).await;
+        open.group.store.clone().close().await;
         cause
     }
 
@@ -203,26 +210,25 @@ impl Replica {
             shard = self.shard,
             "the replica steps out, to be rebuilt; its files are kept as *.damaged"
         );
-        for name in self.file_names() {
-            if self.context.disk.rename(&name, &format!("{name}.damaged")).is_err() {
-                return false;
-            }
-        }
-        true
+        self.for_each_file(|disk, name| disk.rename(name, &format!("{name}{QUARANTINE_SUFFIX}"))).is_ok()
     }
 
     fn delete_files(&self) {
-        for name in self.file_names() {
-            if let Err(error) = self.context.disk.remove(&name) {
-                tracing::warn!(shard = self.shard, "its files cannot be removed: {error}");
-                return;
-            }
+        match self.for_each_file(|disk, name| disk.remove(name)) {
+            Ok(()) => tracing::info!(shard = self.shard, "this node no longer holds the shard"),
+            Err(error) => tracing::warn!(shard = self.shard, "its files cannot be removed: {error}"),
         }
-        tracing::info!(shard = self.shard, "this node no longer holds the shard");
     }
 
-    fn file_names(&self) -> [String; 2] {
-        [Store::file_name(self.shard), Log::file_name(self.shard)]
+    /// Visits the state file, and then the journal from its oldest segment. Whatever a crash leaves of them
+    /// is either a complete replica or fails its integrity check, so Raft never sees a shortened log.
+    fn for_each_file(&self, action: impl Fn(&dyn Disk, &str) -> io::Result<()>) -> io::Result<()> {
+        let disk = &*self.context.storage.disk;
+        let state_file = Store::file_name(self.shard);
+        let mut names = disk.list()?;
+        names.retain(|name| is_file_of_shard(name, self.shard) && !is_quarantined(name));
+        names.sort_by_key(|name| (*name != state_file, name.clone()));
+        names.iter().try_for_each(|name| action(disk, name))
     }
 
     fn is_stop_requested(&self) -> bool {
@@ -237,4 +243,17 @@ impl Replica {
 /// The error that API calls get from a replica that closed because of `cause`.
 fn closed_error(cause: &Error) -> Error {
     Error::unavailable(format!("{cause}; a write may or may not have happened"))
+}
+
+/// The shard that a file such as `shard-3.store` belongs to.
+pub(crate) fn shard_of_file(name: &str) -> Option<u32> {
+    name.strip_prefix("shard-")?.split_once('.')?.0.parse().ok()
+}
+
+fn is_file_of_shard(name: &str, shard: u32) -> bool {
+    shard_of_file(name) == Some(shard)
+}
+
+pub(crate) fn is_quarantined(name: &str) -> bool {
+    shard_of_file(name).is_some() && name.ends_with(QUARANTINE_SUFFIX)
 }

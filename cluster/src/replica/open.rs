@@ -1,14 +1,18 @@
-//! Opens a replica's two files, checks that they belong together, and starts Raft on them.
+//! Opens a replica's state file and journal, checks that they belong together, and starts Raft on them.
 
 use std::sync::Arc;
 
+use countersign_actors::disk::TemporaryName;
 use countersign_actors::store::{Store, Writer};
 use countersign_actors::{NodeContext, Shard};
 use countersign_core::{Error, Result};
 
+use super::is_file_of_shard;
 use crate::error::wrong_cluster;
 use crate::group::Group;
-use crate::raft::{self, AppliedState, FirstFault, Log, NetworkFactory, Raft, ReplicaIdentity, StateMachine};
+use crate::raft::{
+    self, AppliedState, FirstFault, Log, LogFiles, NetworkFactory, Raft, ReplicaIdentity, StateMachine,
+};
 use crate::rpc::RpcClient;
 
 /// A replica whose files are open. Reopening the files creates a new one.
@@ -16,27 +20,31 @@ pub(crate) struct OpenReplica {
     pub group: Arc<Group>,
     /// The actors that serve the shard's tenants.
     pub shard: Arc<Shard>,
-    /// Held while a snapshot is being received, because the store can stage only one at a time.
+    /// Held while a snapshot is being received, so that retries cannot fill the disk with copies.
     pub snapshot_lock: tokio::sync::Mutex<()>,
-    pub(super) writer: Arc<Writer>,
-    pub(super) log: Log,
+    pub writer: Arc<Writer>,
+    pub log: Log,
 }
 
 impl OpenReplica {
     /// Opens a shard's files. If they were never written, this creates them with the identity `create_as`,
-    /// or returns `None` if no identity is given. Unless it returns a replica, it leaves both files closed.
+    /// or returns `None` if no identity is given. Unless it returns a replica, it leaves its files closed.
     pub(super) async fn open(
         context: &Arc<NodeContext>,
         rpc: &Arc<RpcClient>,
         shard: u32,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
-        let store_context = context.clone();
-        let store = context.host.offload(move || Store::open(&store_context, shard)).await?;
+        let storage = context.storage.clone();
+        let open_store = move || {
+            storage.remove_files(|name| is_file_of_shard(name, shard) && TemporaryName::matches(name))?;
+            Store::open(&storage, shard)
+        };
+        let store = context.host.offload(open_store).await?;
 
         let result = Self::open_with_store(context, rpc, store.clone(), create_as).await;
         if !matches!(result, Ok(Some(_))) {
-            store.close(context).await;
+            store.close().await;
         }
         result
     }
@@ -47,22 +55,24 @@ impl OpenReplica {
         store: Arc<Store>,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
-        let applied = AppliedState::from_position(&store.snapshot().journal_position)?;
+        let applied = AppliedState::from_position(&store.snapshot().progress.position)?;
         let store_is_empty = applied.last_applied.is_none();
 
         // A new log beside existing state would hide the loss of the old log.
         let create_as = if store_is_empty { create_as } else { None };
         let first_fault = FirstFault::default();
-        let Some(log) = Log::open(context.clone(), store.shard, create_as, first_fault.clone()).await? else {
+        let Some(log) =
+            Log::open(context.storage.clone(), store.shard, create_as, first_fault.clone()).await?
+        else {
             if store_is_empty {
                 return Ok(None);
             }
-            let log_file = Log::file_name(store.shard);
-            return Err(Error::integrity(format!("{log_file} is missing, or was emptied")));
+            return Err(Error::integrity(format!("{}* is missing", LogFiles::name_prefix(store.shard))));
         };
 
         let start = async {
             check_files_match(rpc, store.shard, &log, &applied)?;
+            context.adopt_id_key(log.identity().id_key.clone());
             Self::start(context, rpc, store, log.clone(), first_fault).await
         };
         match start.await {
@@ -86,7 +96,7 @@ impl OpenReplica {
         let host = &context.host;
 
         let writer = Writer::start(context, store.clone())?;
-        let state_machine = StateMachine::new(writer.clone(), host.clone(), member, first_fault.clone())?;
+        let state_machine = StateMachine::new(writer.clone(), context.clone(), member, first_fault.clone())?;
         let applied_count = state_machine.applied_count.clone();
         let network = NetworkFactory { store: store.clone(), rpc: rpc.clone(), host: host.clone() };
         let raft = Raft::new(member, raft::config(), network, log.clone(), state_machine)
@@ -121,7 +131,7 @@ impl OpenReplica {
 /// The first log that a node opens determines the node's cluster id.
 fn check_files_match(rpc: &RpcClient, shard: u32, log: &Log, applied: &AppliedState) -> Result<()> {
     let state_file = Store::file_name(shard);
-    let log_file = Log::file_name(shard);
+    let log_file = format!("{}*", LogFiles::name_prefix(shard));
 
     // The log is purged only up to a flush, so an intact state file has all the purged entries.
     if log.last_purged() > applied.last_applied {

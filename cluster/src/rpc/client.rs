@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::{Envelope, Rpc};
 use crate::error::{no_response, unavailable, wrong_master_key};
-use crate::quic::{self, ConnectOptions, ConnectionPool, FrameStream, QuicEndpoint};
+use crate::quic::{self, ClusterKey, ConnectOptions, ConnectionPool, FrameStream, QuicEndpoint};
 
 /// How long a node may be silent before its connection is dropped.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -124,11 +124,28 @@ impl RpcClient {
     }
 }
 
+/// Tries each trusted key in turn, because the other node may not have been given the new master key yet.
 async fn connect(quic: Arc<QuicEndpoint>, node: NodeId, addresses: Vec<String>) -> Result<Connection> {
+    let keys: Vec<_> = quic.keys.trusted_cluster_keys().collect();
+    for key in keys {
+        match connect_with_key(&quic, node, &addresses, key).await {
+            Err(error) if error == wrong_master_key() => {}
+            result => return result,
+        }
+    }
+    Err(wrong_master_key())
+}
+
+async fn connect_with_key(
+    quic: &QuicEndpoint,
+    node: NodeId,
+    addresses: &[String],
+    key: &ClusterKey,
+) -> Result<Connection> {
     let options = ConnectOptions {
         protocol: quic::CLUSTER_PROTOCOL,
-        server_name: quic::CLUSTER_SERVER_NAME.into(),
-        key: quic.keys.cluster.clone(),
+        server_name: key.server_name.clone(),
+        key: key.key.clone(),
         timeout: IDLE_TIMEOUT,
     };
     let allow_any_address = |_| Ok(());
@@ -143,7 +160,7 @@ async fn connect(quic: Arc<QuicEndpoint>, node: NodeId, addresses: Vec<String>) 
         response?;
         Ok(())
     };
-    quic.connect(&options, &addresses, allow_any_address, verify).await
+    quic.connect(&options, addresses, allow_any_address, verify).await
 }
 
 async fn open_stream(connection: &Connection, envelope: &Envelope) -> Result<FrameStream> {

@@ -4,7 +4,8 @@
 //! one frame that holds a `Result`. A few RPCs go on to use the stream for more frames.
 //!
 //! These types are encoded by position, and nodes of different versions talk to each other during an
-//! upgrade. Never reorder their fields or variants, and add new variants at the end.
+//! upgrade. Never reorder their fields or variants, and add new variants at the end. Commands and records
+//! inside them are CBOR, and can gain fields.
 
 mod client;
 mod server;
@@ -16,7 +17,7 @@ use countersign_core::base::PublicKey;
 use countersign_core::machine::Command;
 use countersign_core::model::{MemberId, NodeId};
 use countersign_core::state::Key;
-use countersign_core::{Id, TenantId};
+use countersign_core::{Id, IdKey, TenantId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::RpcClient;
@@ -40,7 +41,7 @@ pub(crate) enum Rpc {
 
     /// Makes the node create an empty replica of the shard if it has none. Returns the replica's
     /// [`MemberId`].
-    EnsureReplica { shard: u32 },
+    EnsureReplica { shard: u32, id_key: IdKey },
 
     /// Returns the replica's [`GroupStatus`](crate::group::GroupStatus). If `confirmed` is set, the replica
     /// first confirms with a majority that it is up to date.
@@ -79,4 +80,10 @@ pub(crate) enum Rpc {
     /// Streams one snapshot of a tenant from any node that serves the shard. Returns `()`, followed by a
     /// `Result<TenantPage>` in each frame. A page without rows is the last.
     ExportTenant { shard: u32, tenant: TenantId },
+
+    /// Returns the node's `reconcile::agreement::Capabilities`.
+    Capabilities,
+
+    /// Makes the node compact all its replicas. Returns `()` when that is done.
+    Compact,
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use countersign_actors::Journal as _;
+use countersign_core::base::PublicKey;
 use countersign_core::model::MemberId;
-use countersign_core::{Error, Id, Result};
+use countersign_core::{Error, Id, IdKey, Result};
 use quinn::Connection;
 use serde::Serialize;
 
 use super::{Envelope, Rpc};
-use crate::error::{unavailable, wrong_cluster};
+use crate::error::{unavailable, wrong_cluster, wrong_master_key};
 use crate::group::GroupStatus;
+use crate::quic::ServerKeys;
 use crate::raft::{self, AppendResponse, RaftRpc};
 use crate::replica::OpenReplica;
 use crate::tenants::TenantPage;
@@ -20,15 +22,25 @@ use crate::{FrameStream, Node, federation};
 const MAX_STREAMS: u32 = 16_384;
 const RECEIVE_WINDOW: u32 = 64 << 20;
 
-/// Serves a connection until it closes. The other end must already have presented the cluster key.
-pub(crate) async fn serve_connection(node: Arc<Node>, connection: &Connection) {
+/// Serves a connection until it closes, or until the key that the other end presented is no longer trusted.
+pub(crate) async fn serve_connection(
+    node: Arc<Node>,
+    connection: &Connection,
+    keys: &ServerKeys,
+    remote_key: PublicKey,
+) -> Result<()> {
+    let check_trusted =
+        || if keys.is_trusted_cluster_key(remote_key) { Ok(()) } else { Err(wrong_master_key()) };
+    check_trusted()?;
     connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
     connection.set_receive_window(RECEIVE_WINDOW.into());
 
     while let Ok(stream) = connection.accept_bi().await {
+        check_trusted()?;
         let node = node.clone();
         tokio::spawn(async move { serve_stream(&node, stream.into()).await });
     }
+    Ok(())
 }
 
 async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
@@ -47,7 +59,9 @@ async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
 
     match rpc {
         Rpc::Hello => respond(stream, Ok(own_cluster_id)).await,
-        Rpc::EnsureReplica { shard } => respond(stream, ensure_replica(node, shard, cluster_id).await).await,
+        Rpc::EnsureReplica { shard, id_key } => {
+            respond(stream, ensure_replica(node, shard, cluster_id, id_key).await).await
+        }
         Rpc::GroupStatus { shard, confirmed } => {
             respond(stream, group_status(node, shard, confirmed).await).await
         }
@@ -84,6 +98,8 @@ async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
         }
         Rpc::CheckCanLead { shard } => respond(stream, check_can_lead(node, shard).await).await,
         Rpc::ExportTenant { shard, tenant } => node.serve_export(stream, shard, tenant).await,
+        Rpc::Capabilities => respond(stream, Ok(node.capabilities())).await,
+        Rpc::Compact => respond(stream, node.compact_replicas().await).await,
     }
 }
 
@@ -102,16 +118,16 @@ async fn serve_raft(node: &Node, mut stream: FrameStream, replica: &OpenReplica,
         RaftRpc::Snapshot(header) => {
             let response = {
                 let _guard = replica.snapshot_lock.lock().await;
-                let store = replica.group.store.clone();
-                raft::receive_snapshot(&mut stream, header, raft, store, &node.context.host).await
+                raft::receive_snapshot(&mut stream, header, raft, replica.group.shard(), &node.context).await
             };
             respond(stream, response).await
         }
     }
 }
 
-async fn ensure_replica(node: &Node, shard: u32, cluster_id: Option<Id>) -> Result<MemberId> {
+async fn ensure_replica(node: &Node, shard: u32, cluster_id: Option<Id>, id_key: IdKey) -> Result<MemberId> {
     let cluster_id = cluster_id.ok_or_else(wrong_cluster)?;
+    node.context.adopt_id_key(id_key);
     let replica = node.ensure_replica(shard, cluster_id).await?;
     Ok(replica.group.member)
 }

@@ -17,6 +17,7 @@ mod relocate;
 use std::time::Duration;
 
 use countersign_core::api::{CredentialSpec, IssuedCredential, TenantInfo};
+use countersign_core::base::SecretKey;
 use countersign_core::commands::identity::mint_credential;
 use countersign_core::commands::tenant::{Provision, Transfer};
 use countersign_core::machine::Operation;
@@ -51,7 +52,7 @@ impl Node {
 
         let host = &self.context.host;
         let id = TenantId(host.random());
-        let signing_key = self.context.keyring.encrypt(id, &host.random::<32>());
+        let signing_key = SecretKey(host.random());
         Ok(DirectoryEntry::new(id, name, signing_key, plan.shard_for_new_tenant(&tenant_counts)))
     }
 
@@ -97,7 +98,7 @@ impl Node {
     async fn provision_with_owner(&self, entry: &DirectoryEntry) -> Result<Option<IssuedCredential>> {
         let host = &self.context.host;
         let spec = CredentialSpec { signing: Some(Signing::Hmac), ..CredentialSpec::default() };
-        let (credential, issued) = mint_credential(spec, &self.context.keyring, entry.id, || host.random())?;
+        let (credential, issued) = mint_credential(spec, self.context.id_key()?, entry.id, || host.random())?;
 
         let reply = self.provision(entry, Some(credential)).await?;
         let was_issued = reply == CommandOutput::Provisioned { owner_issued: true };

@@ -1,32 +1,88 @@
-//! The binary encoding of everything that is stored or sent between nodes.
+//! The binary encodings.
 //!
-//! It is postcard, which writes fields and variants by position and not by name.
+//! Records and commands are CBOR, with a number for each field and variant, so that they can gain more.
+//! `docs/storage.md` has the rules. Values whose bytes must never change, such as the input of a stored
+//! hash, use [`encode_fixed`].
+
+use std::convert::Infallible;
 
 use bytes::Bytes;
+use minicbor::encode::Write;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
 
-const ALWAYS_ENCODES: &str = "stored types have only fields of known length";
+/// A type that [`encode`] accepts. Derive `minicbor::Encode` to implement it.
+pub trait Encodable: minicbor::Encode<()> {}
+impl<T: minicbor::Encode<()>> Encodable for T {}
 
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::with_capacity(256)).expect(ALWAYS_ENCODES)
+/// A type that [`decode`] returns. Derive `minicbor::Decode` to implement it.
+pub trait Decodable: for<'bytes> minicbor::Decode<'bytes, ()> {}
+impl<T: for<'bytes> minicbor::Decode<'bytes, ()>> Decodable for T {}
+
+const ALWAYS_ENCODES: &str = "encoding into memory cannot fail";
+
+pub fn encode(value: &impl Encodable) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(encoded_size(value));
+    minicbor::encode(value, &mut bytes).expect(ALWAYS_ENCODES);
+    bytes
 }
 
-/// Encodes without spare capacity, for a value that will stay in memory for a while.
-pub fn encode_exact(value: &impl Serialize) -> Bytes {
-    let buffer = Vec::with_capacity(encoded_size(value));
-    postcard::to_extend(value, buffer).expect(ALWAYS_ENCODES).into()
+pub fn encode_shared(value: &impl Encodable) -> Bytes {
+    encode(value).into()
 }
 
-pub fn encoded_size(value: &impl Serialize) -> usize {
-    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).expect(ALWAYS_ENCODES)
+pub fn encoded_size(value: &impl Encodable) -> usize {
+    struct ByteCounter(usize);
+
+    impl Write for ByteCounter {
+        type Error = Infallible;
+
+        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
+            self.0 += bytes.len();
+            Ok(())
+        }
+    }
+
+    let mut counter = ByteCounter(0);
+    minicbor::encode(value, &mut counter).expect(ALWAYS_ENCODES);
+    counter.0
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|error| {
+/// Decodes bytes that have been authenticated. A failure therefore does not mean that they were tampered
+/// with, but that this release does not understand them.
+pub fn decode<T: Decodable>(bytes: &[u8]) -> Result<T> {
+    minicbor::decode(bytes).map_err(|error| {
         let kind = std::any::type_name::<T>();
-        Error::integrity(format!("a stored {kind} cannot be read: {error}"))
+        Error::unsupported(format!("this release cannot read a stored {kind} ({error}): upgrade the node"))
     })
+}
+
+/// Encodes a tuple of plain values with postcard, for a hash that is stored or an id that clients keep.
+pub fn encode_fixed(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect(ALWAYS_ENCODES)
+}
+
+pub fn decode_fixed<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes).ok()
+}
+
+/// Encodes a [`Bytes`] field as a byte string. Use it as `#[cbor(with = "…::shared_bytes")]`.
+pub mod shared_bytes {
+    use bytes::Bytes;
+    use minicbor::decode::{Decoder, Error as DecodeError};
+    use minicbor::encode::{Encoder, Error as EncodeError, Write};
+
+    pub fn encode<C, W: Write>(
+        bytes: &Bytes,
+        encoder: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), EncodeError<W::Error>> {
+        encoder.bytes(bytes)?.ok()
+    }
+
+    pub fn decode<C>(decoder: &mut Decoder<'_>, _: &mut C) -> Result<Bytes, DecodeError> {
+        decoder.bytes().map(Bytes::copy_from_slice)
+    }
 }

@@ -7,6 +7,7 @@
 //! A command that is refused can still have effects, such as a spent signature. A command that meets
 //! a fault or must be retried changes nothing. Every message names the cause and the remedy.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::Status;
@@ -14,7 +15,6 @@ use super::Status;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
-#[serde(into = "ErrorOnWire", try_from = "ErrorOnWire")]
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -25,12 +25,15 @@ pub enum Error {
 }
 
 /// An API call that was turned down because of what it asked for or who sent it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, Encode, Decode)]
 #[error("{message}")]
 pub struct Refusal {
+    #[n(0)]
     pub message: String,
+    #[n(1)]
     pub code: RefusalCode,
     /// The status of the request that a conflict is about.
+    #[n(2)]
     pub status: Option<Status>,
 }
 
@@ -68,21 +71,24 @@ crate::string_enum! {
 }
 
 /// A failure inside the node.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Fault {
     /// A part of the node or cluster did not answer. A write may or may not have been applied.
     #[error("{0}")]
     Unavailable(String),
-    /// A stored record is missing, altered or unreadable.
+    /// A stored record is missing or was altered.
     #[error("{0}")]
     Integrity(String),
     /// The store could not be read or written.
     #[error("{0}")]
     Storage(String),
+    /// A record or command is from a newer release than this one.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 /// A signal that the work was not done, and may be tried again.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Retry {
     /// The node has no capacity for the API call now. The client retries.
     #[error("{0}")]
@@ -138,6 +144,10 @@ impl Error {
         Fault::Storage(message.into()).into()
     }
 
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Fault::Unsupported(message.into()).into()
+    }
+
     pub fn overloaded(message: impl Into<String>) -> Self {
         Retry::Overloaded(message.into()).into()
     }
@@ -153,7 +163,12 @@ impl Error {
     /// The same kind of error with another message.
     pub fn with_message(mut self, new: impl Into<String>) -> Self {
         let (Self::Refused(Refusal { message, .. })
-        | Self::Fault(Fault::Unavailable(message) | Fault::Integrity(message) | Fault::Storage(message))
+        | Self::Fault(
+            Fault::Unavailable(message)
+            | Fault::Integrity(message)
+            | Fault::Storage(message)
+            | Fault::Unsupported(message),
+        )
         | Self::Retry(Retry::Overloaded(message) | Retry::Outdated(message) | Retry::WrongShard(message))) =
             &mut self;
         *message = new.into();
@@ -181,6 +196,10 @@ impl Error {
         matches!(self, Self::Fault(Fault::Storage(_)))
     }
 
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self, Self::Fault(Fault::Unsupported(_)))
+    }
+
     pub fn is_overloaded(&self) -> bool {
         matches!(self, Self::Retry(Retry::Overloaded(_)))
     }
@@ -191,48 +210,5 @@ impl Error {
 
     pub fn is_wrong_shard(&self) -> bool {
         matches!(self, Self::Retry(Retry::WrongShard(_)))
-    }
-}
-
-/// An error as nodes send it to each other. The numbers of refusal codes come first, and those of
-/// [`OTHER_ERRORS`] follow them.
-#[derive(Serialize, Deserialize)]
-struct ErrorOnWire {
-    message: String,
-    number: u8,
-    status: Option<Status>,
-}
-
-const OTHER_ERRORS: [fn(String) -> Error; 6] = [
-    Error::overloaded,
-    Error::unavailable,
-    Error::integrity,
-    Error::storage,
-    Error::outdated,
-    Error::wrong_shard,
-];
-
-impl From<Error> for ErrorOnWire {
-    fn from(error: Error) -> Self {
-        if let Error::Refused(Refusal { message, code, status }) = error {
-            return Self { message, number: code as u8, status };
-        }
-        let message = error.to_string();
-        let position = OTHER_ERRORS.iter().position(|make| make(message.clone()) == error);
-        let number = RefusalCode::ALL.len() + position.expect("the list has every other kind of error");
-        Self { message, number: number as u8, status: None }
-    }
-}
-
-impl TryFrom<ErrorOnWire> for Error {
-    type Error = &'static str;
-
-    fn try_from(ErrorOnWire { message, number, status }: ErrorOnWire) -> Result<Self, &'static str> {
-        let number = usize::from(number);
-        if let Some(&code) = RefusalCode::ALL.get(number) {
-            return Ok(Refusal { message, code, status }.into());
-        }
-        let make = OTHER_ERRORS.get(number - RefusalCode::ALL.len()).ok_or("unknown kind of error")?;
-        Ok(make(message))
     }
 }

@@ -9,7 +9,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::text::quote;
 use super::{Refusal, Timestamp};
-use crate::{named_schema, serde_as_string};
+use crate::{cbor_as, named_schema, serde_as_string};
 
 /// 128 bits, written as a UUID.
 ///
@@ -58,12 +58,15 @@ impl FromStr for Id {
 }
 
 serde_as_string!(Id, binary: ByteArray<16>, |id| ByteArray::new(id.0), |bytes| Some(Self(*bytes)));
+cbor_as!(Id, bytes, |id| &id.0, |bytes| bytes.try_into().ok().map(Self));
 named_schema!(Id, { "type": "string", "format": "uuid" });
 
 /// A number that a tenant gives out only once. It distinguishes a principal, credential or webhook
 /// from an earlier one that had the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Serial(pub u64);
+
+cbor_as!(Serial, u64, |serial| serial.0, |number| Some(Self(number)));
 
 /// A tenant's random id. Its API keys and invite codes contain it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -137,6 +140,7 @@ macro_rules! written_in_hex {
             |value| ByteArray::new(value.0),
             |bytes| Some(Self(*bytes))
         );
+        cbor_as!($name, bytes, |value| &value.0, |bytes| bytes.try_into().ok().map(Self));
     };
 }
 

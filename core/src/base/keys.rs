@@ -8,8 +8,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use ed25519_dalek::{Signature, SigningKey, VerifyingKey};
 
-use super::{Digest, Encrypted, Keyring, Name, Refusal, Result, TenantId};
-use crate::{named_schema, serde_as_string};
+use super::{Digest, Name, Refusal, SecretKey};
+use crate::{cbor_as, named_schema, serde_as_string};
 
 /// Decodes base64url, with or without padding, into exactly `N` bytes.
 pub(super) fn decode_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
@@ -54,6 +54,7 @@ impl FromStr for PublicKey {
 }
 
 serde_as_string!(PublicKey, binary: [u8; 32], |key| key.0, |bytes| Some(Self(bytes)));
+cbor_as!(PublicKey, bytes, |key| &key.0, |bytes| bytes.try_into().ok().map(Self));
 named_schema!(PublicKey, {
     "type": "string", "pattern": "^[A-Za-z0-9_-]{43}$", "description": "Ed25519, in base64url"
 });
@@ -69,12 +70,8 @@ pub struct TenantKey {
 }
 
 impl TenantKey {
-    pub fn decrypt(keyring: &Keyring, id: TenantId, name: &Name, seed: &Encrypted) -> Result<Self> {
-        Ok(Self::from_seed(name.clone(), &keyring.decrypt(id, seed)?))
-    }
-
-    pub fn from_seed(tenant: Name, seed: &[u8; 32]) -> Self {
-        let pair = Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed");
+    pub fn from_seed(tenant: Name, seed: &SecretKey) -> Self {
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
         let public = PublicKey(pair.public_key().as_ref().try_into().expect("a public key has 32 bytes"));
         let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{public}"}}"#);
         let kid = BASE64_URL_SAFE_NO_PAD.encode(Digest::of(jwk.as_bytes()).0);

@@ -47,13 +47,20 @@ macro_rules! string_enum {
             |position| Self::ALL.get(usize::from(position)).copied()
         );
 
+        $crate::cbor_as!(
+            $name,
+            u8,
+            |variant| *variant as u8,
+            |position| Self::ALL.get(usize::from(position)).copied()
+        );
+
         $crate::named_schema!($name, { "type": "string", "enum": [$($text),+] });
     };
 }
 
 /// Implements serde for a type that has `Display` and `FromStr`.
 ///
-/// JSON and TOML hold the string. Binary formats hold the `binary` type, and the two closures convert
+/// JSON and TOML hold the string. postcard holds the `binary` type, and the two closures convert
 /// to it and from it. A method name after the type, as in `Name: as_str`, saves formatting the string.
 #[macro_export]
 macro_rules! serde_as_string {
@@ -86,6 +93,54 @@ macro_rules! serde_as_string {
             }
         }
     };
+}
+
+/// Stores a type as one CBOR primitive, such as `str`, `bytes` or `u64`. The two closures convert to that
+/// primitive and from it.
+#[macro_export]
+macro_rules! cbor_as {
+    ($name:ty, $primitive:ident, |$value:ident| $to_primitive:expr, |$stored:ident| $from_primitive:expr) => {
+        impl<C> $crate::base::minicbor::Encode<C> for $name {
+            fn encode<W: $crate::base::minicbor::encode::Write>(
+                &self,
+                encoder: &mut $crate::base::minicbor::Encoder<W>,
+                _: &mut C,
+            ) -> std::result::Result<(), $crate::base::minicbor::encode::Error<W::Error>> {
+                let $value = self;
+                encoder.$primitive($to_primitive)?.ok()
+            }
+        }
+
+        impl<C> $crate::base::minicbor::Decode<'_, C> for $name {
+            fn decode(
+                decoder: &mut $crate::base::minicbor::Decoder<'_>,
+                _: &mut C,
+            ) -> std::result::Result<Self, $crate::base::minicbor::decode::Error> {
+                let $stored = decoder.$primitive()?;
+                $from_primitive.ok_or_else(|| $crate::base::minicbor::decode::Error::message("out of range"))
+            }
+        }
+    };
+}
+
+/// Lets stored types be part of a message between nodes. The message holds their CBOR, so a node can still
+/// read them after they have gained a field.
+#[macro_export]
+macro_rules! serde_as_cbor {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                serializer.serialize_bytes(&$crate::base::encoding::encode(self))
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+                let bytes = <&[u8] as serde::Deserialize>::deserialize(deserializer)?;
+                $crate::base::encoding::decode(bytes).map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
 }
 
 /// Gives a type a hand-written JSON Schema, which the OpenAPI document lists under the type's name.

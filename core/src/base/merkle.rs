@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::Digest;
 
@@ -52,9 +52,11 @@ pub struct Subtree {
 
 /// The roots of a tree's maximal perfect subtrees, largest first. They are enough to append a leaf and
 /// to compute the root, and their number grows with the logarithm of the tree's size.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Frontier {
+    #[n(0)]
     size: u64,
+    #[n(1)]
     peaks: Vec<Digest>,
 }
 

@@ -4,7 +4,6 @@ pub mod encoding;
 mod error;
 mod id;
 pub mod json;
-pub mod keyring;
 mod keys;
 mod macros;
 pub mod merkle;
@@ -12,6 +11,7 @@ mod name;
 pub mod network;
 #[cfg(debug_assertions)]
 pub mod planted;
+pub mod root_key;
 mod secret;
 pub mod serde_errors;
 pub mod signature;
@@ -23,13 +23,13 @@ pub mod token;
 pub use error::{Error, Fault, Refusal, RefusalCode, Result, Retry};
 pub use id::{Digest, Id, Serial, TenantId};
 pub use json::Json;
-pub use keyring::{Encrypted, Keyring};
 pub use keys::{PublicKey, TenantKey};
 pub use name::{Label, MAX_NAME_LENGTH, Name, Pattern};
-pub use secret::Secret;
+pub use root_key::{IdKey, MasterKey};
+pub use secret::{Secret, SecretKey};
 pub use status::Status;
 pub use time::Timestamp;
 
-/// For the macros of this crate, whose users need not depend on `schemars` themselves.
+/// For the macros of this crate, whose users need not depend on these themselves.
 #[doc(hidden)]
-pub use schemars;
+pub use {minicbor, schemars};

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::Refusal;
 use super::text::quote;
-use crate::{named_schema, serde_as_string};
+use crate::{cbor_as, named_schema, serde_as_string};
 
 /// The longest name, label or pattern, in bytes.
 pub const MAX_NAME_LENGTH: usize = 256;
@@ -51,6 +51,7 @@ macro_rules! string_type {
         }
 
         serde_as_string!($name: as_str, binary: SmolStr, |text| text.0, |text| Some(Self(text)));
+        cbor_as!($name, str, |text| text.as_str(), |text| Some(Self(text.into())));
     };
 }
 

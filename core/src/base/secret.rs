@@ -1,4 +1,4 @@
-//! A string that must stay out of logs.
+//! Values that must stay out of logs.
 
 use std::fmt;
 
@@ -27,3 +27,17 @@ impl fmt::Debug for Secret {
         f.write_str("<secret>")
     }
 }
+
+crate::cbor_as!(Secret, str, |secret| secret.expose(), |text| Some(Self::from(text)));
+
+/// A 256-bit symmetric key, or the seed of an Ed25519 key. Its `Debug` hides the bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SecretKey(pub [u8; 32]);
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+crate::cbor_as!(SecretKey, bytes, |key| &key.0, |bytes| bytes.try_into().ok().map(Self));

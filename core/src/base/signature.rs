@@ -6,8 +6,8 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use ed25519_dalek::{Signer as _, SigningKey};
 
-use super::keyring::hmac;
 use super::keys::decode_base64url;
+use super::root_key::hmac;
 use super::{Digest, Refusal, RefusalCode, Secret, Timestamp};
 
 pub const TIMESTAMP_HEADER: &str = "x-ai-memory-timestamp";

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::Refusal;
 use super::text::quote;
-use crate::{named_schema, serde_as_string};
+use crate::{cbor_as, named_schema, serde_as_string};
 
 pub const MINUTE: u64 = 60;
 pub const HOUR: u64 = 60 * MINUTE;
@@ -80,6 +80,7 @@ impl FromStr for Timestamp {
 }
 
 serde_as_string!(Timestamp, binary: u64, |time| time.0, |millis| Some(Self::from_millis(millis)));
+cbor_as!(Timestamp, u64, |time| time.0, |millis| Some(Self::from_millis(millis)));
 named_schema!(Timestamp, { "type": "string", "format": "date-time" });
 
 /// Parses a duration such as `90s`, `30m`, `12h` or `7d` into seconds.

@@ -2,32 +2,49 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::Applied;
-use crate::base::encoding::encode_exact;
+use crate::base::encoding::encode_shared;
 use crate::base::network::check_address;
 use crate::model::{
     ChangeEffect, CommandOutput, MAX_CLUSTER_SIZE, MemberId, NodeId, ShardPlan, is_single_node,
 };
 use crate::state::{Txn, View, Writes, table};
-use crate::{Error, Result};
+use crate::{Digest, Error, Result};
 
 /// A change to the plan that the nodes make themselves. Each is safe to repeat.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum PlanUpdate {
     /// What a node's config asks for when the node starts.
+    #[n(0)]
     Configure {
+        #[n(0)]
         nodes: BTreeMap<NodeId, String>,
+        #[n(1)]
         replicas: usize,
+        #[n(2)]
         shards: usize,
     },
     /// Names the members that may initialize a shard, unless it already has some.
+    #[n(1)]
     SetFounders {
+        #[n(0)]
         shard: usize,
+        #[n(1)]
         founders: BTreeMap<MemberId, NodeId>,
     },
+    #[n(2)]
     MarkFormed,
+    /// Records what every node has reported: the commands that it knows and, if it is the same on all of
+    /// them, the fingerprint of its current master key.
+    #[n(3)]
+    Agree {
+        #[n(0)]
+        version: u32,
+        #[n(1)]
+        master_key: Option<Digest>,
+    },
 }
 
 impl PlanUpdate {
@@ -55,9 +72,13 @@ impl PlanUpdate {
                 }
             }
             Self::MarkFormed => plan.formed = true,
+            Self::Agree { version, master_key } => {
+                plan.version = plan.version.max(Some(*version));
+                plan.master_key = master_key.or(plan.master_key);
+            }
         }
-        let writes = Writes::from([(table::PLAN.key(view.tenant_id, &()), Some(encode_exact(&plan)))]);
-        Ok(Applied { writes, result: Ok(CommandOutput::Done) })
+        let writes = Writes::from([(table::PLAN.key(view.tenant_id, &()), Some(encode_shared(&plan)))]);
+        Ok(Applied { writes, result: Ok(CommandOutput::Done), erases: false })
     }
 }
 

@@ -46,10 +46,16 @@ use crate::state::{Txn, Writes};
 pub struct Applied {
     pub writes: Writes,
     pub result: CommandResult,
+    /// Whether the writes remove data that must also disappear from the disk, by a compaction.
+    pub erases: bool,
 }
 
 impl Applied {
     pub(crate) fn new(txn: Txn<'_>, output: CommandOutput) -> Self {
-        Self { writes: txn.into_writes(), result: Ok(output) }
+        Self::with_result(txn, Ok(output))
+    }
+
+    pub(crate) fn with_result(txn: Txn<'_>, result: CommandResult) -> Self {
+        Self { erases: txn.erases, writes: txn.into_writes(), result }
     }
 }

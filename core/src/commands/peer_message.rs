@@ -1,6 +1,6 @@
 //! Receiving a message from a peer. Nothing in a message is trusted until it has been checked here.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::approval::Submit;
 use super::federation::mirror;
@@ -21,21 +21,29 @@ use crate::{Error, Id, Json, Name, RefusalCode, Result, Timestamp};
 const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
 
 /// A message whose digest or signature has been verified, and whose call has been judged.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct ReceivedMessage {
+    #[n(0)]
     peer: Name,
+    #[n(1)]
     sequence: MessageSequence,
     /// The request's id at its home.
+    #[n(2)]
     id: Id,
+    #[n(3)]
     content: Content,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 enum Content {
-    Pending(Box<Submit>, Origin),
-    Status(Status),
-    Vote(Box<CastVote>, Box<SignatureEvidence>),
-    Withdrawal(Box<SignatureEvidence>),
+    #[n(0)]
+    Pending(#[n(0)] Box<Submit>, #[n(1)] Origin),
+    #[n(1)]
+    Status(#[n(0)] Status),
+    #[n(2)]
+    Vote(#[n(0)] Box<CastVote>, #[n(1)] Box<SignatureEvidence>),
+    #[n(3)]
+    Withdrawal(#[n(0)] Box<SignatureEvidence>),
 }
 
 /// Everything that it takes to check one peer's messages.

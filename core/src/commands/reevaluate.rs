@@ -3,7 +3,7 @@
 //! This only keeps what people see up to date. A vote and a consume evaluate their own request again, so
 //! nothing is released on an old verdict while a re-evaluation is under way.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::admin;
 use super::approval::transitions::{self, Cause};
@@ -17,11 +17,13 @@ use crate::{Id, Result};
 /// How many requests one command judges, so that other tenants' commands can run in between.
 const CHUNK_SIZE: usize = 128;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct ReevaluationChunk {
     /// The progress that this chunk continues from.
+    #[n(0)]
     progress: Reevaluation,
     /// Each request, with its new verdict if it needs one.
+    #[n(1)]
     requests: Vec<(Id, Option<Verdict>)>,
 }
 

@@ -4,7 +4,7 @@
 //! A restored tenant cannot know what happened after its backup. So before it is served, everything that
 //! may have been used since then is ended: open requests, allow grants, invites and signatures.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 use serde_json::json;
 
 use super::approval::transitions;
@@ -23,18 +23,22 @@ use crate::{Error, Id, Json, Name, Result, Timestamp};
 const CHUNK_SIZE: usize = 256;
 
 /// Prepares a tenant for serving once its rows have been imported. Repeat it until it returns `Done`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Restore {
+    #[n(0)]
     pub backed_up_at: Timestamp,
     /// This is set only for the tenant `default`.
+    #[n(1)]
     pub directory: Option<RestoredDirectory>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct RestoredDirectory {
     /// Every tenant in the backup.
+    #[n(0)]
     pub entries: Vec<DirectoryEntry>,
     /// The restoring node's member of shard 0.
+    #[n(1)]
     pub member: MemberId,
 }
 
@@ -86,11 +90,13 @@ fn end_requests_and_invites(txn: &mut Txn<'_>) -> Result<bool> {
 }
 
 /// Creates an invite for an owner of the tenant.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Recover {
     /// The default is the tenant's oldest owner.
+    #[n(0)]
     pub owner: Option<Name>,
     /// The keyed hash of the invite code.
+    #[n(1)]
     pub invite: Id,
 }
 

@@ -3,7 +3,7 @@
 //! Each part handles one bounded chunk, so a long job becomes many commands, with other tenants' commands
 //! in between.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::approval::{indexes, transitions};
 use super::deadlines::{self, Deadline};
@@ -22,15 +22,18 @@ const PRUNE_CHUNK: usize = 2048;
 /// The fewest seconds between two rounds of pruning, once pruning has caught up.
 const PRUNE_INTERVAL: u64 = 5;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 pub struct Sweep {
     /// A time that has certainly come, even if the wall clock has leapt ahead. Pruning uses this time.
     /// Deadlines use the wall clock, because expiring something early is safe.
+    #[n(0)]
     pub trusted_now: Timestamp,
     /// Whether the clock has been steady for long enough to delete requests that are past `retain`.
+    #[n(1)]
     pub may_delete_requests: bool,
     /// Whether the proposer has been the leader for longer than a command is retried. A new leader's clock
     /// may be ahead of the old one's, and would prune results that a retry is about to ask for.
+    #[n(2)]
     pub may_prune: bool,
 }
 

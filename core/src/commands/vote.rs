@@ -1,6 +1,6 @@
 //! A person or a peer votes on a request.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::approval::transitions::{self, Cause};
 use super::approval::{evaluation, record};
@@ -12,12 +12,15 @@ use crate::model::{
 use crate::state::Txn;
 use crate::{Error, Id, RefusalCode, Result};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct CastVote {
     /// The request's id.
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub ballot: Ballot,
     /// The verdict of the policy in force, if the request's own verdict is older.
+    #[n(2)]
     pub verdict: Option<Verdict>,
 }
 

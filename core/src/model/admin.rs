@@ -1,6 +1,6 @@
 //! Administrative changes to a tenant, and the proposals in which they wait for votes.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::{
     CredentialRef, DirectoryEntry, NewCredential, NewGrant, NodeId, PeerSettings, PolicySummary,
@@ -8,74 +8,119 @@ use super::{
 };
 use crate::{Digest, Id, Name};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum Change {
+    #[n(0)]
     SetPolicy {
+        #[n(0)]
         text: String,
+        #[n(1)]
         summary: PolicySummary,
     },
+    #[n(1)]
     PutPrincipal {
+        #[n(0)]
         name: Name,
+        #[n(1)]
         settings: PrincipalSettings,
     },
+    #[n(2)]
     DeletePrincipal {
+        #[n(0)]
         name: Name,
     },
+    #[n(3)]
     IssueCredential {
+        #[n(0)]
         principal: Name,
+        #[n(1)]
         credential: NewCredential,
     },
+    #[n(4)]
     RevokeCredential {
+        #[n(0)]
         principal: Name,
+        #[n(1)]
         id: Id,
     },
     /// `id` is the keyed hash of the invite code.
+    #[n(5)]
     Invite {
+        #[n(0)]
         principal: Name,
+        #[n(1)]
         id: Id,
+        #[n(2)]
         lifetime: Option<u64>,
     },
-    CreateGrant(NewGrant),
+    #[n(6)]
+    CreateGrant(#[n(0)] NewGrant),
+    #[n(7)]
     RevokeGrant {
+        #[n(0)]
         id: Id,
     },
+    #[n(8)]
     PutWebhook {
+        #[n(0)]
         name: Name,
+        #[n(1)]
         config: WebhookConfig,
     },
+    #[n(9)]
     DeleteWebhook {
+        #[n(0)]
         name: Name,
     },
     /// `if_new` is added to the directory if no tenant has this name.
+    #[n(10)]
     PutTenant {
+        #[n(0)]
         name: Name,
+        #[n(1)]
         update: TenantUpdate,
+        #[n(2)]
         if_new: Box<DirectoryEntry>,
     },
+    #[n(11)]
     DeleteTenant {
+        #[n(0)]
         name: Name,
     },
+    #[n(12)]
     PutPeer {
+        #[n(0)]
         name: Name,
+        #[n(1)]
         settings: PeerSettings,
     },
+    #[n(13)]
     DeletePeer {
+        #[n(0)]
         name: Name,
     },
+    #[n(14)]
     PutNode {
+        #[n(0)]
         id: NodeId,
+        #[n(1)]
         address: String,
     },
+    #[n(15)]
     DeleteNode {
+        #[n(0)]
         id: NodeId,
     },
 }
 
 /// A change that waits for votes. It is stored under the id of the request that shows it to the voters.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Proposal {
+    #[n(0)]
     pub(crate) change: Change,
+    #[n(1)]
     pub(crate) proposer: CredentialRef,
     /// A hash of the state that the voters were shown. The change is made only if it is still the same.
+    #[n(2)]
     pub(crate) precondition: Digest,
 }

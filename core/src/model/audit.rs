@@ -2,10 +2,13 @@
 //!
 //! Entries hold digests, attempts and signed votes. They never hold arguments, salts, summaries or secrets.
 
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Mode, OutcomeState, SignatureEvidence};
 use crate::base::PublicKey;
+use crate::base::encoding::shared_bytes;
 use crate::{Digest, Id, Json, Label, Timestamp};
 
 /// The roots of subtrees of at least this height are stored. A proof that needs a lower subtree hashes
@@ -60,18 +63,24 @@ crate::string_enum! {
     }
 }
 
-/// Declares [`Entry`] with the given fields. Each is optional, and is left out of the leaf when unset.
+/// Declares [`Entry`] with the given numbered fields. Each is optional, and is left out when unset.
 macro_rules! entry_with_optional_fields {
-    ($($(#[$meta:meta])* $field:ident: $type:ty,)+) => {
+    ($($(#[$meta:meta])* $number:literal $field:ident: $type:ty,)+) => {
         /// One leaf of the audit log.
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
         #[serde(deny_unknown_fields)]
+        #[cbor(map)]
         pub struct Entry {
+            #[n(0)]
             pub index: u64,
+            #[n(1)]
             pub event: AuditEvent,
+            #[n(2)]
             pub at: Timestamp,
+            #[n(3)]
             pub request_id: Option<Id>,
             $($(#[$meta])*
+            #[n($number)]
             #[serde(skip_serializing_if = "Option::is_none")]
             pub $field: Option<$type>,)+
         }
@@ -86,38 +95,68 @@ macro_rules! entry_with_optional_fields {
 }
 
 entry_with_optional_fields! {
-    digest: Digest,
+    4 digest: Digest,
     /// Who acted: a principal, `policy`, `grant:<id>` or `sweeper`.
-    by: Label,
-    agent_id: Label,
-    action: Label,
-    namespace: Label,
-    rule: Label,
-    policy_version: u64,
-    decision: Decision,
-    mode: Mode,
+    5 by: Label,
+    6 agent_id: Label,
+    7 action: Label,
+    8 namespace: Label,
+    9 rule: Label,
+    10 policy_version: u64,
+    11 decision: Decision,
+    12 mode: Mode,
     /// What an approval or a release rests on: `policy`, `grant:<id>` or `votes`. A mirror that only
     /// follows its home has `home`, which releases nothing.
-    authority: Label,
+    13 authority: Label,
     /// How many approvals the rule required.
-    required: u32,
+    14 required: u32,
     /// Whose approvals the rule required.
-    including: Vec<Label>,
+    15 including: Vec<Label>,
     /// Whose approvals were counted.
-    approvers: Vec<Label>,
-    attempt: Label,
-    outcome: OutcomeState,
+    16 approvers: Vec<Label>,
+    17 attempt: Label,
+    18 outcome: OutcomeState,
     /// A code for why a replay was logged, a grant ended or a delivery failed.
-    cause: Label,
-    principal: Label,
-    credential: Id,
-    public_key: PublicKey,
-    issued_by: Label,
-    grant: Id,
-    channel: Label,
+    19 cause: Label,
+    20 principal: Label,
+    21 credential: Id,
+    22 public_key: PublicKey,
+    23 issued_by: Label,
+    24 grant: Id,
+    25 channel: Label,
     /// The proposal whose votes authorized this change.
-    proposal: Id,
-    change: Json,
+    26 proposal: Id,
+    27 change: Json,
     /// The signature on a vote, or on a change that needed no proposal.
-    evidence: SignatureEvidence,
+    28 evidence: SignatureEvidence,
+}
+
+impl Entry {
+    /// The leaf that the Merkle tree hashes. It is rendered again on every read, so the JSON of an entry
+    /// that has been stored must never change.
+    pub(crate) fn to_json(&self) -> Vec<u8> {
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, self).expect("an entry is plain JSON");
+        json
+    }
+}
+
+/// A leaf of the audit log as it is stored.
+#[derive(Encode, Decode)]
+pub enum StoredLeaf {
+    /// This takes a third of the space of its JSON.
+    #[n(0)]
+    Entry(#[n(0)] Box<Entry>),
+    /// A leaf that was migrated from format 1, byte for byte.
+    #[n(1)]
+    Json(#[cbor(n(0), with = "shared_bytes")] Bytes),
+}
+
+impl StoredLeaf {
+    pub fn into_json(self) -> Bytes {
+        match self {
+            Self::Entry(entry) => entry.to_json().into(),
+            Self::Json(json) => json,
+        }
+    }
 }

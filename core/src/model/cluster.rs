@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
+
+use crate::Digest;
 
 /// The most nodes, and the most shards.
 pub const MAX_CLUSTER_SIZE: usize = 256;
@@ -16,24 +18,37 @@ pub type NodeId = u64;
 /// longer remembers the votes and entries that it acknowledged under the old one.
 pub type MemberId = u64;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct ClusterPlan {
     /// Each node's address. A single node outside any cluster has an empty one.
+    #[n(0)]
     pub nodes: BTreeMap<NodeId, String>,
     /// The addresses of removed nodes, whose Raft votes may still be needed to complete their removal.
+    #[n(1)]
     pub removed_nodes: BTreeMap<NodeId, String>,
     /// How many nodes should hold each shard.
+    #[n(2)]
     pub replicas: usize,
+    #[n(3)]
     pub shards: Vec<ShardPlan>,
     /// Whether every shard has had all of its voters. Nothing is served before that.
+    #[n(4)]
     pub formed: bool,
+    /// The newest [version of the commands](crate::machine::VERSION) that every node knows.
+    #[n(5)]
+    pub version: Option<u32>,
+    /// The fingerprint of the last master key that was current on every node at once.
+    #[n(6)]
+    pub master_key: Option<Digest>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct ShardPlan {
     /// The shard's voters. The first should be the leader.
+    #[n(0)]
     pub nodes: Vec<NodeId>,
     /// The members that may initialize the Raft group. They are set once, so it cannot have two histories.
+    #[n(1)]
     pub founders: BTreeMap<MemberId, NodeId>,
 }
 

@@ -6,6 +6,7 @@
 //! one signed vote. Messages leave through a durable queue with increasing sequence numbers, so each
 //! takes effect once, however often it arrives.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{CredentialRef, Decision, Mode, PrincipalSettings, Role, Status};
@@ -22,15 +23,21 @@ pub const MAX_PEER_BATCH: usize = 64;
 pub const PEER_METHOD: &str = "PEER";
 
 /// Each peer is also the principal `peer:<name>`, whose one credential is the peer's pinned key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Peer {
+    #[n(0)]
     pub name: Name,
+    #[n(1)]
     pub settings: PeerSettings,
+    #[n(2)]
     pub credential: CredentialRef,
+    #[n(3)]
     pub(crate) last_received: MessageSequence,
     /// How many messages are queued for it.
+    #[n(4)]
     pub backlog: u64,
     /// Why it last refused a message, since it was last configured.
+    #[n(5)]
     pub last_refusal: Option<String>,
 }
 
@@ -42,15 +49,20 @@ impl Peer {
 }
 
 /// What an owner sets for a peer. The audit log records it as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 #[serde(deny_unknown_fields)]
 pub struct PeerSettings {
     /// The QUIC addresses of its nodes, as `host:port`.
+    #[n(0)]
     pub addresses: Vec<String>,
     /// The name of its tenant on those nodes.
+    #[n(1)]
     pub tenant: Name,
+    #[n(2)]
     pub public_key: PublicKey,
+    #[n(3)]
     pub roles: Vec<Role>,
+    #[n(4)]
     pub namespaces: Vec<Pattern>,
 }
 
@@ -65,26 +77,37 @@ impl PeerSettings {
 }
 
 /// The position of a message among all that one tenant has sent to one peer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct MessageSequence {
     /// Increases when the sender is restored from a backup.
+    #[n(0)]
     pub epoch: u64,
+    #[n(1)]
     pub number: u64,
 }
 
 /// A message in a peer's queue. The details of the request are read when the message is sent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct QueuedMessage {
+    #[n(0)]
     pub request: Id,
+    #[n(1)]
     pub update: PeerUpdate,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum PeerUpdate {
     /// One of our requests has this status.
-    Status(Status),
+    #[n(0)]
+    Status(#[n(0)] Status),
     /// Our vote on one of the peer's requests.
-    Vote { vote: PeerVote, reason: Option<String> },
+    #[n(1)]
+    Vote {
+        #[n(0)]
+        vote: PeerVote,
+        #[n(1)]
+        reason: Option<String>,
+    },
 }
 
 crate::string_enum! {

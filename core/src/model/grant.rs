@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Effect, Mode, PrincipalRef, Remember, Request, Vote};
-use crate::base::encoding::encode;
+use crate::base::encoding::encode_fixed;
 use crate::{Digest, Id, Json, Label, Name, Pattern, Serial, Timestamp};
 
 crate::string_enum! {
@@ -28,42 +29,69 @@ crate::string_enum! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Grant {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub effect: Effect,
+    #[n(2)]
     pub rule: Label,
+    #[n(3)]
     pub principal: PrincipalRef,
+    #[n(4)]
     pub scope: GrantScope,
+    #[n(5)]
     pub mode: Mode,
+    #[n(6)]
     pub max_amount: Option<u64>,
+    #[n(7)]
     pub max_total: Option<u64>,
+    #[n(8)]
     pub max_calls: Option<u64>,
+    #[n(9)]
     pub not_before: Option<Timestamp>,
+    #[n(10)]
     pub expires_at: Option<Timestamp>,
+    #[n(11)]
     pub used_calls: u64,
+    #[n(12)]
     pub used_total: u64,
+    #[n(13)]
     pub votes: Vec<Vote>,
+    #[n(14)]
     pub created_at: Timestamp,
     /// Its final status. A grant without one is *live*.
+    #[n(15)]
     pub ended: Option<GrantStatus>,
 }
 
 /// Which calls of its principal a grant applies to.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum GrantScope {
-    Patterns { action: Pattern, namespace: Pattern },
-    Remembered(RememberedCall),
+    #[n(0)]
+    Patterns {
+        #[n(0)]
+        action: Pattern,
+        #[n(1)]
+        namespace: Pattern,
+    },
+    #[n(1)]
+    Remembered(#[n(0)] RememberedCall),
 }
 
 /// The calls that are like one whose decision a voter asked to remember.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct RememberedCall {
     /// The request that was decided.
+    #[n(0)]
     pub request: Id,
+    #[n(1)]
     pub kind: CallKind,
+    #[n(2)]
     pub arguments: PinnedArguments,
     /// If set, only calls in this session are covered.
+    #[n(3)]
     pub session: Option<Label>,
 }
 
@@ -74,11 +102,14 @@ impl RememberedCall {
 }
 
 /// The fields of a call, other than its arguments, that a remembered decision holds fixed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct CallKind {
+    #[n(0)]
     pub action: Label,
+    #[n(1)]
     pub namespace: Label,
     /// In lower case.
+    #[n(2)]
     pub agent_id: Label,
 }
 
@@ -92,15 +123,17 @@ impl CallKind {
     }
 
     pub(crate) fn hash(&self) -> Id {
-        Digest::of(&encode(self)).truncate()
+        Digest::of(&encode_fixed(&(&self.action, &self.namespace, &self.agent_id))).truncate()
     }
 }
 
 /// A hash of the arguments that a remembered decision holds fixed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct PinnedArguments {
     /// The names of those arguments. `None` means all of them.
+    #[n(0)]
     pub shape: Option<Vec<String>>,
+    #[n(1)]
     values: Digest,
 }
 
@@ -119,11 +152,11 @@ impl PinnedArguments {
         if !names.is_empty() && values.iter().all(Option::is_none) {
             return None;
         }
-        Some(Self { shape: Some(names.to_vec()), values: Digest::of(&encode(&values)) })
+        Some(Self { shape: Some(names.to_vec()), values: Digest::of(&encode_fixed(&values)) })
     }
 
     pub(crate) fn shape_hash(&self) -> Id {
-        Digest::of(&encode(&self.shape)).truncate()
+        Digest::of(&encode_fixed(&self.shape)).truncate()
     }
 
     pub(crate) fn values_hash(&self) -> Id {
@@ -231,50 +264,83 @@ impl Grant {
 }
 
 /// A grant at one moment, without its signatures. The audit log records it as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct GrantSnapshot {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub status: GrantStatus,
+    #[n(2)]
     pub effect: Effect,
+    #[n(3)]
     pub rule: Label,
+    #[n(4)]
     pub principal: Label,
+    #[n(5)]
     pub action: Label,
+    #[n(6)]
     pub namespace: Label,
+    #[n(7)]
     pub mode: Mode,
+    #[n(8)]
     pub max_amount: Option<u64>,
+    #[n(9)]
     pub max_total: Option<u64>,
+    #[n(10)]
     pub max_calls: Option<u64>,
+    #[n(11)]
     pub not_before: Option<Timestamp>,
+    #[n(12)]
     pub expires_at: Option<Timestamp>,
+    #[n(13)]
     pub used_calls: u64,
+    #[n(14)]
     pub used_total: u64,
+    #[n(15)]
     pub approvers: Vec<Label>,
+    #[n(16)]
     pub created_at: Timestamp,
+    #[n(17)]
     pub remember: Option<Remember>,
+    #[n(18)]
     pub request_id: Option<Id>,
     /// In lower case, which can make it longer than a label may be.
+    #[n(19)]
     pub agent_id: Option<String>,
+    #[n(20)]
     pub shape: Option<Vec<String>>,
+    #[n(21)]
     pub session: Option<Label>,
 }
 
 /// A grant by patterns that a command is to create.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct NewGrant {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub terms: GrantTerms,
 }
 
 /// What the author of a grant asked for. A pattern that is left out matches everything.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode)]
 pub struct GrantTerms {
+    #[n(0)]
     pub rule: Label,
+    #[n(1)]
     pub principal: Name,
+    #[n(2)]
     pub action: Option<Pattern>,
+    #[n(3)]
     pub namespace: Option<Pattern>,
+    #[n(4)]
     pub max_amount: Option<u64>,
+    #[n(5)]
     pub max_total: Option<u64>,
+    #[n(6)]
     pub max_calls: Option<u64>,
+    #[n(7)]
     pub not_before: Option<Timestamp>,
+    #[n(8)]
     pub expires_at: Timestamp,
 }

@@ -1,7 +1,7 @@
 //! The stored records, as plain data with their own invariants. Nothing here reads the store.
 //!
-//! Records and commands are encoded by position. Keep the order of their fields, and add new variants
-//! last. The API has its own types, so a record never appears in a response.
+//! A record can gain an optional field or a variant under a new number, as `docs/storage.md` describes.
+//! The API has its own types, so a record never appears in a response.
 
 mod admin;
 mod approval;

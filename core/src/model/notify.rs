@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{AuditEvent, Event, EventKind, Status};
-use crate::base::Encrypted;
+use crate::base::SecretKey;
 use crate::base::time::{HOUR, MINUTE};
-use crate::{Digest, Error, Keyring, Label, Name, Result, Secret, Serial, TenantId, Timestamp, string_enum};
+use crate::{Digest, Error, IdKey, Label, Name, Result, Secret, Serial, TenantId, Timestamp, string_enum};
 
 /// The events that a webhook can subscribe to.
 pub const WEBHOOK_EVENTS: [AuditEvent; 7] = [
@@ -34,46 +35,61 @@ string_enum! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Webhook {
+    #[n(0)]
     pub serial: Serial,
+    #[n(1)]
     pub config: WebhookConfig,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct WebhookConfig {
+    #[n(0)]
     pub settings: WebhookSettings,
-    /// A [`WebhookTarget`].
-    pub(crate) target: Encrypted,
+    #[n(1)]
+    pub(crate) target: WebhookTarget,
     /// The key that signs its messages. Replacing a webhook keeps its first key.
-    pub(crate) signing_key: Encrypted,
+    #[n(2)]
+    pub(crate) signing_key: SecretKey,
 }
 
 /// The parts of a webhook that are not secret. The audit log records them as JSON.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode)]
 pub struct WebhookSettings {
     /// The URL's scheme, host and port.
+    #[n(0)]
     pub origin: String,
     /// A keyed hash of the whole URL.
+    #[n(1)]
     pub destination: Digest,
+    #[n(2)]
     pub events: Vec<AuditEvent>,
+    #[n(3)]
     pub format: Format,
+    #[n(4)]
     pub header_names: Vec<String>,
 }
 
 /// Where a webhook's messages go. This is secret, because many services put a token in the URL or a header.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(crate) struct WebhookTarget {
+    #[n(0)]
     pub url: Secret,
+    #[n(1)]
     pub headers: BTreeMap<String, Secret>,
 }
 
 /// What a command needs in order to queue deliveries for a webhook. The tenant's record holds a copy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Channel {
+    #[n(0)]
     pub serial: Serial,
+    #[n(1)]
     pub name: Name,
+    #[n(2)]
     pub(crate) destination: Digest,
+    #[n(3)]
     pub(crate) events: Vec<AuditEvent>,
 }
 
@@ -109,10 +125,12 @@ impl Notification {
 }
 
 /// Identifies the delivery of one notification to one channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct DeliveryId {
     /// The [`Notification::position`].
+    #[n(0)]
     pub position: u64,
+    #[n(1)]
     pub channel: Serial,
 }
 
@@ -128,13 +146,13 @@ impl DeliveryId {
 
     /// The id as users see it. It is the same across retries, restarts and nodes, and it does not
     /// reveal how much traffic the tenant has.
-    pub fn to_opaque(self, keyring: &Keyring, tenant: TenantId, restore_epoch: u64) -> String {
+    pub fn to_opaque(self, id_key: &IdKey, tenant: TenantId, restore_epoch: u64) -> String {
         let parts = (restore_epoch, self.position.to_be_bytes(), self.channel);
-        format!("msg_{}", keyring.to_opaque("delivery", tenant, &parts))
+        format!("msg_{}", id_key.to_opaque("delivery", tenant, &parts))
     }
 
-    pub fn from_opaque(keyring: &Keyring, tenant: TenantId, text: &str) -> Result<Self> {
-        let parts = text.strip_prefix("msg_").and_then(|text| keyring.read_opaque("delivery", tenant, text));
+    pub fn from_opaque(id_key: &IdKey, tenant: TenantId, text: &str) -> Result<Self> {
+        let parts = text.strip_prefix("msg_").and_then(|text| id_key.read_opaque("delivery", tenant, text));
         let (_restore_epoch, position, channel): (u64, _, _) = parts.ok_or_else(Self::not_found)?;
         Ok(Self { position: u64::from_be_bytes(position), channel })
     }
@@ -152,24 +170,33 @@ string_enum! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Delivery {
+    #[n(0)]
     pub state: DeliveryState,
+    #[n(1)]
     pub channel: Name,
     /// A keyed hash of the URL.
+    #[n(2)]
     pub destination: Digest,
     /// This is never reset, so that a result that is reported twice is recorded once.
+    #[n(3)]
     pub attempts: u32,
     /// The attempts since it was last queued.
+    #[n(4)]
     pub(crate) current_run: Option<AttemptRun>,
+    #[n(5)]
     pub last_attempt_at: Option<Timestamp>,
     /// A code of our own, never text from the receiver.
+    #[n(6)]
     pub error: Option<Label>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 pub(crate) struct AttemptRun {
+    #[n(0)]
     pub started_at: Timestamp,
+    #[n(1)]
     pub attempts: u32,
 }
 

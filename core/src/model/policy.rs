@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::{Principal, Role};
 use crate::base::time::{HOUR, MINUTE};
@@ -52,28 +52,40 @@ string_enum! {
 }
 
 /// What a rule requires before a call is approved. Durations are in seconds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct RuleTerms {
+    #[n(0)]
     pub rule: Label,
+    #[n(1)]
     pub action_class: ActionClass,
+    #[n(2)]
     pub risk_tier: RiskTier,
     /// How many approvals are required.
+    #[n(3)]
     pub approvals: u32,
     /// Principals with one of these roles may vote.
+    #[n(4)]
     pub roles: Vec<Role>,
     /// These principals may vote too.
+    #[n(5)]
     pub voters: Vec<Name>,
     /// These principals must all approve.
+    #[n(6)]
     pub including: Vec<Name>,
     /// How long a request may stay pending.
+    #[n(7)]
     pub ttl: u64,
     /// How long an approved request can be consumed.
+    #[n(8)]
     pub use_within: u64,
     /// The furthest that a vote may be remembered.
+    #[n(9)]
     pub remember: Remember,
     /// The arguments that a remembered decision holds fixed. `None` means all of them.
+    #[n(10)]
     pub shape: Option<Vec<String>>,
     /// Why the rule exists, in its author's words.
+    #[n(11)]
     pub reason: Option<String>,
 }
 
@@ -128,13 +140,18 @@ impl RuleTerms {
 }
 
 /// What one version of a tenant's policy decided about one call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Verdict {
+    #[n(0)]
     pub version: u64,
+    #[n(1)]
     pub effect: Effect,
+    #[n(2)]
     pub terms: RuleTerms,
+    #[n(3)]
     pub amount: Option<u64>,
     /// Why the rule could not be evaluated, which denies the call.
+    #[n(4)]
     pub failure: Option<String>,
 }
 
@@ -148,18 +165,22 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct StoredPolicy {
+    #[n(0)]
     pub text: String,
+    #[n(1)]
     pub summary: PolicySummary,
 }
 
 /// What commands need to know about a policy. It is extracted when the policy is set, so that the state
 /// machine never has to compile one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct PolicySummary {
     /// The rules that ask people, by name. Grants can be made only under these.
+    #[n(0)]
     pub(crate) rules: BTreeMap<Label, RuleSummary>,
+    #[n(1)]
     pub(crate) admin: Option<RuleTerms>,
 }
 
@@ -169,10 +190,13 @@ impl PolicySummary {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(crate) struct RuleSummary {
     /// A hash of what the rule matches, and of its `amount` and `shape`. A change ends the rule's grants.
+    #[n(0)]
     pub fingerprint: Digest,
+    #[n(1)]
     pub has_amount: bool,
+    #[n(2)]
     pub terms: RuleTerms,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::condition::Expression;
-use crate::base::encoding::encode;
+use crate::base::encoding::encode_fixed;
 use crate::model::{ActionClass, Call, Effect, RuleSummary, RuleTerms};
 use crate::{Digest, Label, Pattern};
 
@@ -62,7 +62,7 @@ impl Rule {
         let when = self.when.as_ref().map(Expression::source);
         let amount = self.amount.as_ref().map(Expression::source);
         RuleSummary {
-            fingerprint: Digest::of(&encode(&(patterns, when, amount, &self.terms.shape))),
+            fingerprint: Digest::of(&encode_fixed(&(patterns, when, amount, &self.terms.shape))),
             has_amount: self.amount.is_some(),
             terms: self.terms.clone(),
         }

@@ -1,6 +1,5 @@
 //! The keys of rows, and ranges of them. A key is encoded so that its bytes sort in the order of its parts.
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Direction;
@@ -11,7 +10,7 @@ use crate::{Id, Label, Name, Serial, TenantId, Timestamp};
 pub type Key = SmallVec<[u8; 56]>;
 
 /// The keys from `start` up to, but not including, `end`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyRange {
     pub start: Key,
     pub end: Key,

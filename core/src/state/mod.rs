@@ -12,6 +12,6 @@ mod txn;
 mod view;
 
 pub use self::key::{Key, KeyPart, KeyRange, tenant_of};
-pub use self::source::{Direction, MemorySource, Row, Source, Writes};
+pub use self::source::{Direction, MemorySource, Row, Source, Writes, row_list};
 pub use self::txn::Txn;
 pub use self::view::{Rows, View};

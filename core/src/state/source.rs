@@ -3,17 +3,44 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::{Key, KeyRange};
 use crate::Result;
 
 pub type Row = (Key, Bytes);
 
+/// Encodes a list of rows as pairs of byte strings. Use it as `#[cbor(with = "row_list")]`.
+pub mod row_list {
+    use minicbor::bytes::ByteSlice;
+    use minicbor::decode::{Decoder, Error as DecodeError};
+    use minicbor::encode::{Encoder, Error as EncodeError, Write};
+
+    use super::{Bytes, Key, Row};
+
+    pub fn encode<C, W: Write>(
+        rows: &[Row],
+        encoder: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), EncodeError<W::Error>> {
+        encoder.array(rows.len() as u64)?;
+        for (key, value) in rows {
+            encoder.array(2)?.bytes(key)?.bytes(value)?;
+        }
+        Ok(())
+    }
+
+    pub fn decode<C>(decoder: &mut Decoder<'_>, _: &mut C) -> Result<Vec<Row>, DecodeError> {
+        let pairs: Vec<(&ByteSlice, &ByteSlice)> = decoder.decode()?;
+        let to_row =
+            |(key, value): (&ByteSlice, &ByteSlice)| (Key::from_slice(key), Bytes::copy_from_slice(value));
+        Ok(pairs.into_iter().map(to_row).collect())
+    }
+}
+
 /// New values by key. `None` removes the row.
 pub type Writes = BTreeMap<Key, Option<Bytes>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Descending,
     Ascending,

@@ -6,14 +6,13 @@
 
 use std::marker::PhantomData;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::{Key, KeyPart, KeyRange};
 use crate::model::{
     ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, Invite, MemberId,
     Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request, StatusCounts,
-    StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
+    StoredLeaf, StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
 };
 use crate::{Digest, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 
@@ -74,17 +73,21 @@ pub fn is_backed_up(key: &[u8]) -> bool {
 }
 
 /// The two fields of a request that decide who may see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Visibility {
+    #[n(0)]
     pub requester: Serial,
+    #[n(1)]
     pub namespace: Label,
 }
 
 /// The submit that first used an `Idempotency-Key`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 pub struct IdempotentSubmit {
+    #[n(0)]
     pub request: Id,
     /// A hash of the fields that a retry must repeat.
+    #[n(1)]
     pub contents: Digest,
 }
 
@@ -170,7 +173,7 @@ tables! {
     COUNTS = 0x87: (Serial, Label) => StatusCounts;
 
     /// The leaves of the audit log, by index.
-    AUDIT = 0x90: u64 => Bytes;
+    AUDIT = 0x90: u64 => StoredLeaf;
     /// The roots of the log's larger perfect subtrees, by height and position.
     SUBTREES = 0x91: (u8, u64) => Digest;
 

@@ -1,11 +1,10 @@
 //! A transaction: the changes of one command, buffered until the command has finished.
 
 use bytes::Bytes;
-use serde::Serialize;
 
 use super::table::{self, Table};
 use super::{Direction, Key, KeyPart, KeyRange, MemorySource, Row, Source, View, Writes};
-use crate::base::encoding::encode_exact;
+use crate::base::encoding::{Encodable, encode_shared};
 use crate::model::{Tenant, TenantCounters};
 use crate::{Id, Result, Serial, TenantId, Timestamp};
 
@@ -23,6 +22,8 @@ pub struct Txn<'a> {
     tenant: Tenant,
     tenant_changed: bool,
     pub counters: TenantCounters,
+    /// Becomes [`Applied::erases`](crate::commands::Applied::erases).
+    pub(crate) erases: bool,
 }
 
 impl<'a> Txn<'a> {
@@ -42,14 +43,15 @@ impl<'a> Txn<'a> {
             tenant,
             tenant_changed: true,
             counters: TenantCounters::default(),
+            erases: false,
         }
     }
 
     pub(crate) fn into_writes(mut self) -> Writes {
         if self.tenant_changed {
-            self.writes.insert(table::TENANT.key(self.tenant_id, &()), Some(encode_exact(&self.tenant)));
+            self.writes.insert(table::TENANT.key(self.tenant_id, &()), Some(encode_shared(&self.tenant)));
         }
-        self.writes.insert(table::COUNTERS.key(self.tenant_id, &()), Some(encode_exact(&self.counters)));
+        self.writes.insert(table::COUNTERS.key(self.tenant_id, &()), Some(encode_shared(&self.counters)));
         self.writes
     }
 
@@ -66,8 +68,8 @@ impl<'a> Txn<'a> {
         &mut self.tenant
     }
 
-    pub(crate) fn put<K: KeyPart, V: Serialize>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.writes.insert(table.key(self.tenant_id, key), Some(encode_exact(value)));
+    pub(crate) fn put<K: KeyPart, V: Encodable>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
+        self.writes.insert(table.key(self.tenant_id, key), Some(encode_shared(value)));
     }
 
     pub(crate) fn remove<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K) {

@@ -1,10 +1,8 @@
 //! Typed reads of one tenant's rows.
 
-use serde::de::DeserializeOwned;
-
 use super::table::{self, Table};
 use super::{Direction, KeyPart, KeyRange, Row, Source};
-use crate::base::encoding::decode;
+use crate::base::encoding::{Decodable, decode};
 use crate::{Error, Result, TenantId};
 
 /// Most scans want only one row, so a scan starts by fetching one, and grows its batches up to this size.
@@ -21,12 +19,12 @@ impl<'a> View<'a> {
         Self { source, tenant_id }
     }
 
-    pub fn get<K: KeyPart, V: DeserializeOwned>(self, table: &Table<K, V>, key: &K) -> Result<Option<V>> {
+    pub fn get<K: KeyPart, V: Decodable>(self, table: &Table<K, V>, key: &K) -> Result<Option<V>> {
         self.source.get(&table.key(self.tenant_id, key))?.map(|bytes| decode(&bytes)).transpose()
     }
 
     /// Reads a row that must exist because another row refers to it. Its absence is an integrity fault.
-    pub fn require<K: KeyPart, V: DeserializeOwned>(self, table: &Table<K, V>, key: &K) -> Result<V> {
+    pub fn require<K: KeyPart, V: Decodable>(self, table: &Table<K, V>, key: &K) -> Result<V> {
         self.get(table, key)?
             .ok_or_else(|| Error::integrity(format!("a record is missing from {}", table.name)))
     }
@@ -72,7 +70,7 @@ pub struct Rows<'a, K: 'static, V: 'static> {
     batch_size: usize,
 }
 
-impl<K: KeyPart, V: DeserializeOwned> Rows<'_, K, V> {
+impl<K: KeyPart, V: Decodable> Rows<'_, K, V> {
     pub fn in_direction(self, direction: Direction) -> Self {
         Self { direction, ..self }
     }
@@ -135,7 +133,7 @@ impl<K: KeyPart, V: DeserializeOwned> Rows<'_, K, V> {
     }
 }
 
-impl<K: KeyPart, V: DeserializeOwned> Iterator for Rows<'_, K, V> {
+impl<K: KeyPart, V: Decodable> Iterator for Rows<'_, K, V> {
     type Item = Result<(K, V)>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -212,7 +212,7 @@ fn propose_policy(tenant: &mut TestTenant) -> Id {
 /// The body of this change holds a secret, so the log has its signature without the body.
 fn propose_webhook(tenant: &mut TestTenant) {
     let body = json!({"url": "https://hooks.test/private-token"});
-    let config = prepare_webhook(from_json(&body), &tenant.keyring, TENANT, &[1; 32]).unwrap();
+    let config = prepare_webhook(from_json(&body), &tenant.id_key, TENANT, &[1; 32]).unwrap();
     let signature = tenant.sign("admin", "PUT", "/api/v1/webhooks/ops", &body.to_string()).without_body();
 
     let change = Change::PutWebhook { name: Name::from_static("ops"), config };

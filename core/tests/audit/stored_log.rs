@@ -3,6 +3,7 @@
 use countersign_core::TenantId;
 use countersign_core::base::encoding::encode;
 use countersign_core::base::merkle::{Frontier, Subtree, leaf_hash};
+use countersign_core::model::StoredLeaf;
 use countersign_core::state::{MemorySource, table};
 
 /// The state machine stores the roots of subtrees of at least this height.
@@ -19,7 +20,10 @@ pub fn write_log(state: &mut MemorySource, leaves: impl IntoIterator<Item = Vec<
                 state.0.insert(key, encode(&root).into());
             }
         }
-        state.0.insert(table::AUDIT.key(TenantId::DEFAULT, &index), encode(&leaf).into());
+        state.0.insert(
+            table::AUDIT.key(TenantId::DEFAULT, &index),
+            encode(&StoredLeaf::Json(leaf.into())).into(),
+        );
     }
     tree
 }

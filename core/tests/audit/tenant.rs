@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use countersign_core::api::{GrantSpec, PeerMessage, PeerMessageBody, PeerSpec, PrincipalSpec, parse_ballot};
+use countersign_core::base::SecretKey;
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::base::{PublicKey, TenantKey};
 use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
@@ -20,7 +21,7 @@ use countersign_core::model::{
 };
 use countersign_core::policy::Policy;
 use countersign_core::state::{MemorySource, View};
-use countersign_core::{Digest, Id, Keyring, Result, TenantId, Timestamp, machine};
+use countersign_core::{Digest, Id, IdKey, Result, TenantId, Timestamp, machine};
 use ed25519_dalek::SigningKey;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -41,7 +42,7 @@ pub fn signing_key(name: &str) -> SigningKey {
 }
 
 pub fn tenant_key(name: &str) -> TenantKey {
-    TenantKey::from_seed(name.parse().unwrap(), &Digest::of(name.as_bytes()).0)
+    TenantKey::from_seed(name.parse().unwrap(), &SecretKey(Digest::of(name.as_bytes()).0))
 }
 
 /// The public key of the tenant under test.
@@ -58,7 +59,7 @@ enum KeyKind {
 pub struct TestTenant {
     pub state: MemorySource,
     pub now: Timestamp,
-    pub keyring: Keyring,
+    pub id_key: IdKey,
     commands_applied: u64,
     secrets: BTreeMap<String, SigningSecret>,
 }
@@ -69,7 +70,7 @@ impl TestTenant {
         let mut tenant = Self {
             state: MemorySource::default(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            keyring: Keyring::new(&[b'k'; 32]).unwrap(),
+            id_key: IdKey::new(&[b'k'; 32]),
             commands_applied: 0,
             secrets: BTreeMap::new(),
         };
@@ -77,7 +78,7 @@ impl TestTenant {
         let credential = tenant.new_credential("admin", KeyKind::Ed25519);
         let bootstrap = Bootstrap {
             member: 1,
-            signing_key: tenant.keyring.encrypt(TENANT, &Digest::of(b"default").0),
+            signing_key: SecretKey(Digest::of(b"default").0),
             configured: Some(ConfiguredCredential { credential, fingerprint: id_of("config") }),
             agent: NewCredential { id: id_of("agent"), key: VerificationKey::None, label: None },
             invite: id_of("invite"),
@@ -148,7 +149,7 @@ impl TestTenant {
             target: target.into(),
             body: body.to_owned().into(),
         };
-        payload.verify(&self.caller(signer).credential, &self.keyring, TENANT, self.now).unwrap()
+        payload.verify(&self.caller(signer).credential, &self.id_key, self.now).unwrap()
     }
 }
 
@@ -179,9 +180,7 @@ impl TestTenant {
                 let key = VerificationKey::Ed25519(PublicKey::from(&pair));
                 (SigningSecret::Ed25519(Box::new(pair)), key)
             }
-            KeyKind::Hmac => {
-                (SigningSecret::Hmac(name.into()), VerificationKey::hmac(&self.keyring, TENANT, &name.into()))
-            }
+            KeyKind::Hmac => (SigningSecret::Hmac(name.into()), VerificationKey::hmac(&name.into())),
         };
         self.secrets.insert(name.into(), secret);
         NewCredential { id: id_of(name), key, label: None }

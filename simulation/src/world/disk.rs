@@ -1,15 +1,14 @@
-//! A simulated data directory, which gives redb in-memory files and injects disk faults.
+//! A simulated data directory, which holds in-memory files and injects disk faults.
 //!
 //! Creating, renaming and removing a file are durable immediately, because the real implementation fsyncs
 //! the directory after each.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use countersign_actors::Disk;
+use countersign_actors::disk::{self, Disk};
 use parking_lot::{Mutex, MutexGuard};
-use redb::{BackendError, Builder, Database, DatabaseError, StorageBackend};
 
 use super::file::File;
 use super::{Machine, Process};
@@ -49,9 +48,9 @@ fn no_power() -> io::Error {
 }
 
 impl Disk for Process {
-    fn open(&self, name: &str, builder: &Builder) -> Result<Database, DatabaseError> {
+    fn open(&self, name: &str) -> io::Result<Box<dyn disk::File>> {
         let file = self.powered_machine()?.files.entry(name.into()).or_default().clone();
-        builder.create_with_backend(OpenFile { process: self.clone(), file })
+        Ok(Box::new(OpenFile { process: self.clone(), file }))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -69,17 +68,16 @@ impl Disk for Process {
         self.powered_machine()?.files.remove(name).ok_or(io::ErrorKind::NotFound)?;
         Ok(())
     }
+
+    /// A full disk is a fault that strikes without warning.
+    fn available_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
 }
 
 struct OpenFile {
     process: Process,
     file: Arc<Mutex<File>>,
-}
-
-impl fmt::Debug for OpenFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a file in {:?}", self.process)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,32 +116,32 @@ impl OpenFile {
     }
 }
 
-impl StorageBackend for OpenFile {
-    fn len(&self) -> Result<u64, BackendError> {
+impl disk::File for OpenFile {
+    fn size(&self) -> io::Result<u64> {
         Ok(self.file.lock().len())
     }
 
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), BackendError> {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         if !self.process.is_running() {
-            return Err(no_power().into());
+            return Err(no_power());
         }
-        Ok(self.file.lock().read(offset, buffer)?)
+        self.file.lock().read(offset, buffer)
     }
 
-    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+    fn resize(&self, length: u64) -> io::Result<()> {
         self.inject_fault(Access::Write)?;
         self.file.lock().set_len(length);
         Ok(())
     }
 
-    fn sync_data(&self) -> Result<(), BackendError> {
+    fn sync(&self) -> io::Result<()> {
         self.inject_fault(Access::Sync)?;
         self.file.lock().sync();
         self.process.powered_machine()?.io.syncs += 1;
         Ok(())
     }
 
-    fn write(&self, offset: u64, buffer: &[u8]) -> Result<(), BackendError> {
+    fn write(&self, offset: u64, buffer: &[u8]) -> io::Result<()> {
         self.inject_fault(Access::Write)?;
         self.file.lock().write(offset, buffer);
         Ok(())

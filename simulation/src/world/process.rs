@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use countersign::server::api::{Api, Body, HttpRequest, RequestHead};
-use countersign_actors::{Environment, Settings};
+use countersign_actors::{Environment, Keyring, Settings};
 use countersign_cluster::{Node, NodeOptions, Topology};
 use countersign_core::model::NodeId;
-use countersign_core::{Keyring, Timestamp};
+use countersign_core::{MasterKey, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt as _, stream};
@@ -97,7 +97,7 @@ impl Process {
                 webhook_sender: process.clone(),
             },
             network: Some(process),
-            keyring: Arc::new(Keyring::new(&master_key)?),
+            keyring: Arc::new(Keyring::new(MasterKey::parse(&master_key)?, Vec::new())),
             settings,
             topology,
             allow_networks: vec!["192.168.0.0/16".parse()?],

@@ -1,4 +1,4 @@
-//! `countersign backup`, `restore` and `recover`, which use the node's config and master key.
+//! `countersign backup`, `restore`, `compact` and `recover`, which use the node's config and master key.
 
 use std::path::{Path, PathBuf};
 
@@ -38,6 +38,13 @@ pub enum Command {
         #[command(flatten)]
         node: NodeArgs,
     },
+    /// Rewrite the files of a running node, or of its whole cluster, under fresh keys
+    ///
+    /// This removes what was erased or deleted, gives its space back, and finishes a change of master key.
+    Compact {
+        #[command(flatten)]
+        node: NodeArgs,
+    },
     /// Invite an owner of a tenant that is locked out, by the master key
     Recover {
         tenant: Name,
@@ -60,6 +67,7 @@ impl Command {
         match self {
             Self::Backup { file, node } => back_up(options, &node.load_config()?, &file).await,
             Self::Restore { file, node } => restore(options, &node.load_config()?, &file).await,
+            Self::Compact { node } => compact(options, &node.load_config()?).await,
             Self::Recover { tenant, owner, node } => {
                 recover(options, &node.load_config()?, tenant, owner).await
             }
@@ -121,6 +129,21 @@ async fn restore(options: &GlobalOptions, config: &Config, file: &Path) -> Resul
     )?;
     let header = ["TENANT", "PRINCIPAL", "ROLES", "CREDENTIAL", "LABEL"];
     Table::new(header, credentials.iter().map(ActiveCredential::to_row)).print("credentials")
+}
+
+async fn compact(options: &GlobalOptions, config: &Config) -> Result<()> {
+    let nodes =
+        operator::compact(config, |node| eprint_line(format_args!("Node {node} is compacted."))).await?;
+    if options.json {
+        return print_json(&json!({"nodes": nodes}).to_string());
+    }
+    print_line("Every replica has been rewritten under fresh keys.")?;
+    if !config.old_key_files.is_empty() {
+        print_line(
+            "No file of the cluster is under an old master key now. Only older backups need those keys.",
+        )?;
+    }
+    Ok(())
 }
 
 async fn recover(options: &GlobalOptions, config: &Config, tenant: Name, owner: Option<Name>) -> Result<()> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_actors::{BODY_LIMIT, CallContext, ChangeOutcome, NodeContext};
-use countersign_cluster::Located;
+use countersign_cluster::{Located, Node};
 use countersign_core::base::token::TokenKind;
 use countersign_core::model::{AgentClaim, Caller, Change, NodeOperator, Principal, SignedPayload};
 use countersign_core::{Error, Id, Refusal, Result, TenantId, Timestamp};
@@ -33,13 +33,16 @@ pub(super) struct ClaimedCredential {
     pub id: Id,
 }
 
-fn claimed_credential(head: &RequestHead, node: &NodeContext) -> Result<ClaimedCredential> {
+fn claimed_credential(head: &RequestHead, node: &Node) -> Result<ClaimedCredential> {
     if head.headers.contains_key(cookie::CREDENTIAL_HEADER) {
-        return cookie::claimed_credential(head, node);
+        return cookie::claimed_credential(head, &node.context);
     }
     let api_key = head.header("x-api-key").map_err(|_| Caller::unauthenticated())?;
     let api_key = api_key.or_else(|| bearer_token(head)).ok_or_else(Caller::unauthenticated)?;
-    Ok(ClaimedCredential { tenant: TokenKind::ApiKey.tenant_of(api_key), id: node.keyring.token_id(api_key) })
+    Ok(ClaimedCredential {
+        tenant: TokenKind::ApiKey.tenant_of(api_key),
+        id: node.id_key()?.token_id(api_key),
+    })
 }
 
 fn bearer_token(head: &RequestHead) -> Option<&str> {
@@ -53,7 +56,7 @@ pub(super) async fn handle(
     mut request: HttpRequest,
     handler: &AuthenticatedHandler,
 ) -> Result<HttpResponse> {
-    let ClaimedCredential { tenant, id } = claimed_credential(&request.head, &api.node.context)?;
+    let ClaimedCredential { tenant, id } = claimed_credential(&request.head, &api.node)?;
     let context =
         match api.node.locate(tenant, async |shard| shard.authenticate(tenant, |_| Ok(id)).await).await? {
             Located::Local(context) => Arc::new(context),

@@ -48,6 +48,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The master key's file, or `None` for the default file in `data_dir`.
     pub key_file: Option<PathBuf>,
+    /// The files of earlier master keys, which open what has not been rewritten under the current one.
+    pub old_key_files: Vec<PathBuf>,
     /// How many events may be queued for one subscriber.
     pub stream_capacity: usize,
     /// A fixed API key for the default tenant.
@@ -128,6 +130,7 @@ impl Config {
             public_url,
             data_dir,
             key_file: raw.key_file,
+            old_key_files: raw.old_key_files,
             stream_capacity: raw.stream_capacity.map_or(DEFAULT_STREAM_CAPACITY, NonZeroUsize::get),
             api_key: raw.api_key.map(Secret::from),
             hmac_secret: hmac_secret.map(Secret::from),

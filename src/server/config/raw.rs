@@ -31,6 +31,7 @@ pub struct RawConfig {
     pub public_url: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub old_key_files: Vec<PathBuf>,
     pub stream_capacity: Option<NonZeroUsize>,
     pub api_key: Option<String>,
     pub behind_proxy: Option<bool>,
@@ -131,6 +132,9 @@ impl RawConfig {
             let networks = list.split(',').map(|network| parse_env_value("ALLOW_NETWORKS", network.trim()));
             self.allow_networks = networks.collect::<Result<_>>()?;
         }
+        if let Some(list) = env.take("OLD_KEY_FILES")? {
+            self.old_key_files = list.split(',').map(|path| path.trim().into()).collect();
+        }
         env.reject_unknown()
     }
 
@@ -141,6 +145,7 @@ impl RawConfig {
         }
         paths.extend(&mut self.data_dir);
         paths.extend(&mut self.key_file);
+        paths.extend(&mut self.old_key_files);
         paths
     }
 }

@@ -15,7 +15,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use countersign_actors::store::FORMAT;
+use countersign_actors::disk::FORMAT;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 

@@ -3,7 +3,7 @@
 //! The log is what makes a write durable. The store applies entries in memory and flushes them to its own
 //! file only occasionally, so after a crash it rebuilds the latest state by replaying this log.
 //!
-//! The log is a run of entries with consecutive indexes, and a [`Header`] that says where the run starts
+//! The log is a run of entries with consecutive indexes, and [`Metadata`] that says where the run starts
 //! and ends. Raft appends entries at the end, truncates entries at the end that conflict with a new
 //! leader's, and purges entries at the start once the store has flushed them.
 //!
@@ -11,53 +11,58 @@
 //!
 //! Raft must be able to read an entry as soon as it has appended it, and should not wait for one fsync
 //! before it appends again. So every change updates the in-memory [`Tail`] at once, and queues a write. A
-//! background task commits all the queued writes in one transaction, which means that everything appended
+//! background task appends all the queued writes as one frame, which means that everything appended
 //! during one fsync shares the next (group commit).
 //!
 //! ```text
 //! index     1   2   3   4   5   6   7   8   9
 //!         |purged |
-//! file            | 3   4   5   6   7 |             durable
+//! files           | 3   4   5   6   7 |             durable
 //! tail                        | 6   7   8   9 |     in memory; 8 and 9 are waiting for an fsync
 //! ```
 //!
-//! Here the tail's header has `purged = 2`, `first = 3` and `last = 9`, while the file's header still has
-//! `last = 7`. A read of 4 to 8 takes 4 and 5 from the file, and the rest from the tail.
+//! Here the tail's metadata has `purged = 2`, `first = 3` and `last = 9`, while the files still have
+//! `last = 7`. A read of 4 to 8 takes 4 and 5 from the files, and the rest from the tail.
 //!
 //! # Invariants
 //!
 //! - Raft is told that an append, vote, truncation or purge is complete only after its fsync.
-//! - Writes reach the file in the order in which they were made, because each is queued while the tail is
+//! - Writes reach the files in the order in which they were made, because each is queued while the tail is
 //!   locked.
-//! - The header is written in the same transaction as the entries, so after a crash the file holds exactly
-//!   the entries that its header describes.
-//! - An entry stays in the tail at least until it is in the file.
-//! - After one write has failed, every later write fails too, so the file never has a gap. The replica then
+//! - The metadata is in the same frame as the entries, so after a crash the files hold exactly the entries
+//!   that it describes.
+//! - An entry stays in the tail at least until it is in the files.
+//! - After one write has failed, every later write fails too, so the log never has a gap. The replica then
 //!   closes the log and opens it again.
-//! - Every record has a MAC, so an entry that was edited, moved or removed is detected when it is read.
-//!   Replacing the whole file with an older copy of itself is not detected.
+//! - An entry that was edited, moved or removed is detected when the log is opened or the entry is read.
+//!   The loss of the log's last frames is not detected, because a crash looks the same.
 
-mod file;
+mod files;
+mod segment;
 mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use countersign_actors::NodeContext;
+use countersign_actors::{Host, Storage, disk_fault};
 use countersign_core::Result;
+use openraft::EntryPayload;
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use self::file::ReplicaIdentity;
-use self::file::{Change, HEADER_KEY, Header, LogFile};
+pub(crate) use self::files::{LogFiles, Metadata, ReplicaIdentity};
 use self::tail::Tail;
 use super::{Entry, FirstFault, LogId, TypeConfig, Vote};
 
 /// Roughly the most bytes of entries that are sent to a follower in one message.
 const MAX_SEND_BYTES: usize = 1 << 20;
+/// Roughly the bytes that an entry takes besides its commands.
+const ENTRY_OVERHEAD: usize = 32;
 
 /// A handle to an open log. Clones share it.
 #[derive(Clone)]
@@ -69,54 +74,56 @@ pub(crate) struct Log {
 
 /// What the handles share with the background writer.
 struct Shared {
-    file: LogFile,
+    files: LogFiles,
     tail: Mutex<Tail>,
-    context: Arc<NodeContext>,
+    host: Arc<dyn Host>,
     first_fault: FirstFault,
 }
 
 struct QueuedWrite {
-    change: Change,
-    /// Runs once the change is durable, or has failed.
+    entries: Vec<Entry>,
+    /// The log's metadata after this write.
+    metadata: Metadata,
+    then_start_segment: bool,
+    /// Runs once the write is durable, or has failed.
     on_done: Box<dyn FnOnce(io::Result<()>) + Send>,
 }
 
-/// An entry, and the number of bytes in its encoding.
-#[derive(Clone)]
-struct SizedEntry {
-    entry: Entry,
-    bytes: usize,
-}
-
 impl Log {
-    pub fn file_name(shard: u32) -> String {
-        format!("shard-{shard}.journal")
-    }
-
     /// Opens a shard's log. If the log was never written, this creates it with the identity `create_as`, or
     /// returns `None` if no identity is given.
     pub async fn open(
-        context: Arc<NodeContext>,
+        storage: Storage,
         shard: u32,
         create_as: Option<ReplicaIdentity>,
         first_fault: FirstFault,
     ) -> Result<Option<Self>> {
-        let file_context = context.clone();
-        let open_file = move || LogFile::open(&file_context, Self::file_name(shard), create_as);
-        let Some((file, header)) = context.host.offload(open_file).await? else { return Ok(None) };
+        let host = storage.host.clone();
+        let open_files = move || match LogFiles::open(&storage, shard)? {
+            Some(files) => Ok(Some(files)),
+            None => create_as.map(|identity| LogFiles::create(&storage, shard, identity)).transpose(),
+        };
+        let Some(files) = host.offload(open_files).await? else { return Ok(None) };
 
-        let shared = Arc::new(Shared { file, tail: Mutex::new(Tail::new(header)), context, first_fault });
+        let tail = Mutex::new(Tail::new(files.metadata()));
+        let shared = Arc::new(Shared { files, tail, host, first_fault });
         let (writes, queue) = mpsc::unbounded_channel();
         tokio::spawn(run_writer(shared.clone(), queue));
         Ok(Some(Self { shared, writes }))
     }
 
-    pub fn identity(&self) -> ReplicaIdentity {
-        self.shared.tail.lock().header.identity
+    pub fn identity(&self) -> &ReplicaIdentity {
+        &self.shared.files.identity
     }
 
     pub fn last_purged(&self) -> Option<LogId> {
-        self.shared.tail.lock().header.purged
+        self.shared.tail.lock().metadata.purged
+    }
+
+    /// Whether the log has the entry at `index`, or any earlier one.
+    pub fn has_entries_through(&self, index: u64) -> bool {
+        let indexes = self.shared.tail.lock().metadata.indexes();
+        !indexes.is_empty() && indexes.start <= index
     }
 
     /// How many bytes of entries have been appended since the log was opened.
@@ -124,22 +131,34 @@ impl Log {
         self.shared.tail.lock().appended_bytes
     }
 
-    /// Waits for the queued writes, and closes the file.
-    pub async fn close(self) {
+    /// Starts a new segment, and returns an index that no entry in the earlier segments is past.
+    pub async fn start_segment(&self) -> Result<Option<u64>> {
+        self.write_metadata(|_| {}, true).await.map_err(disk_fault)?;
+        Ok(self.shared.tail.lock().metadata.last.map(|last| last.index))
+    }
+
+    pub async fn wait_for_queued_writes(&self) -> Result<()> {
         // Writes complete in order, so an empty one completes after all the others.
-        let _ = self.update_header(|_| {}).await;
-
-        let shared = self.shared.clone();
-        let _ = self.shared.context.host.offload(move || shared.file.close()).await;
+        self.update_metadata(|_| {}).await.map_err(disk_fault)
     }
 
-    /// Updates the header, and waits until that is durable.
-    async fn update_header(&self, update: impl FnOnce(&mut Header)) -> io::Result<()> {
-        self.remove_entries(0..0, update).await
+    /// Waits for the queued writes, and closes the files. The empty frame that this appends also means
+    /// that no frame with entries is the last, where tampering would look like a torn write.
+    pub async fn close(self) {
+        let _ = self.wait_for_queued_writes().await;
+        self.shared.files.close();
     }
 
-    /// Removes the entries at `indexes`, updates the header to match, and waits until both are durable.
-    async fn remove_entries(&self, indexes: Range<u64>, update: impl FnOnce(&mut Header)) -> io::Result<()> {
+    /// Updates the metadata, and waits until that is durable.
+    async fn update_metadata(&self, update: impl FnOnce(&mut Metadata)) -> io::Result<()> {
+        self.write_metadata(update, false).await
+    }
+
+    async fn write_metadata(
+        &self,
+        update: impl FnOnce(&mut Metadata),
+        then_start_segment: bool,
+    ) -> io::Result<()> {
         let (sender, written) = oneshot::channel();
         let on_done = Box::new(|result| {
             let _ = sender.send(result);
@@ -147,11 +166,12 @@ impl Log {
 
         {
             let mut tail = self.shared.tail.lock();
-            update(&mut tail.header);
-            tail.remove(&indexes);
+            update(&mut tail.metadata);
+            tail.drop_removed_entries();
 
-            let change = Change { header: tail.header.clone(), remove: indexes, insert: Vec::new() };
-            let _ = self.writes.send(QueuedWrite { change, on_done });
+            let metadata = tail.metadata;
+            let _ =
+                self.writes.send(QueuedWrite { entries: Vec::new(), metadata, then_start_segment, on_done });
         }
         written.await.map_err(io::Error::other)?
     }
@@ -160,23 +180,23 @@ impl Log {
     async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
         let (file_indexes, from_tail) = {
             let tail = self.shared.tail.lock();
-            (tail.indexes_only_in_file(&indexes), tail.entries_in(&indexes))
+            (tail.indexes_only_in_files(&indexes), tail.entries_in(&indexes))
         };
 
-        let mut from_file = Vec::new();
+        let mut from_files = Vec::new();
         if !file_indexes.is_empty() {
             let shared = self.shared.clone();
-            let read = self.shared.context.host.offload(move || shared.file.read(file_indexes, max_bytes));
-            from_file = read.await.map_err(|error| self.shared.first_fault.record(error))?;
+            let read = self.shared.host.offload(move || shared.files.read(file_indexes, max_bytes));
+            from_files = read.await.map_err(|error| self.shared.first_fault.record(error))?;
         }
 
         let mut entries = Vec::new();
         let mut total_bytes = 0;
-        for SizedEntry { entry, bytes } in from_file.into_iter().chain(from_tail) {
+        for entry in from_files.into_iter().chain(from_tail) {
             if total_bytes >= max_bytes {
                 break;
             }
-            total_bytes += bytes;
+            total_bytes += entry_size(&entry);
             entries.push(entry);
         }
         Ok(entries)
@@ -207,19 +227,34 @@ async fn run_writer(shared: Arc<Shared>, mut queue: mpsc::UnboundedReceiver<Queu
             }
             result
         };
-        failure = shared.context.host.offload(job).await.err();
+        failure = shared.host.offload(job).await.err();
     }
 }
 
 impl Shared {
-    /// Writes a batch in one transaction, after which its entries may leave the tail. This blocks.
+    /// Writes a batch as one frame, after which its entries may leave the tail. This blocks.
     fn commit(&self, batch: &mut [QueuedWrite]) -> Result<()> {
-        self.file.write(batch.iter_mut().map(|write| &mut write.change))?;
+        let Some(metadata) = batch.last().map(|write| write.metadata) else { return Ok(()) };
 
-        if let Some(write) = batch.last() {
-            self.tail.lock().evict_through(write.change.header.last);
+        // A frame's entries are consecutive, so those that a write in the same batch removed are left out.
+        let mut entries = Vec::new();
+        for write in batch.iter_mut() {
+            entries.append(&mut write.entries);
+            let indexes = write.metadata.indexes();
+            entries.retain(|entry| indexes.contains(&entry.log_id.index));
         }
+        self.files.write(entries, metadata, batch.iter().any(|write| write.then_start_segment))?;
+
+        self.tail.lock().evict_through(metadata.last);
         Ok(())
+    }
+}
+
+/// Roughly how many bytes `entry` takes in a file or a message.
+pub(crate) fn entry_size(entry: &Entry) -> usize {
+    match &entry.payload {
+        EntryPayload::Normal(batch) => ENTRY_OVERHEAD + batch.size(),
+        _ => ENTRY_OVERHEAD,
     }
 }
 
@@ -241,7 +276,7 @@ impl RaftLogReader<TypeConfig> for Log {
         let end = match range.end_bound() {
             Bound::Included(&index) => index.saturating_add(1),
             Bound::Excluded(&index) => index,
-            Bound::Unbounded => HEADER_KEY,
+            Bound::Unbounded => u64::MAX,
         };
         self.read(start..end, usize::MAX).await
     }
@@ -251,7 +286,7 @@ impl RaftLogReader<TypeConfig> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.shared.tail.lock().header.vote)
+        Ok(self.shared.tail.lock().metadata.vote)
     }
 }
 
@@ -260,7 +295,7 @@ impl RaftLogStorage<TypeConfig> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<TypeConfig>> {
         let tail = self.shared.tail.lock();
-        Ok(LogState { last_purged_log_id: tail.header.purged, last_log_id: tail.header.last })
+        Ok(LogState { last_purged_log_id: tail.metadata.purged, last_log_id: tail.metadata.last })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -268,7 +303,7 @@ impl RaftLogStorage<TypeConfig> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.update_header(|header| header.vote = Some(*vote)).await
+        self.update_metadata(|metadata| metadata.vote = Some(*vote)).await
     }
 
     async fn append<I: IntoIterator<Item = Entry> + Send>(
@@ -277,31 +312,31 @@ impl RaftLogStorage<TypeConfig> for Log {
         flushed: IOFlushed<TypeConfig>,
     ) -> io::Result<()> {
         let mut tail = self.shared.tail.lock();
-        let mut insert = Vec::new();
-        for entry in entries {
-            insert.push(tail.append(entry));
+        let entries: Vec<Entry> = entries.into_iter().collect();
+        for entry in &entries {
+            tail.append(entry.clone());
         }
 
-        let change = Change { header: tail.header.clone(), remove: 0..0, insert };
         let on_done = Box::new(|result| flushed.io_completed(result));
         self.writes
-            .send(QueuedWrite { change, on_done })
+            .send(QueuedWrite { entries, metadata: tail.metadata, then_start_segment: false, on_done })
             .map_err(|_| io::Error::other("the journal is closed"))
     }
 
     async fn truncate_after(&mut self, last_kept: Option<LogId>) -> io::Result<()> {
-        let update = |header: &mut Header| header.last = header.last.min(last_kept).max(header.purged);
-        self.remove_entries(next_index(last_kept)..HEADER_KEY, update).await
+        let update =
+            |metadata: &mut Metadata| metadata.last = metadata.last.min(last_kept).max(metadata.purged);
+        self.update_metadata(update).await
     }
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
         let first_kept = through.index + 1;
-        let update = |header: &mut Header| {
-            header.first = header.first.max(first_kept);
-            header.purged = Some(through);
+        let update = |metadata: &mut Metadata| {
+            metadata.first = metadata.first.max(first_kept);
+            metadata.purged = Some(through);
             // After installing a snapshot, Raft can purge past the end of the log.
-            header.last = header.last.max(Some(through));
+            metadata.last = metadata.last.max(Some(through));
         };
-        self.remove_entries(0..first_kept, update).await
+        self.update_metadata(update).await
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Decision, EventKind, Remember, Status};
-use crate::{Digest, Id, Keyring, Label, TenantId, Timestamp};
+use crate::{Digest, Id, IdKey, Label, TenantId, Timestamp};
 
 /// By how many events a subscriber may be behind and still resume.
 pub const MAX_RESUME_DISTANCE: u64 = 10_000;
@@ -48,20 +48,19 @@ pub struct FrameData {
 /// node, and does not reveal how much traffic the tenant has.
 #[derive(Clone, Copy)]
 pub struct EventIds<'a> {
-    pub keyring: &'a Keyring,
+    pub id_key: &'a IdKey,
     pub tenant: TenantId,
     pub restore_epoch: u64,
 }
 
 impl EventIds<'_> {
     pub fn id_of(self, number: u64) -> String {
-        self.keyring.to_opaque("event", self.tenant, &(self.restore_epoch, number.to_be_bytes()))
+        self.id_key.to_opaque("event", self.tenant, &(self.restore_epoch, number.to_be_bytes()))
     }
 
     /// The number of the event that `Last-Event-ID` names, unless it is unknown or too far behind.
     pub fn resume_after(self, last_event_id: &str, latest: u64) -> Option<u64> {
-        let (epoch, number): (u64, [u8; 8]) =
-            self.keyring.read_opaque("event", self.tenant, last_event_id)?;
+        let (epoch, number): (u64, [u8; 8]) = self.id_key.read_opaque("event", self.tenant, last_event_id)?;
         let number = u64::from_be_bytes(number);
         let distance = latest.checked_sub(number)?;
         (epoch == self.restore_epoch && distance <= MAX_RESUME_DISTANCE).then_some(number)

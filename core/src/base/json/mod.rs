@@ -51,9 +51,6 @@ impl fmt::Display for Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if !serializer.is_human_readable() {
-            return self.0.serialize(serializer);
-        }
         let raw: &RawValue = serde_json::from_str(&self.0).map_err(serde::ser::Error::custom)?;
         raw.serialize(serializer)
     }
@@ -61,14 +58,12 @@ impl Serialize for Json {
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if !deserializer.is_human_readable() {
-            return Arc::deserialize(deserializer).map(Self);
-        }
         let raw = Box::<RawValue>::deserialize(deserializer)?;
         Self::parse(raw.get().as_bytes()).map_err(de::Error::custom)
     }
 }
 
+crate::cbor_as!(Json, str, |json| json.as_str(), |text| Some(Self(text.into())));
 crate::named_schema!(Json, { "description": "Any JSON value. Integers must fit in 64 bits" });
 
 /// Parses the body of an API call, which is one strict JSON object. An empty body counts as `{}`.

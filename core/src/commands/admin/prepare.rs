@@ -17,7 +17,7 @@ pub fn set_policy(body: &[u8], author: &Principal) -> Result<Change> {
     Ok(Change::SetPolicy { summary: Policy::compile(text)?.summary(), text: text.into() })
 }
 
-/// Refuses a peer with the tenant's `own_key`. The state machine cannot, because it has no master key.
+/// Refuses a peer with the tenant's `own_key`.
 pub fn put_peer(name: Name, spec: PeerSpec, own_key: PublicKey) -> Result<Change> {
     if spec.public_key == own_key {
         return Err(Error::invalid(

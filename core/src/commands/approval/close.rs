@@ -1,6 +1,6 @@
 //! The commands that finish a request: reporting its outcome, cancelling it, and ending its session.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::consume::load_own_request;
 use super::{indexes, record, transitions};
@@ -14,11 +14,15 @@ use crate::{Error, Id, Label, RefusalCode, Result};
 /// How many of a session's requests one command cancels.
 const SESSION_CHUNK: usize = 256;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct ReportOutcome {
+    #[n(0)]
     id: Id,
+    #[n(1)]
     attempt: Label,
+    #[n(2)]
     state: OutcomeState,
+    #[n(3)]
     detail: Option<String>,
 }
 

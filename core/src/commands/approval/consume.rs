@@ -1,6 +1,6 @@
 //! Consume: the one step that releases a call. It checks everything again, as of that moment.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::{evaluation, record, transitions};
 use crate::api::ConsumeBody;
@@ -11,13 +11,18 @@ use crate::model::{
 use crate::state::Txn;
 use crate::{Digest, Error, Id, Label, RefusalCode, Result, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Consume {
+    #[n(0)]
     pub(crate) id: Id,
+    #[n(1)]
     pub(crate) attempt: Label,
+    #[n(2)]
     pub(crate) fingerprint: Digest,
+    #[n(3)]
     pub mode: Mode,
     /// The verdict of the policy in force, if the request's own verdict is older.
+    #[n(4)]
     pub verdict: Option<Verdict>,
 }
 

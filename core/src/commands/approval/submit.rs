@@ -1,12 +1,12 @@
 //! Submit: an agent asks to make a call.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::evaluation::{self, Evaluation};
 use super::transitions::{self, Cause};
 use super::{Consume, quotas, record};
 use crate::api::SubmitBody;
-use crate::base::encoding::encode;
+use crate::base::encoding::encode_fixed;
 use crate::commands::grant;
 use crate::model::{
     Authority, Call, CommandOutput, DEFAULT_LABEL, DigestInput, Principal, PrincipalRef, Request,
@@ -29,20 +29,31 @@ pub struct Submitter<'a> {
     pub idempotency_key: Option<&'a Label>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Submit {
+    #[n(0)]
     pub(crate) call: Call,
+    #[n(1)]
     pub(crate) summary: Option<String>,
+    #[n(2)]
     pub(crate) session: Label,
+    #[n(3)]
     pub(crate) correlation_id: Option<Label>,
+    #[n(4)]
     pub(crate) ttl: Option<u64>,
+    #[cbor(n(5), with = "minicbor::bytes")]
     pub(crate) salt: [u8; 16],
+    #[n(6)]
     pub(crate) digest: Digest,
+    #[n(7)]
     pub(crate) fingerprint: Digest,
     /// A hash of the principal and its `Idempotency-Key`.
+    #[n(8)]
     pub(crate) idempotency: Option<Id>,
     /// If this is set, an approved request is consumed by the same command.
+    #[n(9)]
     pub(crate) attempt: Option<Label>,
+    #[n(10)]
     pub(crate) verdict: Verdict,
 }
 
@@ -118,7 +129,15 @@ impl Submit {
     /// A hash of the fields on which two submits with the same `Idempotency-Key` must agree.
     fn contents_hash(&self) -> Digest {
         let Self { call, summary, session, correlation_id, ttl, fingerprint, .. } = self;
-        Digest::of(&encode(&(fingerprint, &call.agent_id, call.mode, summary, session, correlation_id, ttl)))
+        Digest::of(&encode_fixed(&(
+            fingerprint,
+            &call.agent_id,
+            call.mode,
+            summary,
+            session,
+            correlation_id,
+            ttl,
+        )))
     }
 
     fn find_earlier_submit(&self, view: View<'_>) -> Result<Option<IdempotentSubmit>> {

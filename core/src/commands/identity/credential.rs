@@ -11,7 +11,7 @@ use crate::model::{
     Provenance, Signing, VerificationKey,
 };
 use crate::state::{Txn, table};
-use crate::{Digest, Error, Id, Keyring, Result, TenantId};
+use crate::{Digest, Error, Id, IdKey, Result, TenantId};
 
 /// The most active credentials that one principal may have. Revoking one reads them all.
 const MAX_ACTIVE_CREDENTIALS: usize = 1000;
@@ -19,7 +19,7 @@ const MAX_ACTIVE_CREDENTIALS: usize = 1000;
 /// Generates a credential's secrets from `random`. Returns what is stored and what is shown once.
 pub fn mint_credential(
     spec: CredentialSpec,
-    keyring: &Keyring,
+    id_key: &IdKey,
     tenant: TenantId,
     mut random: impl FnMut() -> [u8; 32],
 ) -> Result<(NewCredential, IssuedCredential)> {
@@ -27,7 +27,7 @@ pub fn mint_credential(
     let hmac_secret = mint_hmac_secret(random());
     let (key, secret) = match (spec.signing.unwrap_or(Signing::None), spec.public_key) {
         (Signing::None, None) => (VerificationKey::None, None),
-        (Signing::Hmac, None) => (VerificationKey::hmac(keyring, tenant, &hmac_secret), Some(hmac_secret)),
+        (Signing::Hmac, None) => (VerificationKey::hmac(&hmac_secret), Some(hmac_secret)),
         (Signing::Ed25519, Some(public_key)) => (VerificationKey::Ed25519(public_key), None),
         _ => {
             return Err(Error::invalid(
@@ -35,7 +35,7 @@ pub fn mint_credential(
             ));
         }
     };
-    let id = keyring.token_id(api_key.expose());
+    let id = id_key.token_id(api_key.expose());
     Ok((NewCredential { id, key, label: spec.label }, IssuedCredential { id, api_key, secret }))
 }
 

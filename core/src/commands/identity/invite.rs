@@ -1,6 +1,6 @@
 //! Creating and redeeming invites.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::credential;
 use crate::base::time::DAY;
@@ -41,10 +41,12 @@ pub(crate) fn remove(txn: &mut Txn<'_>, id: Id) -> Result<()> {
 }
 
 /// Exchanges an invite for a credential.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Redeem {
     /// The keyed hash of the invite code.
+    #[n(0)]
     pub invite: Id,
+    #[n(1)]
     pub credential: NewCredential,
 }
 

@@ -1,6 +1,6 @@
 //! Recording an attempt to deliver to a webhook, and queueing a delivery again.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::base::time::DAY;
 use crate::commands::approval::record;
@@ -14,11 +14,14 @@ use crate::{Error, Label, Result};
 const GIVE_UP_AFTER: u64 = DAY;
 
 /// The result of one attempt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct DeliveryAttempt {
+    #[n(0)]
     pub id: DeliveryId,
     /// How many attempts came before this one. It makes the command safe to repeat.
+    #[n(1)]
     pub earlier_attempts: u32,
+    #[n(2)]
     pub error: Option<Label>,
 }
 

@@ -3,6 +3,7 @@
 use url::Url;
 
 use crate::api::WebhookSpec;
+use crate::base::SecretKey;
 use crate::base::text::quote;
 use crate::commands::outbox::webhooks;
 use crate::model::{
@@ -10,7 +11,7 @@ use crate::model::{
     WebhookTarget,
 };
 use crate::state::{Txn, table};
-use crate::{Digest, Error, Keyring, Name, Result, Secret, TenantId};
+use crate::{Digest, Error, IdKey, Name, Result, Secret, TenantId};
 
 /// The most webhooks that a tenant may have. One command queues an event for all of them.
 const MAX_WEBHOOKS: usize = 32;
@@ -29,10 +30,10 @@ const RESERVED_HEADERS: [&str; 8] = [
     "webhook-signature",
 ];
 
-/// Validates a webhook, and encrypts its secrets.
+/// Validates a webhook, and separates its secrets from its settings.
 pub fn prepare_webhook(
     spec: WebhookSpec,
-    keyring: &Keyring,
+    id_key: &IdKey,
     tenant: TenantId,
     signing_key: &[u8; 32],
 ) -> Result<WebhookConfig> {
@@ -54,17 +55,13 @@ pub fn prepare_webhook(
     let url_hash = Digest::of_parts(&[&tenant.0, url.as_str().as_bytes()]);
     let settings = WebhookSettings {
         origin: url.origin().ascii_serialization(),
-        destination: keyring.keyed_hash("destination", &url_hash.0),
+        destination: id_key.keyed_hash("destination", &url_hash.0),
         events: resolve_events(spec.events)?,
         format: spec.format.unwrap_or(Format::Standard),
         header_names: headers.keys().cloned().collect(),
     };
     let target = WebhookTarget { url: url.as_str().into(), headers };
-    Ok(WebhookConfig {
-        settings,
-        target: keyring.encrypt(tenant, &target),
-        signing_key: keyring.encrypt(tenant, signing_key),
-    })
+    Ok(WebhookConfig { settings, target, signing_key: SecretKey(*signing_key) })
 }
 
 fn check_header(name: &str, value: &Secret) -> Result<()> {

@@ -3,11 +3,11 @@
 //! Every tenant starts with one owner, `admin`. For `default`, [`Bootstrap`] gives it the credential in the
 //! node's config, or else an invite. For any other tenant, [`Provision`] gives it a new credential.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 use serde_json::json;
 
 use super::directory;
-use crate::base::Encrypted;
+use crate::base::SecretKey;
 use crate::commands::identity::{credential, invite, principal};
 use crate::commands::{Applied, audit};
 use crate::model::{
@@ -60,10 +60,12 @@ fn withdraw_bootstrap_credential(txn: &mut Txn<'_>) -> Result<()> {
 }
 
 /// Brings a tenant's shard in line with its directory entry. It is safe to repeat.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Provision {
+    #[n(0)]
     pub entry: DirectoryEntry,
     /// Replaces the credential of `admin` if that has never been used, as when a response was lost.
+    #[n(1)]
     pub owner: Option<NewCredential>,
 }
 
@@ -119,24 +121,31 @@ fn issue_to_unclaimed_admin(txn: &mut Txn<'_>, owner: &NewCredential) -> Result<
 }
 
 /// What a node applies to the tenant `default` each time it starts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Bootstrap {
     /// The node's member of shard 0.
+    #[n(0)]
     pub member: MemberId,
     /// The seed of the tenant's key. It is used only on the first start.
-    pub signing_key: Encrypted,
+    #[n(1)]
+    pub signing_key: SecretKey,
+    #[n(2)]
     pub configured: Option<ConfiguredCredential>,
     /// For the principal `agent`, which is created on a first start without a configured credential.
+    #[n(3)]
     pub agent: NewCredential,
     /// The keyed hash of an invite code for `admin`, in case it needs one.
+    #[n(4)]
     pub invite: Id,
 }
 
 /// The credential in a node's config.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct ConfiguredCredential {
+    #[n(0)]
     pub credential: NewCredential,
     /// A keyed hash of its API key and secret, which shows whether the config has changed.
+    #[n(1)]
     pub fingerprint: Id,
 }
 

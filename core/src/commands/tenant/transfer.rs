@@ -9,27 +9,31 @@
 //! never serve a tenant at the same time. A step for any other epoch or state is rejected, which makes a
 //! delayed step from an earlier move harmless.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::Result;
-use crate::base::encoding::encode_exact;
+use crate::base::encoding::encode_shared;
 use crate::commands::Applied;
 use crate::model::{CommandOutput, Placement, PlacementState};
-use crate::state::{Row, View, Writes, table, tenant_of};
+use crate::state::{Row, View, Writes, row_list, table, tenant_of};
 
 /// How many rows one step removes.
 const PURGE_CHUNK: usize = 1024;
 
 /// The command's epoch is the one that the tenant has, or is to have, on this shard.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum Transfer {
     /// Stops all changes, so that the rows can be copied.
+    #[n(0)]
     Freeze,
     /// Stores rows that were copied from the frozen shard, or from a backup.
-    Import(Vec<Row>),
+    #[n(1)]
+    Import(#[cbor(n(0), with = "row_list")] Vec<Row>),
     /// Starts serving the imported rows.
+    #[n(2)]
     Activate,
     /// Stops serving for good, and removes one chunk of rows.
+    #[n(3)]
     Purge,
 }
 
@@ -68,8 +72,9 @@ impl Transfer {
 
         writes.insert(
             table::PLACEMENT.key(view.tenant_id, &()),
-            Some(encode_exact(&Placement { epoch, state })),
+            Some(encode_shared(&Placement { epoch, state })),
         );
-        Ok(Applied { writes, result: Ok(CommandOutput::after_chunk(more_to_do)) })
+        let erases = matches!(self, Self::Purge);
+        Ok(Applied { writes, erases, result: Ok(CommandOutput::after_chunk(more_to_do)) })
     }
 }

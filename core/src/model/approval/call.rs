@@ -1,6 +1,6 @@
 //! The call that an agent wants to make, and the digest that people sign.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::base::json::string_literal;
 use crate::{Digest, Json, Label};
@@ -19,15 +19,22 @@ crate::string_enum! {
 }
 
 /// Everything about a call that policy can see.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Call {
+    #[n(0)]
     pub action: Label,
+    #[n(1)]
     pub arguments: Json,
+    #[n(2)]
     pub namespace: Label,
+    #[n(3)]
     pub agent_id: Label,
+    #[n(4)]
     pub requested_by: Label,
+    #[n(5)]
     pub mode: Mode,
     /// For a peer's call, its [`Origin`](super::Origin) as JSON.
+    #[n(6)]
     pub origin: Option<Json>,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The stream and the webhooks read this one feed. A request that policy decides at once is not in it.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::Mode;
 use crate::model::{Remember, Status};
@@ -22,18 +22,29 @@ crate::string_enum! {
 }
 
 /// A snapshot of the fields of a request that can change. Readers take the rest from the request.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Event {
+    #[n(0)]
     pub kind: EventKind,
+    #[n(1)]
     pub request: Id,
+    #[n(2)]
     pub at: Timestamp,
+    #[n(3)]
     pub status: Status,
     /// Whether the same command recorded a vote.
+    #[n(4)]
     pub with_vote: bool,
+    #[n(5)]
     pub received: u32,
+    #[n(6)]
     pub required: u32,
+    #[n(7)]
     pub effective_mode: Mode,
+    #[n(8)]
     pub expires_at: Timestamp,
+    #[n(9)]
     pub decided_by: Option<Label>,
+    #[n(10)]
     pub remember: Remember,
 }

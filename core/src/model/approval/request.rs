@@ -1,5 +1,6 @@
 //! The stored approval request. Its arguments can be large, so they are a separate row that is written once.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Mode, Vote};
@@ -14,95 +15,145 @@ pub const DECIDED_BY_SWEEPER: Label = Label::from_static("sweeper");
 /// How many replay attempts are logged for one request. Without a limit, a caller could fill the log.
 const MAX_LOGGED_REPLAYS: u8 = 10;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Request {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub status: Status,
+    #[n(2)]
     pub kind: RequestKind,
 
     // What was submitted. These fields never change.
+    #[n(3)]
     pub action: Label,
+    #[n(4)]
     pub namespace: Label,
+    #[n(5)]
     pub agent_id: Label,
+    #[n(6)]
     pub requester: PrincipalRef,
+    #[n(7)]
     pub session: Label,
+    #[n(8)]
     pub correlation_id: Option<Label>,
+    #[n(9)]
     pub summary: Option<String>,
+    #[n(10)]
     pub mode: Mode,
+    #[cbor(n(11), with = "minicbor::bytes")]
     pub(crate) salt: [u8; 16],
+    #[n(12)]
     pub digest: Digest,
     /// An unsalted hash of what a consume must present again.
+    #[n(13)]
     pub(crate) fingerprint: Digest,
     /// A hash of the requester and its `Idempotency-Key`.
+    #[n(14)]
     pub(crate) idempotency: Option<Id>,
     /// How many bytes it counts for against the quota `stored_bytes`.
+    #[n(15)]
     pub size: u64,
 
     /// The policy version when it was submitted. `verdict` may come from a later version.
+    #[n(16)]
     pub policy_version: u64,
+    #[n(17)]
     pub verdict: Verdict,
+    #[n(18)]
     pub votes: Vec<Vote>,
     /// What its latest approval rests on.
+    #[n(19)]
     pub authority: Option<Authority>,
     /// The weakest mode that the requester or a voter chose.
+    #[n(20)]
     pub effective_mode: Mode,
 
+    #[n(21)]
     pub created_at: Timestamp,
     /// When it expires if it is pending. It applies again if the request loses its quorum.
+    #[n(22)]
     pub(crate) pending_deadline: Timestamp,
     /// When it expires in its current status.
+    #[n(23)]
     pub expires_at: Timestamp,
     /// The time under which it is in the table of deadlines. Only open requests have one.
+    #[n(24)]
     pub(crate) scheduled_at: Option<Timestamp>,
+    #[n(25)]
     pub resolution: Option<Resolution>,
+    #[n(26)]
     pub release: Option<Release>,
 
     /// Whether it has ever been pending, and so is in the feed.
+    #[n(27)]
     pub announced: bool,
     /// The peers that have been asked to vote on it.
+    #[n(28)]
     pub(crate) asked_peers: Vec<Serial>,
+    #[n(29)]
     pub(crate) logged_replays: u8,
+    #[n(30)]
     pub trail: Trail,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum RequestKind {
     /// An agent's call.
+    #[n(0)]
     Call,
     /// A proposed change to the tenant.
+    #[n(1)]
     AdminProposal,
     /// A proposed grant, under the rule that the verdict names.
-    GrantProposal { beneficiary: Serial },
+    #[n(2)]
+    GrantProposal {
+        #[n(0)]
+        beneficiary: Serial,
+    },
     /// The local copy of a peer's request.
-    Mirror(Box<Mirror>),
+    #[n(3)]
+    Mirror(#[n(0)] Box<Mirror>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Mirror {
+    #[n(0)]
     pub origin: Origin,
     /// Whether we have sent the home an approval and not withdrawn it.
+    #[n(1)]
     pub(crate) approval_sent: bool,
 }
 
 /// A mirrored request as its home tenant knows it. Policy conditions see this as `origin`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Origin {
+    #[n(0)]
     pub peer: Name,
+    #[n(1)]
     pub id: Id,
+    #[n(2)]
     pub agent_id: Label,
+    #[n(3)]
     pub digest: Digest,
+    #[n(4)]
     pub status: Status,
     /// Whether the home asked for our vote. Otherwise it only notifies us.
+    #[n(5)]
     pub answerable: bool,
 }
 
 /// What an approval rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Authority {
+    #[n(0)]
     Policy,
-    Grant(Id),
+    #[n(1)]
+    Grant(#[n(0)] Id),
+    #[n(2)]
     Votes,
     /// The home of a mirror reported that it approved the request.
+    #[n(3)]
     Home,
 }
 
@@ -119,11 +170,14 @@ impl Authority {
 }
 
 /// Who approved, denied, expired or cancelled a request, and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Resolution {
     /// A principal, `policy`, `grant:<id>` or `sweeper`.
+    #[n(0)]
     pub by: Label,
+    #[n(1)]
     pub at: Timestamp,
+    #[n(2)]
     pub reason: Option<String>,
 }
 
@@ -140,13 +194,19 @@ crate::string_enum! {
 const RECEIPT_LIFETIME: u64 = 300;
 
 /// The one consume that succeeded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Release {
+    #[n(0)]
     pub attempt: Label,
+    #[n(1)]
     pub at: Timestamp,
+    #[n(2)]
     pub mode: Mode,
+    #[n(3)]
     pub approvers: Vec<Label>,
+    #[n(4)]
     pub outcome: OutcomeState,
+    #[n(5)]
     pub detail: Option<String>,
 }
 
@@ -157,9 +217,11 @@ impl Release {
 }
 
 /// The positions of a request's entries in the audit log and of its events in the feed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Trail {
+    #[n(0)]
     pub audit: Vec<u64>,
+    #[n(1)]
     pub feed: Vec<u64>,
 }
 

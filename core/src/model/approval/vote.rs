@@ -1,6 +1,6 @@
 //! A voter's choice, and the vote that records it.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::Mode;
 use crate::model::{Caller, CredentialRef, PrincipalRef, Remember, SignatureEvidence};
@@ -14,15 +14,21 @@ crate::string_enum! {
 }
 
 /// What a voter chose.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Ballot {
+    #[n(0)]
     pub decision: Decision,
+    #[n(1)]
     pub mode: Mode,
+    #[n(2)]
     pub remember: Remember,
+    #[n(3)]
     pub reason: Option<String>,
     /// The digest of the call that the voter reviewed.
+    #[n(4)]
     pub digest: Option<Digest>,
     /// After how many seconds an approval lapses.
+    #[n(5)]
     pub valid_for: Option<u64>,
 }
 
@@ -58,20 +64,31 @@ impl Ballot {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Vote {
+    #[n(0)]
     pub by: PrincipalRef,
+    #[n(1)]
     pub credential: CredentialRef,
+    #[n(2)]
     pub decision: Decision,
+    #[n(3)]
     pub mode: Mode,
+    #[n(4)]
     pub remember: Remember,
+    #[n(5)]
     pub reason: Option<String>,
+    #[n(6)]
     pub at: Timestamp,
+    #[n(7)]
     pub lapses_at: Option<Timestamp>,
     /// This is never cleared, so a clock that steps back cannot revive the vote.
+    #[n(8)]
     pub lapsed: bool,
     /// Whether the vote was valid when the votes were last counted.
+    #[n(9)]
     pub counts: bool,
+    #[n(10)]
     pub evidence: SignatureEvidence,
 }
 

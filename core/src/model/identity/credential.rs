@@ -1,10 +1,10 @@
 //! Credentials and invites. A credential is an API key, optionally with a key for signing.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::{Principal, PrincipalRef, Role};
-use crate::base::{Encrypted, PublicKey};
-use crate::{Digest, Error, Id, Keyring, Label, RefusalCode, Secret, Serial, TenantId, Timestamp};
+use crate::base::{PublicKey, SecretKey};
+use crate::{Digest, Error, Id, Label, RefusalCode, Secret, Serial, Timestamp};
 
 crate::string_enum! {
     /// How a credential signs.
@@ -16,17 +16,20 @@ crate::string_enum! {
 }
 
 /// The key that the node checks a credential's signatures with.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum VerificationKey {
+    #[n(0)]
     None,
     /// The SHA-256 of the secret's text.
-    Hmac(Encrypted),
-    Ed25519(PublicKey),
+    #[n(1)]
+    Hmac(#[n(0)] SecretKey),
+    #[n(2)]
+    Ed25519(#[n(0)] PublicKey),
 }
 
 impl VerificationKey {
-    pub fn hmac(keyring: &Keyring, tenant: TenantId, secret: &Secret) -> Self {
-        Self::Hmac(keyring.encrypt(tenant, &Digest::of(secret.expose().as_bytes())))
+    pub fn hmac(secret: &Secret) -> Self {
+        Self::Hmac(SecretKey(Digest::of(secret.expose().as_bytes()).0))
     }
 
     pub fn signing(&self) -> Signing {
@@ -56,24 +59,35 @@ crate::string_enum! {
 }
 
 /// Refers to one issue of a credential. The key in a config file can be issued twice with the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct CredentialRef {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub serial: Serial,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Credential {
     /// The keyed hash of the API key.
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub serial: Serial,
+    #[n(2)]
     pub holder: PrincipalRef,
+    #[n(3)]
     pub key: VerificationKey,
+    #[n(4)]
     pub label: Option<Label>,
+    #[n(5)]
     pub provenance: Provenance,
+    #[n(6)]
     pub created_at: Timestamp,
+    #[n(7)]
     pub state: CredentialState,
     /// It was issued with its tenant and has never been used, so the operator can still replace it.
+    #[n(8)]
     pub unused: bool,
 }
 
@@ -100,12 +114,15 @@ impl Credential {
 }
 
 /// Where a credential or an invite came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Provenance {
     /// Who besides its holder may have seen its secret.
+    #[n(0)]
     pub issued_by: Label,
     /// The holder's own credential that created it. Revoking the parent revokes it too.
+    #[n(1)]
     pub parent: Option<Serial>,
+    #[n(2)]
     pub expires_at: Option<Timestamp>,
 }
 
@@ -127,22 +144,30 @@ impl Provenance {
 }
 
 /// A credential that a command is to issue. The command holds only a keyed hash of the API key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct NewCredential {
+    #[n(0)]
     pub id: Id,
+    #[n(1)]
     pub key: VerificationKey,
+    #[n(2)]
     pub label: Option<Label>,
 }
 
 /// A single-use code with which a person enrols an Ed25519 key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Invite {
+    #[n(0)]
     pub holder: PrincipalRef,
     /// Revoking this credential invalidates the invite. The node's own invites have no issuer.
+    #[n(1)]
     pub issuer: Option<CredentialRef>,
+    #[n(2)]
     pub provenance: Provenance,
     /// For how many seconds the new credential will work.
+    #[n(3)]
     pub lifetime: Option<u64>,
+    #[n(4)]
     pub expires_at: Timestamp,
 }
 

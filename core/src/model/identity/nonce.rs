@@ -5,17 +5,19 @@
 //! spent signature valid again. It records ranges and not one high-water mark, so that seconds pruned
 //! while the clock ran ahead do not shut out the true present.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::base::time::MINUTE;
 use crate::{Error, Id, RefusalCode};
 
 /// Identifies one signature.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Nonce {
     /// The signature's timestamp, in Unix seconds.
+    #[n(0)]
     pub timestamp: u64,
     /// A hash of the signing key and the signed bytes.
+    #[n(1)]
     pub hash: Id,
 }
 
@@ -32,12 +34,15 @@ const MERGE_DISTANCE: u64 = 5 * MINUTE;
 const MAX_RANGES: usize = 4;
 
 /// The seconds whose nonces have been pruned, in ascending order.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PrunedNonces(Vec<SecondRange>);
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(transparent)]
+pub struct PrunedNonces(#[n(0)] Vec<SecondRange>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 struct SecondRange {
+    #[n(0)]
     first: u64,
+    #[n(1)]
     last: u64,
 }
 

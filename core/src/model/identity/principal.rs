@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::quote;
@@ -31,9 +32,11 @@ impl Role {
 }
 
 /// Refers to one particular principal, and not to a later one with the same name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct PrincipalRef {
+    #[n(0)]
     pub serial: Serial,
+    #[n(1)]
     pub name: Name,
 }
 
@@ -42,13 +45,18 @@ pub struct PrincipalRef {
 pub(crate) const FIRST_ADMIN: PrincipalRef =
     PrincipalRef { serial: Serial(1), name: Name::from_static("admin") };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Principal {
+    #[n(0)]
     pub serial: Serial,
+    #[n(1)]
     pub name: Name,
+    #[n(2)]
     pub roles: Vec<Role>,
+    #[n(3)]
     pub namespaces: Vec<Pattern>,
     /// The agent ids that it may claim besides its own name.
+    #[n(4)]
     pub acts_as: Vec<Pattern>,
 }
 
@@ -171,12 +179,15 @@ impl NodeOperator {
 }
 
 /// What an owner sets for a principal. The audit log records it as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 #[serde(deny_unknown_fields)]
 pub struct PrincipalSettings {
+    #[n(0)]
     pub roles: Vec<Role>,
     /// `None` means every namespace.
+    #[n(1)]
     pub namespaces: Option<Vec<Pattern>>,
+    #[n(2)]
     pub acts_as: Option<Vec<Pattern>>,
 }
 

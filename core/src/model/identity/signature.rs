@@ -1,14 +1,15 @@
 //! Verifying a signed API call against a credential, and the evidence that this leaves.
 
 use bytes::Bytes;
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq as _;
 
 use super::{Credential, CredentialRef, Nonce, VerificationKey};
 use crate::base::PublicKey;
-use crate::base::keyring::hmac;
+use crate::base::root_key::hmac;
 use crate::base::signature::{Signature, check_fresh, signed_bytes};
-use crate::{Digest, Error, Keyring, Label, RefusalCode, Result, TenantId, Timestamp};
+use crate::{Digest, Error, IdKey, Label, RefusalCode, Result, Timestamp};
 
 /// The parts of an API call that a signature covers, with the signature's headers as they arrived.
 #[derive(Clone, Debug)]
@@ -22,23 +23,33 @@ pub struct SignedPayload {
 }
 
 /// What is kept of a signature. For Ed25519 it is enough to verify the signature again offline.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct SignatureEvidence {
+    #[n(0)]
     pub timestamp: u64,
+    #[n(1)]
     pub method: String,
+    #[n(2)]
     pub target: String,
     /// `None` if the body holds a secret.
+    #[n(3)]
     pub body: Option<String>,
+    #[n(4)]
     pub signature: String,
+    #[n(5)]
     pub public_key: Option<PublicKey>,
+    #[n(6)]
     pub issued_by: Label,
 }
 
 /// Proof that a signature was verified. Only [`SignedPayload::verify`] creates one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct VerifiedSignature {
+    #[n(0)]
     credential: CredentialRef,
+    #[n(1)]
     nonce: Nonce,
+    #[n(2)]
     evidence: SignatureEvidence,
 }
 
@@ -66,8 +77,7 @@ impl SignedPayload {
     pub fn verify(
         &self,
         credential: &Credential,
-        keyring: &Keyring,
-        tenant: TenantId,
+        id_key: &IdKey,
         now: Timestamp,
     ) -> Result<VerifiedSignature> {
         if credential.key == VerificationKey::None {
@@ -81,7 +91,7 @@ impl SignedPayload {
         check_fresh(timestamp, now)?;
 
         let message = signed_bytes(timestamp, &self.method, &self.target, &self.body);
-        let Some(key_id) = verify_with(&credential.key, &signature, &message, keyring, tenant)? else {
+        let Some(key_id) = verify_with(&credential.key, &signature, &message, id_key) else {
             let message = format!(
                 "the signature does not match: sign <timestamp>.<METHOD>.<target>.<body> with this credential's {} key",
                 credential.key.signing()
@@ -125,20 +135,19 @@ fn verify_with(
     key: &VerificationKey,
     signature: &Signature,
     message: &[u8],
-    keyring: &Keyring,
-    tenant: TenantId,
-) -> Result<Option<[u8; 32]>> {
+    id_key: &IdKey,
+) -> Option<[u8; 32]> {
     match (key, signature) {
-        (VerificationKey::Hmac(encrypted), Signature::Hmac(mac)) => {
-            let key: Digest = keyring.decrypt(tenant, encrypted)?;
+        (VerificationKey::Hmac(key), Signature::Hmac(mac)) => {
+            let key = Digest(key.0);
             let matches = |key: &[u8]| bool::from(hmac(key, &[message]).ct_eq(mac));
             // Clients may key the HMAC with the hash's bytes or with its hex digits.
             let is_valid = matches(&key.0) || matches(key.to_string().as_bytes());
-            Ok(is_valid.then(|| keyring.keyed_hash("nonce", &key.0).0))
+            is_valid.then(|| id_key.keyed_hash("nonce", &key.0).0)
         }
         (VerificationKey::Ed25519(key), Signature::Ed25519(bytes)) => {
-            Ok(key.verifies(message, bytes).then_some(key.0))
+            key.verifies(message, bytes).then_some(key.0)
         }
-        _ => Ok(None),
+        _ => None,
     }
 }

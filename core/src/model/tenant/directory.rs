@@ -4,46 +4,61 @@
 //! that guards the change. It states the desired placement. An entry is *unreconciled* until the shards
 //! have been brought in line with it.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use super::TenantSettings;
-use crate::base::Encrypted;
+use crate::base::SecretKey;
 use crate::{Digest, Error, Id, Name, TenantId};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct DirectoryEntry {
+    #[n(0)]
     pub id: TenantId,
+    #[n(1)]
     pub name: Name,
     /// The seed of its key. Every node has the directory, so any node can answer a peer as this tenant.
-    pub signing_key: Encrypted,
+    #[n(2)]
+    pub signing_key: SecretKey,
+    #[n(3)]
     pub settings: TenantSettings,
     /// Increases with every change to this entry.
+    #[n(4)]
     pub revision: u64,
+    #[n(5)]
     pub shard: u32,
     /// Increases with every move to another shard.
+    #[n(6)]
     pub placement_epoch: u64,
+    #[n(7)]
     pub state: DirectoryState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum DirectoryState {
+    #[n(0)]
     Serving,
     /// Its rows are being copied. The entry's `shard` is still the old shard.
+    #[n(1)]
     Moving {
+        #[n(0)]
         to: u32,
     },
     /// Its rows have been copied. The entry's `shard` is the new shard, and the old one must be purged.
+    #[n(2)]
     Moved {
+        #[n(0)]
         from: u32,
     },
     /// Its rows must be purged. If it was deleted during a move, `other_shard` may have some too.
+    #[n(3)]
     Deleted {
+        #[n(0)]
         other_shard: Option<u32>,
     },
 }
 
 impl DirectoryEntry {
-    pub fn new(id: TenantId, name: Name, signing_key: Encrypted, shard: u32) -> Self {
+    pub fn new(id: TenantId, name: Name, signing_key: SecretKey, shard: u32) -> Self {
         Self {
             id,
             name,
@@ -63,22 +78,30 @@ pub fn tenant_name_hash(name: &Name) -> Id {
 }
 
 /// One shard's record of whether it serves a tenant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Placement {
+    #[n(0)]
     pub epoch: u64,
+    #[n(1)]
     pub state: PlacementState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum PlacementState {
+    #[n(0)]
     Serving,
     /// The tenant is being copied to another shard, so nothing may change.
+    #[n(1)]
     Frozen,
     /// The tenant is being copied to this shard.
+    #[n(2)]
     Arriving,
     /// The tenant was deleted or moved away. This record stays so that a late command cannot recreate it.
+    #[n(3)]
     Gone,
 }
+
+crate::serde_as_cbor!(Placement);
 
 impl Placement {
     pub fn not_served_here() -> Error {

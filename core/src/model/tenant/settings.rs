@@ -1,37 +1,50 @@
 //! The tenant's own record, which nearly every command reads and few change.
 
+use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::base::Encrypted;
+use crate::base::SecretKey;
 use crate::model::{Channel, RuleTerms};
 use crate::{Id, Name};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Tenant {
+    #[n(0)]
     pub name: Name,
     /// The seed of its [`TenantKey`](crate::base::TenantKey).
-    pub signing_key: Encrypted,
+    #[n(1)]
+    pub signing_key: SecretKey,
+    #[n(2)]
     pub settings: TenantSettings,
     /// The revision of the directory entry that `settings` was copied from.
+    #[n(3)]
     pub revision: u64,
     /// Zero until a policy is set.
+    #[n(4)]
     pub policy_version: u64,
     /// The policy's `[admin]` table.
+    #[n(5)]
     pub admin_terms: Option<RuleTerms>,
+    #[n(6)]
     pub channels: Vec<Channel>,
+    #[n(7)]
     pub peers: Vec<Name>,
     /// Increases with each restore from a backup, which invalidates earlier event ids.
+    #[n(8)]
     pub restore_epoch: u64,
     /// The credential that the node issued to `admin`, from its config or when it created the tenant.
+    #[n(9)]
     pub bootstrap_credential: Option<Id>,
     /// The invite for `admin` that the node printed when it last started.
+    #[n(10)]
     pub bootstrap_invite: Option<Id>,
     /// Whether someone has taken over `admin`, so that the node must no longer issue it credentials.
+    #[n(11)]
     pub claimed: bool,
 }
 
 impl Tenant {
-    pub(crate) fn new(name: Name, signing_key: Encrypted) -> Self {
+    pub(crate) fn new(name: Name, signing_key: SecretKey) -> Self {
         Self {
             name,
             signing_key,
@@ -50,19 +63,26 @@ impl Tenant {
 }
 
 /// What the node's operator sets for a tenant. The audit log records it as JSON.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct TenantSettings {
+    #[n(0)]
     pub quotas: TenantQuotas,
     /// For how many seconds closed requests are kept. `None` keeps them for ever.
+    #[n(1)]
     pub retain: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct TenantQuotas {
+    #[n(0)]
     pub pending: u64,
+    #[n(1)]
     pub pending_per_agent: u64,
+    #[n(2)]
     pub subscribers: u64,
+    #[n(3)]
     pub submits_per_second: Option<u64>,
+    #[n(4)]
     pub stored_bytes: Option<u64>,
 }
 
@@ -79,19 +99,27 @@ impl Default for TenantQuotas {
 }
 
 /// A change to a tenant's settings or shard. A field that is `None` keeps its value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct TenantUpdate {
+    #[n(0)]
     pub quotas: Option<QuotaUpdate>,
+    #[n(1)]
     pub retain: Option<u64>,
+    #[n(2)]
     pub shard: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct QuotaUpdate {
+    #[n(0)]
     pub pending: Option<u64>,
+    #[n(1)]
     pub pending_per_agent: Option<u64>,
+    #[n(2)]
     pub subscribers: Option<u64>,
+    #[n(3)]
     pub submits_per_second: Option<u64>,
+    #[n(4)]
     pub stored_bytes: Option<u64>,
 }
 

@@ -66,7 +66,7 @@ pub fn list(view: View<'_>, reader: &Principal, query: &AuditQuery) -> Result<Au
         }
         let proof = tree.as_mut().map(|tree| tree.export_proof(index)).transpose()?;
         // Each leaf is read by its index, because a scan would silently skip a row that was removed.
-        let entry = EntryLine::new(&view.require(table::AUDIT, &index)?, proof.as_deref())?;
+        let entry = EntryLine::new(&view.require(table::AUDIT, &index)?.into_json(), proof.as_deref())?;
         bytes += entry.as_str().len();
         entries.push(entry);
     }

@@ -35,7 +35,7 @@ struct EntryFields {
 }
 
 fn read_entry(view: View<'_>, index: u64) -> Result<EntryFields> {
-    serde_json::from_slice(&view.require(table::AUDIT, &index)?)
+    serde_json::from_slice(&view.require(table::AUDIT, &index)?.into_json())
         .map_err(|error| Error::integrity(format!("audit entry {index} cannot be read: {error}")))
 }
 

@@ -83,7 +83,7 @@ impl<'a> StoredTree<'a> {
         if let Some(cached) = slot.filter(|cached| cached.index == index) {
             return Ok(cached.hash);
         }
-        let hash = leaf_hash(&self.view.require(table::AUDIT, &index)?);
+        let hash = leaf_hash(&self.view.require(table::AUDIT, &index)?.into_json());
         *slot = Some(CachedLeaf { index, hash });
         Ok(hash)
     }

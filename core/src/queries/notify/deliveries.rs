@@ -4,24 +4,23 @@ use crate::api::{DeliveryInfo, DeliveryList, DeliveryQuery, PageSize};
 use crate::model::{AuditEvent, Delivery, DeliveryId, DeliveryState, Event, Notification, Principal, Role};
 use crate::queries::page::{Page, take_page};
 use crate::state::{Direction, View, table};
-use crate::{Error, Id, Keyring, Result, Serial};
+use crate::{Error, Id, IdKey, Result, Serial};
 
 /// Lists deliveries. If `integrity_failed`, queued deliveries are shown as blocked, and rows that cannot be
 /// read are skipped.
 pub fn list_deliveries(
     view: View<'_>,
-    keyring: &Keyring,
+    id_key: &IdKey,
     reader: &Principal,
     query: &DeliveryQuery,
     integrity_failed: bool,
 ) -> Result<DeliveryList> {
     reader.require_role(Role::Operator)?;
     let restore_epoch = view.tenant()?.restore_epoch;
-    let cursor = query.cursor.as_ref().map(|text| DeliveryId::from_opaque(keyring, view.tenant_id, text));
+    let cursor = query.cursor.as_ref().map(|text| DeliveryId::from_opaque(id_key, view.tenant_id, text));
     let cursor =
         cursor.transpose().map_err(|_| Error::invalid("cursor: use the `next` of the page before"))?;
-    let lister =
-        Lister { view, keyring, reader, restore_epoch, cursor, state: query.state, integrity_failed };
+    let lister = Lister { view, id_key, reader, restore_epoch, cursor, state: query.state, integrity_failed };
 
     let rows = lister.events(query.request)?.flat_map(|event| {
         match event.and_then(|(number, event)| lister.rows_of_event(number, &event)) {
@@ -38,7 +37,7 @@ pub fn list_deliveries(
 #[derive(Clone, Copy)]
 struct Lister<'a> {
     view: View<'a>,
-    keyring: &'a Keyring,
+    id_key: &'a IdKey,
     reader: &'a Principal,
     restore_epoch: u64,
     cursor: Option<DeliveryId>,
@@ -111,7 +110,7 @@ impl<'a> Lister<'a> {
             return None;
         }
         Some(DeliveryInfo {
-            id: id.to_opaque(self.keyring, self.view.tenant_id, self.restore_epoch),
+            id: id.to_opaque(self.id_key, self.view.tenant_id, self.restore_epoch),
             request_id: event.request,
             event: kind,
             state,

@@ -5,10 +5,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use crate::api::review_path;
-use crate::base::keyring::hmac;
-use crate::model::{AuditEvent, DeliveryId, Event, Format, Request, Webhook, WebhookTarget};
+use crate::base::root_key::hmac;
+use crate::model::{AuditEvent, DeliveryId, Event, Format, Request, Webhook};
 use crate::state::{View, table};
-use crate::{Keyring, Name, Result, Secret, TenantId, Timestamp};
+use crate::{IdKey, Name, Result, Secret, Timestamp};
 
 /// One HTTP POST that is ready to send.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl WebhookMessage {
     /// The message for a queued delivery. Its links start with `public_url`.
     pub fn for_delivery(
         view: View<'_>,
-        keyring: &Keyring,
+        id_key: &IdKey,
         id: DeliveryId,
         webhook_name: &Name,
         public_url: &str,
@@ -38,39 +38,26 @@ impl WebhookMessage {
             Format::Standard => standard_body(kind, &event, &request, &path),
             Format::Slack => slack_body(kind, &event, &request, &format!("{public_url}{path}")),
         };
-        let message_id = id.to_opaque(keyring, view.tenant_id, tenant.restore_epoch);
-        Self::sign(&webhook, keyring, view.tenant_id, &message_id, &body, now)
+        let message_id = id.to_opaque(id_key, view.tenant_id, tenant.restore_epoch);
+        Ok(Self::sign(&webhook, &message_id, &body, now))
     }
 
     /// A message that is about no request, for testing a webhook.
-    pub fn for_test(
-        webhook: &Webhook,
-        keyring: &Keyring,
-        tenant: TenantId,
-        message_id: &str,
-        now: Timestamp,
-    ) -> Result<Self> {
+    pub fn for_test(webhook: &Webhook, message_id: &str, now: Timestamp) -> Self {
         let body = match webhook.config.settings.format {
             Format::Standard => envelope("WEBHOOK_TEST", now, json!({})),
             Format::Slack => json!({"text": "This is a test from countersign."}),
         };
-        Self::sign(webhook, keyring, tenant, message_id, &body, now)
+        Self::sign(webhook, message_id, &body, now)
     }
 
     /// Adds the headers that Standard Webhooks specifies.
-    fn sign(
-        webhook: &Webhook,
-        keyring: &Keyring,
-        tenant: TenantId,
-        message_id: &str,
-        body: &Value,
-        now: Timestamp,
-    ) -> Result<Self> {
-        let target: WebhookTarget = keyring.decrypt(tenant, &webhook.config.target)?;
-        let key: [u8; 32] = keyring.decrypt(tenant, &webhook.config.signing_key)?;
+    fn sign(webhook: &Webhook, message_id: &str, body: &Value, now: Timestamp) -> Self {
+        let target = webhook.config.target.clone();
         let body = body.to_string();
         let timestamp = now.seconds().to_string();
-        let mac = hmac(&key, &[format!("{message_id}.{timestamp}.{body}").as_bytes()]);
+        let mac =
+            hmac(&webhook.config.signing_key.0, &[format!("{message_id}.{timestamp}.{body}").as_bytes()]);
 
         let mut headers: Vec<_> = target.headers.into_iter().collect();
         headers.extend([
@@ -79,7 +66,7 @@ impl WebhookMessage {
             ("webhook-timestamp".into(), timestamp.into()),
             ("webhook-signature".into(), format!("v1,{}", BASE64_STANDARD.encode(mac)).into()),
         ]);
-        Ok(Self { url: target.url, headers, body })
+        Self { url: target.url, headers, body }
     }
 }
 

@@ -62,7 +62,7 @@ impl ScriptRunner {
     ) -> NewCredential {
         let key = match signing {
             Signing::None => VerificationKey::None,
-            Signing::Hmac => VerificationKey::hmac(&self.node.keyring, tenant, &Secret::from(seed)),
+            Signing::Hmac => VerificationKey::hmac(&Secret::from(seed)),
             Signing::Ed25519 => VerificationKey::Ed25519(PublicKey::from(&signing_key(seed))),
         };
         // A credential that cannot sign gets a secret too, so that a script can try to sign with it.
@@ -128,7 +128,7 @@ impl ScriptRunner {
         let name: String = line.take_word();
         let change = Change::Invite {
             principal: holder_of(&name),
-            id: self.node.keyring.token_id(&name),
+            id: self.node.id_key.token_id(&name),
             lifetime: line.take_seconds("lifetime"),
         };
         self.sign_change(line, &signer, change)
@@ -137,7 +137,7 @@ impl ScriptRunner {
     /// `redeem CREDENTIAL [code=CODE] [key=CREDENTIAL]` enrols an Ed25519 key.
     pub(super) fn redeem(&mut self, line: &mut Line) -> Output {
         let name: String = line.take_word();
-        let invite = self.node.keyring.token_id(&line.take_or("code", &name));
+        let invite = self.node.id_key.token_id(&line.take_or("code", &name));
         let id = self.node.new_id();
         let credential =
             self.new_credential(line.tenant, &name, id, Signing::Ed25519, &line.take_or("key", &name));

@@ -87,7 +87,7 @@ impl ScriptRunner {
     fn verify_and_propose(&mut self, line: &Line, signed: SignedCall) -> Output {
         let SignedCall { signer, payload, mut operation } = signed;
         let caller = self.authenticate(line.tenant, &signer)?;
-        let signature = payload.verify(&caller.credential, &self.node.keyring, line.tenant, self.node.now)?;
+        let signature = payload.verify(&caller.credential, &self.node.id_key, self.node.now)?;
         if let SignedOperation::Vote(vote) = &mut operation {
             vote.verdict = self.updated_verdict(line.tenant, vote.id)?;
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::api::{AuditQuery, Checkpoint};
 use countersign_core::base::TenantKey;
+use countersign_core::base::encoding::Decodable;
 use countersign_core::model::{
     DeliveryState, Principal, Request, Role, Status, StatusCounts, TenantCounters,
 };
@@ -12,7 +13,6 @@ use countersign_core::state::table::{self, Table};
 use countersign_core::state::{KeyPart, View};
 use countersign_core::verify::Verifier;
 use countersign_core::{Id, Name, Pattern, Serial};
-use serde::de::DeserializeOwned;
 
 use super::node::{all_requests, all_rows};
 
@@ -31,7 +31,7 @@ pub fn check_indexes(view: View<'_>) {
     assert_eq!(from_last, 1, "the audit log must end at the size in the counters");
 }
 
-fn keys<K: KeyPart + Ord, V: DeserializeOwned>(view: View<'_>, table: &'static Table<K, V>) -> BTreeSet<K> {
+fn keys<K: KeyPart + Ord, V: Decodable>(view: View<'_>, table: &'static Table<K, V>) -> BTreeSet<K> {
     all_rows(view, table).into_iter().map(|(key, _)| key).collect()
 }
 

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use countersign_core::base::TenantKey;
+use countersign_core::base::encoding::Decodable;
 use countersign_core::base::encoding::{decode, encode};
 use countersign_core::machine::{Command, Maintenance, Operation};
 use countersign_core::model::{CommandOutput, Request};
 use countersign_core::policy::Policy;
 use countersign_core::state::table::{self, Table};
 use countersign_core::state::{KeyPart, MemorySource, View};
-use countersign_core::{Digest, Id, Keyring, Result, TenantId, Timestamp, machine};
-use serde::de::DeserializeOwned;
+use countersign_core::{Digest, Id, IdKey, Result, TenantId, Timestamp, machine};
 
 pub struct TestNode {
     pub state: MemorySource,
     pub now: Timestamp,
-    pub keyring: Keyring,
+    pub id_key: IdKey,
     random_counter: u64,
     /// The compiled policies, by tenant and version.
     policies: BTreeMap<(TenantId, u64), Rc<Policy>>,
@@ -28,7 +28,7 @@ impl Default for TestNode {
         Self {
             state: MemorySource::default(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            keyring: Keyring::new(&[b'k'; 32]).unwrap(),
+            id_key: IdKey::new(&[b'k'; 32]),
             random_counter: 0,
             policies: BTreeMap::new(),
         }
@@ -62,7 +62,7 @@ impl TestNode {
 
     pub fn tenant_key(&self, id: TenantId) -> TenantKey {
         let tenant = self.view(id).tenant().unwrap();
-        TenantKey::decrypt(&self.keyring, id, &tenant.name, &tenant.signing_key).unwrap()
+        TenantKey::from_seed(tenant.name.clone(), &tenant.signing_key)
     }
 
     pub fn new_command(&mut self, tenant: TenantId, operation: Operation) -> Command {
@@ -91,7 +91,7 @@ impl TestNode {
     }
 }
 
-pub fn all_rows<K: KeyPart, V: DeserializeOwned>(view: View<'_>, table: &'static Table<K, V>) -> Vec<(K, V)> {
+pub fn all_rows<K: KeyPart, V: Decodable>(view: View<'_>, table: &'static Table<K, V>) -> Vec<(K, V)> {
     view.rows(table).map(Result::unwrap).collect()
 }
 

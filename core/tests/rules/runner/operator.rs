@@ -2,6 +2,7 @@
 //! background work.
 
 use countersign_core::api::TenantSpec;
+use countersign_core::base::SecretKey;
 use countersign_core::base::time::parse_duration;
 use countersign_core::commands::reevaluate::ReevaluationChunk;
 use countersign_core::commands::sweep::Sweep;
@@ -26,13 +27,13 @@ impl ScriptRunner {
         let secret = line.take::<String>("secret");
         let configured = line.take::<String>("api_key").map(|key| self.configured_credential(&key, secret));
         let seed = self.node.random::<32>();
-        let agent_id = self.node.keyring.token_id("agent");
+        let agent_id = self.node.id_key.token_id("agent");
         let bootstrap = Bootstrap {
             member: line.take("member").unwrap_or(1),
-            signing_key: self.node.keyring.encrypt(DEFAULT, &seed),
+            signing_key: SecretKey(seed),
             configured,
             agent: self.new_credential(DEFAULT, "agent", agent_id, Signing::None, ""),
-            invite: self.node.keyring.token_id(&line.take_or("code", "welcome")),
+            invite: self.node.id_key.token_id(&line.take_or("code", "welcome")),
         };
 
         self.tenants.insert("default".into(), DEFAULT);
@@ -43,8 +44,8 @@ impl ScriptRunner {
     }
 
     fn configured_credential(&mut self, api_key: &str, secret: Option<String>) -> ConfiguredCredential {
-        let id = self.node.keyring.token_id(api_key);
-        let fingerprint = self.node.keyring.token_id(&format!("{api_key} {secret:?}"));
+        let id = self.node.id_key.token_id(api_key);
+        let fingerprint = self.node.id_key.token_id(&format!("{api_key} {secret:?}"));
         let signing = if secret.is_some() { Signing::Hmac } else { Signing::None };
         let credential = self.new_credential(DEFAULT, api_key, id, signing, &secret.unwrap_or_default());
         ConfiguredCredential { credential, fingerprint }
@@ -60,7 +61,7 @@ impl ScriptRunner {
 
         let id = TenantId(self.node.random());
         let seed = self.node.random::<32>();
-        let if_new = DirectoryEntry::new(id, name.clone(), self.node.keyring.encrypt(id, &seed), 0);
+        let if_new = DirectoryEntry::new(id, name.clone(), SecretKey(seed), 0);
         let change = Change::PutTenant { name, update: spec.into(), if_new: if_new.into() };
         let output = self.sign_change(line, &signer, change)?;
         Ok(output + &self.reconcile_tenants(&owner)?)

@@ -106,7 +106,7 @@ impl ScriptRunner {
 
     fn audit_leaves(&self, tenant: TenantId) -> Vec<String> {
         let rows = all_rows(self.node.view(tenant), table::AUDIT);
-        rows.into_iter().map(|(_, leaf)| String::from_utf8(leaf.to_vec()).unwrap()).collect()
+        rows.into_iter().map(|(_, leaf)| String::from_utf8(leaf.into_json().to_vec()).unwrap()).collect()
     }
 
     /// `feed REQUEST` prints a request's events as the stream sends them.

@@ -19,7 +19,7 @@ impl ScriptRunner {
         let name = line.take_word();
         let spec = line.take_body(&[("url", "https://hooks.example/token-in-url".into())])?;
         let signing_key = self.node.random();
-        let config = prepare_webhook(spec, &self.node.keyring, line.tenant, &signing_key)?;
+        let config = prepare_webhook(spec, &self.node.id_key, line.tenant, &signing_key)?;
         self.sign_change(line, &signer, Change::PutWebhook { name, config })
     }
 
@@ -35,8 +35,7 @@ impl ScriptRunner {
         let request =
             line.take::<String>("request").map(|name| ("request", self.names.id_of(&name).to_string()));
         let query = line.take_body(request.as_slice())?;
-        Ok(list_deliveries(self.node.view(line.tenant), &self.node.keyring, reader, &query, false)?
-            .deliveries)
+        Ok(list_deliveries(self.node.view(line.tenant), &self.node.id_key, reader, &query, false)?.deliveries)
     }
 
     /// `deliveries FILTER=VALUE…` prints deliveries, oldest first.
@@ -57,7 +56,7 @@ impl ScriptRunner {
     pub(super) fn retry_delivery(&mut self, line: &mut Line) -> Output {
         let caller = self.take_caller(line, "admin")?;
         let newest = self.find_deliveries(line, &caller.principal)?.remove(0);
-        let id = DeliveryId::from_opaque(&self.node.keyring, line.tenant, &newest.id)?;
+        let id = DeliveryId::from_opaque(&self.node.id_key, line.tenant, &newest.id)?;
         self.propose_as(line, &caller, AuthenticatedOperation::RetryDelivery(id))
     }
 
@@ -79,7 +78,7 @@ impl ScriptRunner {
         };
         let view = self.node.view(line.tenant);
         let message =
-            WebhookMessage::for_delivery(view, &self.node.keyring, id, &webhook, PUBLIC_URL, self.node.now)?;
+            WebhookMessage::for_delivery(view, &self.node.id_key, id, &webhook, PUBLIC_URL, self.node.now)?;
 
         // The digest depends on a random salt, so it would change whenever an earlier line is edited.
         let (event, _) = view.delivery_event(id)?;

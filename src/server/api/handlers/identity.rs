@@ -74,7 +74,7 @@ pub async fn issue_credential(call: ApiCall) -> Result<HttpResponse> {
     let tenant = call.context.tenant_id();
     let change = call.change(move |body, _, node| {
         let (credential, issued) =
-            mint_credential(parse_body(body)?, &node.keyring, tenant, || node.host.random())?;
+            mint_credential(parse_body(body)?, node.id_key()?, tenant, || node.host.random())?;
         Ok((Change::IssueCredential { principal: principal?, credential }, issued))
     });
     let (outcome, issued) = change.await?;
@@ -95,7 +95,7 @@ pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
         let lifetime = parse_body::<InviteSpec>(body)?.lifetime.map(u64::from);
         let code = TokenKind::InviteCode.mint(tenant, node.host.random());
         Ok((
-            Change::Invite { principal: principal?, id: node.keyring.token_id(code.expose()), lifetime },
+            Change::Invite { principal: principal?, id: node.id_key()?.token_id(code.expose()), lifetime },
             code,
         ))
     });
@@ -122,9 +122,9 @@ pub async fn redeem_and_render(
 
     let tenant = TokenKind::InviteCode.tenant_of(code.expose());
     let api_key = TokenKind::ApiKey.mint(tenant, node.host.random());
-    let id = node.keyring.token_id(api_key.expose());
+    let id = api.node.id_key()?.token_id(api_key.expose());
     let redeem = Redeem {
-        invite: node.keyring.token_id(code.expose()),
+        invite: api.node.id_key()?.token_id(code.expose()),
         credential: NewCredential { id, key: VerificationKey::Ed25519(public_key), label },
     };
 

@@ -21,7 +21,7 @@ pub async fn put_webhook(call: ApiCall) -> Result<HttpResponse> {
     let signing_key = call.context.node_context().host.random();
     let change = call.change(move |body, _, node| {
         let name = name?;
-        let config = prepare_webhook(parse_body(body)?, &node.keyring, tenant, &signing_key)?;
+        let config = prepare_webhook(parse_body(body)?, node.id_key()?, tenant, &signing_key)?;
         let webhook = WebhookInfo::new(name.clone(), config.settings.clone());
         Ok((Change::PutWebhook { name, config }, webhook))
     });
@@ -46,12 +46,12 @@ pub async fn test_webhook(call: ApiCall) -> Result<HttpResponse> {
 
 pub async fn list_deliveries(call: ApiCall) -> Result<HttpResponse> {
     let query = call.head.query()?;
-    let keyring = call.context.node_context().keyring.clone();
+    let id_key = call.context.node_context().id_key()?.clone();
     let integrity_failed = call.context.check_integrity().is_err();
     call.context
         .scan_unchecked(move |view, caller| {
             let deliveries =
-                notify::list_deliveries(view, &keyring, &caller.principal, &query, integrity_failed)?;
+                notify::list_deliveries(view, &id_key, &caller.principal, &query, integrity_failed)?;
             Ok(HttpResponse::json(&deliveries))
         })
         .await
@@ -61,7 +61,7 @@ pub async fn retry_delivery(call: ApiCall) -> Result<HttpResponse> {
     call.json::<EmptyBody>().await?;
     let opaque_id = &call.path_params[0];
     let id =
-        DeliveryId::from_opaque(&call.context.node_context().keyring, call.context.tenant_id(), opaque_id)?;
+        DeliveryId::from_opaque(call.context.node_context().id_key()?, call.context.tenant_id(), opaque_id)?;
     call.context.execute(AuthenticatedOperation::RetryDelivery(id)).await?;
     Ok(HttpResponse::json(&Retried { id: opaque_id.clone(), state: DeliveryState::Queued }))
 }

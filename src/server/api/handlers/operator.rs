@@ -1,7 +1,8 @@
-//! The route behind `countersign backup` and `countersign recover`. The master key authorizes it: the
+//! The route behind `countersign backup`, `compact` and `recover`. The master key authorizes it: the
 //! request and the response are encrypted under that key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use countersign_core::api::invite_url;
 use countersign_core::base::token::TokenKind;
@@ -9,20 +10,23 @@ use countersign_core::commands::restore::Recover;
 use countersign_core::{Error, Id, Name, Result};
 use futures_util::{StreamExt as _, stream};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use crate::operator::{OperatorRequest, RecoveryInvite, archive};
+use crate::operator::{CompactionEvent, OperatorRequest, RecoveryInvite, archive};
 use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
 
 const MAX_BODY_SIZE: usize = 2048;
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn execute(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
     let node = &api.node.context;
     let body = request.read_body(MAX_BODY_SIZE).await?;
-    match OperatorRequest::decrypt(&node.keyring, &body, node.host.now())? {
+    match OperatorRequest::decrypt(node.keyring.current(), &body, node.host.now())? {
         OperatorRequest::BackUp(backup_id) => back_up(api, backup_id),
         OperatorRequest::Recover { id, tenant, owner, random } => {
             recover(&api, id, tenant, owner, random).await
         }
+        OperatorRequest::Compact => compact(api),
     }
 }
 
@@ -33,7 +37,7 @@ fn back_up(api: Arc<Api>, backup_id: Id) -> Result<HttpResponse> {
     };
     tracing::info!("a backup is being taken");
 
-    let keyring = api.node.context.keyring.clone();
+    let master_key = api.node.context.keyring.current().clone();
     let (sender, mut receiver) = mpsc::channel(2);
     tokio::spawn(async move {
         api.node.back_up(sender).await;
@@ -42,8 +46,32 @@ fn back_up(api: Arc<Api>, backup_id: Id) -> Result<HttpResponse> {
 
     let parts = stream::poll_fn(move |context| receiver.poll_recv(context)).enumerate();
     let encoded = parts
-        .map(move |(number, part)| archive::encode_part(&keyring, backup_id, number as u64, &part).into());
+        .map(move |(number, part)| archive::encode_part(&master_key, backup_id, number as u64, &part).into());
     Ok(HttpResponse::new("application/octet-stream", Body::Stream(encoded.boxed())))
+}
+
+fn compact(api: Arc<Api>) -> Result<HttpResponse> {
+    api.node.check_serving()?;
+    let master_key = api.node.context.keyring.current().clone();
+
+    // The compaction runs to its end even if the operator stops waiting for it.
+    let (sender, receiver) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let on_compacted = |node| drop(sender.send(CompactionEvent::Compacted(node)));
+        let last_event = match api.node.compact_cluster(on_compacted).await {
+            Ok(()) => CompactionEvent::Finished,
+            Err(error) => CompactionEvent::Failed(error.to_string()),
+        };
+        let _ = sender.send(last_event);
+    });
+
+    let events = stream::unfold(receiver, async |mut receiver| {
+        let event =
+            timeout(KEEP_ALIVE_INTERVAL, receiver.recv()).await.unwrap_or(Some(CompactionEvent::Working));
+        Some((event?, receiver))
+    });
+    let lines = events.map(move |event| event.to_line(&master_key).into());
+    Ok(HttpResponse::new("text/plain", Body::Stream(lines.boxed())))
 }
 
 /// The caller supplies `command_id` and `random`, so that repeating its request yields the same invite.
@@ -55,15 +83,16 @@ async fn recover(
     random: [u8; 32],
 ) -> Result<HttpResponse> {
     let node = &api.node.context;
+    let id_key = api.node.id_key()?;
     // The code contains the tenant's id, which is known only once the tenant has been looked up.
     let mut code = "".into();
     let command_for = |tenant_id| {
         code = TokenKind::InviteCode.mint(tenant_id, random);
-        Recover { owner, invite: node.keyring.token_id(code.expose()) }
+        Recover { owner, invite: id_key.token_id(code.expose()) }
     };
     let principal = api.node.recover(command_id, &tenant, command_for).await?;
     tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
 
     let invite = RecoveryInvite { principal, url: invite_url(&node.settings.public_url, &tenant, &code) };
-    Ok(HttpResponse::text(invite.encrypt(&node.keyring)))
+    Ok(HttpResponse::text(invite.encrypt(node.keyring.current())))
 }

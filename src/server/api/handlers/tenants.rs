@@ -71,6 +71,6 @@ pub async fn delete(call: ApiCall) -> Result<HttpResponse> {
 pub async fn jwks(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
     let name = request.path_params[0].parse().map_err(|_| Error::not_found("there is no such tenant"))?;
     let entry = api.node.read_directory(|view| view.directory_entry(&name)).await?;
-    let key = TenantKey::decrypt(&api.node.context.keyring, entry.id, &name, &entry.signing_key)?;
+    let key = TenantKey::from_seed(name, &entry.signing_key);
     Ok(HttpResponse::json(&KeySet::from(&key)))
 }

@@ -8,7 +8,7 @@
 use countersign_actors::NodeContext;
 use countersign_core::base::time::HOUR;
 use countersign_core::model::Caller;
-use countersign_core::{Digest, Error, Id, Keyring, RefusalCode, Result, Timestamp};
+use countersign_core::{Digest, Error, Id, MasterKey, RefusalCode, Result, Timestamp};
 use hyper::header;
 
 use crate::server::api::authenticated::ClaimedCredential;
@@ -39,19 +39,20 @@ fn cookie_name(credential_id: Id) -> String {
 }
 
 fn encode(
-    keyring: &Keyring,
+    master_key: &MasterKey,
     ClaimedCredential { tenant, id }: ClaimedCredential,
     signed_at: Timestamp,
 ) -> String {
     let expires_at = signed_at.plus_seconds(LIFETIME);
-    format!("{tenant}.{}", keyring.to_opaque(ENCRYPTION_PURPOSE, tenant, &(id, expires_at)))
+    format!("{tenant}.{}", master_key.to_opaque(ENCRYPTION_PURPOSE, tenant, &(id, expires_at)))
 }
 
 /// `None` unless `value` is an unexpired cookie of the credential `id`.
-fn decode(keyring: &Keyring, value: &str, id: Id, now: Timestamp) -> Option<ClaimedCredential> {
+fn decode(master_key: &MasterKey, value: &str, id: Id, now: Timestamp) -> Option<ClaimedCredential> {
     let (tenant, encrypted) = value.split_once('.')?;
     let tenant = tenant.parse().ok()?;
-    let (owner, expires_at): (Id, Timestamp) = keyring.read_opaque(ENCRYPTION_PURPOSE, tenant, encrypted)?;
+    let (owner, expires_at): (Id, Timestamp) =
+        master_key.read_opaque(ENCRYPTION_PURPOSE, tenant, encrypted)?;
     (owner == id && now < expires_at).then_some(ClaimedCredential { tenant, id })
 }
 
@@ -66,11 +67,11 @@ fn set_cookie(head: &RequestHead, credential_id: Id, value: &str, max_age: u64) 
 
 pub(super) fn set(
     head: &RequestHead,
-    keyring: &Keyring,
+    master_key: &MasterKey,
     credential: ClaimedCredential,
     signed_at: Timestamp,
 ) -> HttpResponse {
-    set_cookie(head, credential.id, &encode(keyring, credential, signed_at), LIFETIME)
+    set_cookie(head, credential.id, &encode(master_key, credential, signed_at), LIFETIME)
 }
 
 pub(super) fn clear(head: &RequestHead, credential_id: Id) -> HttpResponse {
@@ -88,7 +89,7 @@ pub fn claimed_credential(head: &RequestHead, node: &NodeContext) -> Result<Clai
     cookie_headers
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
         .filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(&prefix))
-        .find_map(|value| decode(&node.keyring, value, id, node.host.now()))
+        .find_map(|value| node.keyring.trusted().find_map(|key| decode(key, value, id, node.host.now())))
         .ok_or_else(|| {
             let message = "the console's cookie is missing or expired: allow cookies, and reload";
             Error::refused(RefusalCode::Unauthenticated, message)
@@ -103,14 +104,14 @@ mod tests {
 
     #[test]
     fn a_cookie_is_valid_only_for_its_tenant_credential_and_hour() {
-        let keyring = Keyring::new(&[b'k'; 32]).unwrap();
+        let master_key = MasterKey::parse(&[b'k'; 32]).unwrap();
         let tenant = TenantId([7; 8]);
         let id = Id([1; 16]);
         let start = Timestamp::from_seconds(1000);
         let tenant_of =
-            |cookie: &str, id, now| decode(&keyring, cookie, id, now).map(|claimed| claimed.tenant);
+            |cookie: &str, id, now| decode(&master_key, cookie, id, now).map(|claimed| claimed.tenant);
 
-        let cookie = encode(&keyring, ClaimedCredential { tenant, id }, start);
+        let cookie = encode(&master_key, ClaimedCredential { tenant, id }, start);
         assert_eq!(tenant_of(&cookie, id, start.plus_seconds(LIFETIME - 1)), Some(tenant));
         assert_eq!(tenant_of(&cookie, id, start.plus_seconds(LIFETIME)), None);
         assert_eq!(tenant_of(&cookie, Id([2; 16]), start), None);

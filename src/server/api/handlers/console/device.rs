@@ -56,7 +56,7 @@ pub async fn enrol(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> 
 pub async fn sign_in(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
     with_device_signature(&api, request, async |SignedByDevice { head, context, signed_at }| {
         let credential = ClaimedCredential { tenant: context.tenant_id(), id: context.caller.credential.id };
-        Ok(cookie::set(&head, &context.node_context().keyring, credential, signed_at))
+        Ok(cookie::set(&head, context.node_context().keyring.shared(), credential, signed_at))
     })
     .await
 }
