@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::ValueEnum;
 use countersign_core::RefusalCode;
 use countersign_core::model::NodeId;
@@ -11,8 +11,11 @@ use futures_util::future::try_join_all;
 use hyper::Method;
 use rand::seq::SliceRandom as _;
 use serde_json::json;
+use tokio::time::timeout;
 
+use crate::maintenance;
 use crate::random::{pick, sleep_ms};
+use crate::seed::SETTLE_TIMEOUT;
 use crate::workload::{Client, Credential, Tenant};
 use crate::world::{
     DiskFault, DiskSpeed, Layout, MOVE_STEPS, MoveFault, MoveTrigger, PEER_NODE, World, host_name,
@@ -68,13 +71,22 @@ pub enum Fault {
     Move,
     /// A tenant moves, and the power goes at one of the steps
     MoveCrash,
+    /// The cluster is compacted
+    Compact,
+    /// The master key is replaced, one node at a time
+    Rotate,
+    /// The nodes start on an older release, and are upgraded one at a time
+    Upgrade,
 }
 
 impl Fault {
     /// Whether the fault can be injected while the cluster is still forming.
     pub fn applies_during_startup(self) -> bool {
         use Fault::*;
-        !matches!(self, LostDisk | Leap | AddNode | RemoveNode | Move | MoveCrash)
+        !matches!(
+            self,
+            LostDisk | Leap | AddNode | RemoveNode | Move | MoveCrash | Compact | Rotate | Upgrade
+        )
     }
 
     /// Adds the nodes, shards or peer without which the fault would have no effect.
@@ -83,7 +95,7 @@ impl Fault {
         match self {
             PeerPartition => layout.has_peer = true,
             Move | MoveCrash => layout.shards = layout.shards.max(2),
-            Partition | OneWay | Delay | Loss | Duplication | LostDisk | AddNode | RemoveNode => {
+            Partition | OneWay | Delay | Loss | Duplication | LostDisk | AddNode | RemoveNode | Upgrade => {
                 layout.nodes = layout.nodes.max(3)
             }
             _ => {}
@@ -127,6 +139,11 @@ impl<'a> FaultInjector<'a> {
             machine.pending_panics = 0;
         }
         self.world.log("*** the faults have stopped");
+
+        if faults.contains(&Fault::Rotate) {
+            let finish = maintenance::drop_old_master_key(self.world, self.client);
+            timeout(SETTLE_TIMEOUT, finish).await.context("settles: the master key could not be replaced")?;
+        }
         Ok(())
     }
 
@@ -203,6 +220,10 @@ impl<'a> FaultInjector<'a> {
                 tenant.move_to_another_shard(self.client, world.layout.shards as u64).await;
                 duration.await;
             }
+
+            Fault::Compact => world.machine(node).request_compaction(),
+            Fault::Rotate => maintenance::add_master_key(world).await,
+            Fault::Upgrade => maintenance::upgrade(world).await,
         }
         Ok(())
     }

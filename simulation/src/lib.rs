@@ -14,6 +14,7 @@ pub mod bench;
 pub mod check;
 pub mod faults;
 pub mod history;
+mod maintenance;
 pub mod random;
 pub mod scenario;
 pub mod scripted;

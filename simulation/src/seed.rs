@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum as _;
-use countersign_core::Digest;
+use countersign_core::{Digest, machine};
 
 use crate::check;
 use crate::faults::{Fault, FaultInjector};
@@ -66,6 +66,11 @@ pub fn run(requested: &[Fault], verbose: bool) -> RunReport {
     let faults = random_faults(requested);
 
     let world = World::new(layout, verbose);
+    if faults.contains(&Fault::Upgrade) {
+        for id in 1..=world.layout.nodes {
+            world.machine(id).config.version = machine::BASE_VERSION;
+        }
+    }
     world.log(format_args!("{:?} {faults:?}", world.layout));
     let history = world.run(run_workload(world.clone(), faults)).flatten();
     RunReport::new(&world, history)
@@ -90,6 +95,10 @@ fn random_faults(requested: &[Fault]) -> Vec<Fault> {
     if !requested.is_empty() {
         // Filtering the full list makes the run independent of the order of `requested`.
         kinds = all_kinds.iter().copied().filter(|kind| requested.contains(kind)).collect();
+    }
+    // The cluster does not wait for a removed node to be upgraded, so that node would rightly stop.
+    if kinds.contains(&Fault::Upgrade) {
+        kinds.retain(|&kind| kind != Fault::RemoveNode);
     }
     (0..rand::random_range(5..12)).map(|_| pick(&kinds)).collect()
 }

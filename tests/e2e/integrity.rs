@@ -6,60 +6,19 @@
 //! Each row ends with a MAC, and a multiset hash covers all the rows of each tenant. The node must therefore
 //! notice any changed, moved, deleted or restored row, and stop serving that tenant alone.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::sync::Arc;
 
-use countersign_actors::disk::DataFile;
-use countersign_actors::store::{EncryptedPages, Store};
-use countersign_actors::{Keyring, LocalDisk, Storage, SystemHost};
 use countersign_core::base::encoding::{Encodable, decode, encode};
 use countersign_core::base::token::TokenKind;
 use countersign_core::model::{Request, Status};
 use countersign_core::state::table;
-use countersign_core::{Id, Json, MasterKey, TenantId};
-use redb::{Database, ReadableTable as _, TableDefinition};
+use countersign_core::{Id, Json, TenantId};
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
 const MAC_SIZE: usize = 16;
-
-type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
-
-/// Applies `edit` to the rows of a stopped node's shard 0, and returns the edited rows.
-fn edit_rows(node: &Node, edit: impl FnOnce(&mut Rows)) -> Rows {
-    let master_key = MasterKey::parse(&node.read("data/master.key")).unwrap();
-    let storage = Storage {
-        disk: Arc::new(LocalDisk(node.path("data"))),
-        keyring: Arc::new(Keyring::new(master_key, Vec::new())),
-        host: Arc::new(SystemHost),
-    };
-    let pages = EncryptedPages::new(DataFile::open(&storage, &Store::file_name(0)).unwrap());
-    let database = Database::builder().create_with_backend(pages).unwrap();
-    let transaction = database.begin_write().unwrap();
-    let mut table = transaction.open_table(TableDefinition::<&[u8], &[u8]>::new("rows")).unwrap();
-
-    let mut rows = Rows::new();
-    for row in table.iter().unwrap() {
-        let (key, value) = row.unwrap();
-        rows.insert(key.value().to_vec(), value.value().to_vec());
-    }
-    edit(&mut rows);
-
-    table.retain(|_, _| false).unwrap();
-    for (key, value) in &rows {
-        table.insert(key.as_slice(), value.as_slice()).unwrap();
-    }
-    drop(table);
-    transaction.commit().unwrap();
-    rows
-}
-
-fn read_rows(node: &Node) -> Rows {
-    edit_rows(node, |_| {})
-}
 
 /// Replaces a row's value, and keeps its old MAC.
 fn overwrite(rows: &mut Rows, key: &[u8], value: &impl Encodable) {

@@ -142,7 +142,7 @@ impl Entry {
 }
 
 /// A leaf of the audit log as it is stored.
-#[derive(Encode, Decode)]
+#[derive(Debug, Encode, Decode)]
 pub enum StoredLeaf {
     /// This takes a third of the space of its JSON.
     #[n(0)]

@@ -4,6 +4,7 @@
 //! deliberate change of behaviour, run the tests with `UPDATE_GOLDENFILES=1` and review the difference.
 
 mod list_cost;
+mod pinned;
 mod policy;
 mod properties;
 mod runner;
@@ -15,6 +16,7 @@ macro_rules! golden_scripts {
             fn $name() {
                 let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules/scripts/", stringify!($name));
                 let mut runner = crate::runner::ScriptRunner::default();
+                runner.node.requires_pinned_samples = true;
                 goldenscript::run(&mut runner, path).unwrap();
                 runner.verify_audit_logs();
             }

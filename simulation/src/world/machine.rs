@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use countersign_cluster::Node;
+use countersign_core::machine;
 use tokio::sync::{Notify, mpsc};
 
 use super::disk::Files;
@@ -24,8 +25,29 @@ pub(super) struct PowerCut {
     pub had_unsynced_writes: bool,
 }
 
+/// What an operator can change about a node, which takes effect when the node next starts.
+#[derive(Clone, Copy, PartialEq)]
+pub struct NodeConfig {
+    /// The byte that the master key repeats.
+    pub master_key: u8,
+    pub old_master_key: Option<u8>,
+    /// The newest version of the commands that the node's release knows.
+    pub version: u32,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        Self { master_key: 1, old_master_key: None, version: machine::VERSION }
+    }
+}
+
 #[derive(Default)]
 pub struct Machine {
+    pub config: NodeConfig,
+    /// The config with which the latest process started.
+    pub(super) running_config: NodeConfig,
+    /// Whether the process is running a compaction of the cluster.
+    pub is_compacting: bool,
     /// How far the wall clock is ahead of the true time.
     pub clock_offset_ms: i64,
     pub disk_fault: Option<DiskFault>,
@@ -49,6 +71,7 @@ pub struct Machine {
     pub(super) listener: Option<mpsc::UnboundedSender<IncomingCall>>,
     pub(super) node: Weak<Node>,
     pub(super) shutdown: Arc<Notify>,
+    pub(super) compaction_requested: Arc<Notify>,
 }
 
 impl Machine {
@@ -67,6 +90,7 @@ impl Machine {
             return false;
         }
         self.boot_count += 1;
+        self.running_config = self.config;
         self.current_process = Some(self.boot_count);
         true
     }
@@ -77,6 +101,7 @@ impl Machine {
         self.needs_cleanup = true;
         self.boot_at_ms = boot_at_ms;
         self.listener = None;
+        self.is_compacting = false;
         self.runtime = None;
         self.node = Weak::new();
     }
@@ -112,6 +137,15 @@ impl Machine {
     /// Asks the node to stop cleanly, as SIGTERM does.
     pub fn request_shutdown(&self) {
         self.shutdown.notify_waiters();
+    }
+
+    /// Asks the node to compact its cluster, as `countersign compact` does.
+    pub fn request_compaction(&self) {
+        self.compaction_requested.notify_waiters();
+    }
+
+    pub fn needs_restart(&self) -> bool {
+        !self.is_spare() && self.running_config != self.config
     }
 
     pub fn node(&self) -> Option<Arc<Node>> {

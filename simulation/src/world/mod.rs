@@ -33,7 +33,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use self::disk::{DiskFault, DiskSpeed};
 pub use self::log_capture::{MOVE_STEPS, MoveFault, MoveTrigger};
 use self::machine::NEVER;
-pub use self::machine::{IoCounters, Machine};
+pub use self::machine::{IoCounters, Machine, NodeConfig};
 pub use self::network::{NetworkFaults, host_name, quic_address};
 use self::process::Process;
 pub use self::transcript::Transcript;
@@ -84,7 +84,9 @@ impl World {
         }
         machines.insert(layout.spare_node(), Mutex::new(Machine::new(NEVER)));
         if layout.has_peer {
-            machines.insert(PEER_NODE, Mutex::new(Machine::new(0)));
+            let mut peer = Machine::new(0);
+            peer.config.master_key = 2;
+            machines.insert(PEER_NODE, Mutex::new(peer));
         }
 
         Arc::new(Self {
@@ -209,7 +211,11 @@ impl World {
 
     /// Whether an event with this name has been counted.
     pub fn has_happened(&self, event: &str) -> bool {
-        self.transcript.lock().counts.contains_key(event)
+        self.count_of(event) > 0
+    }
+
+    pub fn count_of(&self, event: &str) -> u64 {
+        self.transcript.lock().counts.get(event).copied().unwrap_or(0)
     }
 
     /// Cuts a machine's power, and records that as `event`. The machine boots again within two seconds.

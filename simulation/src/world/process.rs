@@ -68,12 +68,19 @@ impl Process {
         }
         self.world.machine(self.node_id).end_process(self.world.elapsed_ms() + RESTART_DELAY_MS);
         self.world.log(format_args!("{}: exits: {cause}", host_name(self.node_id)));
+
+        // No node may be sent a command before it knows it, or be left with a file that it has no key for.
+        if ["upgrade", "old_key_files"].iter().any(|remedy| cause.contains(remedy)) {
+            self.world.transcript.lock().alarms.push(format!("{} exited: {cause}", host_name(self.node_id)));
+        }
     }
 
     fn node_options(&self) -> Result<NodeOptions> {
         let layout = &self.world.layout;
         let is_peer = self.node_id == PEER_NODE;
-        let master_key = if is_peer { [2; 32] } else { [1; 32] };
+        let config = self.world.machine(self.node_id).running_config;
+        let master_key = |byte| MasterKey::parse(&[byte; 32]);
+        let old_master_keys = Vec::from_iter(config.old_master_key.map(master_key).transpose()?);
 
         let mut topology = Topology::default();
         if !is_peer {
@@ -88,6 +95,7 @@ impl Process {
         let mut settings = Settings::new("https://gate.example".into());
         settings.stream_capacity = layout.stream_capacity;
         settings.flush_bytes = layout.flush_bytes;
+        settings.version = config.version;
 
         let process = Arc::new(self.clone());
         Ok(NodeOptions {
@@ -97,7 +105,7 @@ impl Process {
                 webhook_sender: process.clone(),
             },
             network: Some(process),
-            keyring: Arc::new(Keyring::new(MasterKey::parse(&master_key)?, Vec::new())),
+            keyring: Arc::new(Keyring::new(master_key(config.master_key)?, old_master_keys)),
             settings,
             topology,
             allow_networks: vec!["192.168.0.0/16".parse()?],
@@ -124,6 +132,8 @@ impl Process {
             }
         });
 
+        tokio::spawn(self.clone().compact_on_request(node.clone()));
+
         let api_key = OPERATOR_API_KEY.into();
         let hmac_secret = OPERATOR_HMAC_SECRET.into();
         tokio::select! {
@@ -135,6 +145,25 @@ impl Process {
         node.drain().await;
         node.stop().await;
         Ok(())
+    }
+
+    async fn compact_on_request(self, node: Arc<Node>) {
+        let requested = self.world.machine(self.node_id).compaction_requested.clone();
+        loop {
+            requested.notified().await;
+            if let Some(mut machine) = self.machine() {
+                machine.is_compacting = true;
+            }
+            let result = node.compact_cluster(|_| {}).await;
+
+            let Some(mut machine) = self.machine() else { return };
+            machine.is_compacting = false;
+            drop(machine);
+            match result {
+                Ok(()) => self.world.record_event(self.node_id, "cluster compacted"),
+                Err(error) => self.world.log(format_args!("the compaction failed: {error}")),
+            }
+        }
     }
 
     /// Handles one API call. As over HTTP, the handler is cancelled if the client goes away.

@@ -31,6 +31,12 @@ fn seeds_that_break_disks_and_actors_are_clean() {
 }
 
 #[test]
+fn seeds_that_compact_replace_the_master_key_and_upgrade_are_clean() {
+    let events = ["cluster compacted", "master key replaced", "node upgraded"];
+    assert_clean_sweep("25 28 --faults=compact,rotate,upgrade,torn-write", &events);
+}
+
+#[test]
 fn a_run_settles_when_a_lagging_subscriber_misses_the_end_marker() {
     assert_clean_sweep("1 3 --script=end-marker-dropped", &["lagged"]);
 }

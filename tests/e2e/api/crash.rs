@@ -156,7 +156,7 @@ mod full_disk {
     /// A flush that began while the disk was full can still fail later and close the files again. So the
     /// node has only recovered once a new write has been flushed.
     async fn wait_until_recovered(node: &Node, bot: &ApiClient) {
-        let last_flush = || node.path("data/shard-0.state").metadata().unwrap().modified().unwrap();
+        let last_flush = || node.path("data/shard-0.store").metadata().unwrap().modified().unwrap();
         wait_until("the node has recovered", async || {
             let before = last_flush();
             if bot.post("/approvals", deploy()).await.status != 201 {

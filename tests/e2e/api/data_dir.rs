@@ -49,7 +49,7 @@ async fn a_directory_of_another_program_is_refused_unchanged() {
     let mut node = Node::new();
     fs::create_dir(node.path("data")).unwrap();
 
-    for file in ["data/thesis.txt", "data/shard-0.state", "data/countersign.json"] {
+    for file in ["data/thesis.txt", "data/shard-0.store", "data/countersign.json"] {
         node.write(file, "not ours");
         assert_refused_unchanged(&mut node, "foreign").await;
     }
@@ -67,7 +67,7 @@ async fn a_directory_that_is_newer_damaged_or_under_another_key_is_refused_uncha
         ("data/master.key", Some(other_key.as_str()), "another master key"),
         ("data/master.key", Some("short"), "32"),
         ("data/master.key", None, "master.key"),
-        ("data/shard-0.state", Some("not a database ".repeat(999).as_str()), "shard-0.state"),
+        ("data/shard-0.store", Some("not a database ".repeat(999).as_str()), "shard-0.store"),
     ] {
         fs::rename(node.path(file), node.path("original")).unwrap();
         if let Some(contents) = replacement {
@@ -92,10 +92,10 @@ async fn a_node_does_not_start_until_its_missing_journal_is_put_back() {
     let request = node.admin().submit(deploy()).await;
     node.stop().await;
 
-    fs::rename(node.path("data/shard-0.journal"), node.path("original")).unwrap();
-    assert_contains(&node.expect_start_failure().await, "shard-0.journal is missing");
+    fs::rename(node.path("data/shard-0.journal-00000001"), node.path("original")).unwrap();
+    assert_contains(&node.expect_start_failure().await, "shard-0.journal-* is missing");
 
-    fs::rename(node.path("original"), node.path("data/shard-0.journal")).unwrap();
+    fs::rename(node.path("original"), node.path("data/shard-0.journal-00000001")).unwrap();
     node.spawn_and_wait().await;
     assert_eq!(node.admin().show(&request).await, request);
 }

@@ -50,14 +50,11 @@ async fn no_secret_appears_in_the_log_the_data_files_or_a_later_reply() {
     }
 
     // The journal is read first, because a clean stop moves its contents into the state file.
-    let journal = node.read("data/shard-0.journal");
+    let journal = node.read("data/shard-0.journal-00000001");
     node.stop().await;
-    let state = node.read("data/shard-0.state");
+    let state = node.read("data/shard-0.store");
     for (place, contents) in [("the journal", journal), ("the state file", state)] {
-        assert!(
-            contains_bytes(&contents, b"a-plain-action"),
-            "the search cannot find even plain text in {place}"
-        );
+        assert!(!contains_bytes(&contents, b"a-plain-action"), "{place} is not encrypted");
         assert_no_secret(place, &contents);
     }
     assert_no_secret("the log", node.log().as_bytes());

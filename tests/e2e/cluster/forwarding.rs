@@ -68,7 +68,7 @@ async fn a_node_forwards_every_kind_of_api_call_for_a_shard_that_it_does_not_hol
     let wrong_key = format!("{}AAAAAA", &api_key[..api_key.len() - 6]);
     acme.with_credential(ApiClient::new("", &wrong_key)).try_get("/me").await.expect(401);
 
-    assert!(!cluster[forwarder].path("data/shard-1.state").exists());
+    assert!(!cluster[forwarder].path("data/shard-1.store").exists());
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ async fn a_standalone_node_grows_into_a_cluster_that_keeps_its_data_when_that_no
     cluster.spawn(1);
     cluster.spawn(2);
     cluster[2].wait_for_log("waiting to serve: node 3").await;
-    assert!(!cluster[1].path("data/shard-0.journal").exists());
+    assert!(!cluster[1].path("data/shard-0.journal-00000001").exists());
     cluster.start_node(3).await;
     cluster[1].wait_until_ready().await;
     cluster[2].wait_until_ready().await;
@@ -112,10 +112,10 @@ async fn shards_are_rebalanced_when_a_node_leaves_and_when_it_returns() {
 
     // Shard 0 is skipped because every node keeps a copy of it.
     for shard in &shards[1..] {
-        let journal = format!("data/shard-{}.journal", shard.id);
+        let state_file = format!("data/shard-{}.store", shard.id);
         wait_until("only a shard's members have its files", async || {
             let mut holders = cluster.ids();
-            holders.retain(|&id| cluster[id].path(&journal).exists());
+            holders.retain(|&id| cluster[id].path(&state_file).exists());
             holders == shard.members
         })
         .await;

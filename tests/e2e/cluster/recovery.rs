@@ -9,7 +9,7 @@ use crate::harness::*;
 /// This text is in every request's arguments, so that a test can find them in the state file.
 const MARKER: &str = "pay-the-usual-supplier";
 
-const STATE_FILE: &str = "data/shard-0.state";
+const STATE_FILE: &str = "data/shard-0.store";
 
 /// Three nodes, and the requests that they have acknowledged.
 struct Scenario {
@@ -114,16 +114,15 @@ async fn a_node_with_damaged_records_sets_its_files_aside_and_is_rebuilt() {
     cluster.via(&[2], &scenario.bot).show(&scenario.requests[0]).await;
     cluster[2].stop().await;
 
-    let original = cluster[2].read(STATE_FILE);
-    let damaged =
-        regex::bytes::Regex::new(MARKER).unwrap().replace_all(&original, MARKER.to_uppercase().as_bytes());
-    assert!(*damaged != *original, "the state file does not contain the marker");
-    cluster[2].write(STATE_FILE, damaged);
+    edit_rows(&cluster[2], |rows| {
+        let has_marker = |row: &&mut Vec<u8>| String::from_utf8_lossy(row).contains(MARKER);
+        rows.values_mut().find(has_marker).unwrap()[0] ^= 1;
+    });
 
     cluster.spawn(2);
     cluster[2].wait_for_log("the replica steps out").await;
     cluster[2].wait_until_ready().await;
-    assert!(cluster[2].path("data/shard-0.state.damaged").exists());
+    assert!(cluster[2].path("data/shard-0.store.damaged").exists());
     scenario.assert_rebuilt(2, 1).await;
 }
 

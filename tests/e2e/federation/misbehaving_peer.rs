@@ -85,7 +85,8 @@ async fn a_connection_needs_the_pinned_key_and_the_peer_protocol() {
         (unpinned.connect(node).await, "no peer of the tenant"),
         (unpinned.connect_as(peer, PEER_PROTOCOL, node).await, "handshake failed"),
         (peer.connect_as(peer, "countersign-peer/0", node).await, "handshake failed"),
-        (peer.connect_as(peer, "countersign-cluster/1", node).await, "master key"),
+        (peer.connect_as(peer, "countersign-cluster/2", node).await, "master key"),
+        (peer.connect_as(peer, "countersign-cluster/1", node).await, "upgrade them all"),
     ] {
         assert_contains(&connection.send(&messages).await.unwrap_err(), cause);
     }

@@ -189,10 +189,10 @@ async fn a_viewer_is_notified_of_requests_in_its_namespaces_but_never_sent_their
     expect_frames(&mut stream, &mirror, &["requested pending", "decided denied"]).await;
 
     tokio::join!(vendor_node.stop(), customer_node.stop());
-    assert!(customer_node.data_contains("marked-action"));
+    assert!(rows_contain(&customer_node, "marked-action"));
     for private in ["marked-argument", "marked-summary", "marked-reason", "marked-elsewhere"] {
-        assert!(vendor_node.data_contains(private), "{private}");
-        assert!(!customer_node.data_contains(private), "{private}");
+        assert!(rows_contain(&vendor_node, private), "{private}");
+        assert!(!rows_contain(&customer_node, private), "{private}");
     }
 }
 

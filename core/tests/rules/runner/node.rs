@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use countersign_core::base::TenantKey;
-use countersign_core::base::encoding::Decodable;
-use countersign_core::base::encoding::{decode, encode};
+use countersign_core::base::encoding::{Decodable, decode, encode};
 use countersign_core::machine::{Command, Maintenance, Operation};
 use countersign_core::model::{CommandOutput, Request};
 use countersign_core::policy::Policy;
@@ -14,10 +13,14 @@ use countersign_core::state::table::{self, Table};
 use countersign_core::state::{KeyPart, MemorySource, View};
 use countersign_core::{Digest, Id, IdKey, Result, TenantId, Timestamp, machine};
 
+use crate::pinned;
+
 pub struct TestNode {
     pub state: MemorySource,
     pub now: Timestamp,
     pub id_key: IdKey,
+    /// Whether every command and row must have a [pinned](crate::pinned) sample.
+    pub requires_pinned_samples: bool,
     random_counter: u64,
     /// The compiled policies, by tenant and version.
     policies: BTreeMap<(TenantId, u64), Rc<Policy>>,
@@ -29,6 +32,7 @@ impl Default for TestNode {
             state: MemorySource::default(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
             id_key: IdKey::new(&[b'k'; 32]),
+            requires_pinned_samples: false,
             random_counter: 0,
             policies: BTreeMap::new(),
         }
@@ -76,6 +80,14 @@ impl TestNode {
         let applied = machine::apply(&self.state, self.now, &command)?;
         for key in applied.writes.keys() {
             assert!(key.starts_with(&command.tenant.0), "a command wrote to another tenant");
+        }
+        if self.requires_pinned_samples {
+            pinned::require_sample(pinned::COMMAND, &encode(&command));
+            for (key, value) in &applied.writes {
+                if let Some(value) = value {
+                    pinned::require_sample(table::name_of(key), value);
+                }
+            }
         }
         self.state.write(applied.writes);
         Ok(applied.result?)
