@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use countersign_core::model::TenantCounters;
 use countersign_core::{Result, TenantId, Timestamp};
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -82,8 +83,15 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
     let now = shard.context.node.host.now();
     for tenant in tenants {
         // A tenant that is damaged or is not served here has no work.
-        let due = next_work_time(shard, &snapshot, tenant).unwrap_or(None);
+        let counters = counters_if_served(shard, &snapshot, tenant).ok();
+        let due = counters.as_ref().and_then(next_work_time);
         timers.set(tenant, due);
+
+        if counters.is_some_and(|counters| counters.unpublished_key.is_some()) {
+            shard.unpublished_keys.lock().insert(tenant);
+        } else {
+            shard.unpublished_keys.lock().remove(&tenant);
+        }
 
         if is_leader && due.is_some_and(|due| due <= now) {
             shard.tenant_actors(tenant).notify_work_due();
@@ -94,17 +102,19 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
     }
 }
 
-fn next_work_time(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> Result<Option<Timestamp>> {
+fn counters_if_served(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> Result<TenantCounters> {
     let view = snapshot.view(tenant);
     shard.context.store.integrity.check(tenant)?;
     view.serving_epoch()?;
+    view.counters()
+}
 
-    let counters = view.counters()?;
+fn next_work_time(counters: &TenantCounters) -> Option<Timestamp> {
     if counters.reevaluation.is_some() || counters.backlog > 0 {
         // Re-evaluations and deliveries have no deadline, so they are due immediately.
-        return Ok(Some(Timestamp::default()));
+        return Some(Timestamp::default());
     }
-    Ok(counters.next_sweep())
+    counters.next_sweep()
 }
 
 fn on_tick(shard: &Shard, is_leader: bool, last_eviction: &mut Instant) {

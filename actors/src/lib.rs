@@ -38,7 +38,7 @@ mod tenant;
 
 pub use admission::{BODY_LIMIT, Permit};
 pub use approval::Subscription;
-pub use call::{CallContext, ChangeOutcome};
+pub use call::{CallContext, ChangeOutcome, ErasureOutcome};
 pub use disk::{Disk, LocalDisk, Storage, disk_fault};
 pub use dns::resolve;
 pub use host::{Executor, Host, SystemHost};

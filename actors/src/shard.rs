@@ -1,6 +1,6 @@
 //! [`Shard`]: this node's replica of one shard, and the entry point for reading and writing its tenants.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use countersign_core::commands::identity::Redeem;
@@ -81,6 +81,8 @@ pub struct Shard {
     pub(crate) writer: Arc<Writer>,
     /// The tenants whose actors are running.
     pub(crate) active_tenants: RwLock<BTreeMap<TenantId, Arc<TenantActors>>>,
+    /// The tenants whose rotated signing key may not be in the directory yet. The dispatcher maintains this.
+    pub(crate) unpublished_keys: Mutex<BTreeSet<TenantId>>,
 }
 
 impl Shard {
@@ -95,7 +97,12 @@ impl Shard {
             nonce_cache,
             leader_since: Mutex::default(),
         };
-        Arc::new(Self { context: Arc::new(context), writer, active_tenants: RwLock::default() })
+        Arc::new(Self {
+            context: Arc::new(context),
+            writer,
+            active_tenants: RwLock::default(),
+            unpublished_keys: Mutex::default(),
+        })
     }
 
     /// Runs the commit queue, the dispatcher and the scrubber. This returns only when the store has
@@ -134,6 +141,11 @@ impl Shard {
     /// Returns the state that this node has applied, without a read barrier. It may be stale.
     pub fn local_snapshot(&self) -> Arc<Snapshot> {
         self.context.store.snapshot()
+    }
+
+    /// The tenants whose rotated signing key has yet to be copied to the directory. This may be stale.
+    pub fn tenants_with_unpublished_key(&self) -> BTreeSet<TenantId> {
+        self.unpublished_keys.lock().clone()
     }
 
     /// Returns a snapshot with every acknowledged write, after running the tenant's initial integrity

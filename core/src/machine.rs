@@ -13,6 +13,7 @@
 
 use minicbor::{Decode, Encode};
 
+use crate::base::SecretKey;
 use crate::commands::Applied;
 use crate::commands::admin;
 use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
@@ -24,7 +25,7 @@ use crate::commands::peer_message::ReceivedMessage;
 use crate::commands::reevaluate::ReevaluationChunk;
 use crate::commands::restore::{Recover, Restore};
 use crate::commands::sweep::Sweep;
-use crate::commands::tenant::{self, Bootstrap, Provision, Transfer};
+use crate::commands::tenant::{self, Bootstrap, OperatorKeyRotation, Provision, Transfer};
 use crate::commands::vote::CastVote;
 use crate::model::{
     Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, Placement, StoredResult,
@@ -60,6 +61,7 @@ impl Command {
         match &self.operation {
             // This stops an older node that joins the cluster later, before it meets any newer record.
             Operation::UpdatePlan(PlanUpdate::Agree { version, .. }) => *version,
+            Operation::Signed(_, operation) => operation.version(),
             _ => BASE_VERSION,
         }
     }
@@ -89,6 +91,11 @@ pub enum Operation {
     Restore(#[n(0)] Box<Restore>),
     #[n(9)]
     Recover(#[n(0)] Recover),
+    #[n(10)]
+    RotateKey(#[n(0)] OperatorKeyRotation),
+    /// An operation from a journal of format 1. See [`Txn::is_migrated`].
+    #[n(11)]
+    Migrated(#[n(0)] Box<Operation>),
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -156,10 +163,29 @@ pub enum Maintenance {
         /// Why the peer refused one of them.
         #[n(2)]
         refusal: Option<String>,
+        /// The requests that the peer refused because its release does not know `context`.
+        #[n(3)]
+        needs_upgrade_for: Option<Vec<Id>>,
     },
     /// The shards have done what this directory entry asked of them.
     #[n(4)]
     MarkReconciled(#[n(0)] Box<DirectoryEntry>),
+    /// Copies a tenant's rotated signing key to the directory.
+    #[n(5)]
+    UpdateDirectoryKey {
+        #[n(0)]
+        tenant: TenantId,
+        #[n(1)]
+        generation: u64,
+        #[n(2)]
+        seed: SecretKey,
+    },
+    /// The directory has this generation of the tenant's signing key.
+    #[n(6)]
+    MarkKeyPublished {
+        #[n(0)]
+        generation: u64,
+    },
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -167,15 +193,30 @@ pub enum Maintenance {
 /// A refusal is a normal result, and can come with writes, such as a spent nonce. An `Err` means that
 /// nothing changes.
 pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<Applied> {
+    apply_operation(source, now, command, &command.operation)
+}
+
+fn apply_operation(
+    source: &dyn Source,
+    now: Timestamp,
+    command: &Command,
+    operation: &Operation,
+) -> Result<Applied> {
     let view = View::new(source, command.tenant);
+    let begin_in_any_placement = || {
+        let mut txn = Txn::begin(view, now, command.id)?;
+        txn.is_migrated = matches!(command.operation, Operation::Migrated(_));
+        Ok::<_, Error>(txn)
+    };
     let begin = || {
         if view.serving_epoch()? != command.epoch {
             return Err(Placement::not_served_here());
         }
-        Txn::begin(view, now, command.id)
+        begin_in_any_placement()
     };
 
-    match &command.operation {
+    match operation {
+        Operation::Migrated(operation) => apply_operation(source, now, command, operation),
         Operation::Authenticated(credential, operation) => {
             apply_once(begin()?, command.id, |txn| operation.apply(txn, *credential))
         }
@@ -184,6 +225,7 @@ pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<A
         }
         Operation::Redeem(redeem) => apply_once(begin()?, command.id, |txn| redeem.apply(txn)),
         Operation::Recover(recover) => apply_once(begin()?, command.id, |txn| recover.apply(txn)),
+        Operation::RotateKey(rotation) => apply_once(begin()?, command.id, |txn| rotation.apply(txn)),
 
         // The remaining operations are safe to repeat.
         Operation::Maintenance(maintenance) => {
@@ -196,7 +238,7 @@ pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<A
         Operation::Transfer(transfer) => transfer.apply(view, command.epoch),
         Operation::UpdatePlan(update) => update.apply(View::new(source, TenantId::DEFAULT)),
         Operation::Restore(restore) => {
-            let mut txn = Txn::begin(view, now, command.id)?;
+            let mut txn = begin_in_any_placement()?;
             let output = restore.apply(&mut txn)?;
             Ok(Applied::new(txn, output))
         }
@@ -244,6 +286,15 @@ impl AuthenticatedOperation {
 }
 
 impl SignedOperation {
+    fn version(&self) -> u32 {
+        let Self::Change { change, .. } = self else { return BASE_VERSION };
+        match &**change {
+            Change::Erase(_) => 2,
+            Change::PutTenant { update, .. } if update.unset.is_some() => 2,
+            _ => BASE_VERSION,
+        }
+    }
+
     fn apply(&self, txn: &mut Txn<'_>, signature: &VerifiedSignature) -> Result<CommandOutput> {
         let caller = identity::reauthenticate(txn, signature.credential())?;
         if let Err(error) = identity::spend_nonce(txn, signature.nonce()) {
@@ -273,10 +324,17 @@ impl Maintenance {
             Self::Sweep(sweep) => return sweep.apply(txn),
             Self::Reevaluate(chunk) => chunk.apply(txn)?,
             Self::RecordDeliveryAttempt(attempt) => attempt.apply(txn)?,
-            Self::AcknowledgePeerMessages { peer, through, refusal } => {
+            Self::AcknowledgePeerMessages { peer, through, refusal, needs_upgrade_for } => {
+                for id in needs_upgrade_for.iter().flatten() {
+                    approval::note_outdated_peer(txn, *id, peer)?;
+                }
                 peers::acknowledge(txn, peer, *through, refusal.clone())?;
             }
             Self::MarkReconciled(entry) => tenant::mark_reconciled(txn, entry)?,
+            Self::UpdateDirectoryKey { tenant, generation, seed } => {
+                tenant::directory::update_key(txn, *tenant, *generation, seed)?;
+            }
+            Self::MarkKeyPublished { generation } => tenant::mark_key_published(txn, *generation),
         }
         Ok(CommandOutput::Done)
     }

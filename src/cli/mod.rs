@@ -23,8 +23,8 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::commands::{
-    approvals, audit, cluster, deliveries, exec, grants, hook, init, login, mcp, operator, peers, policy,
-    principals, serve, tenants, webhooks, whoami,
+    approvals, audit, cluster, deliveries, exec, grants, hook, identity, init, login, mcp, operator, peers,
+    policy, principals, serve, tenants, webhooks, whoami,
 };
 use self::options::GlobalOptions;
 
@@ -84,6 +84,9 @@ enum Command {
     /// Export, verify and summarise the audit log
     #[command(subcommand)]
     Audit(audit::Command),
+    /// See and rotate the tenant's signing key
+    #[command(subcommand)]
+    Identity(identity::Command),
     /// Manage links to other organisations
     #[command(subcommand)]
     Peers(peers::Command),
@@ -139,6 +142,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Webhooks(command) => command.run(options).await,
         Command::Deliveries(command) => command.run(options).await,
         Command::Audit(command) => command.run(options).await,
+        Command::Identity(command) => command.run(options).await,
         Command::Peers(command) => command.run(options).await,
         Command::Cluster(command) => command.run(options).await,
         Command::Operator(command) => command.run(options).await,

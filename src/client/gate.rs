@@ -274,8 +274,8 @@ impl Gate {
     /// Returns the request with its receipt, or in its current state if it is no longer approved.
     async fn consume(&mut self, id: Id, deadline: Option<Instant>) -> Result<Approval> {
         let client = self.client.with_deadline(capped_deadline(RETRY_TIMEOUT, deadline));
-        let SubmitBody { action, arguments, namespace, mode, .. } = self.body.clone();
-        let body = ConsumeBody { attempt: self.attempt.clone(), action, arguments, namespace, mode };
+        let SubmitBody { action, arguments, context, namespace, mode, .. } = self.body.clone();
+        let body = ConsumeBody { attempt: self.attempt.clone(), action, arguments, context, namespace, mode };
 
         self.may_have_consumed = true;
         match client.consume(id, &body).await {

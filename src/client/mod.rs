@@ -25,7 +25,7 @@ use std::time::SystemTime;
 
 use countersign_core::api::{Approval, review_path};
 use countersign_core::base::signature::SigningSecret;
-use countersign_core::{Digest, Label, Secret, Timestamp};
+use countersign_core::{Digest, Label, Refusal, RefusalCode, Secret, Timestamp};
 use reqwest::header::HeaderValue;
 use tokio::time::Instant;
 
@@ -83,6 +83,10 @@ impl Client {
 /// Returns the digest that a voter signs, after recomputing it from the fields of `request`. This check
 /// stops a node from showing one call and collecting a signature for another.
 pub fn verified_digest(request: &Approval) -> Result<Digest> {
+    if request.erased {
+        let message = format!("nothing was signed: {} is {} and has been erased", request.id, request.status);
+        return Err(Refusal { message, code: RefusalCode::Erased, status: Some(request.status) }.into());
+    }
     if request.computed_digest() != Some(request.digest) {
         return Err(Error::InvalidInput(format!(
             "nothing was signed: what the node shows of {} does not match its digest; tell the node's operator",

@@ -78,6 +78,15 @@ impl ResumableCall<'_> {
         ranked.into_iter().map(|(_, ticket)| ticket).collect()
     }
 
+    /// An idempotency key is honoured only for the same body, so this keeps the earlier call's summary.
+    async fn body_to_resume(&self, ticket: &Ticket) -> SubmitBody {
+        match self.client.get_approval(ticket.request_id).await {
+            Ok(earlier) => SubmitBody { summary: earlier.value.summary, ..self.body.clone() },
+            // The submit will meet the same error, and report it.
+            Err(_) => self.body.clone(),
+        }
+    }
+
     /// Waits on the request of the `resumed` ticket, or on a new request if that is `None`. Afterwards a
     /// ticket remains only if the request may still be open.
     async fn run_gate(
@@ -85,11 +94,13 @@ impl ResumableCall<'_> {
         resumed: Option<LockedTicket>,
         mut on_progress: impl FnMut(Progress<'_>),
     ) -> GateOutcome {
-        let key = match &resumed {
-            Some(locked) => locked.ticket.idempotency_key.clone(),
-            None => random_label(),
+        let (key, body) = match &resumed {
+            Some(locked) => {
+                (locked.ticket.idempotency_key.clone(), self.body_to_resume(&locked.ticket).await)
+            }
+            None => (random_label(), self.body.clone()),
         };
-        let mut gate = Gate::with_idempotency_key(self.client.clone(), self.body.clone(), key.clone());
+        let mut gate = Gate::with_idempotency_key(self.client.clone(), body, key.clone());
 
         // A new request gets a ticket once it is seen to be pending. Failing to write the ticket does not
         // stop the wait, so that error is kept for later.
@@ -136,7 +147,9 @@ fn is_stale(error: &GateError, was_pending: bool) -> bool {
         // A denial is reported once even if it predates this call, because its reason is for the agent.
         GateError::Closed(request) => request.status != Status::Denied && !was_pending,
         GateError::AlreadyConsumed => true,
-        GateError::Client(error) => error.code() == Some(RefusalCode::IdempotencyConflict),
+        GateError::Client(error) => {
+            matches!(error.code(), Some(RefusalCode::IdempotencyConflict | RefusalCode::Erased))
+        }
         GateError::StillPending { .. } | GateError::SimulateOnly | GateError::Unreachable(_) => false,
     }
 }

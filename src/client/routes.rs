@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use countersign_core::api::{
     Approval, ApprovalList, AuditList, AuditQuery, CancelBody, ClusterInfo, ConsumeBody, Consumed,
-    CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, GrantInfo, GrantList, GrantSpec,
-    InviteSpec, IssuedCredential, IssuedInvite, ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec, OutcomeBody,
-    PageQuery, PeerInfo, PeerList, PeerSpec, PendingList, PendingQuery, PolicyVersion, PrincipalInfo,
-    PrincipalList, PrincipalSpec, RedeemBody, Redeemed, SubmitBody, Summary, SummaryQuery, TenantIdentity,
-    TenantInfo, TenantList, TenantSpec, TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList,
-    WebhookSpec, WebhookTest,
+    CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, EraseBody, GrantInfo, GrantList,
+    GrantSpec, InviteSpec, IssuedCredential, IssuedInvite, ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec,
+    OutcomeBody, PageQuery, PeerInfo, PeerList, PeerSpec, PendingList, PendingQuery, PolicyVersion,
+    PrincipalInfo, PrincipalList, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody, RotatedKey, SubmitBody,
+    Summary, SummaryQuery, TenantIdentity, TenantInfo, TenantList, TenantSpec, TestBody, TestReply,
+    WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
 };
 use countersign_core::model::NodeId;
 use countersign_core::{Id, Label, Name};
@@ -120,6 +120,12 @@ impl Client {
         let request = ApiRequest::post(format!("/approvals/{id}/cancel")).json(&CancelBody { reason })?;
         self.fetch_json(request).await
     }
+
+    /// The response's text is the erased request, unless the erasure became a proposal.
+    pub async fn erase(&self, id: Id) -> Result<ChangeResponse> {
+        let request = ApiRequest::post(format!("/approvals/{id}/erase")).json(&EraseBody {})?.signed();
+        ChangeResponse::new(self.fetch_text(request.extend_timeout(SLOW_ROUTE_TIMEOUT)).await?)
+    }
 }
 
 /// The audit log.
@@ -178,6 +184,10 @@ impl Client {
 
     pub async fn get_tenant_identity(&self) -> Result<ApiResponse<TenantIdentity>> {
         self.fetch_json(ApiRequest::get("/identity")).await
+    }
+
+    pub async fn rotate_key(&self, body: &RotateKeyBody) -> Result<ChangeResponse<RotatedKey>> {
+        self.signed_change(ApiRequest::post("/identity/rotate"), body).await
     }
 
     pub async fn get_principal(&self, name: &Name) -> Result<ApiResponse<PrincipalInfo>> {

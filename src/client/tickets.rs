@@ -58,7 +58,9 @@ impl TicketStore {
         // The digest is part of the file name, so its inputs are fixed. This client sends no agent id.
         let api_key = client.api_key.as_ref().map(HeaderValue::as_bytes).unwrap_or_default();
         let agent_id = b"";
-        let call_digest = Digest::of_parts(&[api_key, agent_id, &serde_json::to_vec(body)?, scope]);
+        // An agent words its summary anew each time, and that does not make it another call.
+        let call = serde_json::to_vec(&SubmitBody { summary: None, ..body.clone() })?;
+        let call_digest = Digest::of_parts(&[api_key, agent_id, &call, scope]);
         Ok(Self { dir: cache_dir.join("countersign").join("tickets"), call_digest })
     }
 

@@ -12,7 +12,9 @@ use countersign_core::api::ErrorBody;
 use countersign_core::{Error, Id, MasterKey, Name, RefusalCode, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::SigningKeyRequest;
 use crate::server::config::Config;
+use crate::server::data_dir::check_migrated;
 
 /// The route that takes every operator request.
 const ROUTE: &str = "/operator";
@@ -36,6 +38,8 @@ pub enum OperatorRequest {
     Recover { id: Id, tenant: Name, owner: Option<Name>, random: [u8; 32] },
     /// Asks for a compaction of the whole cluster, and a stream of its events.
     Compact,
+    /// Asks for a [`SigningKeyPage`](super::SigningKeyPage).
+    SigningKeys(SigningKeyRequest),
 }
 
 impl OperatorRequest {
@@ -61,6 +65,7 @@ impl OperatorRequest {
             config.listen.port() != 0,
             "`listen` has port 0: give the running node's in COUNTERSIGN_SERVE_LISTEN"
         );
+        check_migrated(config)?;
         let url = config.local_url(config.listen);
 
         // The node's certificate is for its public name, so it would not match this URL. The master key

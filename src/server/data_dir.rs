@@ -137,6 +137,18 @@ pub fn load_keyring(config: &Config) -> Result<Keyring> {
     Ok(Keyring::new(current, config.old_key_files.iter().map(read).collect::<Result<_>>()?))
 }
 
+/// Fails if the node that uses `config` has not been restarted since the binary was upgraded.
+pub fn check_migrated(config: &Config) -> Result<()> {
+    if let Ok(Some(Manifest { format, .. })) = read_manifest(&config.data_dir) {
+        ensure!(
+            format >= FORMAT,
+            "{} has format {format}: run this with the release that the node runs, or restart the node first",
+            describe_dir(config)
+        );
+    }
+    Ok(())
+}
+
 /// Generates 256 random bits in hex, for use as a master key or another secret.
 pub fn random_secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())

@@ -244,3 +244,16 @@ test("a request can be found and approved with the keyboard alone", async (t) =>
   assert.equal(await bot.statusOf(older), "approved");
   assert.equal(await bot.statusOf(newer), "pending");
 });
+
+test("an erased request is shown as erased, and not as an empty or altered call", async (t) => {
+  const { admin, bot, page } = await setUp(t);
+  const request = await bot.submit({ action: "refund", arguments: { card: "private" }, summary: "For Alice" });
+  await bot.cancel(request);
+  await admin.sendSigned("POST", `/approvals/${request.id}/erase`, {});
+
+  await visit(page, `approvals?status=cancelled&approval=${request.id}`);
+
+  await waitForText(page, "An owner erased this request's arguments");
+  await waitForText(page, "Its contents were erased");
+  assert.doesNotMatch(await page.locator("article.request").textContent(), /does not match|null|private|Alice/);
+});

@@ -344,3 +344,21 @@ async fn an_exceeded_quota_gets_an_http_429_with_retry_after() {
     assert_error(reply, 429, INTERNAL_ERROR, "quota_exceeded");
     assert_eq!(admin.count_requests().await, 1);
 }
+
+#[tokio::test]
+async fn an_erased_task_says_so_and_gives_no_receipt() {
+    let Fixture { admin, bot, node: _node, .. } = Fixture::start().await;
+    admin.set_policy(ALLOW_ALL_POLICY).await;
+    let params = message("m1", refund(Some("a1")));
+    let task = send_message(&bot, &params).await;
+    assert_task(&task, "COMPLETED", 1);
+
+    admin.post_signed(&request_path(&task, "/erase"), json!({})).await.expect(200);
+
+    let erased = get_task(&bot, &task).await;
+    assert_task(&erased, "COMPLETED", 0);
+    assert_contains(&erased["status"]["message"].to_string(), "erased");
+    for retry in [params, follow_up(&task, refund(Some("a1")))] {
+        assert_error(rpc(&bot, "SendMessage", &retry).await, 200, UNSUPPORTED_OPERATION, "erased");
+    }
+}

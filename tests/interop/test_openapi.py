@@ -181,6 +181,7 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
             api(name, 200)
 
     bot("cancel", 200, {"reason": "done"}, id=third)
+    assert api("erase", 200, {}, id=third)["erased"]
     bot("endSession", 204, session="default")
     api("revokeGrant", 204, id=grant)
     api("revokeCredential", 204, name="admin", id=device)
@@ -213,6 +214,9 @@ def test_a_change_that_waits_for_votes_gets_the_documented_reply(api):
     api("putWebhook", 202, {"url": ""}, name="chat")
     api("putPeer", 202, {**peer(), "roles": ["agent"]}, name="partner")
     api("putTenant", 202, {"retain": 604800}, name="acme")
+    closed = api("putPolicy", 202, "")["approval"]["id"]
+    api("cancel", 200, {}, id=closed)
+    api("erase", 202, {}, id=closed)
     for operation, name in [
         ("Webhook", "ops"),
         ("Peer", "partner"),

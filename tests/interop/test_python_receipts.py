@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 import jwt
 import pytest
-from countersign import Call, Client, Unavailable
+from countersign import Call, Client, Unavailable, receipts
 from countersign.canonical import canonical_json, digest
 from countersign.receipts import BadReceipt, ReceiptChecker, SqliteStore, fetch_keys
 
@@ -114,6 +114,60 @@ def test_another_tenants_receipt_is_refused(owner, checker, receipt):
     with pytest.raises(BadReceipt, match="issuer"):
         ReceiptChecker("acme", keys=fetch_keys("default")).check(receipt, ACTION, ARGUMENTS)
     checker.check(receipt, ACTION, ARGUMENTS)
+
+
+def test_a_checker_follows_a_rotation_unless_its_keys_are_pinned(owner, checker, receipt):
+    pinned = ReceiptChecker("default", keys=fetch_keys("default"))
+    owner.send_signed("POST", "/identity/rotate", {})
+    new_receipt = get_receipt(owner)
+
+    with pytest.raises(BadReceipt, match="not signed with a key"):
+        pinned.check(new_receipt, ACTION, ARGUMENTS)
+    checker.check(new_receipt, ACTION, ARGUMENTS)
+    checker.check(receipt, ACTION, ARGUMENTS)
+
+
+def test_a_checker_drops_a_leaked_key_once_its_keys_are_old(owner, receipt, monkeypatch):
+    monkeypatch.setattr(receipts, "KEYS_MAX_AGE_SECONDS", 0)
+    checker = ReceiptChecker("default")
+    owner.send_signed("POST", "/identity/rotate", {"leaked": True})
+
+    with pytest.raises(BadReceipt, match="not signed with a key"):
+        checker.check(receipt, ACTION, ARGUMENTS)
+
+
+def test_only_an_unknown_key_needs_a_node(owner, receipt, monkeypatch):
+    def unreachable(*_):
+        raise Unavailable("no node responds")
+
+    monkeypatch.setattr(receipts, "KEYS_MAX_AGE_SECONDS", 0)
+    checker = ReceiptChecker("default")
+    owner.send_signed("POST", "/identity/rotate", {})
+    new_receipt = get_receipt(owner)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(receipts, "fetch_keys", unreachable)
+        checker.check(receipt, ACTION, ARGUMENTS)
+        with pytest.raises(Unavailable):
+            checker.check(new_receipt, ACTION, ARGUMENTS)
+    checker.check(new_receipt, ACTION, ARGUMENTS)
+
+
+def test_receipts_with_unknown_keys_are_fetched_for_at_most_once_a_second(checker, monkeypatch):
+    fetch_times = []
+
+    def timed_fetch(*arguments):
+        fetch_times.append(time.monotonic())
+        return fetch_keys(*arguments)
+
+    monkeypatch.setattr(receipts, "fetch_keys", timed_fetch)
+    forgeries = [jwt.encode({}, None, "none", {"kid": str(number)}) for number in range(8)]
+    started = time.monotonic()
+    with ThreadPoolExecutor(8) as pool:
+        futures = [pool.submit(checker.check, forgery, ACTION, ARGUMENTS) for forgery in forgeries]
+
+    assert all(isinstance(future.exception(), BadReceipt) for future in futures)
+    assert 1 <= len(fetch_times) <= 1 + fetch_times[-1] - started
 
 
 def test_a_checker_cannot_be_created_for_an_unknown_tenant(owner):

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use countersign_core::api::{Approval, WebhookTest};
+use countersign_core::api::{Approval, EraseBody, WebhookTest};
+use countersign_core::commands::admin::prepare;
 use countersign_core::machine::SignedOperation;
-use countersign_core::model::{Caller, Change, ChangeEffect, CommandOutput, SignedPayload};
+use countersign_core::model::{
+    Caller, Change, ChangeEffect, CommandOutput, SignedPayload, VerifiedSignature,
+};
 use countersign_core::queries::notify::{WebhookMessage, get_webhook};
-use countersign_core::{Error, Name, Result};
+use countersign_core::{Error, Id, Name, Result};
 
 use super::{ALWAYS_OFFLOAD, CallContext};
 use crate::NodeContext;
@@ -17,6 +20,14 @@ pub struct ChangeOutcome {
     pub effect: ChangeEffect,
     /// The proposal, if the change became one.
     pub approval: Option<Approval>,
+}
+
+/// The result of asking to erase a request.
+pub enum ErasureOutcome {
+    /// The request as the erasure left it.
+    Erased(Approval),
+    /// The proposal that the erasure waits for.
+    Proposed(Approval),
 }
 
 impl CallContext {
@@ -46,6 +57,35 @@ impl CallContext {
             verified = verified.without_body();
         }
 
+        Ok((self.commit_change(verified, change).await?, reply_data))
+    }
+
+    /// Erases the contents of the request `id`, or proposes that. `id` is an error if the path names no
+    /// request, which is reported only once the signature has been verified.
+    pub async fn erase(&self, call: SignedPayload, id: Result<Id>) -> Result<ErasureOutcome> {
+        let body = call.body.clone();
+        let verified = self.verify_signature(call, None).await?;
+
+        let prepared = async {
+            let id = id?;
+            let EraseBody {} = self.parse(body).await?;
+            // A request that is past its deadline counts as closed.
+            self.catch_up().await?;
+            let change = self.scan(move |view, caller| prepare::erase(view, id, &caller.principal)).await?;
+            Ok((id, change))
+        };
+        let (id, change) = match prepared.await {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(self.reject_signed(verified, error).await),
+        };
+
+        Ok(match self.commit_change(verified, change).await?.approval {
+            Some(proposal) => ErasureOutcome::Proposed(proposal),
+            None => ErasureOutcome::Erased(self.render_after_commit(id, false).await?),
+        })
+    }
+
+    async fn commit_change(&self, verified: VerifiedSignature, change: Change) -> Result<ChangeOutcome> {
         let operation =
             SignedOperation::Change { change: Box::new(change), salt: self.node_context().host.random() };
         let changed = match self.commit_signed(verified, operation).await? {
@@ -57,7 +97,7 @@ impl CallContext {
             Some(id) => Some(self.render_after_commit(id, false).await?),
             None => None,
         };
-        Ok((ChangeOutcome { effect: changed.effect, approval }, reply_data))
+        Ok(ChangeOutcome { effect: changed.effect, approval })
     }
 
     /// Posts a test message to a webhook. Nothing is stored, and a tenant runs one test at a time.

@@ -227,9 +227,20 @@ impl CallContext {
         // This reads the store directly, because the caller must learn the result of its command even if
         // the tenant has since been paused for a move.
         let snapshot = self.tenant_context().shard.store.snapshot();
-        let request =
-            snapshot.view(self.tenant_id()).find_request(id)?.ok_or_else(Placement::not_served_here)?;
-        let receipt = if released { sign_receipt(&request, self.tenant_key()?) } else { None };
+        let view = snapshot.view(self.tenant_id());
+        let request = view.find_request(id)?.ok_or_else(Placement::not_served_here)?;
+        // The request may have been erased since the command released its call.
+        if released && request.is_erased() {
+            return Err(request.erased_conflict());
+        }
+
+        // The key is at least as new as the release, so the JWKS lists it for longer than the receipt lives.
+        let mut receipt = None;
+        if released {
+            let record = view.get(table::TENANT, &())?.ok_or_else(Placement::not_served_here)?;
+            receipt =
+                sign_receipt(&request, view.context(&request)?, &self.tenant_context().signing_key(&record));
+        }
 
         self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
         let rendered = self.render(snapshot, request, self.caller.clone()).await?;

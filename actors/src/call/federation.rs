@@ -23,7 +23,7 @@ impl CallContext {
         }
 
         let prepare = async |policy: Arc<Policy>| {
-            let tenant_key = self.tenant_key()?.clone();
+            let tenant_key = self.tenant_key()?;
             let message = message.clone();
             let salt = self.node_context().host.random();
             let now = self.node_context().host.now();
@@ -74,7 +74,7 @@ impl CallContext {
         let peers = self.read(|view| list_peers(view, &self.caller.principal))?;
 
         let probes = peers.into_iter().map(async |peer| {
-            let probe = self.node_context().peer_transport.send(tenant_key, &peer.settings, &[]).await;
+            let probe = self.node_context().peer_transport.send(&tenant_key, &peer.settings, &[]).await;
             let connected = probe.is_ok();
             let last_error = match probe {
                 Ok(_) => peer.last_refusal,

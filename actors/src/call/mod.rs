@@ -27,7 +27,7 @@ use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-pub use admin::ChangeOutcome;
+pub use admin::{ChangeOutcome, ErasureOutcome};
 
 use self::permits::HeldPermits;
 use crate::NodeContext;
@@ -87,8 +87,10 @@ impl CallContext {
         self.tenant_context().node()
     }
 
-    pub fn tenant_key(&self) -> Result<&Arc<TenantKey>> {
-        self.tenant_context().signing_key()
+    /// The tenant's signing key as it is now, which may be newer than the one in [`CallContext::tenant`].
+    pub fn tenant_key(&self) -> Result<Arc<TenantKey>> {
+        let tenant = self.tenant_context();
+        tenant.read_unchecked(|view| Ok(tenant.signing_key(&view.tenant()?)))
     }
 
     /// Returns an error if the tenant has failed an integrity check.

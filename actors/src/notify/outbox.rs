@@ -190,15 +190,15 @@ impl Outbox {
     /// Sends the first messages in the peer's queue, and returns whether there were any.
     async fn send_to_peer(&self, name: &Name) -> Result<bool> {
         let node = self.tenant.node();
-        let key = self.tenant.signing_key()?;
         let find_backlog = |view: View<'_>| Ok(view.get(table::PEERS, name)?.filter(|peer| peer.backlog > 0));
         if self.find_work(find_backlog).await?.is_none() {
             return Ok(false);
         }
 
+        let key = self.tenant.read(|view| Ok(self.tenant.signing_key(&view.tenant()?)))?;
         let (peer, entries) = self.tenant.read(|view| {
             let peer = view.peer(name)?;
-            let entries = next_messages(view, &peer, key, node.host.now())?;
+            let entries = next_messages(view, &peer, &key, node.host.now())?;
             Ok((peer, entries))
         })?;
         let Some(last_number) = entries.last().map(|entry| entry.number) else { return Ok(false) };
@@ -208,17 +208,23 @@ impl Outbox {
         let answers = if messages.is_empty() {
             Vec::new()
         } else {
-            node.peer_transport.send(key, &peer.settings, &messages).await?
+            node.peer_transport.send(&key, &peer.settings, &messages).await?
         };
 
         let through = match messages.get(answers.len()) {
             Some(first_unanswered) => first_unanswered.number - 1,
             None => last_number,
         };
+        let mut needs_upgrade_for = None::<Vec<_>>;
+        for (message, answer) in messages.iter().zip(&answers) {
+            if answer.as_ref().is_err_and(|refusal| message.needs_newer_peer(refusal)) {
+                needs_upgrade_for.get_or_insert_default().push(message.id);
+            }
+        }
         let refusal = describe_last_rejection(&messages, answers);
-        self.tenant
-            .commit_maintenance(Maintenance::AcknowledgePeerMessages { peer: name.clone(), through, refusal })
-            .await?;
+        let acknowledgement =
+            Maintenance::AcknowledgePeerMessages { peer: name.clone(), through, refusal, needs_upgrade_for };
+        self.tenant.commit_maintenance(acknowledgement).await?;
         Ok(true)
     }
 }

@@ -1,12 +1,12 @@
 //! [`TenantContext`]: the limits and caches that one tenant's actors and API calls share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use countersign_core::base::TenantKey;
 use countersign_core::machine::{Command, Maintenance, Operation};
-use countersign_core::model::{CommandOutput, Roster};
+use countersign_core::model::{CommandOutput, Roster, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
 use countersign_core::{Error, Result, TenantId};
@@ -36,6 +36,11 @@ struct CachedRoster {
     roster: Arc<Roster>,
 }
 
+struct CachedSigningKey {
+    generation: u64,
+    key: Arc<TenantKey>,
+}
+
 pub(crate) struct TenantContext {
     pub id: TenantId,
     pub shard: Arc<ShardContext>,
@@ -50,7 +55,7 @@ pub(crate) struct TenantContext {
     scan_lock: Arc<AsyncMutex<()>>,
     cached_policy: Mutex<Arc<Policy>>,
     cached_roster: Mutex<Option<CachedRoster>>,
-    cached_signing_key: OnceLock<Arc<TenantKey>>,
+    cached_signing_key: Mutex<Option<CachedSigningKey>>,
 }
 
 impl TenantContext {
@@ -68,7 +73,7 @@ impl TenantContext {
             scan_lock: Arc::default(),
             cached_policy: Mutex::default(),
             cached_roster: Mutex::default(),
-            cached_signing_key: OnceLock::new(),
+            cached_signing_key: Mutex::default(),
         }
     }
 
@@ -170,15 +175,18 @@ impl TenantContext {
         Ok(roster)
     }
 
-    /// Returns the tenant's signing key, which is derived from its seed on first use.
-    pub fn signing_key(&self) -> Result<&Arc<TenantKey>> {
-        if let Some(key) = self.cached_signing_key.get() {
-            return Ok(key);
+    /// Returns the signing key in the tenant's `record`. The most recently used key is cached.
+    pub fn signing_key(&self, record: &Tenant) -> Arc<TenantKey> {
+        let generation = record.key_generation();
+        if let Some(cached) = &*self.cached_signing_key.lock()
+            && cached.generation == generation
+        {
+            return cached.key.clone();
         }
 
-        let record = self.read_unchecked(|view| view.tenant())?;
-        let key = TenantKey::from_seed(record.name, &record.signing_key);
-        Ok(self.cached_signing_key.get_or_init(|| Arc::new(key)))
+        let key = Arc::new(record.key());
+        *self.cached_signing_key.lock() = Some(CachedSigningKey { generation, key: key.clone() });
+        key
     }
 
     /// Commits an operation that the node performs by itself, on behalf of no caller.

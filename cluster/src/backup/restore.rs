@@ -39,6 +39,8 @@ impl Node {
             return Err(Error::invalid("the backup has no beginning"));
         };
         self.context.adopt_id_key(id_key);
+        // This node is the whole cluster, so it need not wait to learn which commands the others know.
+        self.context.raise_cluster_version(self.context.settings.version);
         self.form_cluster().await?;
         let mut backup = self.load_rows(parts).await?;
 

@@ -92,7 +92,8 @@ pub(crate) async fn serve_connection(
     peer_locks: &PeerLocks,
 ) -> Result<()> {
     let name_hash = server_name.and_then(quic::tenant_hash_in).ok_or_else(no_such_tenant)?;
-    let tenant = find_tenant(node, name_hash).ok_or_else(no_such_tenant)?.id;
+    let DirectoryEntry { id: tenant, key_generation, .. } =
+        find_tenant(node, name_hash).ok_or_else(no_such_tenant)?;
     let peering = Peering { tenant, peer_key };
 
     // An empty batch authenticates the peer, so an unpinned key is rejected before any stream is read.
@@ -103,6 +104,11 @@ pub(crate) async fn serve_connection(
     let idle_timeout = 3 * UNUSED_CHECK_INTERVAL;
     while let Ok(Ok((mut sender, mut receiver))) = timeout(idle_timeout, connection.accept_bi()).await {
         let _guard = batch_lock.lock().await;
+
+        // The peer checked a key that the tenant no longer has, and must check the new one.
+        if find_tenant(node, name_hash).is_some_and(|entry| entry.key_generation != key_generation) {
+            return Err(unavailable("the tenant's key has been rotated"));
+        }
         timeout(BATCH_TIMEOUT, serve_batch(node, peering, &mut sender, &mut receiver))
             .await
             .map_err(|_| unavailable("the stream took too long"))??;

@@ -11,6 +11,7 @@ use countersign_actors::store::{
 };
 use countersign_actors::{Batch, Storage, disk_fault};
 use countersign_core::base::encoding::decode;
+use countersign_core::machine::Operation;
 use countersign_core::{Error, Id, IdKey, MasterKey, Result, TenantId, Timestamp, machine};
 use openraft::EntryPayload;
 use redb::{
@@ -224,7 +225,13 @@ impl<'a> OldFile<'a> {
             Payload::Commands(at, old_commands) => {
                 let mut commands = Vec::new();
                 for command in &old_commands {
-                    commands.push(Arc::new(decode(&self.context(command.tenant).convert(command)?)?));
+                    let command: machine::Command = decode(&self.context(command.tenant).convert(command)?)?;
+                    let operation = match command.operation {
+                        // These follow no rule of a tenant's, and the store must be able to recognise a purge.
+                        Operation::Transfer(_) | Operation::UpdatePlan(_) => command.operation,
+                        operation => Operation::Migrated(Box::new(operation)),
+                    };
+                    commands.push(Arc::new(machine::Command { operation, ..command }));
                 }
                 EntryPayload::Normal(EntryBatch::new(Batch { at, commands }))
             }

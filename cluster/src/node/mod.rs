@@ -109,6 +109,7 @@ impl Node {
         }
         tasks.spawn(self.clone().reconcile_groups());
         tasks.spawn(self.clone().reconcile_tenants());
+        tasks.spawn(self.clone().publish_signing_keys());
         tasks.spawn(self.clone().compact_when_due());
     }
 

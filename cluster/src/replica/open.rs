@@ -6,6 +6,7 @@ use countersign_actors::disk::TemporaryName;
 use countersign_actors::store::{Store, Writer};
 use countersign_actors::{NodeContext, Shard};
 use countersign_core::{Error, Result};
+use futures_util::future::BoxFuture;
 
 use super::is_file_of_shard;
 use crate::error::wrong_cluster;
@@ -29,7 +30,20 @@ pub(crate) struct OpenReplica {
 impl OpenReplica {
     /// Opens a shard's files. If they were never written, this creates them with the identity `create_as`,
     /// or returns `None` if no identity is given. Unless it returns a replica, it leaves its files closed.
-    pub(super) async fn open(
+    ///
+    /// The future is boxed because an `async fn` is compiled again in every crate that awaits it, and this one
+    /// contains all of Raft.
+    #[inline(never)]
+    pub(super) fn open<'a>(
+        context: &'a Arc<NodeContext>,
+        rpc: &'a Arc<RpcClient>,
+        shard: u32,
+        create_as: Option<ReplicaIdentity>,
+    ) -> BoxFuture<'a, Result<Option<Arc<Self>>>> {
+        Box::pin(Self::open_files(context, rpc, shard, create_as))
+    }
+
+    async fn open_files(
         context: &Arc<NodeContext>,
         rpc: &Arc<RpcClient>,
         shard: u32,

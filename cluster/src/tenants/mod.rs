@@ -7,12 +7,14 @@
 //! - This file has the methods that the API's handlers use.
 //! - `reconcile` is the background task that settles entries.
 //! - `relocate` moves a tenant to another shard.
+//! - `signing_keys` rotates a tenant's key, and copies it to the directory.
 //! - `page` and `export` read a tenant's rows from any shard.
 
 mod export;
 mod page;
 mod reconcile;
 mod relocate;
+mod signing_keys;
 
 use std::time::Duration;
 
@@ -29,6 +31,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::export::TenantExport;
 pub(crate) use self::page::TenantPage;
+pub use self::signing_keys::NewSigningKey;
 use crate::Node;
 use crate::error::unavailable;
 

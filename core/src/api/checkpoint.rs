@@ -49,12 +49,21 @@ pub struct Checkpoint {
     pub root: TreeHash,
 }
 
-/// The fingerprint distinguishes tenants that have the same name on different nodes.
-fn origin_of(key: &TenantKey) -> String {
+/// The fingerprint distinguishes tenants that have the same name on different nodes. It is that of the
+/// tenant's first key, so that a rotation does not change the origin.
+pub(super) fn log_origin(key: &TenantKey) -> String {
     // A tenant's name may contain `+`, but the name of a key in a signed note may not.
     let name = key.tenant.replace('+', "%2B");
-    let fingerprint = hex::encode(&Digest::of(&key.public().0).0[..8]);
-    format!("countersign/{name}/{fingerprint}")
+    format!("countersign/{name}/{}", fingerprint(key.first_key()))
+}
+
+fn fingerprint(key: PublicKey) -> String {
+    hex::encode(&Digest::of(&key.0).0[..8])
+}
+
+/// Whether the log with this `origin` began under `key`.
+pub(crate) fn is_first_key_of(origin: &str, key: PublicKey) -> bool {
+    origin.rsplit_once('/').is_some_and(|(_, suffix)| suffix == fingerprint(key))
 }
 
 fn key_id(origin: &str, key: PublicKey) -> [u8; 4] {
@@ -64,7 +73,7 @@ fn key_id(origin: &str, key: PublicKey) -> [u8; 4] {
 
 /// The tenant's public key in the form that libraries for signed notes take.
 pub fn verifier_key(key: &TenantKey) -> String {
-    let origin = origin_of(key);
+    let origin = log_origin(key);
     let id = hex::encode(key_id(&origin, key.public()));
     let typed_key = BASE64_STANDARD.encode([&[ED25519][..], &key.public().0].concat());
     format!("{origin}+{id}+{typed_key}")
@@ -73,7 +82,7 @@ pub fn verifier_key(key: &TenantKey) -> String {
 impl Checkpoint {
     /// The signed note for the current state of `log`.
     pub fn sign(log: &Frontier, key: &TenantKey) -> String {
-        let checkpoint = Self { origin: origin_of(key), size: log.size(), root: TreeHash(log.root()) };
+        let checkpoint = Self { origin: log_origin(key), size: log.size(), root: TreeHash(log.root()) };
         let text = checkpoint.signed_text();
         let signature = [&key_id(&checkpoint.origin, key.public())[..], &key.sign(text.as_bytes())].concat();
         format!("{text}\n— {} {}\n", checkpoint.origin, BASE64_STANDARD.encode(signature))

@@ -69,6 +69,9 @@ pub struct GrantInfo {
     pub agent_id: Option<String>,
     pub shape: Option<Vec<String>>,
     pub session: Option<Label>,
+    /// The expression whose value a remembered approval holds fixed, in place of the arguments and context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remember_by: Option<String>,
 }
 
 impl From<GrantSnapshot> for GrantInfo {
@@ -96,6 +99,7 @@ impl From<GrantSnapshot> for GrantInfo {
             agent_id: grant.agent_id,
             shape: grant.shape,
             session: grant.session,
+            remember_by: grant.remember_by,
         }
     }
 }

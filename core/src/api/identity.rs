@@ -40,11 +40,19 @@ pub struct TenantIdentity {
     pub public_key: PublicKey,
     /// The same key, in the form that libraries for signed notes take.
     pub verifier_key: String,
+    /// The key that the tenant was created with, if that key has been rotated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_public_key: Option<PublicKey>,
 }
 
 impl From<&TenantKey> for TenantIdentity {
     fn from(key: &TenantKey) -> Self {
-        Self { tenant: key.tenant.clone(), public_key: key.public(), verifier_key: verifier_key(key) }
+        Self {
+            tenant: key.tenant.clone(),
+            public_key: key.public(),
+            verifier_key: verifier_key(key),
+            first_public_key: Some(key.first_key()).filter(|&first| first != key.public()),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Mode, PeerVote, Status};
-use crate::{Digest, Id, Label};
+use crate::{Digest, Error, Id, Label, RefusalCode};
 
 /// The largest message, in bytes. It has room for 1 MiB of arguments that are escaped a second time.
 pub const MAX_PEER_MESSAGE_SIZE: usize = 3 << 20;
@@ -19,6 +19,16 @@ pub struct PeerMessage {
     pub id: Id,
     #[serde(rename = "says")]
     pub body: PeerMessageBody,
+}
+
+impl PeerMessage {
+    /// Whether `refusal` shows that the peer's release does not know this message's `context`.
+    pub fn needs_newer_peer(&self, refusal: &Error) -> bool {
+        let PeerMessageBody::Pending(request) = &self.body else { return false };
+        request.content.as_ref().is_some_and(|content| content.context.is_some())
+            && refusal.is(RefusalCode::Invalid)
+            && refusal.to_string().contains("unknown field `context`")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +63,10 @@ pub struct RequestContent {
     pub arguments: String,
     pub salt: Label,
     pub summary: Option<String>,
+    /// JSON, as a string. A release that does not know this field refuses the message, as it must: its
+    /// voters would otherwise sign a digest of something that they were not shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

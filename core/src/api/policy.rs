@@ -1,5 +1,6 @@
 //! The JSON of the policy routes.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
@@ -21,6 +22,9 @@ pub struct PolicyVersion {
 pub struct TestBody {
     pub action: Label,
     pub arguments: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<BTreeMap<String, Json>>")]
+    pub context: Option<Json>,
     pub namespace: Option<Label>,
     #[schemars(length(max = MAX_TEXT_LENGTH))]
     pub summary: Option<String>,
@@ -43,6 +47,7 @@ impl TestBody {
         let agent_id = self.agent_id.clone().unwrap_or_else(|| requested_by.clone());
         let submit = SubmitBody {
             arguments: self.arguments.clone(),
+            context: self.context.clone(),
             namespace: self.namespace.clone(),
             summary: self.summary.clone(),
             mode: self.mode,

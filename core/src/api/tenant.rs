@@ -1,11 +1,12 @@
 //! The JSON of the routes that manage tenants.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Approval, IssuedCredential};
 use crate::model::{
-    DirectoryEntry, DirectoryState, QuotaUpdate, Status, TenantCounters, TenantQuotas, TenantUpdate,
+    DirectoryEntry, DirectoryState, OptionalSetting, QuotaUpdate, Status, TenantCounters, TenantQuotas,
+    TenantUpdate,
 };
 use crate::{Name, TenantId};
 
@@ -13,32 +14,78 @@ use crate::{Name, TenantId};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TenantSpec {
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "QuotaSpec")]
     pub quotas: Option<QuotaSpec>,
-    /// For how many seconds closed requests are kept.
-    pub retain: Option<u64>,
+    /// For how many seconds closed requests are kept. Null keeps them for ever.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub retain: Option<Option<u64>>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u32")]
     pub shard: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QuotaSpec {
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u64")]
     pub pending: Option<u64>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u64")]
     pub pending_per_agent: Option<u64>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u64")]
     pub subscribers: Option<u64>,
-    pub submits_per_second: Option<u64>,
-    pub stored_bytes: Option<u64>,
+    /// Null removes the quota.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub submits_per_second: Option<Option<u64>>,
+    /// Null removes the quota.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub stored_bytes: Option<Option<u64>>,
+}
+
+/// Reads a field that is present, so that `null` differs from a field that is left out.
+///
+/// A field that cannot be unset refuses `null`. A client that writes `null` for everything that it means to
+/// keep therefore gets an error, and does not remove a tenant's limits by accident.
+fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+impl TenantSpec {
+    fn unset_settings(&self) -> Vec<OptionalSetting> {
+        let quotas = self.quotas.clone().unwrap_or_default();
+        let settings = [
+            (OptionalSetting::Retain, self.retain),
+            (OptionalSetting::SubmitsPerSecond, quotas.submits_per_second),
+            (OptionalSetting::StoredBytes, quotas.stored_bytes),
+        ];
+        settings.into_iter().filter(|(_, value)| *value == Some(None)).map(|(setting, _)| setting).collect()
+    }
 }
 
 impl From<TenantSpec> for TenantUpdate {
-    fn from(TenantSpec { quotas, retain, shard }: TenantSpec) -> Self {
-        Self { quotas: quotas.map(QuotaUpdate::from), retain, shard }
+    fn from(spec: TenantSpec) -> Self {
+        let unset = spec.unset_settings();
+        Self {
+            quotas: spec.quotas.map(QuotaUpdate::from),
+            retain: spec.retain.flatten(),
+            shard: spec.shard,
+            unset: (!unset.is_empty()).then_some(unset),
+        }
     }
 }
 
 impl From<QuotaSpec> for QuotaUpdate {
     fn from(quotas: QuotaSpec) -> Self {
-        let QuotaSpec { pending, pending_per_agent, subscribers, submits_per_second, stored_bytes } = quotas;
-        Self { pending, pending_per_agent, subscribers, submits_per_second, stored_bytes }
+        Self {
+            pending: quotas.pending,
+            pending_per_agent: quotas.pending_per_agent,
+            subscribers: quotas.subscribers,
+            submits_per_second: quotas.submits_per_second.flatten(),
+            stored_bytes: quotas.stored_bytes.flatten(),
+        }
     }
 }
 

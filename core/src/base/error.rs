@@ -67,6 +67,7 @@ crate::string_enum! {
         QuorumLost = "quorum_lost",
         NotHome = "not_home",
         QuotaExceeded = "quota_exceeded",
+        Erased = "erased",
     }
 }
 

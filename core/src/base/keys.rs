@@ -21,6 +21,12 @@ pub(super) fn decode_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
 pub struct PublicKey(pub [u8; 32]);
 
 impl PublicKey {
+    /// The key's RFC 7638 thumbprint, which is its `kid` in a receipt and in the JWKS.
+    pub fn thumbprint(&self) -> String {
+        let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{self}"}}"#);
+        BASE64_URL_SAFE_NO_PAD.encode(Digest::of(jwk.as_bytes()).0)
+    }
+
     pub fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
         VerifyingKey::from_bytes(&self.0)
             .is_ok_and(|key| key.verify_strict(message, &Signature::from_bytes(signature)).is_ok())
@@ -65,6 +71,7 @@ pub struct TenantKey {
     /// The key's RFC 7638 thumbprint.
     pub kid: String,
     public: PublicKey,
+    first_key: PublicKey,
     /// Every receipt is signed, and aws-lc signs in under half the time that [`SigningKey`] takes.
     pair: Ed25519KeyPair,
 }
@@ -73,9 +80,17 @@ impl TenantKey {
     pub fn from_seed(tenant: Name, seed: &SecretKey) -> Self {
         let pair = Ed25519KeyPair::from_seed_unchecked(&seed.0).expect("any 32 bytes are a seed");
         let public = PublicKey(pair.public_key().as_ref().try_into().expect("a public key has 32 bytes"));
-        let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{public}"}}"#);
-        let kid = BASE64_URL_SAFE_NO_PAD.encode(Digest::of(jwk.as_bytes()).0);
-        Self { tenant, kid, public, pair }
+        Self { tenant, kid: public.thumbprint(), public, first_key: public, pair }
+    }
+
+    /// Marks this as a later key of a tenant that was created with `first_key`.
+    pub fn succeeding(self, first_key: PublicKey) -> Self {
+        Self { first_key, ..self }
+    }
+
+    /// The key that the tenant was created with.
+    pub fn first_key(&self) -> PublicKey {
+        self.first_key
     }
 
     pub fn public(&self) -> PublicKey {

@@ -77,7 +77,7 @@ impl MessageReceiver<'_> {
     }
 
     fn prepare_mirror(&self, id: Id, request: PendingRequest, salt: [u8; 16]) -> Result<Content> {
-        let arguments = self.verify_arguments(&request)?;
+        let (arguments, context) = self.verify_content(&request)?;
         let origin = Origin {
             peer: self.peer.name.clone(),
             id,
@@ -88,6 +88,7 @@ impl MessageReceiver<'_> {
         };
         let body = SubmitBody {
             arguments: Some(arguments),
+            context,
             namespace: Some(request.namespace),
             mode: Some(request.mode),
             summary: request.content.and_then(|content| content.summary),
@@ -104,22 +105,24 @@ impl MessageReceiver<'_> {
             ttl: Some(request.ttl.saturating_add(mirror::GRACE_PERIOD)),
             ..Submit::new(call, verdict, &self.own_key.tenant, salt)
         };
-        Ok(Content::Pending(Box::new(submit), origin))
+        Ok(Content::Pending(Box::new(submit.described()), origin))
     }
 
-    /// Checks that the arguments are those that the home's digest covers, since our vote will sign that
-    /// digest. A notify-only message has no arguments, and gets `null`.
-    fn verify_arguments(&self, request: &PendingRequest) -> Result<Json> {
-        let Some(content) = &request.content else { return Ok(Json::parse(b"null")?) };
+    /// Returns the arguments and the context, after checking that the home's digest covers them, since our
+    /// vote will sign that digest. A notify-only message has no arguments, and gets `null`.
+    fn verify_content(&self, request: &PendingRequest) -> Result<(Json, Option<Json>)> {
+        let Some(content) = &request.content else { return Ok((Json::parse(b"null")?, None)) };
         let arguments = Json::parse(content.arguments.as_bytes())?;
         if arguments.as_str().len() > MAX_ARGUMENTS_SIZE {
             let message = format!("a peer's arguments take at most {MAX_ARGUMENTS_SIZE} bytes");
             return Err(Error::refused(RefusalCode::TooLarge, message));
         }
+        let context = content.context.as_ref().map(|text| Json::parse(text.as_bytes())).transpose()?;
         let digest_input = DigestInput {
             action: &request.action,
             agent_id: &request.agent_id,
             arguments: &arguments,
+            context: context.as_ref(),
             namespace: &request.namespace,
             salt: &content.salt,
             tenant: &self.peer.settings.tenant,
@@ -129,7 +132,7 @@ impl MessageReceiver<'_> {
                 "the digest is not that of the call that came with it, under the peer's tenant name";
             return Err(Error::refused(RefusalCode::DigestMismatch, message));
         }
-        Ok(arguments)
+        Ok((arguments, context))
     }
 
     fn prepare_vote(&self, id: Id, signed: SignedPeerVote) -> Result<Content> {
@@ -192,11 +195,23 @@ impl Content {
     }
 }
 
+/// A vote's signature names our key, and was checked against the key that we had at the time.
+fn check_signed_for_current_key(txn: &Txn<'_>, evidence: &SignatureEvidence) -> Result<()> {
+    let home_key = || evidence.body.as_deref().and_then(PeerVote::home_key_in);
+    if txn.tenant().key_history.is_some() && home_key() != Some(txn.tenant().key().public()) {
+        return Err(Error::outdated("the tenant's key has been rotated"));
+    }
+    Ok(())
+}
+
 impl ReceivedMessage {
     pub(crate) fn apply(&self, txn: &mut Txn<'_>, sender: &Caller) -> Result<()> {
         let mut peer = txn.view().peer(&self.peer)?;
         if self.sequence <= peer.last_received {
             return Ok(());
+        }
+        if let Content::Vote(_, evidence) | Content::Withdrawal(evidence) = &self.content {
+            check_signed_for_current_key(txn, evidence)?;
         }
         peer.last_received = self.sequence;
         txn.put(table::PEERS, &self.peer, &peer);

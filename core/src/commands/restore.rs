@@ -57,6 +57,8 @@ impl Restore {
         txn.counters.pruned_nonces.add(0, txn.now.seconds());
         // Taking the epoch from the clock also puts it past that of an earlier restore of the same backup.
         txn.tenant_mut().restore_epoch = txn.now.millis().max(txn.tenant().restore_epoch + 1);
+        // A backup reads the directory before the tenants, so its directory may have an earlier key.
+        txn.counters.unpublished_key = txn.tenant().key_history.as_ref().map(|history| history.generation);
         let change = Some(Json::of(&json!({"backed_up_at": self.backed_up_at}))?);
         audit::append(txn, Entry { by: Some(NODE_OPERATOR), change, ..Entry::new(AuditEvent::Restored) });
 

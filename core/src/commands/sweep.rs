@@ -158,6 +158,9 @@ fn delete_request(txn: &mut Txn<'_>, mut request: Request) -> Result<()> {
     indexes::remove(txn, &request, request.status)?;
     txn.remove(table::CLOSED, &request.id);
     txn.remove(table::ARGUMENTS, &request.id);
+    if request.context_hash.is_some() {
+        txn.remove(table::CONTEXTS, &request.id);
+    }
     txn.put(table::TRAILS, &request.id, &request.trail);
     txn.counters.requests[request.status as usize] -= 1;
     txn.counters.stored_bytes -= request.size;

@@ -6,6 +6,7 @@ use super::{
     CredentialRef, DirectoryEntry, NewCredential, NewGrant, NodeId, PeerSettings, PolicySummary,
     PrincipalSettings, TenantUpdate, WebhookConfig,
 };
+use crate::base::SecretKey;
 use crate::{Digest, Id, Name};
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -111,6 +112,26 @@ pub enum Change {
         #[n(0)]
         id: NodeId,
     },
+    #[n(16)]
+    Erase(#[n(0)] Erasure),
+    /// `seed` is that of the tenant's new signing key.
+    #[n(17)]
+    RotateKey {
+        #[n(0)]
+        seed: SecretKey,
+        #[n(1)]
+        leaked: bool,
+    },
+}
+
+/// The erasure of a closed request's contents.
+#[derive(Clone, Debug, Encode, Decode)]
+pub struct Erasure {
+    #[n(0)]
+    pub request: Id,
+    /// Every grant that was remembered from the request, live or not. A closed request gains no more.
+    #[n(1)]
+    pub(crate) grants: Vec<Id>,
 }
 
 /// A change that waits for votes. It is stored under the id of the request that shows it to the voters.

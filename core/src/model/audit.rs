@@ -60,6 +60,10 @@ crate::string_enum! {
         Restored = "TENANT_RESTORED",
         /// The node's operator used the master key to invite an owner.
         OwnerRecovered = "OWNER_RECOVERED",
+        /// An owner erased the contents of a closed request.
+        Erased = "APPROVAL_ERASED",
+        /// The tenant's signing key was replaced. The old key signs the new one.
+        KeyRotated = "KEY_ROTATED",
     }
 }
 

@@ -138,4 +138,9 @@ impl PeerVote {
     pub fn signed_text(self, voter: PublicKey, home: PublicKey, request: Id, digest: Digest) -> String {
         format!("countersign peer vote v1\n{voter}\n{home}\n{request}\n{digest}\n{self}\n")
     }
+
+    /// The key `home` in a [`Self::signed_text`].
+    pub(crate) fn home_key_in(signed_text: &str) -> Option<PublicKey> {
+        signed_text.lines().nth(2)?.parse().ok()
+    }
 }

@@ -3,6 +3,7 @@
 //! An allow grant keeps the votes that created it, and covers a call only if those votes would approve
 //! that call now. A deny grant stays in force whatever happens to its vote.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
@@ -22,7 +23,7 @@ crate::string_enum! {
         Exhausted = "exhausted",
         Expired = "expired",
         Revoked = "revoked",
-        /// Its session, principal or rule is gone, or the approval that it remembers was vetoed.
+        /// Its session, principal or rule is gone, or the request that it remembers was vetoed or erased.
         Ended = "ended",
         /// It is proposed, and waits for its quorum.
         Pending = "pending",
@@ -89,10 +90,13 @@ pub struct RememberedCall {
     #[n(1)]
     pub kind: CallKind,
     #[n(2)]
-    pub arguments: PinnedArguments,
+    pub pinned: PinnedValues,
     /// If set, only calls in this session are covered.
     #[n(3)]
     pub session: Option<Label>,
+    /// The rule's `remember_by`, if its value is what is pinned.
+    #[n(4)]
+    pub remember_by: Option<String>,
 }
 
 impl RememberedCall {
@@ -127,32 +131,63 @@ impl CallKind {
     }
 }
 
-/// A hash of the arguments that a remembered decision holds fixed.
+/// A hash of what a remembered decision holds fixed besides its [`CallKind`]. That is either the value of
+/// `remember_by`, or the arguments and possibly the context. The session is included if it is held fixed.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct PinnedArguments {
-    /// The names of those arguments. `None` means all of them.
+pub struct PinnedValues {
+    /// The names of the pinned arguments. `None` means all of them, or that `remember_by` applies.
     #[n(0)]
     pub shape: Option<Vec<String>>,
     #[n(1)]
     values: Digest,
 }
 
-impl PinnedArguments {
-    pub(crate) fn new(shape: Option<&[String]>, arguments: &Json) -> Self {
-        shape
-            .and_then(|names| Self::of_named(names, arguments))
-            .unwrap_or_else(|| Self { shape: None, values: Digest::of(arguments.as_str().as_bytes()) })
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+impl PinnedValues {
+    /// Pins the arguments under each of `shapes`. However many there are, this parses the arguments once.
+    pub(crate) fn of_arguments_by_shape(shapes: &[Option<Vec<String>>], arguments: &Json) -> Vec<Self> {
+        let members = LazyCell::new(|| serde_json::from_str::<Members<'_>>(arguments.as_str()).ok());
+        let whole = LazyCell::new(|| Self { shape: None, values: Digest::of(arguments.as_str().as_bytes()) });
+        let pin = |shape: &Option<Vec<String>>| {
+            let named = shape.as_ref().and_then(|names| Self::of_named(names, members.as_ref()?));
+            named.unwrap_or_else(|| Self::clone(&whole))
+        };
+        shapes.iter().map(pin).collect()
     }
 
     /// `None` if the names do not apply to these arguments, in which case all of them are pinned.
-    fn of_named(names: &[String], arguments: &Json) -> Option<Self> {
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(arguments.as_str()).ok()?;
+    fn of_named(names: &[String], members: &Members<'_>) -> Option<Self> {
         let values: Vec<_> = names.iter().map(|name| members.get(name).map(|value| value.get())).collect();
         // A shape with only misspelled names would otherwise hold nothing fixed.
         if !names.is_empty() && values.iter().all(Option::is_none) {
             return None;
         }
         Some(Self { shape: Some(names.to_vec()), values: Digest::of(&encode_fixed(&values)) })
+    }
+
+    pub(crate) fn of_remember_key(key: Digest) -> Self {
+        Self { shape: None, values: key }.extended("remember_by", b"")
+    }
+
+    pub(crate) fn with_context(self, context_hash: Option<Digest>) -> Self {
+        match context_hash {
+            Some(hash) => self.extended("context", &hash.0),
+            None => self,
+        }
+    }
+
+    pub(crate) fn in_session(self, session: &str) -> Self {
+        self.extended("session", session.as_bytes())
+    }
+
+    fn extended(self, name: &str, value: &[u8]) -> Self {
+        Self { values: Digest::of_parts(&[&self.values.0, name.as_bytes(), value]), ..self }
+    }
+
+    /// Forgets the hash, which has no salt and so would confirm a guess at the arguments.
+    pub(crate) fn erase(&mut self) {
+        self.values = Digest::default();
     }
 
     pub(crate) fn shape_hash(&self) -> Id {
@@ -188,8 +223,8 @@ impl Grant {
             None => key,
             Some(call) => GrantKey {
                 call_kind: call.kind.hash(),
-                shape: call.arguments.shape_hash(),
-                values: call.arguments.values_hash(),
+                shape: call.pinned.shape_hash(),
+                values: call.pinned.values_hash(),
                 ..key
             },
         }
@@ -257,8 +292,9 @@ impl Grant {
             remember: remembered.map(RememberedCall::duration),
             request_id: remembered.map(|call| call.request),
             agent_id: remembered.map(|call| call.kind.agent_id.to_string()),
-            shape: remembered.and_then(|call| call.arguments.shape.clone()),
+            shape: remembered.and_then(|call| call.pinned.shape.clone()),
             session: remembered.and_then(|call| call.session.clone()),
+            remember_by: remembered.and_then(|call| call.remember_by.clone()),
         }
     }
 }
@@ -311,6 +347,9 @@ pub struct GrantSnapshot {
     pub shape: Option<Vec<String>>,
     #[n(21)]
     pub session: Option<Label>,
+    #[n(22)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remember_by: Option<String>,
 }
 
 /// A grant by patterns that a command is to create.

@@ -4,6 +4,7 @@
 use minicbor::{Decode, Encode};
 
 use super::{DirectoryEntry, GrantSnapshot, Remember, Status};
+use crate::base::PublicKey;
 use crate::{Error, Id, Label, Name, Refusal, Timestamp};
 
 pub type CommandResult = Result<CommandOutput, Refusal>;
@@ -51,6 +52,14 @@ pub enum CommandOutput {
     Recovered {
         #[n(0)]
         principal: Name,
+    },
+    #[n(9)]
+    KeyRotated {
+        #[n(0)]
+        public_key: PublicKey,
+        /// The peers that must pin the new key.
+        #[n(1)]
+        peers: Vec<Name>,
     },
 }
 

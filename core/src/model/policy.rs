@@ -87,6 +87,9 @@ pub struct RuleTerms {
     /// Why the rule exists, in its author's words.
     #[n(11)]
     pub reason: Option<String>,
+    /// The expression whose value a remembered approval holds fixed, in place of the arguments and context.
+    #[n(12)]
+    pub remember_by: Option<String>,
 }
 
 impl RuleTerms {
@@ -113,6 +116,7 @@ impl RuleTerms {
             remember: Remember::Forever,
             shape: None,
             reason: None,
+            remember_by: None,
         }
     }
 
@@ -153,11 +157,14 @@ pub struct Verdict {
     /// Why the rule could not be evaluated, which denies the call.
     #[n(4)]
     pub failure: Option<String>,
+    /// An unsalted hash of the value of the rule's `remember_by`.
+    #[n(5)]
+    pub remember_key: Option<Digest>,
 }
 
 impl Verdict {
     pub(crate) fn ask(version: u64, terms: RuleTerms) -> Self {
-        Self { version, effect: Effect::Ask, terms, amount: None, failure: None }
+        Self { version, effect: Effect::Ask, terms, amount: None, failure: None, remember_key: None }
     }
 
     pub(crate) fn into_failure(self, failure: String) -> Self {
@@ -192,7 +199,8 @@ impl PolicySummary {
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub(crate) struct RuleSummary {
-    /// A hash of what the rule matches, and of its `amount` and `shape`. A change ends the rule's grants.
+    /// A hash of what the rule matches, and of its `amount`, `shape` and `remember_by`. A change ends the
+    /// rule's grants.
     #[n(0)]
     pub fingerprint: Digest,
     #[n(1)]

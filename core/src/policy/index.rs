@@ -98,7 +98,13 @@ impl RuleIndex {
 
         let mut costly_by_action = PatternMap::default();
         for (position, rule) in rules.iter().chain([default]).enumerate() {
-            if rule.when.iter().chain(&rule.amount).any(|expression| expression.is_costly()) {
+            if rule
+                .when
+                .iter()
+                .chain(&rule.amount)
+                .chain(&rule.remember_by)
+                .any(|expression| expression.is_costly())
+            {
                 costly_by_action.insert(patterns_by_field(rule)[ACTION], position);
             }
         }

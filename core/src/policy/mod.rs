@@ -12,7 +12,7 @@ use self::condition::Variables;
 use self::index::RuleIndex;
 use self::rule::{DEFAULT_RULE, Rule};
 use crate::base::time::DAY;
-use crate::model::{ActionClass, Call, Effect, PolicySummary, RuleTerms, Verdict};
+use crate::model::{ActionClass, Call, Effect, PolicySummary, Remember, RuleTerms, Verdict};
 use crate::{Label, Refusal};
 
 pub struct Policy {
@@ -93,10 +93,17 @@ impl Policy {
         }
 
         let rule = first_match.unwrap_or(&self.default);
-        match rule.amount.as_ref().map(|amount| amount.amount(&variables)).transpose() {
+        let mut verdict = match rule.amount.as_ref().map(|amount| amount.amount(&variables)).transpose() {
             Ok(amount) => Verdict { amount, ..self.verdict(rule, call, &agent) },
-            Err(cause) => self.failure(rule, "amount", &cause),
+            Err(cause) => return self.failure(rule, "amount", &cause),
+        };
+        if let (Some(remember_by), Effect::Ask) = (&rule.remember_by, verdict.effect) {
+            verdict.remember_key = remember_by.hash(&variables);
+            if verdict.remember_key.is_none() {
+                verdict.terms.remember = Remember::Once;
+            }
         }
+        verdict
     }
 
     /// The verdict of the rule `name`, if `call` could reach that rule with some arguments. The audit log

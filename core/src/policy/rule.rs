@@ -20,6 +20,7 @@ pub(super) struct Rule {
     pub agent: Patterns,
     pub when: Option<Expression>,
     pub amount: Option<Expression>,
+    pub remember_by: Option<Expression>,
     pub effect: Effect,
     pub terms: RuleTerms,
 }
@@ -37,6 +38,7 @@ impl Rule {
             agent: None,
             when: None,
             amount: None,
+            remember_by: None,
             effect: Effect::Ask,
             terms: RuleTerms::for_class(DEFAULT_RULE, ActionClass::WriteLow),
         }
@@ -61,8 +63,10 @@ impl Rule {
             .map(|patterns| patterns.as_ref().map(|list| list.iter().collect::<BTreeSet<_>>()));
         let when = self.when.as_ref().map(Expression::source);
         let amount = self.amount.as_ref().map(Expression::source);
+        let mut identity = encode_fixed(&(patterns, when, amount, &self.terms.shape));
+        identity.extend(self.terms.remember_by.iter().flat_map(|source| source.bytes()));
         RuleSummary {
-            fingerprint: Digest::of(&encode_fixed(&(patterns, when, amount, &self.terms.shape))),
+            fingerprint: Digest::of(&identity),
             has_amount: self.amount.is_some(),
             terms: self.terms.clone(),
         }

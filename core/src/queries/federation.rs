@@ -18,7 +18,8 @@ pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
 /// A position in a peer's queue.
 pub struct OutgoingMessage {
     pub number: u64,
-    /// `None` if the request is gone or the peer may no longer see it. The position is then only skipped.
+    /// `None` if the request is gone, the peer may no longer see it, or the message would describe erased
+    /// contents. The position is then only skipped.
     pub message: Option<PeerMessage>,
 }
 
@@ -42,6 +43,8 @@ pub fn next_messages(
                 let body = PeerMessageBody::Vote(sign_vote(vote, reason, origin, peer, key));
                 PeerMessage { epoch, number, id: origin.id, body }
             }),
+            // The request's final status is later in the queue, and closes any mirror that the peer has.
+            (Some(request), PeerUpdate::Status(Status::Pending)) if request.is_erased() => None,
             (Some(request), PeerUpdate::Status(status)) if request.is_visible_to(&principal) => {
                 bytes += request.size;
                 let id = request.id;
@@ -75,13 +78,14 @@ fn sign_vote(
     SignedPeerVote { vote, digest: origin.digest, reason, signature }
 }
 
-/// Only a peer that may vote on the request is sent its arguments, salt and summary.
+/// Only a peer that may vote on the request is sent its arguments, context, salt and summary.
 fn describe(view: View<'_>, request: Request, peer: &Principal, now: Timestamp) -> Result<PendingRequest> {
     let mut content = None;
     if request.is_eligible(peer) {
         content = Some(RequestContent {
             arguments: view.arguments(&request)?.to_string(),
             salt: request.salt_hex().parse()?,
+            context: view.context(&request)?.map(|context| context.to_string()),
             summary: request.summary,
         });
     }

@@ -171,6 +171,7 @@ tables! {
     MIRRORS = 0x86: (Serial, Id) => Id;
     /// How many requests there are that are not pending, by requester and namespace.
     COUNTS = 0x87: (Serial, Label) => StatusCounts;
+    CONTEXTS = 0x88: Id => Json;
 
     /// The leaves of the audit log, by index.
     AUDIT = 0x90: u64 => StoredLeaf;

@@ -24,6 +24,9 @@ pub struct Txn<'a> {
     pub counters: TenantCounters,
     /// Becomes [`Applied::erases`](crate::commands::Applied::erases).
     pub(crate) erases: bool,
+    /// Whether the command is from a journal of format 1. Its results may have been acknowledged already, so
+    /// it must have the effects that it had then, even where the rules have changed since.
+    pub(crate) is_migrated: bool,
 }
 
 impl<'a> Txn<'a> {
@@ -44,6 +47,7 @@ impl<'a> Txn<'a> {
             tenant_changed: true,
             counters: TenantCounters::default(),
             erases: false,
+            is_migrated: false,
         }
     }
 

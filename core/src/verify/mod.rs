@@ -1,4 +1,4 @@
-//! Verifies an export of the audit log offline, using nothing but the tenant's public key.
+//! Verifies an export of the audit log offline, using nothing but one of the tenant's public keys.
 //!
 //! An export is a signed checkpoint followed by one line for each entry. The verifier reads it once, a line
 //! at a time, and asks two questions about each entry:
@@ -10,6 +10,9 @@
 //!    the open requests, as the proven entries change them. It checks that every vote is what its voter
 //!    signed, and that every release met the rule that was in force at that point.
 //!
+//! If the tenant's key has been rotated, only the log can show which key had to sign the checkpoint. So the
+//! checkpoint's signature is checked last, and nothing in the report can be believed unless it is `ok`.
+//!
 //! The second question does not rely on the node's honesty, only on the signatures of people. Memory grows
 //! with the number of requests that were open at one time, and not with the length of the log.
 
@@ -20,8 +23,8 @@ mod report;
 
 use self::inclusion::{ConsistencyCheck, InclusionCheck};
 use self::line::Line;
-use self::replay::Replay;
-pub use self::report::{Finding, Releases, Report, Signatures, VotingKey};
+use self::replay::{CheckpointSignature, Replay, TenantKeys};
+pub use self::report::{Finding, KeyRotation, Releases, Report, Signatures, VotingKey};
 use crate::Refusal;
 use crate::api::{Checkpoint, ExportHeader};
 use crate::base::PublicKey;
@@ -66,6 +69,9 @@ enum State {
 
 pub struct Verifier {
     checkpoint: Checkpoint,
+    signature: CheckpointSignature,
+    /// The size of the earlier checkpoint, and its signature.
+    earlier_signature: Option<(u64, CheckpointSignature)>,
     state: State,
     /// The number of the last line that was read. The checkpoint is line 1.
     line_number: u64,
@@ -79,18 +85,34 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// The caller has verified both checkpoints against `key`. It then passes each further line to
-    /// [`Self::read_line`].
+    /// Starts with the signed `note` of an export, and perhaps that of an earlier checkpoint. `key` is any key
+    /// that the tenant had by the time of the export. Pass each further line to [`Self::read_line`].
+    pub fn for_notes(note: &str, earlier_note: Option<&str>, key: PublicKey) -> Result<Self, Refusal> {
+        let earlier = earlier_note.map(Checkpoint::parse_unverified).transpose()?;
+        let mut verifier = Self::new(Checkpoint::parse_unverified(note)?, earlier, key);
+
+        verifier.signature = CheckpointSignature::Note(note.into());
+        if let (Some((_, signature)), Some(note)) = (&mut verifier.earlier_signature, earlier_note) {
+            *signature = CheckpointSignature::Note(note.into());
+        }
+        Ok(verifier)
+    }
+
+    /// Like [`Self::for_notes`], for checkpoints that the caller has verified against `key`.
     pub fn new(checkpoint: Checkpoint, earlier: Option<Checkpoint>, key: PublicKey) -> Self {
         let size = checkpoint.size;
         let mut verifier = Self {
             inclusion: InclusionCheck::new(&checkpoint),
+            replay: Replay::new(TenantKeys::new(checkpoint.origin.clone(), key)),
             checkpoint,
+            signature: CheckpointSignature::VerifiedBy(key),
+            earlier_signature: earlier
+                .as_ref()
+                .map(|earlier| (earlier.size, CheckpointSignature::VerifiedBy(key))),
             state: State::Verifying,
             line_number: 1,
             consistency: None,
             grew_from: None,
-            replay: Replay::new(key),
             findings: Vec::new(),
             omitted_findings: 0,
         };
@@ -205,6 +227,24 @@ impl Verifier {
         self.state = State::Stopped;
     }
 
+    /// These findings come first, because a checkpoint that the tenant did not sign explains any others.
+    fn check_signers(&mut self) {
+        let keys = &self.replay.tenant_keys;
+        let replayed = self.entries_proven();
+
+        if let Some((size, signature)) = &self.earlier_signature
+            && let Err(problem) = keys.check_signer(signature, *size, replayed)
+        {
+            self.grew_from = None;
+            self.findings
+                .insert(0, Finding { entry: None, problem: format!("the earlier checkpoint: {problem}") });
+        }
+        if let Err(problem) = keys.check_signer(&self.signature, self.checkpoint.size, replayed) {
+            self.findings
+                .insert(0, Finding { entry: None, problem: format!("the export's checkpoint: {problem}") });
+        }
+    }
+
     pub fn finish(mut self) -> Report {
         let entries = self.entries_proven();
         let size = self.checkpoint.size;
@@ -220,6 +260,8 @@ impl Verifier {
             State::Verifying | State::Stopped => {}
         }
 
+        self.check_signers();
+
         let statistics = self.replay.statistics;
         Report {
             ok: self.findings.is_empty(),
@@ -230,6 +272,7 @@ impl Verifier {
             changes: statistics.changes,
             releases: statistics.releases,
             keys: statistics.keys.into_values().collect(),
+            rotations: self.replay.tenant_keys.rotations,
             findings: self.findings,
             omitted_findings: self.omitted_findings,
         }

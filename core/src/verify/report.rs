@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::Label;
 use crate::api::Checkpoint;
 use crate::base::PublicKey;
+use crate::{Label, Timestamp};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -22,6 +22,8 @@ pub struct Report {
     pub changes: Signatures,
     pub releases: Releases,
     pub keys: Vec<VotingKey>,
+    /// The rotations of the tenant's own key, oldest first.
+    pub rotations: Vec<KeyRotation>,
     #[serde(rename = "faults")]
     pub findings: Vec<Finding>,
     #[serde(rename = "more_faults")]
@@ -71,4 +73,17 @@ pub struct VotingKey {
     pub public_key: PublicKey,
     pub issued_by: Label,
     pub votes: u64,
+}
+
+/// A change of the tenant's signing key, which the previous key signed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct KeyRotation {
+    /// The index of its entry.
+    pub entry: u64,
+    pub at: Timestamp,
+    pub by: Option<Label>,
+    /// The new key.
+    pub public_key: PublicKey,
+    /// Whether the previous key had leaked, in which case someone else could have signed a successor too.
+    pub leaked: bool,
 }

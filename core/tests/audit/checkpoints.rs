@@ -1,7 +1,6 @@
 //! The signature on a checkpoint, and what an earlier checkpoint proves about a later export.
 
 use countersign_core::api::{Checkpoint, verifier_key};
-use countersign_core::queries::audit;
 use signed_note::{Note, StandardVerifier, VerifierList};
 
 use crate::export::{verify, verify_since};
@@ -43,7 +42,7 @@ fn another_implementation_accepts_the_checkpoint_whatever_the_tenants_name() {
     let log = tenant.view().counters().unwrap().audit_log;
     for name in ["default", "ops+eu@example.com"] {
         let key = tenant_key(name);
-        let text = audit::checkpoint(tenant.view(), &tenant.principal("admin"), &key).unwrap();
+        let text = Checkpoint::sign(&log, &key);
 
         let note = Note::from_bytes(text.as_bytes()).unwrap();
         let verifier = StandardVerifier::new(&verifier_key(&key)).unwrap();

@@ -9,11 +9,11 @@ use countersign_core::verify::{Report, Verifier, extract_note};
 use serde_json::{Value, json};
 
 use crate::stored_log::write_log;
-use crate::tenant::{TENANT, TestTenant, own_public_key, tenant_key};
+use crate::tenant::{TENANT, TestTenant, own_public_key};
 
 impl TestTenant {
     pub fn checkpoint(&self) -> String {
-        audit::checkpoint(self.view(), &self.principal("admin"), &tenant_key("default")).unwrap()
+        audit::checkpoint(self.view(), &self.principal("admin")).unwrap()
     }
 
     /// The lines of an export. The pages are small, so that exports cross page boundaries.

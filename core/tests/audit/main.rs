@@ -5,6 +5,7 @@ mod checkpoints;
 mod export;
 mod forged_logs;
 mod honest_logs;
+mod key_rotation;
 mod queries;
 mod sample_log;
 mod stored_log;

@@ -10,7 +10,7 @@ use countersign_core::{Error, Id, RefusalCode, Result};
 use serde_json::{Value, json};
 
 use crate::export::{decode_leaf, verify};
-use crate::tenant::{TENANT, TestTenant, from_json, id_of, tenant_key};
+use crate::tenant::{TENANT, TestTenant, from_json, id_of};
 
 fn list(tenant: &TestTenant, query: Value) -> Result<AuditList> {
     audit::list(tenant.view(), &tenant.principal("admin"), &from_json(&query))
@@ -25,7 +25,7 @@ fn errors_of_all_queries(tenant: &TestTenant, reader: &Principal) -> [Option<Err
     let view = tenant.view();
     [
         audit::list(view, reader, &AuditQuery::default()).err(),
-        audit::checkpoint(view, reader, &tenant_key("default")).err(),
+        audit::checkpoint(view, reader).err(),
         audit::prove(view, reader, &from_json(&json!({"index": 0}))).err(),
         SummaryBuilder::start(view, reader, &from_json(&json!({})), tenant.now).err(),
     ]

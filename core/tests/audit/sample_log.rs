@@ -40,7 +40,7 @@ pub struct SampleLog {
     pub by_policy: Id,
     /// Released as a simulation by `approver1`.
     pub simulated: Id,
-    /// Approved by `approver1`, and then denied by `approver2`.
+    /// Approved by `approver1`, then denied by `approver2`, and then erased.
     pub denied: Id,
     /// Released by a vote of `approver1` that asked to be remembered.
     pub remembered: Id,
@@ -74,6 +74,7 @@ impl SampleLog {
         let denied = tenant.submit("note.write");
         tenant.approve("approver1", denied);
         tenant.vote("approver2", denied, json!({"decision": "deny"}));
+        tenant.erase(denied);
 
         let forever = json!({"decision": "approve", "remember": "forever"});
         let remembered = release_by_one_vote(&mut tenant, "note.edit", "approver1", forever);
@@ -169,6 +170,7 @@ fn release_with_peer(tenant: &mut TestTenant) -> Id {
 /// The peer asks for our vote, gets it, and reports that it has released the call.
 fn vote_on_mirror(tenant: &mut TestTenant) {
     let call = DigestInput {
+        context: None,
         action: "deploy",
         agent_id: "their-bot",
         arguments: &Json::default(),
@@ -177,6 +179,7 @@ fn vote_on_mirror(tenant: &mut TestTenant) {
         tenant: "acme",
     };
     let content = RequestContent {
+        context: None,
         arguments: call.arguments.to_string(),
         salt: Label::unchecked(call.salt),
         summary: None,

@@ -9,6 +9,7 @@ use countersign_core::api::{GrantSpec, PeerMessage, PeerMessageBody, PeerSpec, P
 use countersign_core::base::SecretKey;
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::base::{PublicKey, TenantKey};
+use countersign_core::commands::admin::prepare;
 use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
 use countersign_core::commands::peer_message::MessageReceiver;
 use countersign_core::commands::sweep::Sweep;
@@ -223,10 +224,22 @@ impl TestTenant {
         self.change_as_admin("PUT", "policy", text, change).unwrap()
     }
 
+    pub fn erase(&mut self, id: Id) {
+        let change = prepare::erase(self.view(), id, &self.principal("admin")).unwrap();
+        self.change_as_admin("POST", &format!("approvals/{id}/erase"), "", change).unwrap();
+    }
+
     pub fn create_grant(&mut self, author: &str, body: &Value) -> Option<Id> {
         let grant = NewGrant { id: id_of(&body.to_string()), terms: from_json::<GrantSpec>(body).into() };
         let signature = self.sign(author, "POST", "/api/v1/grants", &body.to_string());
         self.change(signature, Change::CreateGrant(grant)).unwrap()
+    }
+
+    /// Rotates the tenant's key to `tenant_key(name)`.
+    pub fn rotate_key(&mut self, name: &str) {
+        let change = Change::RotateKey { seed: SecretKey(Digest::of(name.as_bytes()).0), leaked: false };
+        self.advance_clock(1);
+        self.change_as_admin("POST", "identity/rotate", "{}", change).unwrap();
     }
 
     /// Adds the tenant `acme` as a peer, under `name`.

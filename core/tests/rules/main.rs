@@ -25,8 +25,8 @@ macro_rules! golden_scripts {
 }
 
 golden_scripts! {
-    submit votes quorum consume closing deadlines quotas retain lists
+    submit votes quorum consume closing deadlines quotas retain erase lists
     signatures clock principals credentials bootstrap tenants transfer chunks
-    policy grants remember proposals admin webhooks
-    peer_votes peer_roles peer_messages
+    policy grants remember context remember_by proposals admin webhooks
+    peer_votes peer_roles peer_messages key_rotation key_rotation_peers
 }

@@ -65,7 +65,7 @@ fn meaning_of(kind: &str, bytes: &[u8]) -> String {
         PLACEMENT TENANT COUNTERS POLICY PRINCIPALS CREDENTIALS CREDENTIALS_BY_HOLDER PUBLIC_KEYS INVITES
         NONCES CONFIGURED OPEN DEADLINES SESSIONS PENDING_PER_AGENT PROPOSALS PENDING GRANTS LIVE_GRANTS
         WEBHOOKS PEERS DIRECTORY TENANT_NAMES UNRECONCILED TENANT_HASHES PLAN CLOSED ARGUMENTS IDEMPOTENCY
-        TRAILS FEED RESULTS MIRRORS COUNTS AUDIT SUBTREES DELIVERIES WEBHOOK_QUEUES PEER_QUEUES
+        TRAILS FEED RESULTS MIRRORS COUNTS CONTEXTS AUDIT SUBTREES DELIVERIES WEBHOOK_QUEUES PEER_QUEUES
     }
 }
 
@@ -131,6 +131,7 @@ fn what_only_a_cluster_or_its_operator_writes_has_samples_too() {
         Operation::UpdatePlan(PlanUpdate::MarkFormed),
         Operation::UpdatePlan(PlanUpdate::Agree { version: 2, master_key }),
         Operation::Restore(Box::new(Restore { backed_up_at: Timestamp::from_seconds(9), directory })),
+        Operation::Migrated(Box::new(Operation::UpdatePlan(PlanUpdate::MarkFormed))),
         Operation::Recover(Recover { owner: Some("admin".parse().unwrap()), invite: Id::MAX }),
     ] {
         require_sample(

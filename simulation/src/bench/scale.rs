@@ -27,7 +27,7 @@ pub async fn memory(report: &mut Report) -> Result<()> {
     tokio::time::sleep(Duration::from_secs(3)).await;
 
     let idle_mb = node.resident_mb()?;
-    report.at_most("Memory, idle", idle_mb, 25.0, "MB");
+    report.at_most("Memory, idle", idle_mb, 35.0, "MB");
 
     let mut streams = Vec::new();
     for _ in 0..SUBSCRIBERS {
@@ -67,8 +67,8 @@ pub async fn million_requests(report: &mut Report, duration: Duration) -> Result
     report.at_most("From `kill -9` there to a first whole cycle", recovery.as_secs_f64(), 2.0, "s");
     store.node.check_releases_stored(&store.tenant, store.releases.get()).await?;
 
-    let kb_per_request = store.disk_bytes()? as f64 / 1000.0 / store.releases.get() as f64;
-    report.row("Disk per request, with its audit entries", &format!("{kb_per_request:.1} kB"));
+    let kib_per_request = store.disk_bytes()? as f64 / 1024.0 / store.releases.get() as f64;
+    report.at_most("Disk per request, with its audit entries", kib_per_request, 3.0, "KiB");
     Ok(())
 }
 

@@ -9,6 +9,7 @@ pub mod deliveries;
 pub mod exec;
 pub mod grants;
 pub mod hook;
+pub mod identity;
 pub mod init;
 mod local_cluster;
 pub mod login;

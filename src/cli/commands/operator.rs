@@ -1,10 +1,11 @@
-//! `countersign backup`, `restore`, `compact` and `recover`, which use the node's config and master key.
+//! `countersign backup`, `restore`, `compact`, `recover` and `rotate-signing-keys`, which use the node's
+//! config and master key.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use countersign_core::Name;
-use countersign_core::api::{CredentialInfo, PrincipalInfo};
+use countersign_core::api::{CredentialInfo, PrincipalInfo, peer_warning};
 use countersign_core::model::CredentialState;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -12,7 +13,7 @@ use serde_json::json;
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::table::{Table, comma_list};
-use crate::operator::{self, RestoredTenant, SavedBackup};
+use crate::operator::{self, RestoredTenant, SavedBackup, SigningKeyAction, SigningKeyOutcome};
 use crate::server::config::Config;
 
 #[derive(clap::Args)]
@@ -54,6 +55,19 @@ pub enum Command {
         #[command(flatten)]
         node: NodeArgs,
     },
+    /// Give every tenant a new signing key, by the master key
+    RotateSigningKeys {
+        /// Only this tenant
+        tenant: Option<Name>,
+        /// Stop listing the old keys at once, so that tool servers refuse the receipts that they signed
+        #[arg(long)]
+        leaked: bool,
+        /// Go ahead although tenants have peers, which must then pin the new keys
+        #[arg(long)]
+        yes: bool,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
 }
 
 impl NodeArgs {
@@ -70,6 +84,13 @@ impl Command {
             Self::Compact { node } => compact(options, &node.load_config()?).await,
             Self::Recover { tenant, owner, node } => {
                 recover(options, &node.load_config()?, tenant, owner).await
+            }
+            Self::RotateSigningKeys { tenant, leaked, yes, node } => {
+                let config = node.load_config()?;
+                if !yes {
+                    ensure_no_peers(&config, tenant.clone()).await?;
+                }
+                rotate_signing_keys(options, &config, tenant, leaked).await
             }
         }
     }
@@ -156,6 +177,53 @@ async fn recover(options: &GlobalOptions, config: &Config, tenant: Name, owner: 
         invite.principal
     ));
     print_line(invite.url.expose())
+}
+
+/// Warns of each tenant whose links a rotation would interrupt, and fails if there may be any.
+async fn ensure_no_peers(config: &Config, only: Option<Name>) -> Result<()> {
+    let mut has_warned = false;
+    let warn = |SigningKeyOutcome { tenant, peers, error, .. }| {
+        let unknown = error.map(|error| format!("Its peers cannot be listed: {error}"));
+        if let Some(warning) = unknown.or_else(|| peer_warning(&peers)) {
+            eprint_line(format_args!("{tenant}: {warning}"));
+            has_warned = true;
+        }
+        Ok(())
+    };
+    operator::for_signing_keys(config, only, SigningKeyAction::ListPeers, warn).await?;
+
+    ensure!(!has_warned, "nothing was rotated: tell these tenants, and run this again with --yes");
+    Ok(())
+}
+
+/// Each key is printed as soon as it is known, so that a later failure does not hide what has changed.
+async fn rotate_signing_keys(
+    options: &GlobalOptions,
+    config: &Config,
+    only: Option<Name>,
+    leaked: bool,
+) -> Result<()> {
+    let mut failed = Vec::new();
+    let print = |outcome: SigningKeyOutcome| {
+        let SigningKeyOutcome { tenant, public_key, peers, error } = &outcome;
+        if error.is_some() {
+            failed.push(tenant.clone());
+        }
+        match public_key {
+            _ if options.json => print_json(&serde_json::to_string(&outcome)?),
+            Some(key) if peers.is_empty() => print_line(format_args!("{tenant}: {key}")),
+            Some(key) => print_line(format_args!("{tenant}: {key} (send it to {})", comma_list(peers))),
+            None => print_line(format_args!("{tenant}: failed: {}", error.as_deref().unwrap_or_default())),
+        }
+    };
+    operator::for_signing_keys(config, only, SigningKeyAction::Rotate { leaked }, print).await?;
+
+    ensure!(
+        failed.is_empty(),
+        "these tenants may still have their old keys, so run this again for each: {}",
+        comma_list(&failed)
+    );
+    Ok(())
 }
 
 fn spinner(template: &str) -> Result<ProgressBar> {

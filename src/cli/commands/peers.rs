@@ -7,7 +7,7 @@ use countersign_core::model::Role;
 use countersign_core::{Name, Pattern};
 
 use crate::cli::GlobalOptions;
-use crate::cli::table::{FieldList, comma_list, or_dash};
+use crate::cli::table::{comma_list, or_dash};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,15 +41,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         match self {
-            Self::Identity => {
-                let response = options.user_client()?.get_tenant_identity().await?;
-                options.print(&response, |identity| {
-                    FieldList::default()
-                        .field("Tenant", &identity.tenant)
-                        .field("Public key", identity.public_key)
-                        .print()
-                })
-            }
+            Self::Identity => super::identity::show(options).await,
             Self::List => {
                 let header = ["NAME", "STATE", "BACKLOG", "ROLES", "NAMESPACES", "ADDRESSES", "LAST ERROR"];
                 options.print_collection::<PeerList, _>(header, peer_row).await

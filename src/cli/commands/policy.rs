@@ -42,6 +42,9 @@ pub struct TestArgs {
     /// The call's arguments
     #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text.as_bytes()))]
     arguments: Option<Json>,
+    /// The call's context
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| Json::parse(text.as_bytes()))]
+    context: Option<Json>,
     /// The call's namespace
     #[arg(long)]
     namespace: Option<Label>,
@@ -144,6 +147,7 @@ impl TestArgs {
         Ok(TestBody {
             action: self.action,
             arguments: self.arguments,
+            context: self.context,
             namespace: self.namespace,
             mode: self.mode,
             agent_id: self.agent,

@@ -1,6 +1,6 @@
 //! `countersign tenants`: manages tenants, with their quotas and their placement in shards.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use countersign_core::Name;
 use countersign_core::api::{QuotaSpec, TenantInfo, TenantList, TenantSpec};
 use countersign_core::base::time::parse_duration;
@@ -35,18 +35,38 @@ pub struct SetArgs {
     /// The most open streams
     #[arg(long, value_name = "N")]
     subscribers: Option<u64>,
-    /// The most submits in a second
-    #[arg(long, value_name = "N")]
-    submits_per_second: Option<u64>,
-    /// The most bytes stored
-    #[arg(long, value_name = "N")]
-    stored_bytes: Option<u64>,
-    /// How long closed requests are kept, at least 7d
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    retain: Option<u64>,
+    /// The most submits in a second, or none
+    #[arg(long, value_name = "N", value_parser = parse_count_limit)]
+    submits_per_second: Option<Limit>,
+    /// The most bytes stored, or none
+    #[arg(long, value_name = "N", value_parser = parse_count_limit)]
+    stored_bytes: Option<Limit>,
+    /// How long closed requests are kept, at least 7d, or none to keep them for ever
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration_limit)]
+    retain: Option<Limit>,
     /// The shard to place it in, or move it to
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
+}
+
+/// The value of a setting that can be unset. The alias keeps clap from making the flag's value optional.
+type Limit = Option<u64>;
+
+/// The word that unsets a [`Limit`].
+const NO_LIMIT: &str = "none";
+
+fn parse_count_limit(text: &str) -> Result<Limit> {
+    if text == NO_LIMIT {
+        return Ok(None);
+    }
+    Ok(Some(text.parse().context("use a whole number, or none")?))
+}
+
+fn parse_duration_limit(text: &str) -> Result<Limit> {
+    if text == NO_LIMIT {
+        return Ok(None);
+    }
+    Ok(Some(parse_duration(text)?))
 }
 
 impl Command {

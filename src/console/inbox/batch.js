@@ -95,7 +95,8 @@ function batchForm(context, ids, close) {
         votable.push(review);
         entries.push(requestCard(review));
       } else {
-        const cause = review.digestMatches ? "it no longer takes your vote" : "its digest does not match its content";
+        const isMismatch = !review.digestMatches && !review.request.erased;
+        const cause = isMismatch ? "its digest does not match its content" : "it no longer takes your vote";
         entries.push(notice("warn", code(review.request.action), ` ${id} is left out: ${cause}.`));
       }
     }

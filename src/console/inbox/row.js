@@ -35,7 +35,7 @@ export class RequestRow {
    */
   update(request, { isStale }) {
     this.request = request;
-    const { status, quorum, can_approve, expires_at, effective_mode, risk_tier } = request;
+    const { status, quorum, can_approve, expires_at, effective_mode, risk_tier, erased } = request;
     const state = JSON.stringify([
       isStale,
       status,
@@ -45,6 +45,7 @@ export class RequestRow {
       expires_at,
       effective_mode,
       risk_tier,
+      erased,
     ]);
     if (state === this.#renderedState) return;
     this.#renderedState = state;
@@ -85,7 +86,8 @@ function rowBadge({ status, risk_tier }, isStale) {
 
 /** @param {Approval} request */
 function rowSummary(request) {
-  const { summary } = request;
+  const { summary, erased } = request;
+  if (erased) return "Its contents were erased";
   if (!summary) return isProposal(request) ? "A change to the gate itself" : "No summary";
 
   const ellipsis = summary.length > MAX_SUMMARY_LENGTH ? "…" : "";

@@ -18,6 +18,8 @@ import { isProposal } from "./state.js";
  * @param {HeadingTag} headingTag
  */
 export function callView(request, headingTag) {
+  if (request.erased) return [requesterView(request), erasedView(headingTag)];
+
   const signedFields = canonicalJson([request.action, request.agent_id, request.namespace, request.arguments]);
   const warning =
     hasSuspiciousCharacters(signedFields) &&
@@ -41,6 +43,15 @@ function requesterView(request) {
     agent_id !== requested_by && [" with the key of ", code(requested_by)],
     origin && [" for its agent ", code(origin.agent_id)],
     !isTenantWideProposal && [" in ", code(namespace)],
+  );
+}
+
+/** @param {HeadingTag} headingTag */
+function erasedView(headingTag) {
+  return h(
+    "section.call",
+    h(headingTag, "Arguments"),
+    notice("plain", "An owner erased this request's arguments, summary, amount and outcome's detail."),
   );
 }
 

@@ -15,6 +15,7 @@ import { isProposal, wasDecidedAutomatically } from "./state.js";
 export function statusBadges(request) {
   return [
     statusBadge(request.status),
+    request.erased && h("span.badge.plain", "Erased"),
     riskBadge(request.risk_tier),
     request.effective_mode === "simulate" && h("span.badge.info", "Simulation only"),
     !wasDecidedAutomatically(request) && quorumProgress(request.quorum),
@@ -73,15 +74,16 @@ export function ruleView({ rule, rule_reason, action_class, amount = null, drift
  */
 export function identifiersView({ request, digest }) {
   const rawJson = h("div");
+  const digestSource = request.erased ? " as recorded, which can no longer be checked" : " computed in this browser";
   return h(
     "details.identifiers",
-    { ontoggle: () => setChildren(rawJson, rawJsonView(request.arguments)) },
-    h("summary", "Ids, digest and exact JSON"),
+    { ontoggle: () => setChildren(rawJson, !request.erased && rawJsonView(request.arguments)) },
+    h("summary", request.erased ? "Ids and digest" : "Ids, digest and exact JSON"),
     definitionList({
       Id: code(request.id),
       Session: code(request.session),
       Correlation: typeof request.correlation_id === "string" && code(request.correlation_id),
-      Digest: [code(digest), h("small", " computed in this browser")],
+      Digest: [code(digest), h("small", digestSource)],
     }),
     rawJson,
   );

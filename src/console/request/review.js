@@ -2,7 +2,7 @@
 //
 // The user must sign exactly what they saw. The browser therefore computes the digest itself, from the
 // same values that it renders, and a vote signs that digest. If the node reports a different digest, the
-// console refuses to vote.
+// console refuses to vote. An erased request has nothing to compute a digest from, and takes no votes.
 
 import { ApiError } from "../client/http.js";
 import { hex } from "../text/encoding.js";
@@ -13,15 +13,15 @@ import { canonicalJson } from "../text/json.js";
 /** @import { JsonValue } from "../text/json.js" */
 
 /**
- * A request with the fields that a list leaves out.
- * @typedef {Omit<Approval, "arguments" | "salt" | "votes"> & {arguments: JsonValue, salt: string, votes: VoteInfo[]}}
+ * A request with the fields that a list leaves out. An erased request has no salt.
+ * @typedef {Omit<Approval, "arguments" | "salt" | "votes"> & {arguments: JsonValue, salt?: string, votes: VoteInfo[]}}
  *   FullRequest
  */
 
 /**
  * @typedef {object} Review
  * @property {FullRequest} request The request's latest state.
- * @property {string} digest The digest of the call on the screen, computed by this browser.
+ * @property {string} digest The digest of the call on the screen, computed by this browser unless it is erased.
  * @property {boolean} digestMatches Whether both the content and the digest of `request` agree with `digest`.
  */
 
@@ -37,6 +37,8 @@ export async function fetchForReview(session, id, displayedDigest) {
 
   /** @type {FullRequest} */
   const request = await session.get(`/approvals/${id}`);
+  if (request.erased) return { request, digest: request.digest, digestMatches: false };
+
   const computedDigest = await computeDigest(request, session.device.tenant);
   const digest = displayedDigest ?? computedDigest;
   return { request, digest, digestMatches: digest === computedDigest && digest === request.digest };
@@ -47,7 +49,7 @@ export async function fetchForReview(session, id, displayedDigest) {
  * @param {string} tenant The tenant that this browser is signed in to, rather than the one in the response.
  */
 async function computeDigest(request, tenant) {
-  const { action, agent_id, namespace, salt } = request;
+  const { action, agent_id, namespace, salt = null } = request;
   const json = canonicalJson({ action, agent_id, arguments: request.arguments, namespace, salt, tenant });
   return hex(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(json)));
 }

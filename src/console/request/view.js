@@ -1,5 +1,5 @@
-// The view of one request. The call is rendered once and never replaced, so it cannot change while the
-// user reads it. Later reloads update only the request's status, votes and history.
+// The view of one request. The call is rendered once, so it cannot change while the user reads it.
+// Later reloads update only the request's status, votes and history, unless they find that it was erased.
 
 import { hasErrorCode } from "../client/http.js";
 import { createRefresher } from "../client/refresher.js";
@@ -41,7 +41,7 @@ export function requestView(context, id, goToNextRequest) {
 
   /**
    * Set once the call is on the screen.
-   * @type {{digest: string, controls: VoteControls} | undefined}
+   * @type {{digest: string, erased: boolean, controls: VoteControls} | undefined}
    */
   let displayed;
   let renderedState = "";
@@ -66,10 +66,10 @@ export function requestView(context, id, goToNextRequest) {
     body.querySelector(".call")?.append(endOfCall);
     const controls = new VoteControls(context, review, goToNextRequest);
     const hint = scrollHint(endOfCall, scroller, signal);
-    article.append(h("section.vote-panel", { "aria-label": "Your decision" }, hint, controls.element));
+    setChildren(article, scroller, h("section.vote-panel", { "aria-label": "Your decision" }, hint, controls.element));
 
     title.focus({ preventScroll: true });
-    return { digest: review.digest, controls };
+    return { digest: review.digest, erased: review.request.erased, controls };
   }
 
   /** @param {FullRequest} request */
@@ -89,7 +89,7 @@ export function requestView(context, id, goToNextRequest) {
 
   async function load() {
     const review = await fetchForReview(session, id, displayed?.digest);
-    displayed ??= renderCall(review);
+    if (!displayed || (review.request.erased && !displayed.erased)) displayed = renderCall(review);
     displayed.controls.update(review);
     setChildren(errorSlot);
 

@@ -64,7 +64,7 @@ export class VoteControls {
     ]);
     if (state !== this.#renderedState) {
       this.#renderedState = state;
-      if (!digestMatches) setChildren(this.#output, errorNotice(DIGEST_MISMATCH));
+      if (!digestMatches && !request.erased) setChildren(this.#output, errorNotice(DIGEST_MISMATCH));
       this.#renderOptions();
       this.#options.hidden = !canApprove;
       setChildren(this.#buttons, canApprove ? this.#voteButtons() : this.#otherButtons(canDeny));

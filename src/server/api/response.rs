@@ -160,7 +160,7 @@ pub(super) fn status_of(code: ErrorCode) -> StatusCode {
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Timeout => StatusCode::REQUEST_TIMEOUT,
         Conflict | IdempotencyConflict | DigestMismatch | NotPending | AlreadyVoted | AlreadyConsumed
-        | NotApproved | SimulateOnly | QuorumLost | NotHome => StatusCode::CONFLICT,
+        | NotApproved | SimulateOnly | QuorumLost | NotHome | Erased => StatusCode::CONFLICT,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
     }

@@ -179,7 +179,12 @@ impl Route {
 
     /// Documents the responses of a deletion that may become a proposal.
     pub fn deleted_or_proposed(self) -> Self {
-        self.no_content().response(202, json::<countersign_core::api::Proposed>(), PROPOSED)
+        self.no_content().or_only_proposed()
+    }
+
+    /// Documents the response of a change that, as a proposal, returns nothing but that proposal.
+    pub fn or_only_proposed(self) -> Self {
+        self.response(202, json::<countersign_core::api::Proposed>(), PROPOSED)
     }
 }
 

@@ -78,6 +78,11 @@ fn approval_routes() -> Vec<Route> {
             .operation("cancel", "End an open request")
             .body(json::<CancelBody>())
             .ok::<Approval>(),
+        Route::signed(POST, "/api/v1/approvals/{id}/erase", approvals::erase)
+            .operation("erase", "Erase the contents of a closed request")
+            .body(json::<EraseBody>())
+            .ok::<Approval>()
+            .or_only_proposed(),
         Route::authenticated(GET, "/api/v1/pending", approvals::list_pending)
             .operation("listPending", "The snapshot for clients of the stream, oldest first")
             .query::<PendingQuery>()
@@ -99,6 +104,14 @@ fn identity_routes() -> Vec<Route> {
         Route::authenticated(GET, "/api/v1/identity", identity::tenant_identity)
             .operation("getIdentity", "The tenant's name and public key")
             .ok::<TenantIdentity>(),
+        Route::signed(POST, "/api/v1/identity/rotate", identity::rotate_key)
+            .operation(
+                "rotateKey",
+                "Replace the tenant's signing key. Its peers must pin the new key by hand",
+            )
+            .body(json::<RotateKeyBody>())
+            .ok::<RotatedKey>()
+            .or_proposed::<RotatedKey>(),
         Route::authenticated(GET, "/api/v1/principals", identity::list_principals)
             .operation("listPrincipals", "List principals")
             .query::<PageQuery<Name>>()
@@ -247,7 +260,7 @@ fn operator_routes() -> Vec<Route> {
             .operation("deleteTenant", "Delete a tenant and all its data")
             .deleted_or_proposed(),
         Route::public(GET, "/api/v1/tenants/{name}/jwks.json", tenants::jwks)
-            .operation("getKeys", "The key that signs a tenant's receipts")
+            .operation("getKeys", "The keys that verify a tenant's receipts")
             .ok::<KeySet>(),
         Route::authenticated(GET, "/api/v1/cluster", cluster::get)
             .operation("getCluster", "Show nodes and shards")

@@ -133,6 +133,13 @@ async fn a_tenant_can_be_created_updated_listed_and_deleted() {
     run_as_admin(&node, "tenants set acme --retain 30d").await.expect_success();
     let shown = run_as_admin(&node, "tenants show acme").await.expect_output("Quotas 5 pending");
     assert_contains(&shown, "30d");
+    run_as_admin(&node, "tenants set acme --stored-bytes 9000").await.expect_success();
+    run_as_admin(&node, "tenants show acme").await.expect_output("Retains 30d");
+    run_as_admin(&node, "tenants set acme --retain none").await.expect_success();
+    let shown = run_as_admin(&node, "tenants show acme").await.expect_output("Retains for ever");
+    assert_contains(&shown, "9000 stored bytes");
+    let unset = run_as_admin(&node, "tenants set acme --stored-bytes none --json").await.expect_json();
+    assert!(unset["quotas"]["stored_bytes"].is_null(), "{unset}");
     run_as_admin(&node, "tenants list").await.expect_output("acme 0");
 
     run_as_admin(&node, "tenants delete acme").await.expect_output("deleted");

@@ -5,6 +5,7 @@
 
 mod delivery;
 mod fake_peer;
+mod key_rotation;
 mod manual;
 mod misbehaving_peer;
 mod quorum;

@@ -17,6 +17,8 @@ pub struct Cluster {
     pub addresses: BTreeMap<u64, String>,
     /// Extra lines for the `[cluster]` table of those configs, such as `shards = 2`.
     pub settings: String,
+    /// The lines of those configs that name the master keys.
+    pub keys: &'static str,
     /// Discarded nodes are kept so that their ports stay reserved, because clients may still try them.
     discarded: Vec<Node>,
 }
@@ -29,6 +31,7 @@ impl Cluster {
             nodes: BTreeMap::new(),
             addresses: BTreeMap::new(),
             settings: settings.into(),
+            keys: "key_file = 'master.key'\n",
             discarded: Vec::new(),
         };
         for id in 1..=size {
@@ -107,7 +110,7 @@ impl Cluster {
 
     /// A config that ends inside its `[cluster]` table.
     fn common_config(&self) -> String {
-        format!("{}{ALLOW_LOOPBACK}key_file = \"master.key\"\n[cluster]\n{}\n", admin_config(), self.settings)
+        format!("{}{ALLOW_LOOPBACK}{}[cluster]\n{}\n", admin_config(), self.keys, self.settings)
     }
 }
 

@@ -68,12 +68,24 @@ async fn assert_webhook_signs(owner: &ApiClient, name: &str, secret: &str, recei
     assert_eq!(post.headers["webhook-signature"], format!("v1,{}", BASE64_STANDARD.encode(mac)));
 }
 
+/// Asserts that the node's files are in the current format, and that none has any plain text of a tenant.
+fn assert_migrated(node: &Node) {
+    for entry in fs::read_dir(node.path("data")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(!name.ends_with(".state") && !name.ends_with(".journal"), "{name} is left");
+    }
+    assert!(node.path("data/shard-0.store").exists());
+    assert!(!node.data_contains("zqmark"));
+}
+
 #[tokio::test]
 async fn a_killed_node_replays_to_exactly_what_it_acknowledged() {
     let Opened { mut node, admin, record } = Opened::lone_node("").await;
     record.assert_unchanged(&admin, &node).await;
 
-    node.crash_and_restart().await;
+    node.kill();
+    assert_migrated(&node);
+    node.spawn_and_wait().await;
     record.assert_unchanged(&admin, &node).await;
 
     let aged = record.tenants["aged"].owner.at(&admin);
@@ -141,7 +153,7 @@ async fn webhooks_keep_their_secrets_and_peers_get_their_queued_messages() {
 
 #[tokio::test]
 async fn a_backup_restores_its_history_and_credentials() {
-    let Opened { node, admin, record } = Opened::backup().await;
+    let Opened { mut node, admin, record } = Opened::backup().await;
     record.assert_directory(&admin).await;
 
     for tenant in record.tenants.values() {
@@ -163,6 +175,41 @@ async fn a_backup_restores_its_history_and_credentials() {
 
     for promises in all_promises(&record) {
         promises.use_cookie(&admin).await.expect(200);
+        promises.assert_lasting(&admin).await;
+    }
+
+    node.kill();
+    assert_migrated(&node);
+}
+
+#[tokio::test]
+async fn a_migrated_node_rotates_its_master_key_and_only_its_cookies_change() {
+    let Opened { mut node, admin, record } = Opened::lone_node("").await;
+    node.stop().await;
+    fs::rename(node.path("data/master.key"), node.path("old.key")).unwrap();
+    node.write("new.key", "n".repeat(32));
+    let config = admin_config() + "key_file = 'new.key'\n";
+
+    node.configure(&format!("{config}old_key_files = ['old.key']"));
+    node.spawn_and_wait().await;
+    node.run_with_config("compact").await.expect_success();
+    node.configure(&config);
+    node.restart().await;
+
+    record.assert_unchanged(&admin, &node).await;
+    for promises in all_promises(&record) {
+        promises.use_cookie(&admin).await.expect_error(401, "unauthenticated");
+        promises.assert_all(&admin).await;
+    }
+
+    // A new backup needs only the new key, and still knows the credentials of format 1.
+    node.run_with_config("backup backup").await.expect_success();
+    assert!(!contains_bytes(&node.read("backup"), b"zqmark"));
+    node.kill();
+    fs::remove_dir_all(node.path("data")).unwrap();
+    node.run_with_config("restore backup").await.expect_success();
+    node.spawn_and_wait().await;
+    for promises in all_promises(&record) {
         promises.assert_lasting(&admin).await;
     }
 }
@@ -201,5 +248,10 @@ async fn a_cluster_that_was_killed_under_load_loses_nothing_and_its_lagging_node
     for promises in all_promises(&record) {
         promises.use_cookie(&survivors).await.expect(200);
         promises.assert_all(&survivors).await;
+    }
+
+    for node in cluster.nodes.values_mut() {
+        node.kill();
+        assert_migrated(node);
     }
 }

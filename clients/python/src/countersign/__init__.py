@@ -2,7 +2,7 @@
 
 from .client import AsyncClient, Client, current_release
 from .decorator import gated
-from .errors import AlreadyUsed, Changed, Closed, Error, Pending, Refused, SimulateOnly, Unavailable
+from .errors import AlreadyUsed, Changed, Closed, Erased, Error, Pending, Refused, SimulateOnly, Unavailable
 from .models import Call, Release, Request
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Changed",
     "Client",
     "Closed",
+    "Erased",
     "Error",
     "Pending",
     "Refused",

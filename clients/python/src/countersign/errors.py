@@ -59,6 +59,10 @@ class Changed(Refused):
     """The idempotency key was already used for a different call."""
 
 
+class Erased(Refused):
+    """The request that the idempotency key names was closed and then erased. The call may have run."""
+
+
 class SimulateOnly(Refused):
     """Only a simulation was approved."""
 
@@ -66,6 +70,7 @@ class SimulateOnly(Refused):
 # The error codes that have their own exception class, each with a message written for the model.
 _SPECIFIC_ERRORS = {
     "already_consumed": (AlreadyUsed, "its approval was used by an earlier attempt, which may have run it"),
+    "erased": (Erased, "its earlier request is closed and has been erased, and the call may have run then"),
     "idempotency_conflict": (Changed, "the call has changed since approval was asked for"),
     "simulate_only": (SimulateOnly, "only a simulation was approved"),
 }

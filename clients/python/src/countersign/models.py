@@ -43,6 +43,11 @@ class Request:
     link: str
     json: dict[str, Any] = field(repr=False)
 
+    @property
+    def erased(self) -> bool:
+        """Whether an owner has erased the request's arguments, summary and outcome's detail."""
+        return bool(self.json.get("erased"))
+
     @classmethod
     def from_response(cls, body: dict[str, Any], node_url: str) -> Self:
         if body["status"] not in get_args(Status):

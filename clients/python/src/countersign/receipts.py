@@ -1,9 +1,11 @@
 """Checks receipts in a tool server. A receipt is accepted once, and only for the call that it released."""
 
+import math
 import os
 import sqlite3
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +21,11 @@ from .settings import BYPASS_PROXY_FOR_LOOPBACK, node_urls
 
 # How long a used id is kept after its receipt expires, so that setting the clock back cannot allow a reuse.
 RETENTION_SECONDS = 86_400
+
+# How old the fetched keys may get. This bounds how long a key that has leaked is still accepted.
+KEYS_MAX_AGE_SECONDS = 60
+# The least time between two fetches for unknown keys, so that forged receipts cannot flood the node.
+REFETCH_INTERVAL_SECONDS = 1
 
 REQUIRED_CLAIMS = ["iss", "sub", "aud", "jti", "exp", "digest", "salt", "approvers"]
 
@@ -83,14 +90,64 @@ def fetch_keys(tenant: str, url: str | None = None) -> dict[str, Any]:
     raise Unavailable(f"cannot fetch the keys of the tenant {tenant!r}: {last_error}")
 
 
+class _FetchedKeys:
+    """A tenant's JWKS, which is fetched again when it is old or lacks a key. Threads may share it."""
+
+    def __init__(self, tenant: str) -> None:
+        self._tenant = tenant
+        self._url = ",".join(node_urls(None))
+        self._lock = threading.Lock()
+        self._refetched_at = -math.inf
+        self._refetch_error: Unavailable | None = None
+        self._fetch()
+
+    def __getitem__(self, kid: str) -> jwt.PyJWK:
+        asked_at = time.monotonic()
+        self._refresh_if_old()
+        with suppress(KeyError):
+            return self._keys[kid]
+
+        with self._lock:
+            # Only a fetch that began after the receipt arrived is sure to have its key. Waiting for the next
+            # one, instead of refusing, keeps forged receipts from getting a real one refused.
+            if self._refetched_at <= asked_at:
+                self._refetch()
+            if self._refetch_error is not None:
+                raise Unavailable(str(self._refetch_error))
+            return self._keys[kid]
+
+    def _fetch(self) -> None:
+        self._refresh_at = time.monotonic() + KEYS_MAX_AGE_SECONDS
+        self._keys = jwt.PyJWKSet.from_dict(fetch_keys(self._tenant, self._url))
+
+    def _refetch(self) -> None:
+        time.sleep(max(0, self._refetched_at + REFETCH_INTERVAL_SECONDS - time.monotonic()))
+        self._refetched_at = time.monotonic()
+        try:
+            self._fetch()
+            self._refetch_error = None
+        except Unavailable as error:
+            self._refetch_error = error
+
+    def _refresh_if_old(self) -> None:
+        """Keeps the keys that it has while no node responds, and while another thread is fetching."""
+        if time.monotonic() < self._refresh_at or not self._lock.acquire(blocking=False):
+            return
+        try:
+            with suppress(Unavailable):
+                self._fetch()
+        finally:
+            self._lock.release()
+
+
 class ReceiptChecker:
-    """Checks one tenant's receipts offline. `keys` is the tenant's JWKS, which by default is fetched once."""
+    """Checks one tenant's receipts. It follows the tenant's JWKS through rotations, unless `keys` pins it."""
 
     def __init__(
         self, tenant: str, *, keys: dict[str, Any] | None = None, store: Store | None = None
     ) -> None:
         self._tenant = tenant.lower()
-        self._keys = jwt.PyJWKSet.from_dict(fetch_keys(tenant) if keys is None else keys)
+        self._keys = _FetchedKeys(tenant) if keys is None else jwt.PyJWKSet.from_dict(keys)
         self._store = SqliteStore() if store is None else store
 
     def check(
@@ -98,7 +155,8 @@ class ReceiptChecker:
     ) -> Receipt:
         """Accepts `receipt` for the call that the server is about to run, or raises `BadReceipt`.
 
-        The receipt is recorded as used only if it passes every other check.
+        The receipt is recorded as used only if it passes every other check. This raises `Unavailable` if the
+        receipt names an unknown key, and the keys cannot be fetched again.
         """
         claims = self._verify(receipt)
         if claims["aud"] != mode:

@@ -132,6 +132,12 @@ pub struct PendingRow {
     pub namespace: Label,
     /// The call's arguments.
     pub payload: Json,
+    /// What the gating client reported about where the call runs, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Json>,
+    /// Present, and true, if the request has been erased. `payload` is then null.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erased: Option<bool>,
     pub agent_id: Label,
     pub requested_by: Label,
     pub requested_at: Timestamp,

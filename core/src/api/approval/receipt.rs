@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{PublicKey, TenantKey};
-use crate::model::{Mode, Request};
-use crate::{Digest, Id, Label, Name};
+use crate::model::{Mode, Request, Tenant};
+use crate::{Digest, Id, Json, Label, Name, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReceiptClaims {
@@ -20,6 +20,8 @@ pub struct ReceiptClaims {
     pub jti: Id,
     pub action: Label,
     pub namespace: Label,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Json>,
     pub digest: Digest,
     pub salt: String,
     pub attempt: Label,
@@ -28,9 +30,10 @@ pub struct ReceiptClaims {
     pub exp: u64,
 }
 
-/// The receipt of a consumed request. Ed25519 is deterministic, so a retry gets the same text.
-pub fn sign_receipt(request: &Request, key: &TenantKey) -> Option<String> {
-    let release = request.release.as_ref()?;
+/// The receipt of a consumed request that has not been erased. Ed25519 is deterministic, so a retry gets
+/// the same text, unless the key has been rotated in between.
+pub fn sign_receipt(request: &Request, context: Option<Json>, key: &TenantKey) -> Option<String> {
+    let release = request.release.as_ref().filter(|_| !request.is_erased())?;
     let header = format!(r#"{{"alg":"EdDSA","kid":"{}","typ":"JWT"}}"#, key.kid);
     let claims = ReceiptClaims {
         iss: key.tenant.clone(),
@@ -39,6 +42,7 @@ pub fn sign_receipt(request: &Request, key: &TenantKey) -> Option<String> {
         jti: request.id,
         action: request.action.clone(),
         namespace: request.namespace.clone(),
+        context,
         digest: request.digest,
         salt: request.salt_hex(),
         attempt: release.attempt.clone(),
@@ -56,7 +60,7 @@ pub fn sign_receipt(request: &Request, key: &TenantKey) -> Option<String> {
     Some(token)
 }
 
-/// A JSON Web Key Set with the key that signs a tenant's receipts.
+/// A JSON Web Key Set with the key that signs a tenant's receipts, followed by any recently replaced keys.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct KeySet {
     keys: Vec<Jwk>,
@@ -72,16 +76,18 @@ struct Jwk {
     x: PublicKey,
 }
 
-impl From<&TenantKey> for KeySet {
-    fn from(key: &TenantKey) -> Self {
-        let jwk = Jwk {
-            kty: "OKP",
-            crv: "Ed25519",
-            alg: "EdDSA",
-            r#use: "sig",
-            kid: key.kid.clone(),
-            x: key.public(),
-        };
-        Self { keys: vec![jwk] }
+impl KeySet {
+    pub fn of(tenant: &Tenant, now: Timestamp) -> Self {
+        let mut keys = vec![Jwk::from(tenant.key().public())];
+        if let Some(history) = &tenant.key_history {
+            keys.extend(history.listed_at(now).map(|retired| Jwk::from(retired.public_key)));
+        }
+        Self { keys }
+    }
+}
+
+impl From<PublicKey> for Jwk {
+    fn from(key: PublicKey) -> Self {
+        Self { kty: "OKP", crv: "Ed25519", alg: "EdDSA", r#use: "sig", kid: key.thumbprint(), x: key }
     }
 }

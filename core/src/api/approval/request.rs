@@ -1,5 +1,6 @@
 //! One request: submitting it, reading it, consuming it and closing it.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
@@ -17,6 +18,9 @@ use crate::{Digest, Id, Json, Label, Name, Refusal, Timestamp};
 /// The longest `wait`, in seconds.
 pub const MAX_WAIT: u64 = 60;
 
+/// The most bytes in the canonical form of a `context`.
+pub const MAX_CONTEXT_SIZE: usize = 64 << 10;
+
 /// A call that an agent wants to make.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +28,11 @@ pub struct SubmitBody {
     /// What to do.
     pub action: Label,
     pub arguments: Option<Json>,
+    /// What the gating client observed about where the call runs. The digest covers it, but the node cannot
+    /// check it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<BTreeMap<String, Json>>")]
+    pub context: Option<Json>,
     pub namespace: Option<Label>,
     /// A line for the voters. The digest does not cover it.
     #[schemars(length(max = MAX_TEXT_LENGTH))]
@@ -43,6 +52,7 @@ impl SubmitBody {
         Self {
             action,
             arguments: None,
+            context: None,
             namespace: None,
             summary: None,
             mode: None,
@@ -62,6 +72,13 @@ impl SubmitBody {
             )));
         }
         check_text_length("summary", self.summary.as_deref())?;
+        if let Some(context) = self.context.as_ref().map(Json::as_str)
+            && (!context.starts_with('{') || context.len() > MAX_CONTEXT_SIZE)
+        {
+            return Err(Refusal::invalid(format!(
+                "context: use an object of at most {MAX_CONTEXT_SIZE} bytes"
+            )));
+        }
         Ok(Call {
             action: self.action.clone(),
             arguments: self.arguments.clone().unwrap_or_default(),
@@ -70,6 +87,7 @@ impl SubmitBody {
             requested_by,
             mode: self.mode.unwrap_or_default(),
             origin: None,
+            context: self.context.clone(),
         })
     }
 }
@@ -79,10 +97,20 @@ impl SubmitBody {
 pub struct Approval {
     pub id: Id,
     pub status: Status,
+    /// Whether its arguments, context, summary, salt, amount and outcome's detail have been erased.
+    #[serde(default)]
+    pub erased: bool,
     pub action: Label,
-    /// Left out in the rows of a list.
+    /// Left out in the rows of a list. Null once the request is erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Json>,
+    /// What the gating client reported about where the call runs. Left out if there is none, in the rows of a
+    /// list, and once the request is erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Json>,
+    /// One line that says what the call is, taken from its arguments. Present only in the rows of a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     pub namespace: Label,
     pub summary: Option<String>,
     pub mode: Mode,
@@ -92,7 +120,7 @@ pub struct Approval {
     pub requested_by: Label,
     pub agent_id: Label,
     pub digest: Digest,
-    /// Left out in the rows of a list.
+    /// Left out in the rows of a list, and once the request is erased.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub salt: Option<String>,
     pub rule: Label,
@@ -104,6 +132,9 @@ pub struct Approval {
     pub remember_limit: Remember,
     /// The arguments that a remembered vote would hold fixed. Null means all of them.
     pub shape: Option<Vec<String>>,
+    /// The expression whose value a remembered approval would hold fixed, in place of the arguments and context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remember_by: Option<String>,
     /// The version of the policy when it was submitted.
     pub policy_version: u64,
     /// Whether that policy has since been replaced.
@@ -132,12 +163,13 @@ pub struct Approval {
 
 impl Approval {
     /// The digest of the call as it is shown here, which is what a voter should sign. The row of a list
-    /// lacks the fields for it.
+    /// and an erased request lack the fields for it.
     pub fn computed_digest(&self) -> Option<Digest> {
         let input = DigestInput {
             action: &self.action,
             agent_id: &self.agent_id,
             arguments: self.arguments.as_ref()?,
+            context: self.context.as_ref(),
             namespace: &self.namespace,
             salt: self.salt.as_ref()?,
             tenant: &self.tenant,
@@ -155,6 +187,11 @@ pub fn review_path(tenant: &Name, id: Id) -> String {
     format!("/w/{tenant}/console/approvals?approval={id}")
 }
 
+/// The path that an owner signs in order to erase a request.
+pub fn erase_path(id: Id) -> String {
+    format!("/api/v1/approvals/{id}/erase")
+}
+
 /// The approvals that a request needs and has.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Quorum {
@@ -166,7 +203,7 @@ pub struct Quorum {
     pub including: Vec<Label>,
     /// Some of the principals who can still approve. It is empty for a reader that is only an agent.
     pub candidates: Vec<Label>,
-    /// Why the quorum cannot be met at present.
+    /// Why the quorum cannot be met at present, or why a peer cannot vote.
     pub reason: Option<String>,
 }
 
@@ -267,6 +304,9 @@ pub struct ConsumeBody {
     pub attempt: Label,
     pub action: Label,
     pub arguments: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<BTreeMap<String, Json>>")]
+    pub context: Option<Json>,
     pub namespace: Option<Label>,
     pub mode: Option<Mode>,
 }
@@ -296,3 +336,8 @@ pub struct CancelBody {
     #[schemars(length(max = MAX_TEXT_LENGTH))]
     pub reason: Option<String>,
 }
+
+/// An erasure takes no options.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EraseBody {}

@@ -22,6 +22,9 @@ pub struct FrameData {
     /// In `approval_requested`. It is null for a request that has no summary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Option<String>>,
+    /// Present, and true, in the `approval_requested` of a request whose summary has since been erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erased: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

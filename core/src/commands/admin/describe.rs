@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{AuditEvent, Change, Principal, RESERVED_ACTION_PREFIX, VerificationKey};
+use crate::api::peer_warning;
+use crate::model::{AuditEvent, Change, Effect, Erasure, Principal, RESERVED_ACTION_PREFIX, VerificationKey};
 use crate::state::{Txn, table};
 use crate::{Digest, Json, Label, Name, Result};
 
@@ -25,11 +26,14 @@ pub(super) fn action(change: &Change) -> Label {
         Change::DeletePeer { .. } => "peer.delete",
         Change::PutNode { .. } => "node.set",
         Change::DeleteNode { .. } => "node.delete",
+        Change::Erase(_) => "approval.erase",
+        Change::RotateKey { .. } => "identity.rotate",
     };
     Label::unchecked(format!("{RESERVED_ACTION_PREFIX}{name}"))
 }
 
-/// `None` for grants, which write their own entries because votes create them too.
+/// `None` for the changes that write their own entries: grants, which votes also create; an erasure, whose
+/// entry belongs to its request; and a rotation of the key, which the node's operator can also make.
 pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
     Some(match change {
         Change::SetPolicy { .. } => AuditEvent::PolicySet,
@@ -37,7 +41,9 @@ pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
         Change::DeletePrincipal { .. } => AuditEvent::PrincipalDeleted,
         Change::IssueCredential { .. } | Change::RevokeCredential { .. } => AuditEvent::CredentialsChanged,
         Change::Invite { .. } => AuditEvent::InviteCreated,
-        Change::CreateGrant(_) | Change::RevokeGrant { .. } => return None,
+        Change::CreateGrant(_) | Change::RevokeGrant { .. } | Change::Erase(_) | Change::RotateKey { .. } => {
+            return None;
+        }
         Change::PutWebhook { .. } => AuditEvent::WebhookSet,
         Change::DeleteWebhook { .. } => AuditEvent::WebhookDeleted,
         Change::PutTenant { .. } => AuditEvent::TenantSet,
@@ -53,8 +59,10 @@ pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
 fn subject(change: &Change) -> Value {
     match change {
         Change::SetPolicy { .. } => json!("policy"),
+        Change::RotateKey { .. } => json!("signing_key"),
         Change::CreateGrant(new) => json!(new.id),
         Change::RevokeGrant { id } => json!(id),
+        Change::Erase(erasure) => json!(erasure.request),
         Change::PutNode { id, .. } | Change::DeleteNode { id } => json!(id),
         Change::IssueCredential { principal: name, .. }
         | Change::RevokeCredential { principal: name, .. }
@@ -71,7 +79,7 @@ fn subject(change: &Change) -> Value {
 }
 
 /// The subject after the change, or `null` if it is removed.
-fn after(change: &Change) -> Value {
+fn after(txn: &Txn<'_>, change: &Change) -> Value {
     match change {
         Change::SetPolicy { text, .. } => json!(text),
         Change::PutPrincipal { settings, .. } => json!(settings.clone().normalized()),
@@ -88,6 +96,10 @@ fn after(change: &Change) -> Value {
         Change::PutTenant { update, .. } => json!(update),
         Change::PutPeer { settings, .. } => json!(settings),
         Change::PutNode { address, .. } => json!(address),
+        Change::Erase(_) => json!({"erased": true}),
+        Change::RotateKey { seed, leaked } => {
+            json!({"public_key": txn.tenant().key_from_seed(seed).public(), "leaked": leaked})
+        }
         Change::DeletePrincipal { .. }
         | Change::RevokeGrant { .. }
         | Change::DeleteWebhook { .. }
@@ -118,6 +130,13 @@ fn before(txn: &Txn<'_>, change: &Change) -> Result<Value> {
             json!(view.get(table::PEERS, name)?.map(|peer| peer.settings))
         }
         Change::PutNode { id, .. } | Change::DeleteNode { id } => json!(view.cluster_plan()?.nodes.get(id)),
+        Change::Erase(erasure) => {
+            json!(view.find_request(erasure.request)?.map(|request| json!({"erased": request.is_erased()})))
+        }
+        // The peers are included so that the change is not made if voters were warned about other peers.
+        Change::RotateKey { .. } => {
+            json!({"public_key": txn.tenant().key().public(), "peers": txn.tenant().peers})
+        }
         Change::IssueCredential { .. }
         | Change::RevokeCredential { .. }
         | Change::Invite { .. }
@@ -143,8 +162,8 @@ fn permissions(principal: Option<Principal>) -> Value {
 }
 
 /// The `change` field of the audit entry.
-pub(super) fn for_audit_log(change: &Change) -> Result<Json> {
-    Ok(Json::of(&json!({"name": subject(change), "after": after(change)}))?)
+pub(super) fn for_audit_log(txn: &Txn<'_>, change: &Change) -> Result<Json> {
+    Ok(Json::of(&json!({"name": subject(change), "after": after(txn, change)}))?)
 }
 
 /// A hash of all the state that the voters rely on. If it has changed by the time of the deciding vote,
@@ -171,7 +190,7 @@ pub(super) struct Description {
 
 pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Result<Description> {
     let mut arguments =
-        json!({"name": subject(change), "before": before(txn, change)?, "after": after(change)});
+        json!({"name": subject(change), "before": before(txn, change)?, "after": after(txn, change)});
 
     // The proposer receives the new secret, so voters are told when it is another principal's.
     let (holder, can_sign) = match change {
@@ -179,6 +198,11 @@ pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Res
             (principal, credential.key != VerificationKey::None)
         }
         Change::Invite { principal, .. } => (principal, true),
+        Change::Erase(erasure) => return erasure_for_voters(txn, erasure, arguments),
+        Change::RotateKey { .. } => {
+            let warning = peer_warning(&txn.tenant().peers);
+            return Ok(Description { arguments: Json::of(&arguments)?, warning });
+        }
         _ => return Ok(Description { arguments: Json::of(&arguments)?, warning: None }),
     };
     let power = if can_sign { "act and sign" } else { "act" };
@@ -186,5 +210,32 @@ pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Res
         .then(|| format!("{proposer} will hold a secret of {holder}, and could {power} as them"));
     arguments["holder"] = permissions(affected_principal(txn, change)?);
     arguments["proposer_holds_secret"] = json!(warning.is_some());
+    Ok(Description { arguments: Json::of(&arguments)?, warning })
+}
+
+/// Identifies the request only by what the audit log keeps anyway, because the proposal outlives the erasure.
+fn erasure_for_voters(txn: &Txn<'_>, erasure: &Erasure, mut arguments: Value) -> Result<Description> {
+    let request = txn.view().require(table::CLOSED, &erasure.request)?;
+    arguments["request"] = json!({
+        "action": request.action,
+        "agent_id": request.agent_id,
+        "namespace": request.namespace,
+        "status": request.status,
+        "digest": request.digest,
+    });
+
+    let mut live_grants = Vec::new();
+    let mut warning = None;
+    for id in &erasure.grants {
+        let grant = txn.view().require(table::GRANTS, id)?;
+        if grant.ended.is_some() {
+            continue;
+        }
+        live_grants.push(id);
+        if grant.effect == Effect::Deny {
+            warning = Some("this also ends a remembered denial, so its call could be approved again".into());
+        }
+    }
+    arguments["ends_grants"] = json!(live_grants);
     Ok(Description { arguments: Json::of(&arguments)?, warning })
 }

@@ -2,12 +2,13 @@
 
 use super::{describe, lockout};
 use crate::Result;
+use crate::commands::approval::erase::erase;
 use crate::commands::authorization::Authorization;
 use crate::commands::federation::peer;
 use crate::commands::identity::{credential, invite, principal};
-use crate::commands::tenant::directory;
+use crate::commands::tenant::{directory, rotate_key};
 use crate::commands::{audit, cluster, grant, notify, policy};
-use crate::model::{Change, ChangeEffect, Entry, Provenance};
+use crate::model::{AuditEvent, Change, ChangeEffect, Entry, Provenance};
 use crate::state::Txn;
 
 /// This can fail after it has written, so the caller must discard the transaction's changes on an error.
@@ -26,10 +27,8 @@ pub(super) fn execute(
     };
 
     if let Some(event) = describe::audit_event(change) {
-        audit::append(
-            txn,
-            Entry { change: Some(describe::for_audit_log(change)?), ..authorization.entry(event) },
-        );
+        let change = Some(describe::for_audit_log(txn, change)?);
+        audit::append(txn, Entry { change, ..authorization.entry(event) });
     }
     let effect = write_change(txn, change, authorization)?;
 
@@ -80,5 +79,9 @@ fn write_change(
         Change::DeletePeer { name } => peer::delete(txn, name).map(done),
         Change::PutNode { id, address } => cluster::put_node(txn, *id, address),
         Change::DeleteNode { id } => cluster::delete_node(txn, *id).map(done),
+        Change::Erase(erasure) => erase(txn, erasure, authorization).map(done),
+        Change::RotateKey { seed, leaked } => {
+            rotate_key(txn, seed, *leaked, authorization.entry(AuditEvent::KeyRotated)).map(done)
+        }
     }
 }

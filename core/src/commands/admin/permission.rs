@@ -65,7 +65,9 @@ pub(super) fn check(txn: &Txn<'_>, change: &Change, author: &Caller) -> Result<R
         | Change::PutWebhook { .. }
         | Change::DeleteWebhook { .. }
         | Change::PutPeer { .. }
-        | Change::DeletePeer { .. } => admin_quorum(txn, author),
+        | Change::DeletePeer { .. }
+        | Change::Erase(_)
+        | Change::RotateKey { .. } => admin_quorum(txn, author),
     }
 }
 
@@ -87,9 +89,12 @@ fn admin_quorum(txn: &Txn<'_>, author: &Principal) -> Result<Requirement> {
 }
 
 /// Changing `retain` of an existing tenant can delete its data, so it is guarded like deleting the tenant.
+/// Unsetting it is guarded too, because that keeps data which was due to be deleted.
 fn changes_retention(txn: &Txn<'_>, name: &Name, update: &TenantUpdate) -> Result<bool> {
     let Some(entry) = txn.view().get(table::DIRECTORY, name)? else { return Ok(false) };
-    Ok(update.retain.is_some() && update.retain != entry.settings.retain)
+    let mut updated = entry.settings.clone();
+    update.apply_to(&mut updated);
+    Ok(updated.retain != entry.settings.retain)
 }
 
 /// Revoking an allow grant only makes the gate stricter, so any approver may. Revoking a denial loosens

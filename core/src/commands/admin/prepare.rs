@@ -2,9 +2,11 @@
 
 use crate::api::PeerSpec;
 use crate::base::PublicKey;
-use crate::model::{Change, Principal, Role};
+use crate::commands::approval::erase::load_erasable;
+use crate::model::{Change, Erasure, Principal, Role};
 use crate::policy::Policy;
-use crate::{Error, Name, Result};
+use crate::state::{View, table};
+use crate::{Error, Id, Name, Result};
 
 /// Compiles the body of `PUT /policy`.
 pub fn set_policy(body: &[u8], author: &Principal) -> Result<Change> {
@@ -25,4 +27,23 @@ pub fn put_peer(name: Name, spec: PeerSpec, own_key: PublicKey) -> Result<Change
         ));
     }
     Ok(Change::PutPeer { name, settings: spec.into() })
+}
+
+/// Finds the grants that were remembered from the request `id`. This reads every grant that is newer.
+pub fn erase(view: View<'_>, id: Id, author: &Principal) -> Result<Change> {
+    author.require_role_everywhere(Role::Owner)?;
+    // A request that is still open here could gain another grant before the command is applied.
+    let request = load_erasable(view, id)?;
+
+    // Only a vote can ask to be remembered.
+    let mut grants = Vec::new();
+    if !request.votes.is_empty() {
+        for grant in view.rows(table::GRANTS).starting_at(&id).values() {
+            let grant = grant?;
+            if grant.remembered_call().is_some_and(|call| call.request == id) {
+                grants.push(grant.id);
+            }
+        }
+    }
+    Ok(Change::Erase(Erasure { request: id, grants }))
 }

@@ -39,6 +39,7 @@ pub(super) fn create(
         requested_by: name.to_label(),
         mode: Mode::Execute,
         origin: None,
+        context: None,
     };
     let submit =
         Submit { summary: description.warning, ..Submit::new(call, verdict, &txn.tenant().name, salt) };
@@ -50,7 +51,7 @@ pub(super) fn create(
         precondition: describe::precondition(txn, change)?,
     };
     txn.put(table::PROPOSALS, &request.id, &proposal);
-    record::create(txn, &mut request, &submit.call.arguments);
+    record::create(txn, &mut request, &submit.call);
 
     let mut cause = Cause::OTHER;
     if request.is_eligible(&author.principal) {

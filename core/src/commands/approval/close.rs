@@ -37,6 +37,13 @@ impl ReportOutcome {
 
     pub(crate) fn apply(&self, txn: &mut Txn<'_>, principal: &Principal) -> Result<()> {
         let mut request = load_own_request(txn, principal, self.id)?;
+        let mut detail = self.detail.clone();
+        if request.is_erased() && detail.is_some() {
+            // The detail is not stored, but this command has put it in the journal.
+            detail = None;
+            txn.erases = true;
+        }
+
         let Some(release) = &mut request.release else {
             let message = format!("the request is {}: consume it before reporting", request.status);
             return Err(request.conflict(RefusalCode::NotApproved, message));
@@ -45,7 +52,7 @@ impl ReportOutcome {
             let message = "another attempt consumed this request, and only that one may report";
             return Err(request.conflict(RefusalCode::AlreadyConsumed, message));
         }
-        if release.outcome == self.state && release.detail == self.detail {
+        if release.outcome == self.state && release.detail == detail {
             return Ok(());
         }
         if release.outcome != OutcomeState::Unknown {
@@ -54,7 +61,7 @@ impl ReportOutcome {
         }
 
         release.outcome = self.state;
-        release.detail = self.detail.clone();
+        release.detail = detail;
         let entry = Entry {
             attempt: Some(self.attempt.clone()),
             outcome: Some(self.state),

@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{evaluation, record, transitions};
+use super::{erase, evaluation, record, transitions};
 use crate::api::ConsumeBody;
 use crate::commands::quorum::Tally;
 use crate::model::{
@@ -48,7 +48,7 @@ impl Consume {
         Self {
             id,
             attempt: body.attempt,
-            fingerprint: call_fingerprint(&body.action, &arguments, &namespace),
+            fingerprint: call_fingerprint(&body.action, &arguments, &namespace, body.context.as_ref()),
             mode: body.mode.unwrap_or_default(),
             verdict: None,
         }
@@ -61,6 +61,12 @@ impl Consume {
 
     /// Consumes `request` and saves it, or confirms that this attempt has already consumed it.
     pub(super) fn consume(&self, txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+        if request.is_erased() {
+            if request.release.as_ref().is_some_and(|release| release.attempt != self.attempt) {
+                self.log_replay(txn, request, "second_attempt");
+            }
+            return Err(erase::refuse_retry(txn, request));
+        }
         if let Some(release) = &request.release {
             if self.is_retry_of(request, release, txn.now) {
                 return Ok(());
@@ -74,7 +80,7 @@ impl Consume {
         }
         if request.fingerprint != self.fingerprint {
             self.log_replay(txn, request, "changed_arguments");
-            let message = "the action, arguments or namespace are not those approved: present the same call, or submit this one";
+            let message = "the action, arguments, context or namespace are not those approved: present the same call, or submit this one";
             return Err(request.conflict(RefusalCode::DigestMismatch, message));
         }
         if self.mode > request.effective_mode {

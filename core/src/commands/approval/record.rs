@@ -3,9 +3,9 @@
 use super::indexes;
 use crate::commands::audit;
 use crate::commands::deadlines::{self, Deadline};
-use crate::model::{AuditEvent, Entry, Request, Status, Vote};
+use crate::model::{AuditEvent, Call, Entry, Request, Status, Vote};
 use crate::state::{Txn, table};
-use crate::{Json, Label, Timestamp};
+use crate::{Id, Label, Name, Result, Timestamp};
 
 /// Appends an entry about `request` to the audit log.
 pub(crate) fn log(txn: &mut Txn<'_>, request: &mut Request, entry: Entry) {
@@ -14,9 +14,12 @@ pub(crate) fn log(txn: &mut Txn<'_>, request: &mut Request, entry: Entry) {
     request.trail.audit.push(index);
 }
 
-/// Counts a new, undecided request, stores its arguments and logs its creation.
-pub(crate) fn create(txn: &mut Txn<'_>, request: &mut Request, arguments: &Json) {
-    txn.put(table::ARGUMENTS, &request.id, arguments);
+/// Counts a new, undecided request, stores its arguments and context, and logs its creation.
+pub(crate) fn create(txn: &mut Txn<'_>, request: &mut Request, call: &Call) {
+    txn.put(table::ARGUMENTS, &request.id, &call.arguments);
+    if let Some(context) = &call.context {
+        txn.put(table::CONTEXTS, &request.id, context);
+    }
     txn.counters.requests[Status::Pending as usize] += 1;
     txn.counters.stored_bytes += request.size;
     let entry = Entry {
@@ -64,6 +67,21 @@ pub(crate) fn log_replay(
     let cause = Some(Label::from_static(cause));
     log(txn, request, Entry { by: Some(by), cause, attempt, ..Entry::new(AuditEvent::ReplayAttempted) });
     save(txn, request);
+}
+
+/// Records that the peer `name` cannot vote on a request until it upgrades. The next re-evaluation, such as
+/// the one that setting the peer starts, asks the peer again.
+pub(crate) fn note_outdated_peer(txn: &mut Txn<'_>, id: Id, name: &Name) -> Result<()> {
+    let peer = txn.view().get(table::PRINCIPALS, &name.as_peer())?;
+    let (Some(mut request), Some(peer)) = (txn.view().get(table::OPEN, &id)?, peer) else { return Ok(()) };
+    request.asked_peers.retain(|&asked| asked != peer.serial);
+
+    let outdated_peers = request.outdated_peers.get_or_insert_default();
+    if !outdated_peers.contains(&peer.name) {
+        outdated_peers.push(peer.name);
+    }
+    save(txn, &mut request);
+    Ok(())
 }
 
 /// Writes `request` to the table for its status. Every command that changes a request ends with this.

@@ -4,21 +4,22 @@ use minicbor::{Decode, Encode};
 
 use super::evaluation::{self, Evaluation};
 use super::transitions::{self, Cause};
-use super::{Consume, quotas, record};
+use super::{Consume, erase, quotas, record};
 use crate::api::SubmitBody;
 use crate::base::encoding::encode_fixed;
 use crate::commands::grant;
 use crate::model::{
-    Authority, Call, CommandOutput, DEFAULT_LABEL, DigestInput, Principal, PrincipalRef, Request,
-    RequestKind, Role, Status, TenantQuotas, Trail, Verdict, call_fingerprint,
+    Authority, Call, CommandOutput, DEFAULT_LABEL, DigestInput, MAX_SIZE_READ_IN_LISTS, Principal,
+    PrincipalRef, Request, RequestKind, Role, Status, TenantQuotas, Trail, Verdict, call_fingerprint,
+    describe_call,
 };
 use crate::policy::Policy;
 use crate::state::table::IdempotentSubmit;
 use crate::state::{Txn, View, table};
 use crate::{Digest, Error, Id, Label, RefusalCode, Result, Timestamp};
 
-/// Roughly how many bytes a request's records and audit entries take besides its arguments and summary.
-const RECORD_OVERHEAD: u64 = 2048;
+/// Roughly how many bytes a request's records and audit entries take besides its arguments, context and summary.
+pub(super) const RECORD_OVERHEAD: u64 = 2048;
 
 /// Who sends a submit, and the headers that they send with it.
 pub struct Submitter<'a> {
@@ -55,6 +56,9 @@ pub struct Submit {
     pub(crate) attempt: Option<Label>,
     #[n(10)]
     pub(crate) verdict: Verdict,
+    /// Becomes [`Request::description`].
+    #[n(11)]
+    pub(crate) description: Option<String>,
 }
 
 fn authorize(principal: &Principal, call: &Call) -> Result<()> {
@@ -92,7 +96,16 @@ impl Submit {
             idempotency,
             attempt: body.attempt,
             ..Self::new(call, verdict, tenant, salt)
-        })
+        }
+        .described())
+    }
+
+    /// Describes a large call now, so that no list has to read its arguments.
+    pub(crate) fn described(mut self) -> Self {
+        if self.size() > MAX_SIZE_READ_IN_LISTS {
+            self.description = describe_call(&self.call.action, &self.call.arguments);
+        }
+        self
     }
 
     /// A submit of `call` with no options.
@@ -101,13 +114,19 @@ impl Submit {
             action: &call.action,
             agent_id: &call.agent_id,
             arguments: &call.arguments,
+            context: call.context.as_ref(),
             namespace: &call.namespace,
             salt: &hex::encode(salt),
             tenant,
         };
         Self {
             digest: digest_input.digest(),
-            fingerprint: call_fingerprint(&call.action, &call.arguments, &call.namespace),
+            fingerprint: call_fingerprint(
+                &call.action,
+                &call.arguments,
+                &call.namespace,
+                call.context.as_ref(),
+            ),
             summary: None,
             session: DEFAULT_LABEL,
             correlation_id: None,
@@ -116,6 +135,7 @@ impl Submit {
             idempotency: None,
             attempt: None,
             verdict,
+            description: None,
             call,
         }
     }
@@ -123,7 +143,8 @@ impl Submit {
     /// How many bytes the request will count for against the quota `stored_bytes`.
     pub fn size(&self) -> u64 {
         let summary_length = self.summary.as_ref().map_or(0, String::len);
-        RECORD_OVERHEAD + (self.call.arguments.as_str().len() + summary_length) as u64
+        let context_length = self.call.context.as_ref().map_or(0, |context| context.as_str().len());
+        RECORD_OVERHEAD + (self.call.arguments.as_str().len() + context_length + summary_length) as u64
     }
 
     /// A hash of the fields on which two submits with the same `Idempotency-Key` must agree.
@@ -198,6 +219,9 @@ impl Submit {
     ) -> Result<Request> {
         let mut request = txn.view().visible_request(principal, earlier.request)?;
         transitions::apply_deadlines(txn, &mut request)?;
+        if request.is_erased() {
+            return Err(erase::refuse_retry(txn, &request));
+        }
         if earlier.contents != self.contents_hash() {
             let message = "this Idempotency-Key was used for another body or agent id: send a new key";
             return Err(request.conflict(RefusalCode::IdempotencyConflict, message));
@@ -224,7 +248,7 @@ impl Submit {
             let submit = IdempotentSubmit { request: request.id, contents: self.contents_hash() };
             txn.put(table::IDEMPOTENCY, key, &submit);
         }
-        record::create(txn, &mut request, arguments);
+        record::create(txn, &mut request, &self.call);
 
         match evaluation {
             Evaluation::Denied { by, reason } => {
@@ -279,6 +303,10 @@ impl Submit {
             asked_peers: Vec::new(),
             logged_replays: 0,
             trail: Trail::default(),
+            erased_at: None,
+            context_hash: self.call.context.as_ref().map(|context| Digest::of(context.as_str().as_bytes())),
+            description: self.description.clone(),
+            outdated_peers: None,
         }
     }
 }

@@ -47,7 +47,7 @@ pub(crate) fn on_pending(
     let mut request = submit.to_request(txn, home.reference(), kind);
     txn.put(table::MIRRORS, &(home.serial, origin.id), &request.id);
     txn.counters.count_submit(txn.now);
-    record::create(txn, &mut request, &submit.call.arguments);
+    record::create(txn, &mut request, &submit.call);
     transitions::announce(txn, &mut request, Cause::OTHER)?;
     // A mirror is never a proposal, so settling it leaves nothing to do.
     let _ = evaluation::settle(txn, &mut request, Cause::OTHER)?;

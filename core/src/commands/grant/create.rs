@@ -1,13 +1,14 @@
 //! Creating a grant, either from a signed API call or from a vote that asks to be remembered.
 
+use super::matching::values_to_pin;
 use crate::base::time::HOUR;
 use crate::commands::audit;
 use crate::commands::authorization::Authorization;
 use crate::commands::deadlines::{self, Deadline};
 use crate::commands::quorum::Tally;
 use crate::model::{
-    AuditEvent, CallKind, Effect, Entry, Grant, GrantKey, GrantScope, Mode, NewGrant, PinnedArguments,
-    Remember, RememberedCall, Request, RequestKind, Vote,
+    AuditEvent, CallKind, Effect, Entry, Grant, GrantKey, GrantScope, Mode, NewGrant, PinnedValues, Remember,
+    RememberedCall, Request, RequestKind, Vote,
 };
 use crate::state::{Txn, table};
 use crate::{Error, Json, Pattern, Result, Timestamp};
@@ -81,7 +82,7 @@ fn insert(txn: &mut Txn<'_>, grant: &Grant, entry: Entry) -> Result<()> {
 
 /// Remembers an approval as far as its most cautious voter chose. Returns how far it was remembered.
 pub(crate) fn remember_approval(txn: &mut Txn<'_>, request: &Request, tally: &Tally) -> Result<Remember> {
-    let Some(mut grant) = new_remembered_grant(txn, request, tally.remember)? else {
+    let Some(mut grant) = new_remembered_grant(txn, request, Effect::Allow, tally.remember)? else {
         return Ok(Remember::Once);
     };
     grant.votes = request.votes.iter().filter(|vote| vote.is_counted_approval()).cloned().collect();
@@ -95,8 +96,9 @@ pub(crate) fn remember_approval(txn: &mut Txn<'_>, request: &Request, tally: &Ta
 /// Remembers a denial, which takes only one vote. Returns how far it was remembered.
 pub(crate) fn remember_denial(txn: &mut Txn<'_>, request: &Request, vote: &Vote) -> Result<Remember> {
     let duration = vote.remember.min(request.verdict.terms.remember);
-    let Some(mut grant) = new_remembered_grant(txn, request, duration)? else { return Ok(Remember::Once) };
-    grant.effect = Effect::Deny;
+    let Some(mut grant) = new_remembered_grant(txn, request, Effect::Deny, duration)? else {
+        return Ok(Remember::Once);
+    };
     grant.votes = vec![vote.clone()];
     insert(txn, &grant, Entry::new(AuditEvent::GrantCreated))?;
 
@@ -105,24 +107,38 @@ pub(crate) fn remember_denial(txn: &mut Txn<'_>, request: &Request, vote: &Vote)
     Ok(duration)
 }
 
-/// An allow grant without votes for calls like `request`, or `None` if nothing is to be remembered.
-fn new_remembered_grant(txn: &mut Txn<'_>, request: &Request, duration: Remember) -> Result<Option<Grant>> {
+/// A grant without votes for calls like `request`, or `None` if nothing is to be remembered.
+fn new_remembered_grant(
+    txn: &mut Txn<'_>,
+    request: &Request,
+    effect: Effect,
+    duration: Remember,
+) -> Result<Option<Grant>> {
     let has_room = txn.counters.live_grants < MAX_LIVE_GRANTS;
     if duration == Remember::Once || request.kind != RequestKind::Call || !has_room {
         return Ok(None);
     }
 
+    let terms = &request.verdict.terms;
+    let shapes = std::slice::from_ref(&terms.shape);
+    let of_arguments = PinnedValues::of_arguments_by_shape(shapes, &txn.view().arguments(request)?).remove(0);
+    let Some(mut pinned) = values_to_pin(request, effect, of_arguments) else { return Ok(None) };
+
+    // With its session in the index, a call that many sessions have remembered costs each of them nothing.
     let for_session = duration == Remember::Session;
-    let shape = request.verdict.terms.shape.as_deref();
+    if for_session && !txn.is_migrated {
+        pinned = pinned.in_session(&request.session);
+    }
     let call = RememberedCall {
         request: request.id,
         kind: CallKind::of(request),
-        arguments: PinnedArguments::new(shape, &txn.view().arguments(request)?),
+        pinned,
         session: for_session.then(|| request.session.clone()),
+        remember_by: terms.remember_by.clone().filter(|_| effect == Effect::Allow),
     };
     Ok(Some(Grant {
         id: txn.next_id(),
-        effect: Effect::Allow,
+        effect,
         rule: request.verdict.terms.rule.clone(),
         principal: request.requester.clone(),
         scope: GrantScope::Remembered(call),

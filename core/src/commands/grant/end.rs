@@ -4,7 +4,7 @@ use super::matching::remembered_decisions;
 use crate::commands::audit;
 use crate::commands::authorization::Authorization;
 use crate::commands::deadlines::{self, Deadline};
-use crate::model::{AuditEvent, Effect, Entry, Grant, GrantStatus, Request};
+use crate::model::{AuditEvent, Effect, Entry, Grant, GrantScope, GrantStatus, Request};
 use crate::state::{KeyPart, Txn, table};
 use crate::{Id, Label, Result, Serial};
 
@@ -56,6 +56,21 @@ pub(crate) fn expire(txn: &mut Txn<'_>, id: Id) -> Result<()> {
     Ok(())
 }
 
+/// Ends a grant that was remembered from an erased request, and clears what it took from the arguments.
+pub(crate) fn erase(txn: &mut Txn<'_>, id: Id) -> Result<()> {
+    // The grant is ended first, because the key of its index row is computed from the hash.
+    let grant = txn.view().require(table::GRANTS, &id)?;
+    end(txn, grant, GrantStatus::Ended, ended_entry("erased"));
+
+    let mut grant = txn.view().require(table::GRANTS, &id)?;
+    grant.max_amount = None;
+    if let GrantScope::Remembered(call) = &mut grant.scope {
+        call.pinned.erase();
+    }
+    txn.put(table::GRANTS, &id, &grant);
+    Ok(())
+}
+
 pub(crate) fn end_for_principal(txn: &mut Txn<'_>, principal: Serial) -> Result<()> {
     end_selected(txn, &principal, "principal_deleted", |_| true)
 }
@@ -69,7 +84,7 @@ pub(crate) fn end_for_session(txn: &mut Txn<'_>, principal: Serial, session: &La
 /// Ends the grant that was remembered from the approval of `vetoed`, which has now been denied. Otherwise
 /// the agent could get around the veto by submitting the same call again.
 pub(crate) fn end_vetoed(txn: &mut Txn<'_>, vetoed: &Request) -> Result<()> {
-    for grant in remembered_decisions(txn, vetoed, None)? {
+    for grant in remembered_decisions(txn, vetoed, Effect::Allow, None)? {
         if grant.remembered_call().is_some_and(|call| call.request == vetoed.id) {
             end(txn, grant, GrantStatus::Ended, ended_entry("vetoed"));
         }

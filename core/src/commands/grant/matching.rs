@@ -1,58 +1,107 @@
 //! Finding the grant that covers a request.
 
 use crate::commands::quorum::{self, Tally};
-use crate::model::{CallKind, Effect, Grant, GrantKey, GrantScope, PinnedArguments, Request, RequestKind};
-use crate::state::{Txn, table};
+use crate::model::{CallKind, Effect, Grant, GrantKey, GrantScope, PinnedValues, Request, RequestKind};
+use crate::state::{Txn, View, table};
 use crate::{Id, Json, Result, Timestamp};
 
-/// The remembered decisions in force that apply to `request`. `arguments` are read if not given.
+/// What a decision on `request` holds fixed if it is remembered, apart from its session. `arguments` is
+/// the hash of the request's arguments under some shape. `None` if the decision cannot be remembered.
 ///
-/// The index is sorted by shape and then by the hash of the pinned values. So this costs one lookup for
-/// each shape in use, however many calls have been remembered.
+/// A denial ignores the context and `remember_by`, so that changing directory does not get around it.
+pub(super) fn values_to_pin(
+    request: &Request,
+    effect: Effect,
+    arguments: PinnedValues,
+) -> Option<PinnedValues> {
+    if effect == Effect::Deny {
+        return Some(arguments);
+    }
+    if request.verdict.terms.remember_by.is_some() {
+        return request.verdict.remember_key.map(PinnedValues::of_remember_key);
+    }
+    Some(arguments.with_context(request.context_hash))
+}
+
+/// The shapes of a principal's remembered decisions about one kind of call. This costs one lookup for each
+/// shape, however many calls have been remembered.
+pub(super) fn shapes_in_use(view: View<'_>, request: &Request) -> Result<Vec<Option<Vec<String>>>> {
+    let prefix = (request.requester.serial, CallKind::of(request).hash());
+    let mut shapes = Vec::new();
+    let mut end_of_last_shape = None;
+    loop {
+        let of_this_kind = view.rows_with_prefix(table::LIVE_GRANTS, &prefix);
+        let Some((first, ())) = of_this_kind.after(end_of_last_shape.as_ref()).first()? else {
+            return Ok(shapes);
+        };
+        end_of_last_shape = Some(GrantKey { values: Id::MAX, grant: Id::MAX, ..first });
+
+        // The key has only a hash of the shape, so take the shape itself from the first grant that has it.
+        if let GrantScope::Remembered(sample) = view.require(table::GRANTS, &first.grant)?.scope {
+            shapes.push(sample.pinned.shape);
+        }
+    }
+}
+
+/// The live grants with `effect` that were remembered for calls like `request`, and hold `pinned` fixed.
+pub(super) fn grants_pinning(
+    view: View<'_>,
+    request: &Request,
+    effect: Effect,
+    pinned: &PinnedValues,
+) -> Result<Vec<Grant>> {
+    let kind = CallKind::of(request);
+    let prefix = (request.requester.serial, kind.hash(), pinned.shape_hash(), pinned.values_hash());
+
+    let mut grants = Vec::new();
+    for key in view.rows_with_prefix(table::LIVE_GRANTS, &prefix).keys() {
+        let grant = view.require(table::GRANTS, &key?.grant)?;
+        let applies = grant.remembered_call().is_some_and(|call| {
+            call.kind == kind
+                && call.pinned == *pinned
+                && call.session.as_ref().is_none_or(|session| *session == request.session)
+        });
+        if applies && grant.effect == effect {
+            grants.push(grant);
+        }
+    }
+    Ok(grants)
+}
+
+/// The remembered decisions with `effect` that are in force for `request`. `arguments` are read if not given.
 pub(super) fn remembered_decisions(
     txn: &Txn<'_>,
     request: &Request,
+    effect: Effect,
     arguments: Option<&Json>,
 ) -> Result<Vec<Grant>> {
     if txn.counters.live_grants == 0 || request.kind != RequestKind::Call {
         return Ok(Vec::new());
     }
     let view = txn.view();
-    let principal = request.requester.serial;
-    let kind = CallKind::of(request);
-    let kind_hash = kind.hash();
-    let mut arguments = arguments.cloned();
+    let shapes = shapes_in_use(view, request)?;
+    if shapes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let arguments = match arguments {
+        Some(arguments) => arguments.clone(),
+        None => view.arguments(request)?,
+    };
 
-    let mut decisions = Vec::new();
-    let mut end_of_last_shape = None;
-    loop {
-        let of_this_kind = view.rows_with_prefix(table::LIVE_GRANTS, &(principal, kind_hash));
-        let Some((first, ())) = of_this_kind.after(end_of_last_shape.as_ref()).first()? else { break };
-        end_of_last_shape = Some(GrantKey { values: Id::MAX, grant: Id::MAX, ..first });
-
-        // The key has only a hash of the shape, so take the shape itself from the first grant that has it.
-        let GrantScope::Remembered(sample) = view.require(table::GRANTS, &first.grant)?.scope else {
-            continue;
-        };
-        let arguments = match &arguments {
-            Some(arguments) => arguments,
-            None => arguments.insert(view.arguments(request)?),
-        };
-        let pinned = PinnedArguments::new(sample.arguments.shape.as_deref(), arguments);
-
-        let prefix = (principal, kind_hash, first.shape, pinned.values_hash());
-        for key in view.rows_with_prefix(table::LIVE_GRANTS, &prefix).keys() {
-            let grant = view.require(table::GRANTS, &key?.grant)?;
-            let applies = grant.remembered_call().is_some_and(|call| {
-                call.kind == kind
-                    && call.arguments == pinned
-                    && call.session.as_ref().is_none_or(|session| *session == request.session)
-            });
-            if applies && grant.is_in_force(txn.now) {
-                decisions.push(grant);
-            }
+    let mut candidates = Vec::new();
+    for of_arguments in PinnedValues::of_arguments_by_shape(&shapes, &arguments) {
+        if let Some(pinned) = values_to_pin(request, effect, of_arguments)
+            && !candidates.contains(&pinned)
+        {
+            candidates.extend([pinned.clone(), pinned.in_session(&request.session)]);
         }
     }
+
+    let mut decisions = Vec::new();
+    for pinned in &candidates {
+        decisions.extend(grants_pinning(view, request, effect, pinned)?);
+    }
+    decisions.retain(|grant| grant.is_in_force(txn.now));
     Ok(decisions)
 }
 
@@ -62,7 +111,7 @@ pub(crate) fn find_denial(
     request: &Request,
     arguments: Option<&Json>,
 ) -> Result<Option<Grant>> {
-    Ok(remembered_decisions(txn, request, arguments)?.into_iter().find(|grant| grant.effect == Effect::Deny))
+    Ok(remembered_decisions(txn, request, Effect::Deny, arguments)?.into_iter().next())
 }
 
 /// The tally of the grant's votes, if the grant covers `request` and those votes would approve it now.
@@ -100,7 +149,7 @@ pub(crate) fn charge(txn: &mut Txn<'_>, request: &Request, arguments: &Json) -> 
     if txn.counters.live_grants == 0 {
         return Ok(None);
     }
-    let mut grants = remembered_decisions(txn, request, Some(arguments))?;
+    let mut grants = remembered_decisions(txn, request, Effect::Allow, Some(arguments))?;
     let by_patterns = GrantKey::prefix_for_patterns(request.requester.serial);
     for key in txn.view().rows_with_prefix(table::LIVE_GRANTS, &by_patterns).keys() {
         grants.push(txn.view().require(table::GRANTS, &key?.grant)?);

@@ -6,6 +6,7 @@ mod matching;
 
 pub(crate) use self::create::{create, remember_approval, remember_denial};
 pub(crate) use self::end::{
-    end_after_restore, end_for_changed_rules, end_for_principal, end_for_session, end_vetoed, expire, revoke,
+    end_after_restore, end_for_changed_rules, end_for_principal, end_for_session, end_vetoed, erase, expire,
+    revoke,
 };
 pub(crate) use self::matching::{charge, find_denial, recheck};

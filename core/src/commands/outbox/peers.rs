@@ -52,6 +52,9 @@ pub(crate) fn send_status(txn: &mut Txn<'_>, request: &mut Request, audience: Au
             may_vote && request.status == Status::Pending && !request.asked_peers.contains(&principal.serial);
         if is_new_voter {
             request.asked_peers.push(principal.serial);
+            if let Some(outdated_peers) = &mut request.outdated_peers {
+                outdated_peers.retain(|outdated| *outdated != principal.name);
+            }
         }
         if is_new_voter || (audience == Audience::AllWhoSeeIt && request.is_visible_to(&principal)) {
             enqueue(txn, &mut peer, request.id, PeerUpdate::Status(request.status));

@@ -1,5 +1,6 @@
 //! Changes to the directory of tenants.
 
+use crate::base::SecretKey;
 use crate::base::time::DAY;
 use crate::model::{DirectoryEntry, DirectoryState, TenantUpdate, tenant_name_hash};
 use crate::state::{Txn, table};
@@ -89,6 +90,28 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<DirectoryEntry> {
     entry.revision += 1;
     txn.put(table::UNRECONCILED, &entry.id, &entry);
     Ok(entry)
+}
+
+/// Stores a tenant's rotated key, unless the tenant has been deleted or its entry has a later key.
+pub(crate) fn update_key(
+    txn: &mut Txn<'_>,
+    tenant: TenantId,
+    generation: u64,
+    seed: &SecretKey,
+) -> Result<()> {
+    let Some(entry) = txn.view().find_directory_entry_by_id(tenant)? else { return Ok(()) };
+    if entry.key_generation >= Some(generation) {
+        return Ok(());
+    }
+
+    let entry = DirectoryEntry { signing_key: seed.clone(), key_generation: Some(generation), ..entry };
+    // The unreconciled copy is written back to the directory as a move advances, so it needs the key too.
+    if txn.view().get(table::UNRECONCILED, &tenant)?.is_some() {
+        store_unreconciled(txn, &entry);
+    } else {
+        store(txn, &entry);
+    }
+    Ok(())
 }
 
 /// Records that the shards have done what `done` asked of them, and advances the entry to its next state.

@@ -36,6 +36,9 @@ pub struct Call {
     /// For a peer's call, its [`Origin`](super::Origin) as JSON.
     #[n(6)]
     pub origin: Option<Json>,
+    /// What the gating client observed about where the call runs. The node cannot check it.
+    #[n(7)]
+    pub context: Option<Json>,
 }
 
 /// What the digest of a call covers.
@@ -43,13 +46,14 @@ pub struct DigestInput<'a> {
     pub action: &'a str,
     pub agent_id: &'a str,
     pub arguments: &'a Json,
+    pub context: Option<&'a Json>,
     pub namespace: &'a str,
     pub salt: &'a str,
     pub tenant: &'a str,
 }
 
 impl DigestInput<'_> {
-    /// The SHA-256 of these fields as one canonical JSON object.
+    /// The SHA-256 of these fields as one canonical JSON object. An absent context is left out.
     pub fn digest(&self) -> Digest {
         // The arguments can be large and are canonical already, so they are hashed where they are.
         let head = format!(
@@ -63,11 +67,22 @@ impl DigestInput<'_> {
             string_literal(self.salt),
             string_literal(self.tenant)
         );
-        Digest::of_concatenation(&[head.as_bytes(), self.arguments.as_str().as_bytes(), tail.as_bytes()])
+        let (context_key, context) =
+            self.context.map_or(("", ""), |context| (r#","context":"#, context.as_str()));
+        Digest::of_concatenation(
+            &[&head, self.arguments.as_str(), context_key, context, &tail].map(str::as_bytes),
+        )
     }
 }
 
 /// A hash of what a consume must present again. It has no salt, so it must never leave the node.
-pub(crate) fn call_fingerprint(action: &str, arguments: &Json, namespace: &str) -> Digest {
-    Digest::of_parts(&[action.as_bytes(), arguments.as_str().as_bytes(), namespace.as_bytes()])
+pub(crate) fn call_fingerprint(
+    action: &str,
+    arguments: &Json,
+    namespace: &str,
+    context: Option<&Json>,
+) -> Digest {
+    let mut parts = vec![action.as_bytes(), arguments.as_str().as_bytes(), namespace.as_bytes()];
+    parts.extend(context.map(|context| context.as_str().as_bytes()));
+    Digest::of_parts(&parts)
 }

@@ -1,4 +1,4 @@
-//! The stored approval request. Its arguments can be large, so they are a separate row that is written once.
+//! The stored approval request. Its arguments and context can be large, so they are separate rows.
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,9 @@ pub const DECIDED_BY_POLICY: Label = Label::from_static("policy");
 /// The `decided_by` of a request that the node closed, for example at its deadline.
 pub const DECIDED_BY_SWEEPER: Label = Label::from_static("sweeper");
 
+/// A list reads the arguments of a request up to this [`Request::size`], in order to describe it.
+pub(crate) const MAX_SIZE_READ_IN_LISTS: u64 = 16 << 10;
+
 /// How many replay attempts are logged for one request. Without a limit, a caller could fill the log.
 const MAX_LOGGED_REPLAYS: u8 = 10;
 
@@ -24,7 +27,7 @@ pub struct Request {
     #[n(2)]
     pub kind: RequestKind,
 
-    // What was submitted. These fields never change.
+    // What was submitted. Only an erasure changes these fields.
     #[n(3)]
     pub action: Label,
     #[n(4)]
@@ -95,6 +98,18 @@ pub struct Request {
     pub(crate) logged_replays: u8,
     #[n(30)]
     pub trail: Trail,
+    /// When its contents were erased. Its arguments are then `null`, and its salt and fingerprint are zero.
+    #[n(31)]
+    pub(crate) erased_at: Option<Timestamp>,
+    /// An unsalted hash of its context, if it has one.
+    #[n(32)]
+    pub(crate) context_hash: Option<Digest>,
+    /// Its [description](super::describe_call), if its arguments are too large to be read for a list.
+    #[n(33)]
+    pub(crate) description: Option<String>,
+    /// The principals of the peers that refused it because their release does not know `context`.
+    #[n(34)]
+    pub(crate) outdated_peers: Option<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -191,7 +206,7 @@ crate::string_enum! {
 }
 
 /// For how many seconds a receipt is valid.
-const RECEIPT_LIFETIME: u64 = 300;
+pub(crate) const RECEIPT_LIFETIME: u64 = 300;
 
 /// The one consume that succeeded.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -234,6 +249,20 @@ impl Request {
     /// A refusal that also reports this request's status.
     pub(crate) fn conflict(&self, code: RefusalCode, message: impl Into<String>) -> Error {
         Refusal { message: message.into(), code, status: Some(self.status) }.into()
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.erased_at.is_some()
+    }
+
+    /// The refusal of anything that needs the contents of this request after they were erased.
+    pub fn erased_conflict(&self) -> Error {
+        let message = format!(
+            "the request was {} and has since been erased, so it gives no receipt: \
+             to run the call, submit it as a new request",
+            self.status
+        );
+        self.conflict(RefusalCode::Erased, message)
     }
 
     pub fn salt_hex(&self) -> String {

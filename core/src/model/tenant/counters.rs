@@ -44,6 +44,9 @@ pub struct TenantCounters {
     pub next_prune: Option<Timestamp>,
     #[n(13)]
     pub reevaluation: Option<Reevaluation>,
+    /// The generation of the signing key, while the directory may still have an earlier key.
+    #[n(14)]
+    pub unpublished_key: Option<u64>,
 }
 
 crate::serde_as_cbor!(TenantCounters);

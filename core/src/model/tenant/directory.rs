@@ -17,6 +17,7 @@ pub struct DirectoryEntry {
     #[n(1)]
     pub name: Name,
     /// The seed of its key. Every node has the directory, so any node can answer a peer as this tenant.
+    /// After a rotation this briefly lags behind the tenant's own record, so use it for nothing else.
     #[n(2)]
     pub signing_key: SecretKey,
     #[n(3)]
@@ -31,6 +32,9 @@ pub struct DirectoryEntry {
     pub placement_epoch: u64,
     #[n(7)]
     pub state: DirectoryState,
+    /// How many rotations `signing_key` reflects, if any.
+    #[n(8)]
+    pub key_generation: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -68,6 +72,7 @@ impl DirectoryEntry {
             shard,
             placement_epoch: 0,
             state: DirectoryState::Serving,
+            key_generation: None,
         }
     }
 }

@@ -3,7 +3,8 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use crate::base::SecretKey;
+use super::KeyHistory;
+use crate::base::{SecretKey, TenantKey};
 use crate::model::{Channel, RuleTerms};
 use crate::{Id, Name};
 
@@ -11,7 +12,7 @@ use crate::{Id, Name};
 pub struct Tenant {
     #[n(0)]
     pub name: Name,
-    /// The seed of its [`TenantKey`](crate::base::TenantKey).
+    /// The seed of its current [`TenantKey`].
     #[n(1)]
     pub signing_key: SecretKey,
     #[n(2)]
@@ -41,6 +42,9 @@ pub struct Tenant {
     /// Whether someone has taken over `admin`, so that the node must no longer issue it credentials.
     #[n(11)]
     pub claimed: bool,
+    /// `None` until the signing key is first rotated.
+    #[n(12)]
+    pub key_history: Option<KeyHistory>,
 }
 
 impl Tenant {
@@ -58,7 +62,27 @@ impl Tenant {
             bootstrap_credential: None,
             bootstrap_invite: None,
             claimed: false,
+            key_history: None,
         }
+    }
+
+    /// Derives the current signing key from its seed, which costs about as much as a signature.
+    pub fn key(&self) -> TenantKey {
+        let key = TenantKey::from_seed(self.name.clone(), &self.signing_key);
+        match &self.key_history {
+            Some(history) => key.succeeding(history.first_key),
+            None => key,
+        }
+    }
+
+    /// The key that the tenant would have after a rotation to `seed`.
+    pub fn key_from_seed(&self, seed: &SecretKey) -> TenantKey {
+        TenantKey::from_seed(self.name.clone(), seed).succeeding(self.key().first_key())
+    }
+
+    /// How many times the signing key has been rotated.
+    pub fn key_generation(&self) -> u64 {
+        self.key_history.as_ref().map_or(0, |history| history.generation)
     }
 }
 
@@ -107,6 +131,19 @@ pub struct TenantUpdate {
     pub retain: Option<u64>,
     #[n(2)]
     pub shard: Option<u32>,
+    /// The settings that lose their value. The audit log mentions this field only if there are any.
+    #[n(3)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unset: Option<Vec<OptionalSetting>>,
+}
+
+crate::string_enum! {
+    /// A setting that a tenant can be without.
+    pub enum OptionalSetting {
+        Retain = "retain",
+        SubmitsPerSecond = "submits_per_second",
+        StoredBytes = "stored_bytes",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
@@ -125,6 +162,13 @@ pub struct QuotaUpdate {
 
 impl TenantUpdate {
     pub(crate) fn apply_to(&self, settings: &mut TenantSettings) {
+        for setting in self.unset.iter().flatten() {
+            match setting {
+                OptionalSetting::Retain => settings.retain = None,
+                OptionalSetting::SubmitsPerSecond => settings.quotas.submits_per_second = None,
+                OptionalSetting::StoredBytes => settings.quotas.stored_bytes = None,
+            }
+        }
         settings.retain = self.retain.or(settings.retain);
 
         let Some(update) = &self.quotas else { return };

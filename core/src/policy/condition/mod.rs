@@ -1,9 +1,10 @@
-//! The CEL expressions in a rule's `when` and `amount`.
+//! The CEL expressions in a rule's `when`, `amount` and `remember_by`.
 //!
 //! An expression is parsed and checked when the policy is set. Its syntax tree is then rewritten
 //! (`rewrite`), so that arithmetic follows the rules in `number`, and so that the data that it handles is
 //! charged to a budget (`runtime`). A tenant's expression therefore cannot use unbounded time or memory.
 
+mod hash;
 mod number;
 mod rewrite;
 mod runtime;
@@ -12,7 +13,7 @@ mod variables;
 use cel::{IdedExpr, Value};
 
 pub(super) use self::variables::Variables;
-use crate::Refusal;
+use crate::{Digest, Refusal};
 
 /// The longest expression, in bytes.
 const MAX_SOURCE_LENGTH: usize = 4096;
@@ -60,6 +61,11 @@ impl Expression {
     /// Evaluates an `amount`. The error says why that failed.
     pub fn amount(&self, variables: &Variables<'_>) -> Result<u64, String> {
         number::to_amount(&runtime::evaluate(variables.scope(), &self.tree)?)
+    }
+
+    /// Evaluates a `remember_by`, and hashes its value. Returns `None` if that fails.
+    pub fn hash(&self, variables: &Variables<'_>) -> Option<Digest> {
+        hash::hash_value(&runtime::evaluate(variables.scope(), &self.tree).ok()?)
     }
 }
 

@@ -12,8 +12,8 @@ use super::runtime::ROOT_SCOPE;
 use crate::Json;
 use crate::model::Call;
 
-pub(super) const VARIABLE_NAMES: [&str; 7] =
-    ["action", "arguments", "namespace", "agent_id", "requested_by", "mode", "origin"];
+pub(super) const VARIABLE_NAMES: [&str; 8] =
+    ["action", "arguments", "namespace", "agent_id", "requested_by", "mode", "origin", "context"];
 
 /// Converts the call only when an expression first needs it, since many calls reach no expression.
 pub(in crate::policy) struct Variables<'a> {
@@ -37,6 +37,7 @@ impl<'a> Variables<'a> {
                 Value::from(call.requested_by.as_str()),
                 Value::from(call.mode.as_str()),
                 call.origin.as_ref().map_or(Value::Null, to_cel),
+                call.context.as_ref().map_or(Value::Null, to_cel),
             ];
             let mut scope = ROOT_SCOPE.new_inner_scope();
             for (name, value) in VARIABLE_NAMES.into_iter().zip(values) {

@@ -20,8 +20,8 @@ use crate::{Label, Name, Pattern, Refusal};
 // Every request keeps a copy of its rule's terms, so their size is limited.
 /// The most names in `voters`, `including` or `shape`.
 const MAX_LIST_LENGTH: usize = 100;
-/// The most bytes in `reason`.
-const MAX_REASON_LENGTH: usize = 1024;
+/// The most bytes in `reason` or `remember_by`.
+const MAX_TEXT_LENGTH: usize = 1024;
 
 /// A document that was once accepted must compile for ever. So the checks for likely mistakes, which can
 /// grow with each release, apply only to new documents.
@@ -143,14 +143,20 @@ fn convert<T, U>(
 fn build_rule(mut table: RuleTable, name: Label) -> Result<Rule, Problem> {
     let agent: Patterns = convert("agent", table.agent.take(), to_patterns)?;
     let class = table.action_class.unwrap_or(ActionClass::WriteLow);
+    let remember_by = convert("remember_by", table.remember_by.take(), to_remember_by)?;
+    let defaults = RuleTerms {
+        remember_by: remember_by.as_ref().map(|expression| expression.source().to_owned()),
+        ..RuleTerms::for_class(name, class)
+    };
     Ok(Rule {
+        remember_by,
         action: convert("action", table.action.take(), to_patterns)?,
         namespace: convert("namespace", table.namespace.take(), to_patterns)?,
         agent: agent.map(|patterns| patterns.iter().map(Pattern::lowercased).collect()),
         when: convert("when", table.when.take(), |source| Expression::compile(&source))?,
         amount: convert("amount", table.amount.take(), |source| Expression::compile(&source))?,
         effect: table.effect.unwrap_or(Effect::Ask),
-        terms: build_terms(table, RuleTerms::for_class(name, class))?,
+        terms: build_terms(table, defaults)?,
     })
 }
 
@@ -184,7 +190,7 @@ fn build_terms(table: RuleTable, defaults: RuleTerms) -> Result<RuleTerms, Probl
         use_within: use_within.unwrap_or(defaults.use_within),
         remember: table.remember.unwrap_or(defaults.remember),
         shape: convert("shape", table.shape, |OneOrMore(names)| to_sorted_set(names))?,
-        reason: convert("reason", table.reason, to_reason)?,
+        reason: convert("reason", table.reason, to_short_text)?,
         ..defaults
     })
 }
@@ -240,9 +246,13 @@ fn to_seconds(text: &str, maximum: u64, maximum_as_text: &str) -> Result<u64, Re
     Ok(seconds)
 }
 
-fn to_reason(text: String) -> Result<String, Refusal> {
-    if text.len() > MAX_REASON_LENGTH {
-        return Err(Refusal::invalid(format!("use at most {MAX_REASON_LENGTH} bytes")));
+fn to_remember_by(source: String) -> Result<Expression, Refusal> {
+    Expression::compile(&to_short_text(source)?)
+}
+
+fn to_short_text(text: String) -> Result<String, Refusal> {
+    if text.len() > MAX_TEXT_LENGTH {
+        return Err(Refusal::invalid(format!("use at most {MAX_TEXT_LENGTH} bytes")));
     }
     Ok(text)
 }

@@ -37,6 +37,7 @@ pub(super) struct RuleTable {
     pub ttl: Option<Spanned<String>>,
     pub use_within: Option<Spanned<String>>,
     pub remember: Option<Remember>,
+    pub remember_by: Option<Spanned<String>>,
     pub shape: Option<Spanned<OneOrMore<String>>>,
     pub reason: Option<Spanned<String>>,
 }

@@ -33,7 +33,7 @@ impl<'a> RequestReader<'a> {
             matched,
             truncated: next.is_some(),
             next,
-            requests: rows.iter().map(|request| self.render_row(request)).collect(),
+            requests: rows.iter().map(|request| self.render_row(request)).collect::<Result<_>>()?,
             ..ApprovalList::empty(query, Integrity::OK)
         })
     }
@@ -72,8 +72,9 @@ impl<'a> RequestReader<'a> {
                 break;
             }
             let arguments = self.view.arguments(&request)?;
-            bytes += arguments.as_str().len();
-            rows.push(pending_row(request, arguments));
+            let context = self.view.context(&request)?;
+            bytes += arguments.as_str().len() + context.as_ref().map_or(0, |context| context.as_str().len());
+            rows.push(pending_row(request, arguments, context));
         }
         Ok(PendingList { count: rows.len(), next, pending: rows, integrity: Integrity::OK })
     }
@@ -145,12 +146,14 @@ fn filters_only_by_status(query: &ListQuery) -> bool {
     *query == ListQuery { status, order, limit, cursor, ..ListQuery::default() }
 }
 
-fn pending_row(request: Request, arguments: Json) -> PendingRow {
+fn pending_row(request: Request, arguments: Json, context: Option<Json>) -> PendingRow {
     PendingRow {
         id: request.id,
+        erased: request.is_erased().then_some(true),
         action_type: request.action,
         namespace: request.namespace,
         payload: arguments,
+        context,
         agent_id: request.agent_id,
         requested_by: request.requester.name.to_label(),
         requested_at: request.created_at,

@@ -9,17 +9,22 @@ use crate::model::{Decision, Principal, Request, Role, Status, Vote};
 const MAX_CANDIDATES: usize = 20;
 
 impl RequestReader<'_> {
-    /// The request with its arguments, salt and votes.
+    /// The request with its arguments, context, salt and votes.
     pub fn render(self, request: Request) -> Result<Approval> {
-        let mut approval = self.render_row(&request);
+        let mut approval = self.render_record(&request);
+        approval.context = self.view.context(&request)?;
         approval.arguments = Some(self.view.arguments(&request)?);
-        approval.salt = Some(request.salt_hex());
+        approval.salt = (!request.is_erased()).then(|| request.salt_hex());
         approval.votes = Some(request.votes.into_iter().map(vote_info).collect());
         Ok(approval)
     }
 
     /// The request as a row of a list.
-    pub fn render_row(self, request: &Request) -> Approval {
+    pub fn render_row(self, request: &Request) -> Result<Approval> {
+        Ok(Approval { description: self.view.description(request)?, ..self.render_record(request) })
+    }
+
+    fn render_record(self, request: &Request) -> Approval {
         let terms = &request.verdict.terms;
         let resolution = request.resolution.as_ref();
         let quorum = self.quorum(request);
@@ -31,8 +36,11 @@ impl RequestReader<'_> {
         Approval {
             id: request.id,
             status: request.status,
+            erased: request.is_erased(),
             action: request.action.clone(),
             arguments: None,
+            context: None,
+            description: None,
             namespace: request.namespace.clone(),
             summary: request.summary.clone(),
             mode: request.mode,
@@ -50,6 +58,7 @@ impl RequestReader<'_> {
             amount: request.verdict.amount,
             remember_limit: terms.remember,
             shape: terms.shape.clone(),
+            remember_by: terms.remember_by.clone(),
             policy_version: request.policy_version,
             drifted: request.policy_version != self.tenant.policy_version,
             votes: None,
@@ -90,12 +99,12 @@ impl RequestReader<'_> {
             roles: terms.roles.clone(),
             including: terms.including.iter().map(|name| name.to_label()).collect(),
             candidates,
-            reason: if is_pending { why_quorum_is_unreachable(request, &eligible) } else { None },
+            reason: if is_pending { what_blocks_quorum(request, &eligible) } else { None },
         }
     }
 }
 
-fn why_quorum_is_unreachable(request: &Request, eligible: &[&Principal]) -> Option<String> {
+fn what_blocks_quorum(request: &Request, eligible: &[&Principal]) -> Option<String> {
     if request.is_notify_only() {
         return Some("its home decides it, and has not asked for our vote".into());
     }
@@ -111,7 +120,14 @@ fn why_quorum_is_unreachable(request: &Request, eligible: &[&Principal]) -> Opti
             eligible.len()
         ));
     }
-    None
+    let is_outdated =
+        |voter: &&&Principal| request.outdated_peers.iter().flatten().any(|name| *name == voter.name);
+    eligible.iter().find(is_outdated).map(|peer| {
+        format!(
+            "{} must upgrade before it can vote on a call that has a context; then set the peer again",
+            peer.name
+        )
+    })
 }
 
 fn vote_info(vote: Vote) -> VoteInfo {

@@ -16,6 +16,7 @@ impl StreamEvent {
     pub fn load(view: View<'_>, number: u64) -> Result<Option<Self>> {
         let Some(event) = view.get(table::FEED, &number)? else { return Ok(None) };
         let Some(request) = view.find_request(event.request)? else { return Ok(None) };
+        let is_erased = request.is_erased();
         let mut data = FrameData {
             event: event.kind,
             pending_id: request.id,
@@ -24,6 +25,7 @@ impl StreamEvent {
             agent_id: request.agent_id,
             requested_by: request.requester.name.to_label(),
             summary: None,
+            erased: None,
             ttl: None,
             action_type: None,
             requested_at: None,
@@ -38,6 +40,7 @@ impl StreamEvent {
         match event.kind {
             EventKind::Requested => {
                 data.summary = Some(request.summary);
+                data.erased = is_erased.then_some(true);
                 data.ttl = Some(event.expires_at.millis_since(event.at) / 1000);
                 data.action_type = Some(request.action);
                 data.requested_at = Some(request.created_at);

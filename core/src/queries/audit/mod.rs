@@ -6,7 +6,6 @@ mod tree;
 pub use self::summary::SummaryBuilder;
 pub use self::tree::StoredTree;
 use crate::api::{AuditList, AuditQuery, Checkpoint, EntryLine, PageSize, Proof, ProofQuery};
-use crate::base::TenantKey;
 use crate::base::merkle::Frontier;
 use crate::model::{Principal, Role};
 use crate::state::{View, table};
@@ -31,8 +30,10 @@ fn resolve_size(log: &Frontier, requested: Option<u64>) -> Result<u64> {
     Ok(size)
 }
 
-pub fn checkpoint(view: View<'_>, reader: &Principal, key: &TenantKey) -> Result<String> {
-    Ok(Checkpoint::sign(&open_log(view, reader)?, key))
+/// The key comes from the same view as the log, because a verifier accepts only the key that the tenant had
+/// at the checkpoint's size.
+pub fn checkpoint(view: View<'_>, reader: &Principal) -> Result<String> {
+    Ok(Checkpoint::sign(&open_log(view, reader)?, &view.tenant()?.key()))
 }
 
 pub fn prove(view: View<'_>, reader: &Principal, query: &ProofQuery) -> Result<Proof> {

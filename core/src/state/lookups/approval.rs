@@ -1,6 +1,6 @@
 //! Looking up requests and grants.
 
-use crate::model::{Call, Grant, Principal, Request, Role};
+use crate::model::{Call, Grant, MAX_SIZE_READ_IN_LISTS, Principal, Request, Role, describe_call};
 use crate::state::{View, table};
 use crate::{Error, Id, Json, Result};
 
@@ -20,6 +20,18 @@ impl View<'_> {
         self.require(table::ARGUMENTS, &request.id)
     }
 
+    pub fn context(self, request: &Request) -> Result<Option<Json>> {
+        request.context_hash.map(|_| self.require(table::CONTEXTS, &request.id)).transpose()
+    }
+
+    /// One line that says what the call is. This reads the arguments only if they are small.
+    pub fn description(self, request: &Request) -> Result<Option<String>> {
+        if request.size > MAX_SIZE_READ_IN_LISTS {
+            return Ok(request.description.clone());
+        }
+        Ok(describe_call(&request.action, &self.arguments(request)?))
+    }
+
     /// The call that `request` is about, as policy sees it.
     pub fn call(self, request: &Request) -> Result<Call> {
         Ok(Call {
@@ -30,6 +42,7 @@ impl View<'_> {
             requested_by: request.requester.name.to_label(),
             mode: request.mode,
             origin: request.origin().map(Json::of).transpose()?,
+            context: self.context(request)?,
         })
     }
 

@@ -1,18 +1,21 @@
-//! Replays the changes to the policy, principals, peers and credentials.
+//! Replays the changes to the policy, principals, peers, credentials and signing key, and the erasures.
 //!
-//! A change to the policy, a principal or a peer must rest on an owner's signature, or on a proposal if
-//! `[admin]` requires one. A policy must also be the very text that its author signed. A change takes effect
-//! in the replay even if it fails these checks, so that one forged entry is reported once.
+//! An erasure, or a change to the policy, a principal or a peer, must rest on an owner's signature, or on a
+//! proposal if `[admin]` requires one. A policy must also be the very text that its author signed. A change
+//! takes effect in the replay even if it fails these checks, so that one forged entry is reported once.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::principals::SignedBody;
 use super::quorum::{LoggedApproval, QuorumClaim};
-use super::{PassedProposal, Replay, required};
+use super::{PassedProposal, Replay, Subject, required};
+use crate::api::{KeySuccession, RotateKeyBody, erase_path};
+use crate::base::json::parse_body;
 use crate::base::text::quote;
 use crate::model::{
-    AuditEvent, Ballot, Entry, Mode, PeerSettings, RESERVED_ACTION_PREFIX, Role, SignatureEvidence,
+    AuditEvent, Ballot, Entry, Mode, NODE_OPERATOR, PeerSettings, RESERVED_ACTION_PREFIX, Role,
+    SignatureEvidence,
 };
 use crate::policy::Policy;
 use crate::verify::Checked;
@@ -49,8 +52,9 @@ impl LoggedAuthorization {
         asks_for_change: impl FnOnce(&str) -> bool,
     ) -> Checked {
         let Some(signed) = &self.authors_signature else { return Ok(()) };
+        // An id in a path may be written in either case.
         if signed.method == method
-            && signed.target == path
+            && signed.target.eq_ignore_ascii_case(path)
             && signed.body.as_deref().is_some_and(asks_for_change)
         {
             return Ok(());
@@ -68,6 +72,8 @@ impl Replay {
             AuditEvent::PrincipalDeleted | AuditEvent::PeerDeleted => self.delete_principal(entry),
             AuditEvent::CredentialIssued => self.principals.issue_credential(entry),
             AuditEvent::CredentialRevoked => self.principals.revoke_credential(entry),
+            AuditEvent::Erased => self.check_erasure(entry, proposal),
+            AuditEvent::KeyRotated => self.rotate_key(entry, proposal),
             AuditEvent::GrantCreated => self.create_grant(entry, proposal),
             AuditEvent::GrantRevoked | AuditEvent::GrantEnded => {
                 self.grants.remove(required(&entry.grant, "grant")?);
@@ -104,12 +110,37 @@ impl Replay {
         authorized
     }
 
+    fn rotate_key(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        let succession: KeySuccession = parse_change(entry)?;
+        self.tenant_keys.rotate(entry, &succession)?;
+
+        // The master key leaves no signature. The report lists each rotation with who made it.
+        if entry.by == Some(NODE_OPERATOR) && entry.credential.is_none() {
+            return Ok(());
+        }
+        let asks_for_it = |body: &str| {
+            parse_body::<RotateKeyBody>(body.as_bytes()).is_ok_and(|body| body.leaked == succession.leaked)
+        };
+        let authorization = self.check_admin_authorization(entry, proposal, "identity.rotate")?;
+        authorization.check_author_signed("POST", "/api/v1/identity/rotate", asks_for_it)
+    }
+
     fn delete_principal(&mut self, entry: &Entry) -> Checked {
         let signed = self.check_signature_if_present(entry);
         let LoggedChange { name, after: () } = parse_change(entry)?;
         let principal = if entry.event == AuditEvent::PeerDeleted { name.as_peer() } else { name };
         self.principals.delete(&principal);
         signed
+    }
+
+    fn check_erasure(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        let id = Subject::of(entry)?.id;
+        let authorization = self.check_admin_authorization(entry, proposal, "approval.erase")?;
+        authorization.check_author_signed("POST", &erase_path(id), |_| true)?;
+        if self.open_requests.get(id).is_ok() {
+            return Err("it erases a request that was still open".into());
+        }
+        Ok(())
     }
 
     /// For the changes that give nobody any authority.

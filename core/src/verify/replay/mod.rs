@@ -10,6 +10,7 @@ mod open_requests;
 mod principals;
 mod quorum;
 mod releases;
+mod tenant_keys;
 mod votes;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use self::grants::LiveGrant;
 use self::open_requests::{LoggedCall, OpenRequest, OpenRequests};
 use self::principals::Principals;
+pub(super) use self::tenant_keys::{CheckpointSignature, TenantKeys};
 use super::{Checked, Releases, Signatures, VotingKey};
 use crate::base::PublicKey;
 use crate::model::{AuditEvent, Entry, SignatureEvidence};
@@ -24,7 +26,7 @@ use crate::policy::Policy;
 use crate::{Digest, Id, Label};
 
 pub(super) struct Replay {
-    tenant_key: PublicKey,
+    pub tenant_keys: TenantKeys,
     principals: Principals,
     policy: Policy,
     grants: BTreeMap<Id, LiveGrant>,
@@ -72,9 +74,9 @@ fn required<'a, T>(field: &'a Option<T>, name: &str) -> Checked<&'a T> {
 }
 
 impl Replay {
-    pub fn new(tenant_key: PublicKey) -> Self {
+    pub fn new(tenant_keys: TenantKeys) -> Self {
         Self {
-            tenant_key,
+            tenant_keys,
             principals: Principals::default(),
             policy: Policy::default(),
             grants: BTreeMap::new(),

@@ -110,6 +110,7 @@ impl Replay {
                 requested_by: call.requested_by.clone(),
                 mode: call.mode,
                 origin: call.is_mirror().then(Json::default),
+                context: None,
             };
             self.policy.verdict_if_reachable(rule, &call)
         };

@@ -79,14 +79,19 @@ impl Replay {
 
     /// Checks that a peer signed this vote, for this request of this tenant.
     fn check_peer_signed(
-        &self,
+        &mut self,
         signature: &CheckedSignature<'_>,
         subject: Subject,
         vote: PeerVote,
     ) -> Checked {
         let peer_key = signature.credential.public_key;
-        let expected = peer_key.map(|key| vote.signed_text(key, self.tenant_key, subject.id, subject.digest));
+        let named_home_key = signature.evidence.body.as_deref().and_then(PeerVote::home_key_in);
+        let home_key = named_home_key.filter(|&key| self.tenant_keys.confirm_current(key));
+        let expected = peer_key
+            .zip(home_key)
+            .map(|(peer_key, home_key)| vote.signed_text(peer_key, home_key, subject.id, subject.digest));
         if !signature.verified
+            || expected.is_none()
             || signature.evidence.method != PEER_METHOD
             || signature.evidence.body != expected
         {

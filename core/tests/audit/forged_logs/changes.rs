@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{RELEASE, assert_reported};
+use super::{QUORUM_MET, RELEASE, assert_reported};
 
 #[test]
 fn a_policy_that_differs_from_the_signed_one_is_reported() {
@@ -35,4 +35,25 @@ fn a_proposal_that_is_used_again_is_reported() {
 #[test]
 fn a_principal_without_an_author_is_reported_after_the_bootstrap() {
     assert_reported("lacks `by`", |log, _| log.append_copy(log.first("PRINCIPAL_SET")));
+}
+
+#[test]
+fn an_erasure_of_another_request_than_the_signed_one_is_reported() {
+    assert_reported("not the one that was signed", |log, sample| {
+        log.set(log.first("APPROVAL_ERASED"), "request_id", json!(sample.by_votes))
+    });
+}
+
+#[test]
+fn an_erasure_by_one_owner_when_admin_requires_two_is_reported() {
+    assert_reported("1 of the 2 approvals", |log, _| log.append_copy(log.first("APPROVAL_ERASED")));
+}
+
+#[test]
+fn an_erasure_of_an_open_request_is_reported() {
+    assert_reported("still open", |log, sample| {
+        let while_approved = log.entry_of(sample.denied, QUORUM_MET) + 1;
+        log.insert_copy_before(while_approved, log.first("APPROVAL_ERASED"));
+        while_approved
+    });
 }

@@ -17,5 +17,6 @@ fn call(action: &str, namespace: &str, agent_id: &str, arguments: &str) -> Call 
         requested_by: "bot".parse().unwrap(),
         mode: Mode::Execute,
         origin: None,
+        context: None,
     }
 }

@@ -1,9 +1,10 @@
 //! The commands that change a tenant's principals, credentials, policy and grants. The default signer is
 //! `admin`.
 
-use countersign_core::api::{GrantSpec, PrincipalSpec};
+use countersign_core::api::{GrantSpec, PrincipalSpec, erase_path};
 use countersign_core::base::PublicKey;
 use countersign_core::base::signature::SigningSecret;
+use countersign_core::commands::admin::prepare;
 use countersign_core::commands::identity::Redeem;
 use countersign_core::machine::{AuthenticatedOperation, Operation, SignedOperation};
 use countersign_core::model::{Change, NewCredential, NewGrant, Signing, VerificationKey};
@@ -31,7 +32,7 @@ fn take_principal_change(line: &mut Line, name: Name) -> Result<Change> {
 
 impl ScriptRunner {
     pub(super) fn sign_change(&mut self, line: &mut Line, signer: &str, change: Change) -> Output {
-        // The offline verifier compares a policy or a grant with the signed body, and no other change.
+        // The offline verifier compares only these changes with what was signed.
         let call = match &change {
             Change::SetPolicy { text, .. } => {
                 UnsignedCall { method: "PUT", target: "/api/v1/policy".into(), body: text.clone() }
@@ -39,6 +40,13 @@ impl ScriptRunner {
             Change::CreateGrant(grant) => {
                 let body = serde_json::to_string(&grant.terms).unwrap();
                 UnsignedCall { method: "POST", target: "/api/v1/grants".into(), body }
+            }
+            Change::Erase(erasure) => {
+                UnsignedCall { method: "POST", target: erase_path(erasure.request), body: String::new() }
+            }
+            Change::RotateKey { leaked, .. } => {
+                let body = format!(r#"{{"leaked":{leaked}}}"#);
+                UnsignedCall { method: "POST", target: "/api/v1/identity/rotate".into(), body }
             }
             _ => UnsignedCall {
                 method: "POST",
@@ -188,6 +196,15 @@ impl ScriptRunner {
         let spec: GrantSpec = line.take_body(&defaults)?;
         let grant = NewGrant { id: self.node.new_id(), terms: spec.into() };
         self.sign_change(line, &signer, Change::CreateGrant(grant))
+    }
+
+    /// `erase REQUEST`
+    pub(super) fn erase(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let id = self.take_id(line);
+        let author = self.authenticate(line.tenant, &signer)?.principal;
+        let change = prepare::erase(self.node.view(line.tenant), id, &author)?;
+        self.sign_change(line, &signer, change)
     }
 
     /// `revoke_grant GRANT`

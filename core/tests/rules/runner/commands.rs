@@ -1,7 +1,7 @@
 //! Signs, proposes and applies commands, and lets a script delay or repeat them.
 
 use countersign_core::Timestamp;
-use countersign_core::machine::{AuthenticatedOperation, Command, Operation, SignedOperation};
+use countersign_core::machine::{self, AuthenticatedOperation, Command, Operation, SignedOperation};
 use countersign_core::model::{Caller, SignedPayload};
 
 use super::{Line, Output, ScriptRunner};
@@ -94,9 +94,13 @@ impl ScriptRunner {
         self.propose(line, Operation::Signed(signature.into(), operation.into()))
     }
 
-    /// Applies `operation`, unless the line has `[hold]`.
+    /// Applies `operation`, unless the line has `[hold]` or `[inspect]`.
     pub(super) fn propose(&mut self, line: &Line, operation: Operation) -> Output {
         let command = self.node.new_command(line.tenant, operation);
+        if line.has_tag("inspect") {
+            let erases = machine::apply(&self.node.state, self.node.now, &command)?.erases;
+            return Ok(format!("version={} erases={erases}", command.version()));
+        }
         if line.has_tag("hold") {
             self.held = Some(HeldCommand { command, last_signed: self.last_signed.clone() });
             return Ok("held".into());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use countersign_core::api::{AuditQuery, Checkpoint};
-use countersign_core::base::TenantKey;
+use countersign_core::base::PublicKey;
 use countersign_core::base::encoding::Decodable;
 use countersign_core::model::{
     DeliveryState, Principal, Request, Role, Status, StatusCounts, TenantCounters,
@@ -12,7 +12,7 @@ use countersign_core::queries::audit;
 use countersign_core::state::table::{self, Table};
 use countersign_core::state::{KeyPart, View};
 use countersign_core::verify::Verifier;
-use countersign_core::{Id, Name, Pattern, Serial};
+use countersign_core::{Digest, Id, Name, Pattern, Serial};
 
 use super::node::{all_requests, all_rows};
 
@@ -49,6 +49,11 @@ fn check_request_indexes(view: View<'_>, requests: &[Request]) {
     let in_sessions = BTreeSet::from_iter(keys(view, table::SESSIONS).into_iter().map(|(_, _, id)| id));
     assert_eq!(in_sessions, open);
 
+    for (_, submit) in all_rows(view, table::IDEMPOTENCY) {
+        let request = view.find_request(submit.request).unwrap().unwrap();
+        assert_eq!(submit.contents == Digest::default(), request.is_erased());
+    }
+
     let open_proposals = ids_where(requests, |request| request.status.is_open() && request.is_proposal());
     assert_eq!(keys(view, table::PROPOSALS), open_proposals);
 }
@@ -58,7 +63,7 @@ fn check_request_counts(view: View<'_>, counters: &TenantCounters, requests: &[R
         let stored = requests.iter().filter(|request| request.status == status).count();
         assert_eq!(counters.count(status), stored as u64, "{status}");
     }
-    assert_eq!(counters.stored_bytes == 0, requests.is_empty());
+    assert_eq!(counters.stored_bytes, requests.iter().map(|request| request.size).sum::<u64>());
 
     let pending_of_agents: u64 =
         all_rows(view, table::PENDING_PER_AGENT).iter().map(|(_, count)| count).sum();
@@ -112,8 +117,8 @@ fn check_queues(view: View<'_>, counters: &TenantCounters) {
     }
 }
 
-/// Checks that the offline verifier, which has only the tenant's public key, accepts the whole log.
-pub fn verify_audit_log(view: View<'_>, key: &TenantKey) {
+/// Checks that the offline verifier, which has only the tenant's `key`, accepts the whole log.
+pub fn verify_audit_log(view: View<'_>, key: PublicKey) {
     let auditor = Principal {
         serial: Serial::default(),
         name: Name::from_static("auditor"),
@@ -121,11 +126,10 @@ pub fn verify_audit_log(view: View<'_>, key: &TenantKey) {
         namespaces: vec![Pattern::ANY],
         acts_as: Vec::new(),
     };
-    let note = audit::checkpoint(view, &auditor, key).unwrap();
-    let checkpoint = Checkpoint::verify(&note, key.public()).unwrap();
-    let size = Some(checkpoint.size);
+    let note = audit::checkpoint(view, &auditor).unwrap();
+    let size = Some(Checkpoint::parse_unverified(&note).unwrap().size);
 
-    let mut verifier = Verifier::new(checkpoint, None, key.public());
+    let mut verifier = Verifier::for_notes(&note, None, key).unwrap();
     let mut from = Some(0);
     while from.is_some() {
         let page =

@@ -12,6 +12,7 @@
 //! | `ahead=61s`, `behind=5m` | Shifts the timestamp of the signature |
 //! | `times=300` | Runs the command that many times, and prints the last result |
 //! | `[why]` | Prints the message of an error too |
+//! | `[inspect]` | Prints the command's version and whether it would schedule a compaction, without applying it |
 //! | `[hold]` | Prepares the command, and leaves it for `resume` to apply |
 //!
 //! `submit` names its request. Proposals are named `p1`, `p2` and so on, mirrors `m1` and grants `g1`.
@@ -27,10 +28,12 @@ mod output;
 mod peers;
 mod queries;
 mod requests;
+mod signing_keys;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use countersign_core::base::PublicKey;
 use countersign_core::base::signature::SigningSecret;
 use countersign_core::model::Caller;
 use countersign_core::state::{MemorySource, table};
@@ -73,6 +76,8 @@ pub struct ScriptRunner {
     /// Everything that has been signed, so that no line is a replay by accident.
     signed_texts: BTreeSet<String>,
     sent_messages: Vec<SentMessage>,
+    /// The tenant keys that have been printed, which are named `k1`, `k2` and so on.
+    printed_keys: Vec<PublicKey>,
 }
 
 impl goldenscript::Runner for ScriptRunner {
@@ -135,6 +140,7 @@ impl ScriptRunner {
             "policy" => self.set_policy(line),
             "grant" => self.create_grant(line),
             "revoke_grant" => self.revoke_grant(line),
+            "erase" => self.erase(line),
 
             "start" => self.start(line),
             "tenant" => self.put_tenant(line),
@@ -157,11 +163,17 @@ impl ScriptRunner {
             "send" => self.send_messages(line),
             "resend" | "forge" => self.resend_message(line),
 
+            "rotate" => self.rotate_key(line),
+            "operator_rotate" => self.rotate_key_as_operator(line),
+            "publish_key" => self.publish_key(line),
+            "keys" => self.show_keys(line),
+
             "show" => self.show(line),
             "list" => self.list(line),
             "whoami" => self.whoami(line),
             "audit" => self.show_audit_entries(line),
             "audit_lacks" => self.audit_lacks(line),
+            "state_has" => self.state_has(line),
             "feed" => self.show_feed(line),
             "rows" => self.count_rows(line),
 
@@ -176,10 +188,13 @@ impl ScriptRunner {
         output.trim_end().to_owned()
     }
 
-    /// Runs the offline verifier on each tenant's audit log.
+    /// Runs the offline verifier on each tenant's audit log, under its first and its current key.
     pub fn verify_audit_logs(&self) {
         for tenant in self.served_tenants() {
-            invariants::verify_audit_log(self.node.view(tenant), &self.node.tenant_key(tenant));
+            let key = self.node.tenant_key(tenant);
+            for key in BTreeSet::from([key.first_key(), key.public()]) {
+                invariants::verify_audit_log(self.node.view(tenant), key);
+            }
         }
     }
 

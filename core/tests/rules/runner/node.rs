@@ -65,8 +65,7 @@ impl TestNode {
     }
 
     pub fn tenant_key(&self, id: TenantId) -> TenantKey {
-        let tenant = self.view(id).tenant().unwrap();
-        TenantKey::from_seed(tenant.name.clone(), &tenant.signing_key)
+        self.view(id).tenant().unwrap().key()
     }
 
     pub fn new_command(&mut self, tenant: TenantId, operation: Operation) -> Command {

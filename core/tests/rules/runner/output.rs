@@ -106,6 +106,9 @@ fn describe_request(request: &Request) -> String {
     if request.effective_mode == Mode::Simulate && request.status.is_open() {
         text += ", simulate";
     }
+    if request.is_erased() {
+        text += ", erased";
+    }
     if let Some(origin) = request.origin() {
         let role = if origin.answerable { "asked" } else { "notified" };
         text += &format!(" ({role}; at home {})", origin.status);

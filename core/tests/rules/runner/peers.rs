@@ -58,6 +58,8 @@ impl ScriptRunner {
     }
 
     /// `send TENANT` delivers the messages that are queued for a peer. With `[unacked]`, they stay queued.
+    /// With `[hold]`, the peer checks the last of them and leaves it for `resume` to apply. With
+    /// `[old_release]`, the peer refuses them because it does not know `context`.
     pub(super) fn send_messages(&mut self, line: &mut Line) -> Output {
         let peer: Name = line.take_word();
         let from = line.tenant;
@@ -67,8 +69,11 @@ impl ScriptRunner {
 
         let mut lines = Vec::new();
         for OutgoingMessage { number, message } in batch {
+            let refused = message.as_ref().filter(|_| line.has_tag("old_release"));
+            let needs_upgrade_for = refused.map(|message| vec![message.id]);
             lines.push(match message {
-                Some(message) => self.send(SentMessage { from, to, message }),
+                Some(_) if needs_upgrade_for.is_some() => "a message is refused".into(),
+                Some(message) => self.send(line, SentMessage { from, to, message }),
                 None => "a message is dropped".into(),
             });
             if !line.has_tag("unacked") {
@@ -76,6 +81,7 @@ impl ScriptRunner {
                     peer: peer.clone(),
                     through: number,
                     refusal: None,
+                    needs_upgrade_for,
                 };
                 self.node.run_maintenance(from, acknowledge)?;
             }
@@ -84,12 +90,12 @@ impl ScriptRunner {
     }
 
     /// Delivers a message, and keeps it for `resend`. Returns a line that describes it and its result.
-    fn send(&mut self, sent: SentMessage) -> String {
+    fn send(&mut self, line: &Line, sent: SentMessage) -> String {
         self.sent_messages.push(sent.clone());
         let number = self.sent_messages.len();
         let description =
             format!("message {number}: {} {}", sent.message.id, describe_body(&sent.message.body));
-        match self.receive(sent) {
+        match self.receive(line, sent) {
             Ok(output) if output.is_empty() => description,
             Ok(output) => format!("{description}: {output}"),
             Err(error) => format!("{description}: refused: {}", ErrorCode::of(&error)),
@@ -109,10 +115,10 @@ impl ScriptRunner {
             *json.pointer_mut(&format!("/{path}")).expect(&path) = value;
         }
         sent.message = serde_json::from_value(json).unwrap();
-        self.receive(sent)
+        self.receive(line, sent)
     }
 
-    fn receive(&mut self, SentMessage { from, to, message }: SentMessage) -> Output {
+    fn receive(&mut self, line: &Line, SentMessage { from, to, message }: SentMessage) -> Output {
         // The message goes through JSON, as it does between nodes.
         let message = serde_json::from_slice(&serde_json::to_vec(&message).unwrap()).unwrap();
         let policy = self.node.policy(to);
@@ -129,6 +135,11 @@ impl ScriptRunner {
 
         let operation = AuthenticatedOperation::PeerMessage(received.into());
         let operation = Operation::Authenticated(sender.credential.reference(), operation.into());
+        if line.has_tag("hold") {
+            let mut line = line.clone();
+            line.tenant = to;
+            return self.propose(&line, operation);
+        }
         let result = self.node.run(to, operation.clone());
 
         // Two nodes of a cluster can both receive a message, and each proposes a command of its own.

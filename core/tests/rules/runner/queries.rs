@@ -4,7 +4,7 @@ use countersign_core::api::ErrorCode;
 use countersign_core::model::{Caller, Entry};
 use countersign_core::queries::approval::{RequestReader, StreamEvent};
 use countersign_core::state::table;
-use countersign_core::{Result, TenantId, Timestamp};
+use countersign_core::{Digest, Result, TenantId, Timestamp};
 use serde_json::Value;
 
 use super::node::all_rows;
@@ -12,8 +12,8 @@ use super::output::join;
 use super::{Line, Output, ScriptRunner};
 
 /// The fields of a stream event that `feed` prints, if the event has them.
-const EVENT_FIELDS: [&str; 8] =
-    ["event", "status", "ttl", "votes", "quorum", "decision", "decided_by", "remember"];
+const EVENT_FIELDS: [&str; 9] =
+    ["event", "status", "erased", "ttl", "votes", "quorum", "decision", "decided_by", "remember"];
 
 impl ScriptRunner {
     /// Calls `read` with a reader for the credential that `by=` names, or else for `admin`.
@@ -35,7 +35,7 @@ impl ScriptRunner {
         let approval = self.with_reader(line, |reader, line| {
             reader.render(reader.view.visible_request(reader.principal, self.take_id(line))?)
         })?;
-        assert_eq!(approval.computed_digest(), Some(approval.digest));
+        assert_eq!(approval.computed_digest(), (!approval.erased).then_some(approval.digest));
 
         let json = serde_json::to_value(approval).unwrap();
         let mut lines = Vec::new();
@@ -102,6 +102,28 @@ impl ScriptRunner {
         let log = self.audit_leaves(line.tenant).concat();
         let found = line.take_words().into_iter().filter(|text| log.contains(text));
         Ok(join(found.map(|text| format!("the log has {text}")), "\n"))
+    }
+
+    /// `state_has TEXT…` prints the tables in which each text occurs, either as it is or as its SHA-256.
+    pub(super) fn state_has(&self, line: &mut Line) -> Output {
+        let rows = self.node.view(line.tenant).raw_rows(&[], usize::MAX)?;
+        let contains = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
+
+        let mut lines = Vec::new();
+        for text in line.take_words() {
+            // An index holds only the first half of a hash.
+            let hash = Digest::of(text.as_bytes()).truncate();
+            let mut tables = Vec::new();
+            for (key, value) in &rows {
+                let row = [&key[..], &value[..]].concat();
+                if contains(&row, text.as_bytes()) || contains(&row, &hash.0) {
+                    tables.push(table::name_of(key));
+                }
+            }
+            tables.dedup();
+            lines.push(format!("{text}: [{}]", join(tables, " ")));
+        }
+        Ok(lines.join("\n"))
     }
 
     fn audit_leaves(&self, tenant: TenantId) -> Vec<String> {

@@ -85,6 +85,8 @@ impl ScriptRunner {
                 ("namespace", request.namespace.to_string()),
                 ("arguments", self.node.view(line.tenant).arguments(&request)?.to_string()),
             ]);
+            let context = self.node.view(line.tenant).context(&request)?;
+            defaults.extend(context.map(|context| ("context", context.to_string())));
         }
 
         let mut consume = Consume::prepare(id, line.take_body(&defaults)?);
@@ -97,7 +99,8 @@ impl ScriptRunner {
     pub(super) fn verify_receipt(&self, tenant: TenantId, id: Id) -> String {
         let request = self.find_request(tenant, id).unwrap();
         let key = self.node.tenant_key(tenant);
-        let receipt = sign_receipt(&request, &key).expect("the request was released");
+        let receipt = sign_receipt(&request, self.node.view(tenant).context(&request).unwrap(), &key)
+            .expect("the request was released");
 
         let decode = |part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
         let (signed, signature) = receipt.rsplit_once('.').unwrap();
@@ -109,6 +112,7 @@ impl ScriptRunner {
             action: &claims.action,
             agent_id: &claims.sub,
             arguments: &self.node.view(tenant).arguments(&request).unwrap(),
+            context: claims.context.as_ref(),
             namespace: &claims.namespace,
             salt: &claims.salt,
             tenant: &claims.iss,

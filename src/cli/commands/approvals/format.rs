@@ -20,13 +20,17 @@ pub fn request_table(requests: &[Approval]) -> Table {
 fn request_row(request: &Approval) -> [String; 7] {
     [
         request.id.to_string(),
-        request.status.to_string(),
+        describe_status(request),
         format!("{}/{}", request.quorum.received, request.quorum.required),
         format_seconds(now().millis_since(request.created_at) / 1000),
         shorten(&request.agent_id, MAX_CELL_CHARS),
         shorten(&request.action, MAX_CELL_CHARS),
         shorten(request.summary.as_deref().unwrap_or_default(), MAX_CELL_CHARS),
     ]
+}
+
+fn describe_status(request: &Approval) -> String {
+    if request.erased { format!("{}, erased", request.status) } else { request.status.to_string() }
 }
 
 /// Formats a request in full, including every field that its digest covers.
@@ -65,13 +69,14 @@ pub fn request_details(client: &Client, request: &Approval) -> FieldList {
 
     FieldList::default()
         .field("Request", request.id)
-        .field("Status", request.status)
+        .field("Status", describe_status(request))
         .optional("Agent says", request.summary.as_ref())
         .field("Agent", agent)
         .optional("From", origin)
         .field("Namespace", format_args!("{} in the tenant {}", request.namespace, request.tenant))
         .field("Action", &request.action)
         .repeated("Arguments", arguments)
+        .optional("Erased", request.erased.then_some("its arguments, summary, amount and outcome's detail"))
         .field("Mode", request.effective_mode)
         .optional("Amount", request.amount)
         .field("Rule", format_args!("{rule} ({action_class}, {risk_tier} risk)"))

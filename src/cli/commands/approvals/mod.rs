@@ -1,4 +1,4 @@
-//! `countersign approvals`: lists, shows, follows, decides and cancels approval requests.
+//! `countersign approvals`: lists, shows, follows, decides, cancels and erases approval requests.
 
 mod decide;
 mod format;
@@ -38,6 +38,11 @@ pub enum Command {
         /// Why, for the agent
         #[arg(long)]
         reason: Option<String>,
+    },
+    /// Remove a closed request's arguments, summary and outcome's detail for good
+    Erase {
+        /// Its whole id, because this cannot be undone
+        id: Id,
     },
 }
 
@@ -117,6 +122,14 @@ impl Command {
                 let id = resolve_request(&client, &id).await?;
                 let response = client.cancel(id, reason).await?;
                 options.print(&response, |request| print_line(format_args!("{} is cancelled.", request.id)))
+            }
+            Self::Erase { id } => {
+                let client = options.signing_client()?;
+                let change = client.erase(id).await?;
+                let message = format!(
+                    "{id} is erased. Its data leaves the disks within a day, or with `countersign compact`."
+                );
+                options.print_change(&client, &change, &message)
             }
         }
     }

@@ -28,7 +28,7 @@ pub enum Command {
     Verify {
         /// The export, or - for standard input
         file: PathBuf,
-        /// The tenant's key, as `audit key` prints it
+        /// The tenant's key, as `audit key` prints it now or printed it before a rotation
         #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
         public_key: PublicKey,
         /// An earlier checkpoint or export, to check that the log has only grown since

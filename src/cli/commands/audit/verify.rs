@@ -7,14 +7,16 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use countersign_core::api::Checkpoint;
 use countersign_core::base::PublicKey;
-use countersign_core::verify::{MAX_LINE_LENGTH, Releases, Report, Signatures, Verifier, extract_note};
+use countersign_core::verify::{
+    KeyRotation, MAX_LINE_LENGTH, Releases, Report, Signatures, Verifier, extract_note,
+};
 
 use super::progress_bar;
 use crate::cli::GlobalOptions;
 use crate::cli::exit::{FAILURE, SilentExit};
 use crate::cli::input::open_file_or_stdin;
 use crate::cli::output::{eprint_line, print_json, print_line, print_lines};
-use crate::cli::table::{FieldList, Table};
+use crate::cli::table::{FieldList, Table, or_dash};
 
 /// How much of a file is read to find its checkpoint. This is enough for a note with many witnesses.
 const MAX_CHECKPOINT_BYTES: u64 = 1 << 20;
@@ -27,11 +29,11 @@ pub fn run(
 ) -> Result<()> {
     let mut earlier = None;
     if let Some(path) = earlier_path {
-        let checkpoint = read_checkpoint(path, key);
-        earlier = Some(checkpoint.with_context(|| format!("the earlier checkpoint {}", path.display()))?);
+        earlier =
+            Some(read_note(path).with_context(|| format!("the earlier checkpoint {}", path.display()))?);
     }
-    let report =
-        verify_export(export_path, key, earlier).with_context(|| export_path.display().to_string())?;
+    let report = verify_export(export_path, key, earlier.as_deref())
+        .with_context(|| export_path.display().to_string())?;
 
     if options.json {
         print_json(&serde_json::to_string(&report)?)?;
@@ -43,21 +45,24 @@ pub fn run(
     if report.ok { Ok(()) } else { Err(SilentExit(FAILURE).into()) }
 }
 
-/// Reads and verifies the checkpoint in a file that is either a checkpoint or an export.
-fn read_checkpoint(path: &Path, key: PublicKey) -> Result<Checkpoint> {
+/// Reads the signed note in a file that is either a checkpoint or an export.
+fn read_note(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_CHECKPOINT_BYTES).read_to_end(&mut bytes)?;
-    Ok(Checkpoint::verify(&extract_note(&bytes)?, key)?)
+    let note = extract_note(&bytes)?;
+    Checkpoint::parse_unverified(&note)?;
+    Ok(note)
 }
 
-fn verify_export(path: &Path, key: PublicKey, earlier: Option<Checkpoint>) -> Result<Report> {
+fn verify_export(path: &Path, key: PublicKey, earlier: Option<&str>) -> Result<Report> {
     let mut input = BufReader::new(open_file_or_stdin(path)?);
     let mut line = Vec::new();
     input.by_ref().take(MAX_CHECKPOINT_BYTES).read_until(b'\n', &mut line)?;
-    let checkpoint = Checkpoint::verify(&extract_note(&line)?, key).context("its checkpoint")?;
+    let note = extract_note(&line)?;
+    let checkpoint = Checkpoint::parse_unverified(&note).context("its checkpoint")?;
 
     let progress = progress_bar(checkpoint.size)?;
-    let mut verifier = Verifier::new(checkpoint, earlier, key);
+    let mut verifier = Verifier::for_notes(&note, earlier, key)?;
     loop {
         line.clear();
         input.by_ref().take(MAX_LINE_LENGTH as u64 + 1).read_until(b'\n', &mut line)?;
@@ -101,6 +106,7 @@ fn print_success(report: &Report) -> Result<()> {
         .optional("", (on_unchecked_votes > 0).then_some(unchecked))
         .print()?;
     print_line("")?;
+    print_rotations(&report.rotations)?;
 
     let rows = report.keys.iter().map(|key| {
         [
@@ -111,6 +117,29 @@ fn print_success(report: &Report) -> Result<()> {
         ]
     });
     Table::new(["VOTER", "KEY", "ISSUED BY", "VOTES"], rows).print("votes under Ed25519 keys")
+}
+
+fn print_rotations(rotations: &[KeyRotation]) -> Result<()> {
+    if rotations.is_empty() {
+        return Ok(());
+    }
+    let rows = rotations.iter().map(|rotation| {
+        [
+            rotation.entry.to_string(),
+            rotation.at.to_string(),
+            or_dash(rotation.by.as_ref()),
+            rotation.public_key.to_string(),
+            if rotation.leaked { "leaked" } else { "retired" }.into(),
+        ]
+    });
+    Table::new(["ENTRY", "ROTATED AT", "BY", "NEW TENANT KEY", "OLD KEY"], rows).print("rotations")?;
+
+    if rotations.iter().any(|rotation| rotation.leaked) {
+        print_line(
+            "Whoever has a leaked key can forge a log under it. Verify with a key from after the leak.",
+        )?;
+    }
+    print_line("")
 }
 
 fn describe_signatures(signatures: &Signatures) -> String {

@@ -1,14 +1,15 @@
-//! The routes that submit, read, decide, consume and close requests.
+//! The routes that submit, read, decide, consume, close and erase requests.
 
 use std::future::ready;
 use std::time::Duration;
 
-use countersign_actors::{CallContext, Subscription};
-use countersign_core::api::{Approval, CancelBody, WaitQuery};
+use countersign_actors::{CallContext, ErasureOutcome, Subscription};
+use countersign_core::api::{Approval, CancelBody, Proposed, WaitQuery, erase_path};
 use countersign_core::model::Request;
 use countersign_core::{Id, Result};
 use futures_util::StreamExt as _;
 use futures_util::stream::unfold;
+use hyper::StatusCode;
 
 use crate::server::api::authenticated::AGENT_HEADER;
 use crate::server::api::{ApiCall, HttpResponse};
@@ -85,6 +86,18 @@ pub async fn cancel(call: ApiCall) -> Result<HttpResponse> {
     let CancelBody { reason } = call.json().await?;
     let approval = call.context.cancel(request_id(&call)?, reason).await?;
     encode(&call.context, approval).await
+}
+
+pub async fn erase(call: ApiCall) -> Result<HttpResponse> {
+    // The offline verifier looks for the id in the signed path, so the id must not be percent-encoded.
+    let id = request_id(&call).ok().filter(|&id| call.head.path.eq_ignore_ascii_case(&erase_path(id)));
+    let payload = call.signed_payload(&call.head.path)?;
+    Ok(match call.context.erase(payload, id.ok_or_else(Request::not_found)).await? {
+        ErasureOutcome::Erased(request) => HttpResponse::json(&request),
+        ErasureOutcome::Proposed(approval) => {
+            HttpResponse::json(&Proposed { approval }).with_status(StatusCode::ACCEPTED)
+        }
+    })
 }
 
 pub async fn end_session(call: ApiCall) -> Result<HttpResponse> {

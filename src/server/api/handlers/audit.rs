@@ -18,9 +18,7 @@ pub async fn list(call: ApiCall) -> Result<HttpResponse> {
 }
 
 pub async fn checkpoint(call: ApiCall) -> Result<HttpResponse> {
-    let key = call.context.tenant_key()?.clone();
-    let note =
-        call.context.scan_unchecked(move |view, caller| audit::checkpoint(view, &caller.principal, &key));
+    let note = call.context.scan_unchecked(|view, caller| audit::checkpoint(view, &caller.principal));
     Ok(HttpResponse::text(note.await?))
 }
 

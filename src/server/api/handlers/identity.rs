@@ -1,12 +1,13 @@
-//! The routes of principals, credentials and invites.
+//! The routes of principals, credentials and invites, and of the tenant's own key.
 
 use std::sync::Arc;
 
 use countersign_cluster::Located;
 use countersign_core::api::{
-    InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, TenantIdentity,
-    invite_url,
+    InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody,
+    RotatedKey, TenantIdentity, invite_url,
 };
+use countersign_core::base::SecretKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::identity::{Redeem, mint_credential};
@@ -26,7 +27,19 @@ pub async fn me(call: ApiCall) -> Result<HttpResponse> {
 }
 
 pub async fn tenant_identity(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&TenantIdentity::from(&**call.context.tenant_key()?)))
+    Ok(HttpResponse::json(&TenantIdentity::from(&*call.context.tenant_key()?)))
+}
+
+pub async fn rotate_key(call: ApiCall) -> Result<HttpResponse> {
+    let tenant = call.context.tenant.clone();
+    let change = call.change(move |body, _, node| {
+        let RotateKeyBody { leaked } = parse_body(body)?;
+        let seed = SecretKey(node.host.random());
+        let rotated = RotatedKey::new(&tenant.key_from_seed(&seed), tenant.peers.clone());
+        Ok((Change::RotateKey { seed, leaked }, rotated))
+    });
+    let (outcome, rotated) = change.await?;
+    Ok(HttpResponse::for_change(outcome, rotated))
 }
 
 pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {

@@ -1,22 +1,31 @@
-//! The route behind `countersign backup`, `compact` and `recover`. The master key authorizes it: the
-//! request and the response are encrypted under that key.
+//! The route behind `countersign backup`, `compact`, `recover` and `rotate-signing-keys`. The master key
+//! authorizes it: the request and the response are encrypted under that key.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_cluster::NewSigningKey;
 use countersign_core::api::invite_url;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::restore::Recover;
+use countersign_core::model::DirectoryEntry;
+use countersign_core::state::table;
 use countersign_core::{Error, Id, Name, Result};
+use futures_util::future::join_all;
 use futures_util::{StreamExt as _, stream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::operator::{CompactionEvent, OperatorRequest, RecoveryInvite, archive};
+use crate::operator::{
+    CompactionEvent, OperatorRequest, RecoveryInvite, SigningKeyAction, SigningKeyOutcome, SigningKeyPage,
+    SigningKeyRequest, TenantSelection, archive,
+};
 use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
 
 const MAX_BODY_SIZE: usize = 2048;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+/// How many tenants one request about signing keys covers. They are handled at the same time.
+const TENANTS_PER_PAGE: usize = 64;
 
 pub async fn execute(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
     let node = &api.node.context;
@@ -27,6 +36,7 @@ pub async fn execute(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResp
             recover(&api, id, tenant, owner, random).await
         }
         OperatorRequest::Compact => compact(api),
+        OperatorRequest::SigningKeys(request) => signing_keys(&api, &request).await,
     }
 }
 
@@ -95,4 +105,41 @@ async fn recover(
 
     let invite = RecoveryInvite { principal, url: invite_url(&node.settings.public_url, &tenant, &code) };
     Ok(HttpResponse::text(invite.encrypt(node.keyring.current())))
+}
+
+async fn signing_keys(api: &Api, request: &SigningKeyRequest) -> Result<HttpResponse> {
+    let read_entries = api.node.read_directory(|view| match &request.tenants {
+        TenantSelection::Only(name) => Ok(vec![view.directory_entry(name)?]),
+        TenantSelection::PageAfter(name) => {
+            view.rows(table::DIRECTORY).after(name.as_ref()).values().take(TENANTS_PER_PAGE).collect()
+        }
+    });
+    let entries: Vec<DirectoryEntry> = read_entries.await?;
+
+    let next = entries.get(TENANTS_PER_PAGE - 1).map(|entry| entry.name.clone());
+    let outcomes = join_all(entries.iter().map(|entry| signing_key_of(api, request, entry))).await;
+    let page = SigningKeyPage { outcomes, next };
+    Ok(HttpResponse::text(page.encrypt(api.node.context.keyring.current())))
+}
+
+async fn signing_key_of(api: &Api, request: &SigningKeyRequest, entry: &DirectoryEntry) -> SigningKeyOutcome {
+    let outcome =
+        SigningKeyOutcome { tenant: entry.name.clone(), public_key: None, peers: Vec::new(), error: None };
+    let failure = |error: Error| Some(error.to_string());
+
+    match request.action {
+        SigningKeyAction::ListPeers => match api.node.peers_of(entry).await {
+            Ok(peers) => SigningKeyOutcome { peers, ..outcome },
+            Err(error) => SigningKeyOutcome { error: failure(error), ..outcome },
+        },
+        SigningKeyAction::Rotate { leaked } => {
+            match api.node.rotate_signing_key(request.command_id(entry.id), entry, leaked).await {
+                Ok(NewSigningKey { public_key, peers }) => {
+                    tracing::warn!(tenant = %entry.name, %public_key, "a signing key was rotated by the master key");
+                    SigningKeyOutcome { public_key: Some(public_key), peers, ..outcome }
+                }
+                Err(error) => SigningKeyOutcome { error: failure(error), ..outcome },
+            }
+        }
+    }
 }

@@ -1,17 +1,19 @@
-//! The routes that manage tenants, and the public route for a tenant's key.
+//! The routes that manage tenants, and the public route for a tenant's keys.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use countersign_cluster::Located;
 use countersign_core::api::{KeySet, TenantInfo, TenantList, TenantSpec};
-use countersign_core::base::TenantKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::model::{Change, ChangeEffect};
 use countersign_core::queries::tenant::{self, Page};
+use countersign_core::state::View;
 use countersign_core::{Error, Name, Result};
 use futures_util::{StreamExt as _, stream};
 use hyper::StatusCode;
 
-use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse};
+use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, relay};
 
 /// For how many tenants the shards are asked for their usage at the same time.
 const USAGE_CONCURRENCY: usize = 256;
@@ -68,9 +70,18 @@ pub async fn delete(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::for_deletion(outcome))
 }
 
+/// The keys are read from the tenant's own shard, because the directory lags behind a rotation.
 pub async fn jwks(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
     let name = request.path_params[0].parse().map_err(|_| Error::not_found("there is no such tenant"))?;
-    let entry = api.node.read_directory(|view| view.directory_entry(&name)).await?;
-    let key = TenantKey::from_seed(name, &entry.signing_key);
-    Ok(HttpResponse::json(&KeySet::from(&key)))
+    let tenant = api.node.read_directory(|view| view.directory_entry(&name)).await?.id;
+
+    let read_keys = |view: View<'_>| {
+        view.serving_epoch()?;
+        Ok(KeySet::of(&view.tenant()?, api.node.context.host.now()))
+    };
+    match api.node.locate(tenant, async |shard| shard.read_unchecked(tenant, read_keys).await).await? {
+        Located::Local(keys) => Ok(HttpResponse::json(&keys)),
+        Located::Remote(shard) => relay::forward(&api, shard, request.with_body(Bytes::new())).await,
+        Located::NotFound => Err(Error::not_found(format!("there is no tenant {name}"))),
+    }
 }

@@ -193,7 +193,7 @@ impl From<Error> for RpcError {
             Invalid | TooLarge | IdempotencyConflict | DigestMismatch | SimulateOnly => {
                 ErrorKind::InvalidParams
             }
-            AlreadyConsumed | NotApproved | QuorumLost | NotHome => ErrorKind::UnsupportedOperation,
+            AlreadyConsumed | NotApproved | QuorumLost | NotHome | Erased => ErrorKind::UnsupportedOperation,
             Unauthenticated | Forbidden | AgentIdRefused => ErrorKind::InvalidRequest,
             _ => ErrorKind::Internal,
         };

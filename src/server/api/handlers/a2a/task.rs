@@ -15,7 +15,10 @@ pub fn from_approval(context: &CallContext, approval: Approval) -> Task {
     let id = approval.id;
     let review_url =
         format!("{}{}", context.node_context().settings.public_url, review_path(&approval.tenant, id));
-    let text = describe(&approval, &review_url);
+    let mut text = describe(&approval, &review_url);
+    if approval.erased {
+        text.push_str(" (Its contents have been erased.)");
+    }
     let message = StatusMessage {
         message_id: Digest::of(format!("{id} {text}").as_bytes()).truncate(),
         task_id: id,

@@ -57,8 +57,9 @@ impl TaskWatcher {
 
         // The stored call can stand in for the message's, because the submit has shown them to be the same.
         let size = approval.arguments_size();
-        let Approval { action, arguments, namespace, mode, .. } = approval;
-        let body = ConsumeBody { attempt, action, arguments, namespace: Some(namespace), mode: Some(mode) };
+        let Approval { action, arguments, context, namespace, mode, .. } = approval;
+        let body =
+            ConsumeBody { attempt, action, arguments, context, namespace: Some(namespace), mode: Some(mode) };
         let encode = move || Ok(serde_json::to_vec(&body).expect("API types are plain JSON"));
         let body = self.context.offload_if_large(size, encode).await?;
 
