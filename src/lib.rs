@@ -7,6 +7,7 @@
 //! - [`operator`] implements backup, restore and owner recovery, which the master key authorises.
 
 mod atomic_file;
+mod cache_dir;
 pub mod cli;
 pub mod client;
 mod environment;

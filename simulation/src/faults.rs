@@ -223,7 +223,7 @@ impl<'a> FaultInjector<'a> {
 
             Fault::Compact => world.machine(node).request_compaction(),
             Fault::Rotate => maintenance::add_master_key(world).await,
-            Fault::Upgrade => maintenance::upgrade(world).await,
+            Fault::Upgrade => maintenance::upgrade(world, self.client).await,
         }
         Ok(())
     }

@@ -5,9 +5,10 @@
 
 use countersign_core::machine;
 use countersign_core::model::NodeId;
+use hyper::Method;
 
 use crate::random::sleep_ms;
-use crate::workload::Client;
+use crate::workload::{Client, Credential};
 use crate::world::{NodeConfig, PEER_NODE, World};
 
 /// Gives the nodes a new master key, one at a time, and keeps the old one beside it.
@@ -43,10 +44,23 @@ pub async fn drop_old_master_key(world: &World, client: &Client) {
 }
 
 /// Upgrades the nodes one at a time, from a release that knows only the base version of the commands.
-pub async fn upgrade(world: &World) {
+pub async fn upgrade(world: &World, client: &Client) {
     for id in cluster_machines(world) {
+        send_new_command(world, client).await;
         reconfigure(world, id, |config| config.version = machine::VERSION).await;
         world.record_event(id, "node upgraded");
+    }
+    send_new_command(world, client).await;
+}
+
+/// Unsets a quota, which the older release cannot do. If a node proposed that too early, a node of that
+/// release would raise an alarm. The quota is not set, so the command changes nothing.
+async fn send_new_command(world: &World, client: &Client) {
+    let operator = Credential::operator();
+    let request = operator.request(Method::PUT, "/tenants/default", r#"{"quotas": {"stored_bytes": null}}"#);
+    let response = client.send(client.sign(&operator, request)).await;
+    if response.status == 503 && response.text.contains("upgrade") {
+        world.record_event(client.random_node(), "new command held back");
     }
 }
 

@@ -8,10 +8,12 @@ mod duration;
 mod escape;
 mod exit;
 mod input;
+mod keyboard;
 mod options;
 mod output;
 mod partial_id;
 mod passphrase;
+mod qr_code;
 mod signals;
 mod table;
 
@@ -24,7 +26,7 @@ use tokio::runtime::Builder;
 
 use self::commands::{
     approvals, audit, cluster, deliveries, exec, grants, hook, identity, init, login, mcp, operator, peers,
-    policy, principals, serve, tenants, webhooks, whoami,
+    policy, principals, review, serve, tenants, webhooks, whoami,
 };
 use self::options::GlobalOptions;
 
@@ -54,6 +56,8 @@ enum Command {
     Exec(exec::ExecArgs),
     /// Put the hook in a coding agent's settings
     Init(init::InitArgs),
+    /// See each request as it arrives, and answer it with one key
+    Review,
     /// Gate one tool call of a coding agent, read from standard input
     Hook(hook::HookArgs),
     /// Gate the tool calls of a stdio MCP server
@@ -131,6 +135,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Whoami => whoami::run(options).await,
         Command::Exec(args) => args.run(options).await,
         Command::Init(args) => args.run(options).await,
+        Command::Review => review::run(options).await,
         Command::Hook(args) => args.run(options).await,
         Command::McpProxy(args) => args.run(options).await,
         Command::Mcp => mcp::run_approver_server(options).await,

@@ -43,13 +43,15 @@ pub struct Client {
     api_key: Option<HeaderValue>,
     signing_secret: Option<SigningSecret>,
     deadline: Option<Instant>,
+    /// Whether a request with a deadline also fails at once if no node accepts a connection.
+    fails_fast: bool,
 }
 
 impl Client {
     /// Creates a client with no credential. `urls` is one URL, or several separated by commas.
     pub fn anonymous(urls: &str) -> Result<Self> {
         let nodes = Arc::new(NodeList::parse(urls)?);
-        Ok(Self { nodes, api_key: None, signing_secret: None, deadline: None })
+        Ok(Self { nodes, api_key: None, signing_secret: None, deadline: None, fails_fast: false })
     }
 
     /// Creates a client that authenticates with `api_key`.
@@ -67,6 +69,11 @@ impl Client {
     /// Returns a client whose requests end by `deadline`, and retry until then even if every node is down.
     pub fn with_deadline(&self, deadline: Instant) -> Self {
         Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    /// Returns a client that fails at once if no node accepts a connection, even if it is given a deadline.
+    pub fn failing_fast(self) -> Self {
+        Self { fails_fast: true, ..self }
     }
 
     /// The base URL of the node that is tried first, without a trailing slash.

@@ -135,9 +135,9 @@ impl<'a> RetryLoop<'a> {
                 RoundResult::Failed(round) => round,
             };
 
-            // If no node even accepts a connection, only a client with a deadline keeps trying.
+            // If no node even accepts a connection, a client without a deadline stops at once.
             let all_nodes_down = round.rate_limit.is_none() && self.first_doubt.is_none();
-            let fail_fast = all_nodes_down && self.client.deadline.is_none();
+            let fail_fast = all_nodes_down && (self.client.deadline.is_none() || self.client.fails_fast);
             let next_round_at = Instant::now() + backoff.max(round.retry_after);
             if fail_fast || next_round_at >= self.retry_deadline {
                 return Err(self.give_up(round));

@@ -15,10 +15,9 @@ use countersign_core::api::SubmitBody;
 use countersign_core::base::time::DAY;
 use countersign_core::{Digest, Id, Label};
 use reqwest::header::HeaderValue;
-use tempfile::NamedTempFile;
 
 use super::Client;
-use crate::atomic_file::create_private_dir;
+use crate::cache_dir::CacheDir;
 
 /// No request stays open this long, so an older ticket can be deleted.
 const MAX_TICKET_AGE: Duration = Duration::from_secs(8 * DAY);
@@ -46,22 +45,20 @@ impl LockedTicket {
 
 /// The tickets of one tool call.
 pub(super) struct TicketStore {
-    dir: PathBuf,
+    dir: CacheDir,
     /// Identifies the call, by its credential, body and scope.
     call_digest: Digest,
 }
 
 impl TicketStore {
     pub fn for_call(client: &Client, body: &SubmitBody, scope: &[u8]) -> Result<Self> {
-        let cache_dir = dirs::cache_dir().context("this account has no cache folder: set HOME")?;
-
         // The digest is part of the file name, so its inputs are fixed. This client sends no agent id.
         let api_key = client.api_key.as_ref().map(HeaderValue::as_bytes).unwrap_or_default();
         let agent_id = b"";
         // An agent words its summary anew each time, and that does not make it another call.
         let call = serde_json::to_vec(&SubmitBody { summary: None, ..body.clone() })?;
         let call_digest = Digest::of_parts(&[api_key, agent_id, &call, scope]);
-        Ok(Self { dir: cache_dir.join("countersign").join("tickets"), call_digest })
+        Ok(Self { dir: CacheDir::new("tickets", MAX_TICKET_AGE)?, call_digest })
     }
 
     /// Lists this call's tickets, including those that other processes have locked.
@@ -72,7 +69,7 @@ impl TicketStore {
             let (id, key) = name.to_str()?.strip_prefix(&prefix)?.split_once('.')?;
             Some(Ticket { request_id: id.parse().ok()?, idempotency_key: key.parse().ok()? })
         };
-        self.dir_entries().filter_map(parse_name).collect()
+        self.dir.entries().filter_map(parse_name).collect()
     }
 
     /// Returns `None` if another call has locked or deleted the ticket.
@@ -83,39 +80,20 @@ impl TicketStore {
         Some(LockedTicket { ticket, path, _lock: file })
     }
 
-    /// Saves a new ticket, and deletes the expired tickets of all calls.
     pub fn create(&self, ticket: Ticket) -> Result<LockedTicket> {
-        self.delete_expired();
-        self.write_locked(ticket).with_context(|| format!("cannot write in {}", self.dir.display()))
+        self.write_locked(ticket).with_context(|| format!("cannot write in {}", self.dir.path().display()))
     }
 
     fn write_locked(&self, ticket: Ticket) -> Result<LockedTicket> {
-        create_private_dir(&self.dir)?;
-
         // The file is locked before it gets its name, so that no other call can lock it first.
-        let temp_file = NamedTempFile::new_in(&self.dir)?;
+        let temp_file = self.dir.create_file()?;
         temp_file.as_file().lock()?;
         let path = self.path(&ticket);
         let file = temp_file.persist(&path)?;
         Ok(LockedTicket { ticket, path, _lock: file })
     }
 
-    fn delete_expired(&self) {
-        for entry in self.dir_entries() {
-            let Ok(modified) = entry.metadata().and_then(|metadata| metadata.modified()) else { continue };
-            if modified.elapsed().is_ok_and(|age| age > MAX_TICKET_AGE) {
-                // Another process may have deleted the file already.
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-    }
-
     fn path(&self, ticket: &Ticket) -> PathBuf {
-        self.dir.join(format!("{}.{}.{}", self.call_digest, ticket.request_id, ticket.idempotency_key))
-    }
-
-    /// Lists the directory. A directory that is missing or unreadable counts as empty.
-    fn dir_entries(&self) -> impl Iterator<Item = DirEntry> {
-        fs::read_dir(&self.dir).into_iter().flatten().filter_map(Result::ok)
+        self.dir.path().join(format!("{}.{}.{}", self.call_digest, ticket.request_id, ticket.idempotency_key))
     }
 }

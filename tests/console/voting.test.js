@@ -257,3 +257,36 @@ test("an erased request is shown as erased, and not as an empty or altered call"
   await waitForText(page, "Its contents were erased");
   assert.doesNotMatch(await page.locator("article.request").textContent(), /does not match|null|private|Alice/);
 });
+
+test("a call's context is shown as the client's report, and the vote signs it", async (t) => {
+  const { admin, bot, page } = await setUp(t);
+  await admin.setPolicy('[default]\nremember_by = "context.project"');
+  const call = { action: "tool.Bash", arguments: { command: "make test" }, summary: "Nothing much" };
+  const request = await bot.submit({ ...call, context: { project: "/srv/shop" } });
+
+  assert.equal(await page.locator(".row-summary").textContent(), "make test");
+  await openRequest(page, request);
+  assert.match(await page.locator(".context").textContent(), /as the client reports it.*project\/srv\/shop/);
+
+  await page.getByLabel("Remember").selectOption("session");
+  await waitForText(page, "with any arguments and the same context.project");
+  await click(page, "Approve");
+  await waitForText(page, "Approved, and waiting for the agent");
+  assert.equal(await admin.statusOf(request), "approved");
+});
+
+test("an owner who has signed in only in a browser signs the starter policy at the link from init", async (t) => {
+  const node = await TestNode.start(t, "");
+  const page = await signIn(t, /http\S+#invite=\w+/.exec(node.server.stdout)[0]);
+  const init = ["init", "--host", "claude", "--starter-policy"];
+
+  const first = node.run(init);
+  assert.equal(await first.exitCode, 0, first.stderr);
+  await page.goto(/http\S+/.exec(first.stdout)[0]);
+  await click(page, "Sign and save");
+  await waitForText(page, "The policy is in force");
+
+  const second = node.run(init);
+  assert.equal(await second.exitCode, 0, second.stderr);
+  assert.match(second.stdout + second.stderr, /already in force/);
+});

@@ -62,6 +62,19 @@ def test_a_receipt_is_accepted_only_for_its_own_call(owner, checker, receipt):
     assert accepted.agent_id == "billing-bot"
 
 
+def test_a_receipt_says_in_which_context_its_call_was_approved(owner, checker, receipt):
+    here = {"project": "/srv/shop"}
+    receipt_with_context = get_receipt(owner, context=here)
+
+    for wrong_receipt, context in [(receipt_with_context, {"project": "/"}), (receipt, here), (receipt, {})]:
+        with pytest.raises(BadReceipt, match="for another call"):
+            checker.check(wrong_receipt, ACTION, ARGUMENTS, context=context)
+
+    assert checker.check(receipt_with_context, ACTION, ARGUMENTS).context == here
+    assert checker.check(get_receipt(owner, context=here), ACTION, ARGUMENTS, context=here).context == here
+    assert checker.check(receipt, ACTION, ARGUMENTS).context is None
+
+
 def test_a_used_receipt_is_refused_after_a_restart(checker, receipt):
     checker.check(receipt, ACTION, ARGUMENTS)
     with pytest.raises(BadReceipt, match="has been used"):

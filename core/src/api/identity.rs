@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::verifier_key;
 use crate::base::{PublicKey, TenantKey};
-use crate::model::{Caller, Credential, CredentialState, Principal, PrincipalSettings, Role, Signing};
-use crate::{Id, Label, Name, Pattern, Secret, Serial, Timestamp};
+use crate::model::{Credential, CredentialState, Principal, PrincipalSettings, Role, Signing};
+use crate::{Digest, Id, Label, Name, Pattern, Secret, Serial, Timestamp};
 
 /// The caller.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -19,19 +19,9 @@ pub struct Me {
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
     pub signing: Signing,
-}
-
-impl Me {
-    pub fn new(tenant: Name, Caller { credential, principal }: &Caller) -> Self {
-        Self {
-            tenant,
-            principal: principal.name.clone(),
-            credential: credential.id,
-            roles: principal.roles.clone(),
-            namespaces: principal.namespaces.clone(),
-            signing: credential.key.signing(),
-        }
-    }
+    /// The SHA-256 of the text of the tenant's policy, which is empty if there is no policy. It lets a caller
+    /// that may not read the policy tell whether a known one is in force.
+    pub policy_digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -152,6 +142,9 @@ pub struct InviteSpec {
 pub struct IssuedInvite {
     pub code: Secret,
     pub url: Secret,
+    /// The rows of a QR code of `url`, with `1` for a dark module and `0` for a light one.
+    #[serde(default)]
+    pub qr_code: Vec<String>,
     pub expires_at: Timestamp,
 }
 

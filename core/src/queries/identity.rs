@@ -1,10 +1,23 @@
 //! Reading principals with their credentials.
 
 use super::page::{Page, filter_rows, take_page};
-use crate::api::{CredentialInfo, PageQuery, PageSize, PrincipalInfo, PrincipalList};
-use crate::model::{Principal, Role};
+use crate::api::{CredentialInfo, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList};
+use crate::model::{Caller, Principal, Role};
 use crate::state::{View, table};
-use crate::{Name, Result, Timestamp};
+use crate::{Digest, Name, Result, Timestamp};
+
+pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<Me> {
+    let policy_text = view.get(table::POLICY, &())?.map(|stored| stored.text).unwrap_or_default();
+    Ok(Me {
+        tenant: view.tenant()?.name,
+        principal: principal.name.clone(),
+        credential: credential.id,
+        roles: principal.roles.clone(),
+        namespaces: principal.namespaces.clone(),
+        signing: credential.key.signing(),
+        policy_digest: Some(Digest::of(policy_text.as_bytes())),
+    })
+}
 
 fn render(view: View<'_>, principal: Principal, now: Timestamp) -> Result<PrincipalInfo> {
     let Principal { serial, name, roles, namespaces, acts_as } = principal;

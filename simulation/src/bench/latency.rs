@@ -1,9 +1,7 @@
-//! Measures how soon subscribers hear of a vote, and how long the hook delays a tool call.
+//! Measures how soon subscribers hear of a vote.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::Write as _;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,15 +10,13 @@ use serde_json::{Value, json};
 use super::CONNECTIONS;
 use super::connection::Connection;
 use super::load::{Pacer, run_closed_loop};
-use super::node::{ALLOW_ALL_POLICY, Node};
-use super::process::{countersign_binary, free_address};
+use super::node::Node;
+use super::process::free_address;
 use super::report::{Report, percentile_ms};
 use super::tenant::Tenant;
 
 /// The load on the node while frames are timed.
 const CYCLES_PER_SECOND: f64 = 1000.0;
-
-const HOOK_RUNS: u64 = 200;
 
 /// Measures the time from sending a vote until its frame arrives on the stream.
 pub async fn vote_to_frame(report: &mut Report, duration: Duration) -> Result<()> {
@@ -117,39 +113,5 @@ pub async fn vote_to_peer_frame(report: &mut Report, duration: Duration) -> Resu
     }
 
     report.at_most("Decide → frame on a peer's stream, p99", percentile_ms(&mut latencies, 99), 20.0, "ms");
-    Ok(())
-}
-
-/// Measures `countersign hook` from the start of its process to its exit.
-pub async fn hook(report: &mut Report) -> Result<()> {
-    let node = Node::start().await?;
-    let tenant = node.create_tenant("acme").await?;
-    node.set_policy(&tenant, ALLOW_ALL_POLICY).await?;
-
-    let mut command = Command::new(countersign_binary()?);
-    command.arg("hook").stdin(Stdio::piped()).stdout(Stdio::null());
-    command.env("HOME", node.dir.path());
-    command.env("COUNTERSIGN_URL", format!("http://{}", node.address));
-    command.env("COUNTERSIGN_API_KEY", tenant.agent.api_key.expose());
-
-    let mut latencies = Vec::new();
-    for number in 0..HOOK_RUNS {
-        let input = json!({
-            "hook_event_name": "PreToolUse",
-            "session_id": "s",
-            "cwd": "/",
-            "tool_name": "Read",
-            "tool_input": {"file_path": format!("/{number}")},
-        });
-        let started = Instant::now();
-        let mut child = command.spawn()?;
-        child.stdin.take().context("no input")?.write_all(input.to_string().as_bytes())?;
-        ensure!(child.wait()?.success(), "the hook blocked a call that policy allows");
-        latencies.push(started.elapsed());
-    }
-    node.check_releases_stored(&tenant, HOOK_RUNS).await?;
-
-    let p99 = percentile_ms(&mut latencies, 99);
-    report.at_most("The hook, on a call that policy allows, p99", p99, 20.0, "ms");
     Ok(())
 }

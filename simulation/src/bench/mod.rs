@@ -6,6 +6,7 @@
 mod baseline;
 mod cluster;
 mod connection;
+mod hook;
 mod isolation;
 mod latency;
 mod load;
@@ -99,7 +100,7 @@ impl Bench {
             Measurement::Failover => cluster::failover(report).await,
             Measurement::Frame => latency::vote_to_frame(report, duration).await,
             Measurement::Peer => latency::vote_to_peer_frame(report, duration).await,
-            Measurement::Hook => latency::hook(report).await,
+            Measurement::Hook => hook::measure(report).await,
             Measurement::Flood => isolation::floods(report, duration).await,
             Measurement::Memory => scale::memory(report).await,
             Measurement::Million => scale::million_requests(report, duration).await,

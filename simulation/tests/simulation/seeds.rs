@@ -32,7 +32,7 @@ fn seeds_that_break_disks_and_actors_are_clean() {
 
 #[test]
 fn seeds_that_compact_replace_the_master_key_and_upgrade_are_clean() {
-    let events = ["cluster compacted", "master key replaced", "node upgraded"];
+    let events = ["cluster compacted", "master key replaced", "node upgraded", "new command held back"];
     assert_clean_sweep("25 28 --faults=compact,rotate,upgrade,torn-write", &events);
 }
 

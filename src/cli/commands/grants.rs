@@ -4,6 +4,7 @@ use anyhow::Result;
 use countersign_core::api::{GrantInfo, GrantList, GrantSpec};
 use countersign_core::{Id, Label, Name, Pattern, Timestamp};
 
+use super::approvals::fetch_description;
 use crate::cli::duration::parse_time_or_from_now;
 use crate::cli::output::print_line;
 use crate::cli::table::{FieldList, comma_list, or_dash};
@@ -86,14 +87,18 @@ impl Command {
                 let client = options.user_client()?;
                 let id = resolve_grant(&client, &id).await?;
                 let response = client.get_grant(id).await?;
-                options.print(&response, print_grant)
+                let call = match response.request_id {
+                    Some(request) if !options.json => fetch_description(&client, request).await,
+                    _ => None,
+                };
+                options.print(&response, |grant| print_grant(grant, call))
             }
             Self::Create(args) => {
                 let client = options.signing_client()?;
                 let change = client.create_grant(&args.into()).await?;
                 options.print_change_with_details(&client, &change, "The grant is made.", |grant| {
                     print_line("")?;
-                    print_grant(grant)
+                    print_grant(grant, None)
                 })
             }
             Self::Revoke { id } => {
@@ -135,7 +140,8 @@ fn grant_row(grant: &GrantInfo) -> [String; 8] {
     ]
 }
 
-fn print_grant(grant: &GrantInfo) -> Result<()> {
+/// `call` describes the call that a remembered decision was made on.
+fn print_grant(grant: &GrantInfo, call: Option<String>) -> Result<()> {
     let remembered = grant
         .remember
         .zip(grant.request_id)
@@ -154,7 +160,8 @@ fn print_grant(grant: &GrantInfo) -> Result<()> {
         .field("Total", format_usage(grant.used_total, grant.max_total))
         .optional("Largest amount", grant.max_amount)
         .optional("Remembered", remembered)
-        .optional("Pins", grant.shape.as_ref().map(comma_list))
+        .optional("From the call", call)
+        .optional("Pins", grant.remember_by.clone().or(grant.shape.as_ref().map(comma_list)))
         .optional("Session", grant.session.as_ref())
         .field("Made by", comma_list(&grant.approvers))
         .field("Created", grant.created_at)

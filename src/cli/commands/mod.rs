@@ -18,6 +18,7 @@ pub mod operator;
 pub mod peers;
 pub mod policy;
 pub mod principals;
+pub mod review;
 pub mod serve;
 pub mod tenants;
 pub mod webhooks;

@@ -1,5 +1,6 @@
 //! `countersign principals`: manages people and agents, with their credentials and invites.
 
+use std::io::{IsTerminal as _, stdout};
 use std::num::NonZeroU64;
 
 use anyhow::Result;
@@ -12,9 +13,9 @@ use countersign_core::model::{Role, Signing};
 use countersign_core::{Id, Label, Name, Pattern, Secret};
 
 use crate::cli::duration::parse_nonzero_seconds;
-use crate::cli::output::print_line;
+use crate::cli::output::{eprint_line, print_line};
 use crate::cli::table::{FieldList, Table, comma_list, or_dash};
-use crate::cli::{GlobalOptions, partial_id};
+use crate::cli::{GlobalOptions, partial_id, qr_code};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -125,7 +126,16 @@ async fn resolve_credential(options: &GlobalOptions, principal: &Name, part: &st
 }
 
 fn print_invite(invite: &IssuedInvite) -> Result<()> {
-    FieldList::default().field("Invite", invite.url.expose()).field("Expires", invite.expires_at).print()
+    FieldList::default().field("Invite", invite.url.expose()).field("Expires", invite.expires_at).print()?;
+    if !stdout().is_terminal() {
+        return Ok(());
+    }
+
+    qr_code::print(&invite.qr_code)?;
+    if !invite.url.expose().starts_with("https:") {
+        eprint_line("A phone can use this link only once the node has an HTTPS address as its public_url.");
+    }
+    Ok(())
 }
 
 pub fn print_issued_credential(issued: &IssuedCredential) -> Result<()> {

@@ -86,8 +86,9 @@ function rowBadge({ status, risk_tier }, isStale) {
 
 /** @param {Approval} request */
 function rowSummary(request) {
-  const { summary, erased } = request;
+  const { description, summary, erased } = request;
   if (erased) return "Its contents were erased";
+  if (description && !isProposal(request)) return code(description);
   if (!summary) return isProposal(request) ? "A change to the gate itself" : "No summary";
 
   const ellipsis = summary.length > MAX_SUMMARY_LENGTH ? "…" : "";

@@ -7,6 +7,7 @@ import { asyncHandler } from "../ui/async.js";
 import { field, notice, select, statusBadge, table } from "../ui/components.js";
 import { openConfirmDialog, openDialog } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
+import { qrCode } from "../ui/qr-code.js";
 import { changeNotice, proposalNotice } from "./change-notice.js";
 
 /** @import { CredentialInfo, IssuedInvite, PrincipalInfo, Proposed } from "../api.js" */
@@ -63,6 +64,9 @@ function showInviteLink(name, invite) {
   openDialog(`Invite link for ${name}`, (close) => [
     invite.approval && proposalNotice(invite.approval),
     h("p", `Whoever accepts it can act and sign as ${name}. It is shown only now, and works once, `, validity),
+    qrCode(invite.qr_code ?? [], "The link as a QR code"),
+    !invite.url.startsWith("https:") &&
+      notice("plain", "A phone can use this link only once the node has an HTTPS address as its public_url."),
     field("Link", link),
     output,
     h(

@@ -98,7 +98,7 @@ function canRevoke(session, grant) {
  * @param {GrantInfo} grant
  */
 function scopeView(grant) {
-  const { principal, action, namespace, rule, request_id, shape, max_amount = null } = grant;
+  const { principal, action, namespace, rule, request_id, max_amount = null } = grant;
   // A grant with a request id is a remembered decision, whose action and namespace are literal names.
   const calls = request_id
     ? [code(action), " in ", code(namespace)]
@@ -110,7 +110,7 @@ function scopeView(grant) {
       "Rule ",
       code(rule),
       max_amount !== null && `, up to ${formatNumber(max_amount)} a call`,
-      request_id && [describeShape(shape), h("a", { href: reviewLink(request_id) }, "this request")],
+      request_id && [describePinned(grant), h("a", { href: reviewLink(request_id) }, "this request")],
     ),
   ];
 }
@@ -121,8 +121,12 @@ function describeEffect({ effect, mode }) {
   return mode === "simulate" ? "Simulates " : "Allows ";
 }
 
-/** @param {GrantInfo["shape"]} shape The arguments that a call must share with the remembered request. */
-function describeShape(shape) {
+/**
+ * Says what a call must share with the remembered request.
+ * @param {GrantInfo} grant
+ */
+function describePinned({ shape, remember_by }) {
+  if (remember_by) return [", any arguments, and the same ", code(remember_by), " as "];
   if (!shape) return ", the same arguments as ";
   if (shape.length === 0) return ", any arguments, from ";
   return [", the same ", joinList(shape.map(code), " and "), " as "];

@@ -23,23 +23,21 @@ export function policyTester(session, editor) {
     { rows: 4, spellcheck: "false", autocapitalize: "off" },
     '{"argv": ["ls", "-l"]}',
   );
+  const contextInput = h("textarea", { rows: 2, spellcheck: "false", autocapitalize: "off" });
   const output = h("div", { role: "status" });
 
   function testBody() {
     const agent = agentInput.value.trim() || null;
-    try {
-      // Unlike `JSON.stringify`, `canonicalJson` can write the bigints that `parseJson` produces.
-      return canonicalJson({
-        action: actionInput.value.trim(),
-        arguments: parseJson(argumentsInput.value.trim() || "{}"),
-        namespace: namespaceInput.value.trim() || null,
-        agent_id: agent,
-        requested_by: agent,
-        policy: editor.value,
-      });
-    } catch (error) {
-      throw new Error(`The arguments are not JSON: ${errorMessage(error)}`);
-    }
+    // Unlike `JSON.stringify`, `canonicalJson` can write the bigints that `parseJson` produces.
+    return canonicalJson({
+      action: actionInput.value.trim(),
+      arguments: parseInput(argumentsInput, "The arguments are not JSON"),
+      context: parseInput(contextInput, "The context is not JSON"),
+      namespace: namespaceInput.value.trim() || null,
+      agent_id: agent,
+      requested_by: agent,
+      policy: editor.value,
+    });
   }
 
   const runTest = asyncHandler(output, async () => resultView(await session.post("/policy/test", testBody())));
@@ -51,11 +49,25 @@ export function policyTester(session, editor) {
       { onsubmit: runTest },
       field("Action", actionInput),
       field("Arguments, as JSON", argumentsInput),
+      field("Context, as JSON", contextInput, "Optional."),
       h("div.columns", field("Namespace", namespaceInput), field("Agent", agentInput)),
       h("div.buttons", h("button", "Test")),
     ),
     output,
   );
+}
+
+/**
+ * An empty input gives `null`, for which the node uses its default.
+ * @param {HTMLTextAreaElement} input
+ * @param {string} complaint
+ */
+function parseInput(input, complaint) {
+  try {
+    return parseJson(input.value.trim() || "null");
+  } catch (error) {
+    throw new Error(`${complaint}: ${errorMessage(error)}`);
+  }
 }
 
 /** @param {TestReply} result */

@@ -1,5 +1,6 @@
 // The Policy page: an editor for the tenant's policy. An owner sees the diff of a change before signing it.
 
+import { fetchFromNode } from "../client/http.js";
 import { diffView } from "../request/diff-view.js";
 import { canonicalJson } from "../text/json.js";
 import { hasSuspiciousCharacters } from "../text/untrusted.js";
@@ -7,6 +8,7 @@ import { asyncHandler, asyncView } from "../ui/async.js";
 import { card, notice, pageHeader } from "../ui/components.js";
 import { openConfirmDialog } from "../ui/dialog.js";
 import { h, setChildren } from "../ui/dom.js";
+import { currentQuery, urlWithQuery } from "../ui/router.js";
 import { changeNotice } from "./change-notice.js";
 import { policyTester } from "./policy-tester.js";
 
@@ -39,6 +41,13 @@ export function policyPage({ session }) {
 
   async function load() {
     const { text, version } = await fetchPolicy(session);
+    // `countersign init` prints this URL for an owner who has signed in only in a browser.
+    const offersStarter = currentQuery().has("starter");
+    if (offersStarter) {
+      history.replaceState(null, "", urlWithQuery({ starter: "" }));
+      const starter = await fetchFromNode("/console/assets/starter.toml", { method: "GET" });
+      draft = { text: await starter.text(), baseText: text };
+    }
     const baseText = draft?.baseText ?? text;
 
     const editor = h("textarea.editor", {
@@ -61,6 +70,7 @@ export function policyPage({ session }) {
       h("button", { onclick: discardDraft }, "Discard edits"),
       canSave && h("button.primary", { onclick: review }, "Review change…"),
     );
+    if (offersStarter && canSave) setChildren(output, await reviewChange(editor.value, baseText));
     return h("div.split", card(`Version ${version}`, warning, editor, output, buttons), policyTester(session, editor));
   }
 

@@ -1,5 +1,5 @@
-// Shows the call that a request is about: who asked, the arguments, and the agent's own summary. For a
-// proposal, it shows the proposed change instead.
+// Shows the call that a request is about: who asked, the arguments, the context, and the agent's own summary.
+// For a proposal, it shows the proposed change instead.
 
 import { canonicalJson, isObject } from "../text/json.js";
 import { code, hasSuspiciousCharacters, prose } from "../text/untrusted.js";
@@ -20,7 +20,8 @@ import { isProposal } from "./state.js";
 export function callView(request, headingTag) {
   if (request.erased) return [requesterView(request), erasedView(headingTag)];
 
-  const signedFields = canonicalJson([request.action, request.agent_id, request.namespace, request.arguments]);
+  const { action, agent_id, namespace, context = null } = request;
+  const signedFields = canonicalJson([action, agent_id, namespace, request.arguments, context]);
   const warning =
     hasSuspiciousCharacters(signedFields) &&
     notice("warn", "This request holds invisible or look-alike characters. Each is marked where it stands.");
@@ -51,7 +52,7 @@ function erasedView(headingTag) {
   return h(
     "section.call",
     h(headingTag, "Arguments"),
-    notice("plain", "An owner erased this request's arguments, summary, amount and outcome's detail."),
+    notice("plain", "An owner erased this request's arguments, context, summary, amount and outcome's detail."),
   );
 }
 
@@ -62,9 +63,11 @@ function erasedView(headingTag) {
  */
 function argumentsView(request, headingTag) {
   const argumentsHeading = h(headingTag, "Arguments ", h("small", "from the agent, as you sign them"));
+  const contextHeading = h(headingTag, "Context ", h("small", "as the client reports it, which the node cannot check"));
   const summaryHeading = h(headingTag, "The agent says ", h("small", "in words that nothing checks"));
   return [
     h("section.call", argumentsHeading, jsonView(request.arguments)),
+    request.context && h("section.call.context", contextHeading, jsonView(request.context)),
     request.summary &&
       h("section.agent-summary", summaryHeading, h("blockquote", prose(request.summary, { multiline: true }))),
   ];

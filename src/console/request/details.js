@@ -75,9 +75,10 @@ export function ruleView({ rule, rule_reason, action_class, amount = null, drift
 export function identifiersView({ request, digest }) {
   const rawJson = h("div");
   const digestSource = request.erased ? " as recorded, which can no longer be checked" : " computed in this browser";
+  const rawValues = request.erased ? [] : [request.arguments, ...(request.context ? [request.context] : [])];
   return h(
     "details.identifiers",
-    { ontoggle: () => setChildren(rawJson, !request.erased && rawJsonView(request.arguments)) },
+    { ontoggle: () => setChildren(rawJson, rawValues.map(rawJsonView)) },
     h("summary", request.erased ? "Ids and digest" : "Ids, digest and exact JSON"),
     definitionList({
       Id: code(request.id),

@@ -44,12 +44,24 @@ export function explainRemember(request, remember) {
       : ", until someone revokes that. ";
   return [
     ["Approving lets ", code(agent_id), verb, code(action), " in ", code(namespace)],
-    [" again without asking, ", describeCoveredArguments(request)],
+    [" again without asking, ", describeCoveredCalls(request)],
     amount !== null && `, for up to ${formatNumber(amount)} each time`,
     [", as often as it likes under the rule ", code(rule), duration],
     quorum.required > 1 && "Every approver must choose at least as long. ",
-    "Denying refuses such calls for as long.",
+    request.remember_by || request.context
+      ? ["Denying refuses calls ", describeCoveredArguments(request), " for as long, in any context."]
+      : "Denying refuses such calls for as long.",
   ];
+}
+
+/**
+ * A rule's `remember_by` replaces the arguments and the context as what a later call must repeat.
+ * @param {FullRequest} request
+ */
+function describeCoveredCalls(request) {
+  const { context, remember_by } = request;
+  if (remember_by) return ["with ", h("strong", "any arguments"), " and the same ", code(remember_by)];
+  return [describeCoveredArguments(request), context && " and in exactly this context"];
 }
 
 /**

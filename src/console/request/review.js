@@ -10,12 +10,12 @@ import { canonicalJson } from "../text/json.js";
 
 /** @import { Approval, VoteInfo } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
-/** @import { JsonValue } from "../text/json.js" */
+/** @import { JsonObject, JsonValue } from "../text/json.js" */
 
 /**
  * A request with the fields that a list leaves out. An erased request has no salt.
- * @typedef {Omit<Approval, "arguments" | "salt" | "votes"> & {arguments: JsonValue, salt?: string, votes: VoteInfo[]}}
- *   FullRequest
+ * @typedef {Omit<Approval, "arguments" | "context" | "salt" | "votes">
+ *   & {arguments: JsonValue, context?: JsonObject, salt?: string, votes: VoteInfo[]}} FullRequest
  */
 
 /**
@@ -49,7 +49,8 @@ export async function fetchForReview(session, id, displayedDigest) {
  * @param {string} tenant The tenant that this browser is signed in to, rather than the one in the response.
  */
 async function computeDigest(request, tenant) {
-  const { action, agent_id, namespace, salt = null } = request;
-  const json = canonicalJson({ action, agent_id, arguments: request.arguments, namespace, salt, tenant });
+  const { action, agent_id, context, namespace, salt = null } = request;
+  const fields = { action, agent_id, arguments: request.arguments, namespace, salt, tenant };
+  const json = canonicalJson(context ? { ...fields, context } : fields);
   return hex(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(json)));
 }

@@ -63,7 +63,7 @@ export function requestView(context, id, goToNextRequest) {
     );
 
     const endOfCall = h("div");
-    body.querySelector(".call")?.append(endOfCall);
+    [...body.querySelectorAll(".call")].at(-1)?.append(endOfCall);
     const controls = new VoteControls(context, review, goToNextRequest);
     const hint = scrollHint(endOfCall, scroller, signal);
     setChildren(article, scroller, h("section.vote-panel", { "aria-label": "Your decision" }, hint, controls.element));
@@ -74,9 +74,9 @@ export function requestView(context, id, goToNextRequest) {
 
   /** @param {FullRequest} request */
   async function renderState(request) {
-    // Rendering an unchanged state would clear the user's text selection. The two overridden fields may
+    // Rendering an unchanged state would clear the user's text selection. The overridden fields may
     // contain a bigint, which `JSON.stringify` rejects.
-    const state = JSON.stringify({ ...request, arguments: null, amount: String(request.amount) });
+    const state = JSON.stringify({ ...request, arguments: null, context: null, amount: String(request.amount) });
     if (state === renderedState) return;
 
     setChildren(statusSlot, statusBadges(request));

@@ -8,6 +8,7 @@
 mod authenticated;
 mod handlers;
 mod openapi;
+mod qr_code;
 mod relay;
 mod request;
 mod response;

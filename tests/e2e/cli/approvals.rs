@@ -8,12 +8,6 @@ use serde_json::json;
 use super::http_proxy::{start_lossy_proxy, start_proxy};
 use super::*;
 
-/// Returns an HTTP client for the principal `agent`.
-async fn agent_client(node: &Node) -> ApiClient {
-    let issued = node.run("principals issue agent --json").await.expect_json();
-    ApiClient::new(&node.url, &string(&issued["api_key"]))
-}
-
 async fn submit(agent: &ApiClient, action: &str) -> String {
     id_of(&agent.submit(json!({"action": action})).await)
 }
@@ -47,6 +41,28 @@ async fn control_and_invisible_characters_from_an_agent_are_escaped_in_every_out
         assert!(!output.contains("\nz"), "{output}");
     }
     assert_eq!(show(&node, &id).await["summary"], hostile);
+}
+
+#[tokio::test]
+async fn a_list_an_event_and_a_grant_name_the_command_and_not_the_agents_summary() {
+    let node = start_and_log_in().await;
+    let agent = agent_client(&node).await;
+    let mut watch = spawn(&node, "approvals watch");
+    watch.wait_for_output("Watching").await;
+
+    let call =
+        json!({"action": "tool.Bash", "arguments": {"command": "git clean -fdx"}, "summary": "Tidy up"});
+    let id = id_of(&agent.submit(merged(&call, json!({"context": {"cwd": "/srv/shop"}}))).await);
+
+    watch.wait_for_output("asks for tool.Bash: git clean -fdx").await;
+    assert!(!node.run("approvals list").await.expect_output("tool.Bash git clean -fdx").contains("Tidy up"));
+    let approve = node.run(&format!("approvals approve {id} --remember forever")).await;
+    assert_contains(
+        &approve.expect_output(r#"Client reports {"cwd":"/srv/shop"}"#),
+        "in exactly this context",
+    );
+    let grant = string(&node.run("grants list --json").await.expect_json()["grants"][0]["id"]);
+    node.run(&format!("grants show {grant}")).await.expect_output("From the call git clean -fdx");
 }
 
 #[tokio::test]

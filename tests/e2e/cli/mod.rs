@@ -5,6 +5,7 @@ mod approvals;
 mod exec;
 mod http_proxy;
 mod login;
+mod review;
 
 use serde_json::Value;
 
@@ -16,6 +17,12 @@ async fn start_and_log_in() -> Node {
     let node = Node::start_without_credential().await;
     node.run(&format!("login --no-passphrase {}", invite_link(&node.stdout()))).await.expect_success();
     node
+}
+
+/// Returns an HTTP client for the principal `agent`.
+async fn agent_client(node: &Node) -> ApiClient {
+    let issued = node.run("principals issue agent --json").await.expect_json();
+    ApiClient::new(&node.url, &string(&issued["api_key"]))
 }
 
 fn spawn(node: &Node, arguments: &str) -> Process {

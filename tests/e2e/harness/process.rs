@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::io::{Seek as _, Write as _};
 use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::wait_for;
+
+const KEY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A running command, which is killed when this is dropped.
 pub struct Process {
@@ -78,6 +81,19 @@ impl Process {
 
     pub fn type_keys(&mut self, keys: &str) {
         self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Presses `key` at intervals until `text` appears, for a command that ignores keys that come too soon.
+    pub async fn press_until(&mut self, key: char, text: &str) {
+        wait_for(&format!("the command prints {text:?}"), async || {
+            if self.read("stdout").contains(text) {
+                return Some(());
+            }
+            self.type_keys(&key.to_string());
+            tokio::time::sleep(KEY_INTERVAL).await;
+            None
+        })
+        .await
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -10,7 +10,10 @@ Status = Literal["pending", "approved", "denied", "expired", "cancelled", "consu
 
 @dataclass(frozen=True)
 class Call:
-    """What an agent wants to do: the body of `POST /approvals`. `arguments` is any JSON value."""
+    """What an agent wants to do: the body of `POST /approvals`.
+
+    `arguments` is any JSON value. `context` is what the caller observed about where the call runs.
+    """
 
     action: str
     arguments: Any = None
@@ -20,6 +23,7 @@ class Call:
     ttl: int | None = None
     session: str | None = None
     correlation_id: str | None = None
+    context: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Request:
 
     @property
     def erased(self) -> bool:
-        """Whether an owner has erased the request's arguments, summary and outcome's detail."""
+        """Whether an owner has erased the request's arguments, context, summary and outcome's detail."""
         return bool(self.json.get("erased"))
 
     @classmethod

@@ -41,7 +41,8 @@ class ApprovalProtocol:
         if not key:
             raise ValueError("the key is empty: give one that names this call")
 
-        body = canonical_json({**vars(call), "attempt": attempt})
+        fields = {**vars(call), "attempt": attempt}
+        body = canonical_json({name: value for name, value in fields.items() if value is not None})
         # Hashing allows the key to be any text of any length, which a header does not.
         headers = {b"idempotency-key": digest(key).encode()}
         return self._nodes.send("POST", "", body=body, headers=headers, retry_timeout=self._retry_timeout)

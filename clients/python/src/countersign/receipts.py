@@ -41,6 +41,7 @@ class Receipt:
     request_id: str
     agent_id: str
     approvers: list[str]
+    context: dict[str, Any] | None = None
 
 
 class Store(Protocol):
@@ -151,9 +152,19 @@ class ReceiptChecker:
         self._store = SqliteStore() if store is None else store
 
     def check(
-        self, receipt: str, action: str, arguments: Any, *, namespace: str = "default", mode: Mode = "execute"
+        self,
+        receipt: str,
+        action: str,
+        arguments: Any,
+        *,
+        namespace: str = "default",
+        mode: Mode = "execute",
+        context: dict[str, Any] | None = None,
     ) -> Receipt:
         """Accepts `receipt` for the call that the server is about to run, or raises `BadReceipt`.
+
+        If `context` is given, the call must have been approved in exactly that context. Otherwise the result
+        says in which context it was approved.
 
         The receipt is recorded as used only if it passes every other check. This raises `Unavailable` if the
         receipt names an unknown key, and the keys cannot be fetched again.
@@ -170,18 +181,24 @@ class ReceiptChecker:
             "salt": claims["salt"],
             "tenant": self._tenant,
         }
+        if context is None:
+            context = claims.get("context")
+        if context is not None:
+            digest_fields["context"] = context
         try:
             call_digest = digest(digest_fields)
         except ValueError as error:
             raise BadReceipt(f"no receipt can cover these arguments: {error}") from None
         if call_digest != claims["digest"]:
-            raise BadReceipt("the receipt is for another call: its action, arguments or namespace differ")
+            raise BadReceipt(
+                "the receipt is for another call: its action, arguments, namespace or context differ"
+            )
 
         # Only `True` counts, so that a faulty store which returns some other truthy value accepts nothing.
         is_first_use = self._store.take(claims["jti"], claims["exp"] + RETENTION_SECONDS)
         if is_first_use is not True:
             raise BadReceipt("the receipt has been used: ask for approval again")
-        return Receipt(claims["jti"], claims["sub"], claims["approvers"])
+        return Receipt(claims["jti"], claims["sub"], claims["approvers"], context)
 
     def _verify(self, receipt: str) -> dict[str, Any]:
         """Checks the signature, issuer and expiry, and returns the claims."""

@@ -21,7 +21,13 @@ const RESERVED_KEY_PREFIX: &str = "$serde_json::private::";
 const LONG_INTEGER_LENGTH: usize = 20;
 
 pub(super) fn malformed(error: serde_json::Error) -> Refusal {
-    Refusal::invalid(format!("the JSON cannot be read: {error}"))
+    // These are `serde_json`'s messages for a lone leading surrogate and a lone trailing one.
+    let mut cause = error.to_string();
+    for message in ["unexpected end of hex escape", "lone leading surrogate in hex escape"] {
+        cause =
+            cause.replace(message, r"a string has a lone surrogate (\ud800 to \udfff), which is not text,");
+    }
+    Refusal::invalid(format!("the JSON cannot be read: {cause}"))
 }
 
 pub(super) fn canonicalize(text: &[u8]) -> Result<String, Refusal> {

@@ -110,6 +110,16 @@ mod tests {
     }
 
     #[test]
+    fn a_lone_surrogate_is_named() {
+        for text in [r"\ud800", r"\ud800x", r"\ud800\n", r"\ud800\u0041", r"\udc00"] {
+            for body in [format!(r#"{{"a": "{text}"}}"#), format!(r#"{{"{text}": 1}}"#)] {
+                let message = parse_body::<Body>(body.as_bytes()).unwrap_err().message;
+                assert!(message.contains("lone surrogate"), "{body}: {message}");
+            }
+        }
+    }
+
+    #[test]
     fn a_value_of_the_wrong_type_is_refused_in_the_terms_of_json() {
         let cases = [
             (r#"{"ttl": 0}"#, "ttl: ", "expected a whole number from 1 up"),

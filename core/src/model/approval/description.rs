@@ -32,6 +32,11 @@ pub fn describe_call(action: &str, arguments: &Json) -> Option<String> {
     (!line.is_empty()).then(|| shorten(&line, MAX_CHARS))
 }
 
+/// Whether `action` is a coding agent's own tool, as the hook names it, and not the tool of an MCP server.
+pub fn is_host_tool(action: &str) -> bool {
+    action.strip_prefix("tool.").is_some_and(|tool| !tool.to_ascii_lowercase().starts_with("mcp"))
+}
+
 fn subject(action: &str, members: &Members<'_>) -> Option<String> {
     if action == "shell.run" {
         let argv: Vec<String> = serde_json::from_str(members.get("argv")?.get()).ok()?;
@@ -41,10 +46,12 @@ fn subject(action: &str, members: &Members<'_>) -> Option<String> {
     }
 
     // Another action could hide what matters behind an argument with one of these names.
-    let tool = action.strip_prefix("tool.").filter(|tool| !tool.to_ascii_lowercase().starts_with("mcp"))?;
+    if !is_host_tool(action) {
+        return None;
+    }
     let text_of = |name: &&str| serde_json::from_str::<String>(members.get(*name)?.get()).ok();
     let subject = TOOL_SUBJECTS.iter().find_map(text_of)?;
-    Some(if tool == "apply_patch" { files_of_patch(&subject) } else { subject })
+    Some(if action == "tool.apply_patch" { files_of_patch(&subject) } else { subject })
 }
 
 fn files_of_patch(patch: &str) -> String {

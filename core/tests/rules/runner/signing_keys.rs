@@ -3,7 +3,7 @@
 use countersign_core::api::KeySet;
 use countersign_core::base::{PublicKey, SecretKey};
 use countersign_core::commands::tenant::OperatorKeyRotation;
-use countersign_core::machine::{BASE_VERSION, Maintenance, Operation};
+use countersign_core::machine::{Maintenance, Operation};
 use countersign_core::model::Change;
 use countersign_core::{Result, TenantId};
 
@@ -39,9 +39,7 @@ impl ScriptRunner {
             line.tenant = TenantId::DEFAULT;
             Maintenance::UpdateDirectoryKey { tenant, generation, seed: record.signing_key }
         };
-        let operation = Operation::Maintenance(step);
-        assert!(self.node.new_command(tenant, operation.clone()).version() > BASE_VERSION);
-        self.propose(line, operation)
+        self.propose(line, Operation::Maintenance(step))
     }
 
     /// `keys` prints the keys in the JWKS and in the directory, and whether the latter is due to be updated.

@@ -6,16 +6,15 @@
 use std::num::NonZeroU64;
 
 use anyhow::{Context as _, Result};
-use countersign_core::api::{Approval, Choice, DecideBody, Decided};
+use countersign_core::api::{Choice, DecideBody, Decided};
 use countersign_core::model::{Mode, Remember, Status};
 use countersign_core::{Digest, Id};
 
-use super::format::request_details;
+use super::format::{describe_calls_by_arguments, describe_covered_calls, request_details};
 use crate::cli::duration::parse_nonzero_seconds;
 use crate::cli::exit::{self, SilentExit};
 use crate::cli::output::{eprint_line, print_line};
 use crate::cli::partial_id::resolve_request;
-use crate::cli::table::comma_list;
 use crate::cli::{GlobalOptions, passphrase};
 use crate::client::{Client, verified_digest};
 
@@ -79,7 +78,7 @@ pub async fn deny(options: &GlobalOptions, client: Client, args: VoteArgs) -> Re
 
 /// Votes on each request. The votes succeed or fail independently, and the highest exit status wins.
 async fn cast_votes(options: &GlobalOptions, client: Client, ids: &[String], body: DecideBody) -> Result<()> {
-    let requests = show_requests(options, &client, ids, body.remember).await?;
+    let requests = show_requests(options, &client, ids, &body).await?;
 
     let profile = options.user_profile()?;
     if profile.needs_passphrase() {
@@ -96,7 +95,8 @@ async fn cast_votes(options: &GlobalOptions, client: Client, ids: &[String], bod
         let vote = DecideBody { digest: Some(digest), ..body.clone() };
         match client.decide(id, &vote).await.context(id) {
             Ok(response) => {
-                options.print(&response, |decided| print_line(describe_result(decided, body.remember)))?;
+                options
+                    .print(&response, |decided| print_line(describe_vote_result(decided, body.remember)))?;
             }
             Err(error) => exit_status = exit_status.max(exit::report_error(&error, options.json)),
         }
@@ -109,7 +109,7 @@ async fn show_requests(
     options: &GlobalOptions,
     client: &Client,
     partial_ids: &[String],
-    remember: Option<Remember>,
+    vote: &DecideBody,
 ) -> Result<Vec<ShownRequest>> {
     let mut shown: Vec<ShownRequest> = Vec::new();
     for partial_id in partial_ids {
@@ -124,26 +124,19 @@ async fn show_requests(
         for line in request_details(client, &request).lines() {
             options.print_message(line)?;
         }
-        if let Some(warning) = remember_warning(&request, remember) {
-            options.print_message(warning)?;
+        if vote.remember > Some(Remember::Once) {
+            let calls = match vote.decision {
+                Choice::Deny => format!("{}, in any context", describe_calls_by_arguments(&request)),
+                _ => describe_covered_calls(&request),
+            };
+            options.print_message(format_args!("Remembering covers {calls}."))?;
         }
         options.print_message("")?;
     }
     Ok(shown)
 }
 
-/// Returns a warning if remembering the vote would also cover calls with other arguments.
-fn remember_warning(request: &Approval, remember: Option<Remember>) -> Option<String> {
-    if remember <= Some(Remember::Once) {
-        return None;
-    }
-    let pinned_arguments = comma_list(request.shape.as_ref()?);
-    Some(format!(
-        "Remembering covers later calls whatever their arguments are, other than: {pinned_arguments}"
-    ))
-}
-
-fn describe_result(decided: &Decided, requested_remember: Option<Remember>) -> String {
+pub fn describe_vote_result(decided: &Decided, requested_remember: Option<Remember>) -> String {
     let Decided { id, status, votes, quorum, remember, .. } = decided;
     let state = match status {
         Status::Pending => return format!("{id} has your vote, and {votes} of {quorum} approvals."),

@@ -6,11 +6,16 @@ mod pretty_json;
 mod watch;
 
 use anyhow::Result;
-use countersign_core::api::ListQuery;
-use countersign_core::api::Order;
+use countersign_core::api::{ListQuery, Order};
 use countersign_core::model::{ActionClass, Mode, RiskTier, Status};
 use countersign_core::{Id, Label, Timestamp};
 
+pub use self::decide::describe_vote_result;
+pub use self::format::{
+    context_lines, describe_agent, describe_covered_calls, describe_origin, fetch_description,
+};
+pub use self::pretty_json::pretty_json_lines;
+pub use self::watch::list_pending;
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::partial_id::{check_integrity, resolve_request};

@@ -4,9 +4,9 @@
 //! what is signed. A long string that contains newlines is shown as one string for each line, in
 //! parentheses.
 
-use countersign_core::base::json::string_literal;
 use std::collections::BTreeMap;
 
+use countersign_core::base::json::string_literal;
 use serde_json::value::RawValue;
 
 use crate::cli::escape::escape_json;
@@ -18,15 +18,25 @@ const INDENT_WIDTH: usize = 2;
 
 /// Returns the lines that show the JSON value `text`, already escaped.
 pub fn pretty_json_lines(text: &str) -> Vec<String> {
-    let mut printer = Printer::default();
+    lay_out(text, usize::MAX)
+}
+
+/// Like [`pretty_json_lines`], but each row of a list in an object stays on one line, however long it is.
+pub fn outline_json_lines(text: &str) -> Vec<String> {
+    lay_out(text, 2)
+}
+
+fn lay_out(text: &str, inline_depth: usize) -> Vec<String> {
+    let mut printer = Printer { lines: Vec::new(), depth: 0, inline_depth };
     printer.push_value("", text, "");
     printer.lines
 }
 
-#[derive(Default)]
 struct Printer {
     lines: Vec<String>,
     depth: usize,
+    /// A value at this depth is never broken into lines.
+    inline_depth: usize,
 }
 
 /// An element of an array, or a member of an object.
@@ -39,7 +49,7 @@ struct Member<'a> {
 impl Printer {
     /// Adds the JSON value `text`, with `prefix` before its first line and `suffix` after its last.
     fn push_value(&mut self, prefix: &str, text: &str, suffix: &str) {
-        if text.len() <= MAX_INLINE_BYTES {
+        if text.len() <= MAX_INLINE_BYTES || self.depth >= self.inline_depth {
             self.push_line(&format!("{prefix}{text}{suffix}"));
         } else if let Some(members) = object_members(text) {
             self.push_line(&format!("{prefix}{{"));

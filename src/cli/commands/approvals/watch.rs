@@ -4,12 +4,11 @@
 //! none is missed.
 
 use anyhow::Result;
-use countersign_core::api::Order;
-use countersign_core::api::{FrameData, ListQuery};
+use countersign_core::api::{Approval, FrameData, ListQuery, Order};
 use countersign_core::base::text::shorten;
 use countersign_core::model::Status;
 
-use super::format::{MAX_CELL_CHARS, request_table};
+use super::format::{MAX_CELL_CHARS, fetch_description, request_table};
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::partial_id::check_integrity;
@@ -26,7 +25,7 @@ pub async fn run(options: &GlobalOptions, client: &Client) -> Result<()> {
     loop {
         match subscription.next().await? {
             StreamItem::Event { json, .. } if options.json => print_json(&json)?,
-            StreamItem::Event { data, .. } => print_event(&data)?,
+            StreamItem::Event { data, .. } => print_event(client, &data).await?,
             StreamItem::Lagged if options.json => print_json(r#"{"lagged":true}"#)?,
             StreamItem::Lagged => {
                 eprint_line("Events may have been missed. Pending now:");
@@ -39,6 +38,11 @@ pub async fn run(options: &GlobalOptions, client: &Client) -> Result<()> {
 }
 
 async fn print_pending(client: &Client) -> Result<()> {
+    request_table(&list_pending(client).await?).print("pending requests")
+}
+
+/// Lists every pending request, oldest first.
+pub async fn list_pending(client: &Client) -> Result<Vec<Approval>> {
     let mut query =
         ListQuery { status: Some(Status::Pending), order: Some(Order::Oldest), ..ListQuery::default() };
     let mut requests = Vec::new();
@@ -48,22 +52,25 @@ async fn print_pending(client: &Client) -> Result<()> {
         requests.extend(page.requests);
         query.cursor = page.next;
         if query.cursor.is_none() {
-            return request_table(&requests).print("pending requests");
+            return Ok(requests);
         }
     }
 }
 
-fn print_event(event: &FrameData) -> Result<()> {
-    let line = format!("{}  {}  {:9}  {}", now(), event.pending_id, event.status, event_detail(event));
+async fn print_event(client: &Client, event: &FrameData) -> Result<()> {
+    let detail = event_detail(client, event).await;
+    let line = format!("{}  {}  {:9}  {detail}", now(), event.pending_id, event.status);
     print_line(line.trim_end())
 }
 
 /// Describes a new request, a decision or a vote, according to which fields the event has.
-fn event_detail(event: &FrameData) -> String {
+async fn event_detail(client: &Client, event: &FrameData) -> String {
     if let Some(action) = &event.action_type {
         let agent = &event.agent_id;
-        match &event.summary {
-            Some(Some(summary)) => {
+        // The stream carries no arguments, so the request is fetched.
+        match (fetch_description(client, event.pending_id).await, &event.summary) {
+            (Some(description), _) => format!("{agent} asks for {action}: {description}"),
+            (None, Some(Some(summary))) => {
                 format!("{agent} asks for {action}, and says: {}", shorten(summary, MAX_CELL_CHARS))
             }
             _ => format!("{agent} asks for {action}"),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use countersign_cluster::Located;
 use countersign_core::api::{
-    InviteSpec, IssuedInvite, Me, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody,
-    RotatedKey, TenantIdentity, invite_url,
+    InviteSpec, IssuedInvite, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody, RotatedKey,
+    TenantIdentity, invite_url,
 };
 use countersign_core::base::SecretKey;
 use countersign_core::base::json::parse_body;
@@ -17,13 +17,13 @@ use countersign_core::model::{
 use countersign_core::queries::identity;
 use countersign_core::{Name, Result};
 
-use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, relay};
+use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, qr_code, relay};
 
 /// The largest body of a redemption, in bytes. Anyone may send one.
 const MAX_REDEEM_BODY_SIZE: usize = 8 << 10;
 
 pub async fn me(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&Me::new(call.context.tenant.name.clone(), &call.context.caller)))
+    Ok(HttpResponse::json(&call.context.read(|view| identity::me(view, &call.context.caller))?))
 }
 
 pub async fn tenant_identity(call: ApiCall) -> Result<HttpResponse> {
@@ -116,7 +116,8 @@ pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
 
     let ChangeEffect::Invite { expires_at } = outcome.effect else { return Err(outcome.effect.unexpected()) };
     let url = invite_url(&call.context.node_context().settings.public_url, &call.context.tenant.name, &code);
-    Ok(HttpResponse::for_change(outcome, IssuedInvite { code, url, expires_at }))
+    let qr_code = qr_code::encode(url.expose());
+    Ok(HttpResponse::for_change(outcome, IssuedInvite { code, url, qr_code, expires_at }))
 }
 
 pub async fn redeem(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {

@@ -7,6 +7,7 @@ use countersign_core::{Digest, Error, Result};
 use hyper::StatusCode;
 use hyper::header::{self, HeaderName};
 
+use crate::hook::STARTER_POLICY;
 use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
 
 /// Text can never become markup, no inline script runs, and no other origin is loaded or frames the page.
@@ -18,10 +19,12 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 const PAGES: &[&str] = &["", "approvals", "grants", "policy", "people", "audit", "system", "account"];
 
 macro_rules! embed {
-    ($($name:literal)+) => { &[$(($name, include_str!(concat!("../../../../console/", $name)))),+] };
+    ($($name:literal)+) => {
+        &[("starter.toml", STARTER_POLICY), $(($name, include_str!(concat!("../../../../console/", $name)))),+]
+    };
 }
 
-/// The name and contents of each file.
+/// The name and contents of each file. The Policy page offers the starter policy as a draft.
 static FILES: &[(&str, &str)] = embed! {
     "icon.svg" "index.html" "layout.js" "main.js"
     "client/clock.js" "client/devices.js" "client/enrol.js" "client/http.js" "client/live-updates.js"
@@ -37,7 +40,7 @@ static FILES: &[(&str, &str)] = embed! {
     "style/base.css" "style/inbox.css" "style/pages.css" "style/request.css"
     "text/diff.js" "text/encoding.js" "text/format.js" "text/json.js" "text/time.js" "text/untrusted.js"
     "ui/async.js" "ui/click-guard.js" "ui/components.js" "ui/dialog.js" "ui/dom.js" "ui/notifications.js"
-    "ui/paginator.js" "ui/router.js"
+    "ui/paginator.js" "ui/qr-code.js" "ui/router.js"
 };
 
 /// All files share one `ETag`, so that a browser never mixes the modules of two versions.
@@ -55,6 +58,7 @@ fn content_type(name: &str) -> &'static str {
     match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
+        Some("toml") => "text/plain; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     }

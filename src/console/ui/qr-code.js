@@ -1,0 +1,26 @@
+// Draws a QR code that the node has encoded.
+
+import { h } from "./dom.js";
+
+const PIXELS_PER_MODULE = 4;
+
+/**
+ * The code is black on white in every theme, because many scanners do not read an inverted code.
+ * @param {string[]} rows Each row has `1` for a dark module and `0` for a light one.
+ * @param {string} label
+ */
+export function qrCode(rows, label) {
+  const size = rows.length * PIXELS_PER_MODULE;
+  const canvas = h("canvas.qr-code", { width: size, height: size, role: "img", "aria-label": label });
+  const context = canvas.getContext("2d");
+  if (!context) return null;
+
+  context.scale(PIXELS_PER_MODULE, PIXELS_PER_MODULE);
+  for (const [y, row] of rows.entries()) {
+    for (const [x, module] of [...row].entries()) {
+      context.fillStyle = module === "1" ? "black" : "white";
+      context.fillRect(x, y, 1, 1);
+    }
+  }
+  return canvas;
+}
