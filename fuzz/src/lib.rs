@@ -3,6 +3,7 @@
 mod export;
 mod frame;
 mod json;
+mod shell;
 mod signature;
 
 pub struct Target {
@@ -17,4 +18,5 @@ pub const TARGETS: &[Target] = &[
     Target { name: "frame", run: frame::fuzz },
     Target { name: "signature", run: signature::fuzz },
     Target { name: "export", run: export::fuzz },
+    Target { name: "shell", run: shell::fuzz },
 ];

@@ -25,8 +25,8 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::commands::{
-    approvals, audit, cluster, deliveries, exec, grants, hook, identity, init, login, mcp, operator, peers,
-    policy, principals, review, serve, tenants, webhooks, whoami,
+    approvals, audit, cluster, deliveries, doctor, exec, grants, hook, identity, init, login, mcp, operator,
+    peers, policy, principals, review, serve, tenants, webhooks, whoami,
 };
 use self::options::GlobalOptions;
 
@@ -56,6 +56,8 @@ enum Command {
     Exec(exec::ExecArgs),
     /// Put the hook in a coding agent's settings
     Init(init::InitArgs),
+    /// Check the node, the profiles, the policy and each coding agent's hook
+    Doctor(doctor::DoctorArgs),
     /// See each request as it arrives, and answer it with one key
     Review,
     /// Gate one tool call of a coding agent, read from standard input
@@ -135,6 +137,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Whoami => whoami::run(options).await,
         Command::Exec(args) => args.run(options).await,
         Command::Init(args) => args.run(options).await,
+        Command::Doctor(args) => args.run(options).await,
         Command::Review => review::run(options).await,
         Command::Hook(args) => args.run(options).await,
         Command::McpProxy(args) => args.run(options).await,

@@ -9,6 +9,7 @@ use super::passphrase;
 use super::table::Table;
 use crate::client::profile::{AGENT_PROFILE, USER_PROFILE};
 use crate::client::{ApiResponse, ChangeResponse, Client, Page, Profile};
+use crate::environment;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -26,6 +27,12 @@ impl GlobalOptions {
     /// The credential for a command that a person runs.
     pub fn user_profile(&self) -> Result<Profile> {
         Profile::resolve(self.profile.as_deref(), USER_PROFILE)
+    }
+
+    /// Whether the user has named a credential or has saved one. A user of the console alone has not.
+    pub fn has_user_profile(&self) -> Result<bool> {
+        let has_variable = environment::read("COUNTERSIGN_API_KEY")?.is_some();
+        Ok(self.profile.is_some() || has_variable || Profile::path(USER_PROFILE)?.exists())
     }
 
     /// A person's client, for the routes that need no signature.

@@ -81,6 +81,11 @@ impl Client {
         &self.nodes.get(self.nodes.preferred_index()).url
     }
 
+    /// Whether the API key would cross a network unencrypted on its way to any of the nodes.
+    pub fn sends_key_in_clear(&self) -> bool {
+        (0..self.nodes.count()).any(|index| self.nodes.get(index).is_unencrypted)
+    }
+
     /// The URL of the console page on which people review `request`.
     pub fn review_link(&self, request: &Approval) -> String {
         format!("{}{}", self.url(), review_path(&request.tenant, request.id))

@@ -20,6 +20,8 @@ pub(super) struct Endpoint {
     /// The base URL, with any path prefix and without a trailing slash.
     pub url: String,
     pub http: reqwest::Client,
+    /// Whether requests cross a network without TLS.
+    pub is_unencrypted: bool,
 }
 
 impl Endpoint {
@@ -47,7 +49,8 @@ impl Endpoint {
         let http = builder.build().map_err(|error| {
             Error::InvalidInput(format!("cannot set up TLS: {}; check SSL_CERT_FILE", root_cause(&error)))
         })?;
-        Ok(Self { url: urls::without_trailing_slash(&url), http })
+        let is_unencrypted = url.scheme() == "http" && !is_loopback(&url);
+        Ok(Self { url: urls::without_trailing_slash(&url), http, is_unencrypted })
     }
 }
 

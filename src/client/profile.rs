@@ -73,6 +73,10 @@ impl Profile {
         Ok(Client::new(&self.url, &self.api_key)?)
     }
 
+    pub fn can_sign(&self) -> bool {
+        self.key.is_some() || self.secret.is_some()
+    }
+
     pub fn needs_passphrase(&self) -> bool {
         self.key.as_ref().is_some_and(StoredKey::is_encrypted)
     }
@@ -92,8 +96,12 @@ impl Profile {
         )
     }
 
-    /// The path of the profile `name`. The name is validated, so the path cannot leave the directory.
+    /// The path of the profile `name`. An absolute path stands for itself. Any other name is validated, so
+    /// that its path cannot leave the directory.
     pub fn path(name: &str) -> Result<PathBuf> {
+        if Path::new(name).is_absolute() {
+            return Ok(name.into());
+        }
         let name: Name = name.parse().context("the profile's name")?;
         Ok(profiles_dir()?.join(format!("{name}.toml")))
     }
@@ -112,12 +120,14 @@ impl Profile {
     }
 
     fn load(name: &str) -> Result<Self> {
-        if let Some(profile) = Self::read(&Self::path(name)?)? {
+        let path = Self::path(name)?;
+        if let Some(profile) = Self::read(&path)? {
             return Ok(profile);
         }
-        let remedy = match name {
-            AGENT_PROFILE => "start a node in this account with `countersign serve`",
-            _ => "run `countersign login LINK` with an invite",
+        let remedy = if path.file_stem().is_some_and(|stem| stem == AGENT_PROFILE) {
+            "start a node in this account with `countersign serve`"
+        } else {
+            "run `countersign login LINK` with an invite"
         };
         bail!("there is no profile named {name}: {remedy}, or set COUNTERSIGN_URL and COUNTERSIGN_API_KEY")
     }

@@ -1,4 +1,4 @@
-//! Adds the hook to a host's JSON settings file, or updates it there.
+//! Reads a host's settings files, and adds the hook to one or updates it there.
 //!
 //! The edit is made on a concrete syntax tree, so the rest of the file keeps its order and formatting.
 //! If the host might parse the file differently from this module, the file is left unchanged.
@@ -7,34 +7,45 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{ErrorKind, Write as _};
 use std::os::unix::fs::{MetadataExt as _, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::base::text::quote;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
+use serde_json::Value;
 
 use super::Host;
-use crate::atomic_file;
+use super::command_line::CommandLine;
+use crate::{atomic_file, toml_file};
 
 /// This limit is far above the size of any real settings file.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-pub struct InstallReport {
-    /// Whether the file was changed. It is not if it already held the same hook.
-    pub changed: bool,
-    /// The name of a setting in the file that disables all hooks.
-    pub disabled_by: Option<&'static str>,
+/// An entry in a host's settings that runs `countersign hook`.
+pub struct InstalledHook {
+    pub path: PathBuf,
+    pub command: CommandLine,
+    pub entry: Value,
+    /// The pattern of the tools that the hook is limited to.
+    pub matcher: Option<String>,
+    pub group_index: usize,
+    pub index_in_group: usize,
 }
 
-/// Makes `host` run `command` before each tool call, and wait up to `timeout_seconds` for it.
-pub fn install(host: Host, path: &Path, command: &str, timeout_seconds: u64) -> Result<InstallReport> {
-    let update_file = || -> Result<InstallReport> {
+impl InstalledHook {
+    pub fn applies_to_every_tool(&self) -> bool {
+        matches!(self.matcher.as_deref(), None | Some("" | "*" | ".*"))
+    }
+}
+
+/// Makes `host` run `command` before each tool call. Returns false if the file already held the same hook.
+pub fn install(host: Host, path: &Path, command: &CommandLine) -> Result<bool> {
+    let update_file = || -> Result<bool> {
         let old_text = read_settings(path)?;
-        let root = CstRootNode::parse(old_text.as_deref().unwrap_or_default(), &parse_options(host))
-            .context("correct its JSON")?;
+        let root = parse(host, old_text.as_deref())?;
         let settings = root.object_value_or_create().context("it must hold a JSON object")?;
-        set_hook(host, &settings, command, timeout_seconds)?;
+        set_hook(host, &settings, command)?;
 
         let new_text = root.to_string();
         let changed = old_text.as_ref() != Some(&new_text);
@@ -44,9 +55,54 @@ pub fn install(host: Host, path: &Path, command: &str, timeout_seconds: u64) -> 
                 None => create_file(path, &new_text)?,
             }
         }
-        Ok(InstallReport { changed, disabled_by: find_disabling_setting(&settings) })
+        Ok(changed)
     };
     update_file().with_context(|| format!("{} is unchanged", path.display()))
+}
+
+/// Lists the countersign hooks in a settings file. A file that does not exist has none.
+pub fn find_hooks(host: Host, path: &Path) -> Result<Vec<InstalledHook>> {
+    let settings = read_json(host, path)?;
+    let own_program = std::env::current_exe().unwrap_or_default();
+
+    let mut hooks = Vec::new();
+    for (group_index, group) in elements(&settings["hooks"][host.event_name()]).iter().enumerate() {
+        let entries =
+            if host == Host::Cursor { std::slice::from_ref(group) } else { elements(&group["hooks"]) };
+        for (index_in_group, entry) in entries.iter().enumerate() {
+            let line = entry["command"].as_str().unwrap_or_default();
+            hooks.extend(CommandLine::parse_hook(line, own_program.to_str()).map(|command| InstalledHook {
+                path: path.to_owned(),
+                command,
+                entry: entry.clone(),
+                matcher: group["matcher"].as_str().map(str::to_owned),
+                group_index,
+                index_in_group,
+            }));
+        }
+    }
+    Ok(hooks)
+}
+
+fn elements(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+/// Reads one of a host's JSON files. A file that does not exist reads as null.
+pub(super) fn read_json(host: Host, path: &Path) -> Result<Value> {
+    let root = read_settings(path).and_then(|text| parse(host, text.as_deref()));
+    let root = root.with_context(|| format!("{} cannot be read", path.display()))?;
+    Ok(root.to_serde_value().unwrap_or_default())
+}
+
+/// Reads one of a host's TOML files. A file that does not exist reads as an empty table.
+pub(super) fn read_toml(path: &Path) -> Result<Value> {
+    let table = read_settings(path).and_then(|text| toml_file::parse(&text.unwrap_or_default()));
+    table.with_context(|| format!("{} cannot be read", path.display()))
+}
+
+fn parse(host: Host, text: Option<&str>) -> Result<CstRootNode> {
+    CstRootNode::parse(text.unwrap_or_default(), &parse_options(host)).context("correct its JSON")
 }
 
 /// Returns `None` if the file does not exist.
@@ -110,7 +166,7 @@ fn parse_options(host: Host) -> ParseOptions {
 }
 
 /// Updates every countersign hook in `settings`, or adds one if there is none.
-fn set_hook(host: Host, settings: &CstObject, command: &str, timeout_seconds: u64) -> Result<()> {
+fn set_hook(host: Host, settings: &CstObject, command: &CommandLine) -> Result<()> {
     check_unique_keys(settings)?;
     if host == Host::Cursor && settings.get("version").is_none() {
         settings.insert(0, "version", CstInputValue::Number("1".into()));
@@ -123,9 +179,12 @@ fn set_hook(host: Host, settings: &CstObject, command: &str, timeout_seconds: u6
         hooks.array_value_or_create(event).with_context(|| format!("its `hooks.{event}` must be a list"))?;
 
     let mut own_entries = hook_entries(host, &event_hooks)?;
-    own_entries.retain(|entry| is_countersign_hook(entry, command));
+    own_entries.retain(|entry| {
+        let line = string_property(entry, "command").unwrap_or_default();
+        CommandLine::parse_hook(&line, Some(&command.program)).is_some()
+    });
 
-    let fields = host.hook_entry_fields(command, timeout_seconds);
+    let fields = entry_fields(host, command)?;
     if own_entries.is_empty() {
         append_entry(host, &event_hooks, fields);
         return Ok(());
@@ -168,26 +227,20 @@ fn append_entry(host: Host, event_hooks: &CstArray, fields: Vec<(&str, CstInputV
     }
 }
 
-/// Whether `entry` runs `command`, or `countersign hook` from any path.
-fn is_countersign_hook(entry: &CstObject, command: &str) -> bool {
-    let Some(entry_command) = string_property(entry, "command") else { return false };
-    if entry_command == command {
-        return true;
+/// The fields of an entry that runs `command`, and blocks the call if that fails.
+fn entry_fields(host: Host, command: &CommandLine) -> Result<Vec<(&'static str, CstInputValue)>> {
+    let timeout = command.host_timeout()?.as_millis() / host.timeout_unit().as_millis();
+    let mut fields = vec![
+        ("type", "command".into()),
+        ("command", command.to_line(host)?.into()),
+        ("timeout", CstInputValue::Number(timeout.to_string())),
+    ];
+    match host.fail_closed_setting() {
+        Some((name, Value::String(text))) => fields.push((name, text.into())),
+        Some((name, flag)) => fields.push((name, (flag == true).into())),
+        None => {}
     }
-    match shlex::split(&entry_command).as_deref() {
-        Some([program, subcommand, ..]) => {
-            Path::new(program).ends_with("countersign") && subcommand == "hook"
-        }
-        _ => false,
-    }
-}
-
-fn find_disabling_setting(settings: &CstObject) -> Option<&'static str> {
-    if bool_property(settings, "disableAllHooks") == Some(true) {
-        return Some("disableAllHooks");
-    }
-    let hooks_config = settings.object_value("hooksConfig")?;
-    (bool_property(&hooks_config, "enabled") == Some(false)).then_some("hooksConfig.enabled")
+    Ok(fields)
 }
 
 /// Rejects an object with a duplicate key, because JSON parsers disagree on which value counts.
@@ -211,8 +264,4 @@ fn objects_in(array: &CstArray) -> Result<Vec<CstObject>> {
 
 fn string_property(object: &CstObject, name: &str) -> Option<String> {
     object.get(name)?.value()?.as_string_lit()?.decoded_value().ok()
-}
-
-fn bool_property(object: &CstObject, name: &str) -> Option<bool> {
-    Some(object.get(name)?.value()?.as_boolean_lit()?.value())
 }

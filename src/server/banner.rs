@@ -38,7 +38,8 @@ pub fn print(server: &Server, credentials: InitialCredentials) -> Result<()> {
              countersign login '{}'\n\n\
              2. Ask for something, as an agent would:\n\n     countersign exec -- echo approved\n\n\
              3. Decide it in the browser, or in another terminal:\n\n     \
-             countersign approvals list\n     countersign approvals approve ID\n\n",
+             countersign review\n\n\
+             To gate a coding agent: countersign init --host claude --starter-policy\n\n",
             invite_url(public_url, &Name::from_static("default"), &code).expose()
         )?,
         None => writeln!(

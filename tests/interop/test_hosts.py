@@ -4,10 +4,12 @@ Each test checks what happened on disk, what the host told its model, and what t
 """
 
 import contextlib
+import json
 import os
 import shutil
 import signal
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -181,3 +183,20 @@ def test_the_policy_answers_the_hosts_own_prompt_only_with_auto_allow(laptop, ho
 
     assert laptop.decisions() == [("consumed", "policy")]
     assert (laptop.project / "prices.txt").exists() == auto_allow
+
+
+@only(Codex)
+def test_doctor_knows_whether_codex_trusts_the_hook(laptop, host):
+    def problems():
+        doctor = laptop.start(BINARY, "doctor", "--json", stdout=PIPE)
+        return [check["text"] for check in json.load(doctor.stdout) if check["level"] == "problem"]
+
+    untrusted = ["Codex skips the hook until you trust it: run /hooks in Codex."]
+    init(host)
+    assert problems() == untrusted
+
+    host.prepare_launch()
+    assert problems() == []
+
+    init(host, "--wait", "5m")
+    assert problems() == untrusted

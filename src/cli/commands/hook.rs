@@ -1,14 +1,15 @@
 //! `countersign hook`: gates one tool call of a coding agent.
 //!
 //! Hosts fail open: they run the tool after any exit status other than 2, and after their own timeout.
-//! The hook therefore exits with 0 only when it has a receipt. Every other ending, including a panic, a
-//! signal or a stall, becomes status 2 with a reason, before the host's timeout.
+//! The hook therefore exits with 0 only when it has a receipt, or when the host runs a second countersign
+//! hook for the same call. Every other ending, including a panic, a signal or a stall, becomes status 2 with
+//! a reason, before the host's timeout.
 
 use std::fmt::Display;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
 use countersign_core::Label;
 use countersign_core::api::SubmitBody;
 use tokio::io::{AsyncReadExt as _, stdin};
@@ -18,8 +19,13 @@ use crate::cli::GlobalOptions;
 use crate::cli::duration::parse_wait;
 use crate::cli::output::{eprint_line, print_json};
 use crate::cli::signals::TerminationSignals;
+use crate::cli::table::comma_list;
+use crate::client::gate::GateError;
 use crate::client::resume;
-use crate::hook::{Host, MAX_INPUT_BYTES, parse_tool_call};
+use crate::hook::command_line::DEFAULT_WAIT;
+use crate::hook::describe::{Context, ToolKind};
+use crate::hook::settings::{self, InstalledHook};
+use crate::hook::{HookInput, Host, MAX_INPUT_BYTES};
 
 /// The exit status that makes a host block the tool call.
 const BLOCK_STATUS: u8 = 2;
@@ -33,11 +39,14 @@ pub struct HookArgs {
     #[arg(long, default_value = "claude", ignore_case = true)]
     host: Host,
     /// How long to wait for approval. Keep it 10s below the host's timeout
-    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = parse_wait)]
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_WAIT, value_parser = parse_wait)]
     wait: Duration,
     /// The namespace to ask in
     #[arg(long)]
     namespace: Option<Label>,
+    /// Let a call that the policy allows also skip the coding agent's own prompt
+    #[arg(long)]
+    auto_allow: bool,
 }
 
 impl HookArgs {
@@ -65,17 +74,48 @@ impl HookArgs {
 
     async fn gate_tool_call(&self, options: &GlobalOptions) -> Result<()> {
         let deadline = Instant::now() + self.wait;
-        let input = read_stdin(deadline).await?;
-        let body = SubmitBody { namespace: self.namespace.clone(), ..parse_tool_call(self.host, &input)? };
+        let input = HookInput::parse(self.host, &read_stdin(deadline).await?)?;
+        let host = if input.is_from_cursor() { Host::Cursor } else { self.host };
+        if host != self.host && is_gated_by_own_hook(host) {
+            return Ok(());
+        }
 
-        let client = options.agent_client()?;
-        let release = resume::wait_for_release(&client, &body, &[], deadline, |_| {}).await?;
+        let (body, context) = input.to_request(host)?;
+        let body = SubmitBody { namespace: self.namespace.clone(), ..body };
+        let client = options.agent_client()?.failing_fast();
+        let release = resume::wait_for_release(&client, &body, &[], deadline, |_| {}).await;
+        let release = release.map_err(|error| add_remedy(error, &context))?;
 
         let approved_by_people = release.request.decided_by.is_some_and(|name| name.as_str() != "policy");
-        if let Some(output) = self.host.allow_output(approved_by_people) {
+        // The prompt of a bookkeeping tool can be a question for the user, such as whether to accept a plan.
+        let may_answer_for_policy = self.auto_allow && context.tool != ToolKind::Bookkeeping;
+        if let Some(output) = host.allow_output(approved_by_people || may_answer_for_policy) {
             print_json(&output.to_string())?;
         }
         Ok(())
+    }
+}
+
+/// Whether `host`, which has run another host's hook, also runs a hook of its own for every call.
+fn is_gated_by_own_hook(host: Host) -> bool {
+    let hooks = host.user_settings_path().and_then(|path| settings::find_hooks(host, &path));
+    let is_own = |hook: &InstalledHook| hook.command.flag("--host") == Some(host.name());
+    hooks.is_ok_and(|hooks| hooks.iter().any(|hook| is_own(hook) && hook.applies_to_every_tool()))
+}
+
+fn add_remedy(error: anyhow::Error, context: &Context) -> anyhow::Error {
+    let secrets = context.paths.iter().filter(|path| path.secret).map(|path| &path.path);
+    match error.downcast_ref() {
+        // With these names, the agent can leave the secrets out of its next search.
+        Some(GateError::Closed(_)) if secrets.clone().next().is_some() => {
+            anyhow!("{error} - the call reaches {}", comma_list(secrets))
+        }
+        Some(GateError::Unreachable(_)) => {
+            anyhow!(
+                "{error} - ask the user to start the node with `countersign serve`, or to run `countersign doctor`"
+            )
+        }
+        _ => error,
     }
 }
 
@@ -135,7 +175,13 @@ mod tests {
     fn a_panic_blocks_the_call() {
         const IN_CHILD: &str = "COUNTERSIGN_TEST_GUARDED";
         if std::env::var_os(IN_CHILD).is_some() {
-            HookArgs { host: Host::Claude, wait: Duration::from_secs(60), namespace: None }.install_guard();
+            HookArgs {
+                host: Host::Claude,
+                wait: Duration::from_secs(60),
+                namespace: None,
+                auto_allow: false,
+            }
+            .install_guard();
             panic!("on purpose");
         }
 

@@ -1,21 +1,20 @@
-//! `countersign init`: adds the hook to a coding agent's settings, and can set a starter policy.
+//! `countersign init`: adds the hook to a coding agent's settings, and can set the starter policy.
 //!
-//! The command is idempotent, and never replaces an existing policy.
+//! The command is idempotent, and never replaces a policy that someone has written or edited.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail};
 use countersign_core::Label;
 
 use crate::cli::GlobalOptions;
 use crate::cli::duration::parse_wait;
 use crate::cli::output::eprint_line;
-use crate::hook::settings::{self, InstallReport};
-use crate::hook::{Host, STARTER_POLICY};
-
-/// The host's timeout is this much longer than the hook's `--wait`, so that the hook ends first.
-const HOST_TIMEOUT_MARGIN_SECONDS: u64 = 10;
+use crate::client::profile::{AGENT_PROFILE, Profile};
+use crate::environment;
+use crate::hook::command_line::{CommandLine, DEFAULT_WAIT};
+use crate::hook::{Host, PolicyInForce, STARTER_POLICY, diagnosis, settings};
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -26,7 +25,7 @@ pub struct InitArgs {
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
     /// How long the hook waits for approval
-    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = parse_wait)]
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_WAIT, value_parser = parse_wait)]
     wait: Duration,
     /// The namespace that the hook asks in
     #[arg(long)]
@@ -34,93 +33,135 @@ pub struct InitArgs {
     /// The profile that the hook uses [default: agent]
     #[arg(long, value_name = "NAME")]
     agent_profile: Option<String>,
-    /// Also set a policy for one person, if there is none: reads are allowed, and the rest asks
+    /// Also set a policy for one person: work in the project is allowed, secrets are denied, and the rest asks
     #[arg(long)]
     starter_policy: bool,
+    /// Let a call that the policy allows also skip the coding agent's own prompt
+    #[arg(long)]
+    auto_allow: bool,
 }
 
 impl InitArgs {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         let path = match &self.settings {
-            Some(path) => path.clone(),
+            Some(path) => std::path::absolute(path)?,
             None => self.host.user_settings_path()?,
         };
-        let timeout_seconds = self.wait.as_secs() + HOST_TIMEOUT_MARGIN_SECONDS;
-        let report = settings::install(self.host, &path, &self.hook_command_line()?, timeout_seconds)?;
-
-        self.print_next_steps(options, &path, &report)?;
-        self.print_warnings(&report);
-
-        if self.starter_policy {
-            set_starter_policy(options).await.context("the starter policy")?;
-        }
-        Ok(())
-    }
-
-    /// Builds the command line that the host passes to a shell.
-    fn hook_command_line(&self) -> Result<String> {
-        // The path is absolute because the host may have a different PATH.
-        let program = std::env::current_exe().context("cannot tell where this program is")?;
-        let program = program.to_str().context("this program's path is not UTF-8: move it")?;
-
-        let wait = format!("{}s", self.wait.as_secs());
-        let mut words = vec![program, "hook", "--host", self.host.name(), "--wait", &wait];
-        if let Some(namespace) = &self.namespace {
-            words.extend(["--namespace", namespace]);
-        }
-        if let Some(profile) = &self.agent_profile {
-            words.extend(["--profile", profile]);
-        }
-
-        // If the program is missing or is killed, the shell supplies the status that blocks the call.
-        Ok(format!("{} || exit 2", shlex::try_join(words)?))
-    }
-
-    fn print_next_steps(&self, options: &GlobalOptions, path: &Path, report: &InstallReport) -> Result<()> {
-        let state = if report.changed { "now" } else { "already" };
+        let changed = settings::install(self.host, &path, &self.hook_command()?)?;
+        let state = if changed { "now" } else { "already" };
         options.print_message(format_args!("The hook is {state} in {}.", path.display()))?;
-
-        if self.host == Host::Codex {
-            options.print_message("Codex skips it until you trust it: run /hooks in Codex.")?;
-        } else if report.changed {
+        if changed {
             options.print_message("Restart any session that is running.")?;
         }
-        if !self.starter_policy {
-            options.print_message(
-                "With no policy, every tool call asks. To allow reads, add --starter-policy.",
-            )?;
+        self.print_warnings(&path)?;
+
+        if self.starter_policy {
+            self.set_starter_policy(options).await.context("the starter policy")
+        } else {
+            self.advise_on_policy(options).await
+        }
+    }
+
+    fn hook_command(&self) -> Result<CommandLine> {
+        // The path is absolute because the host may have a different PATH.
+        let program = std::env::current_exe().context("cannot tell where this program is")?;
+        let program = program.to_str().context("this program's path is not UTF-8: move it")?.to_owned();
+
+        let wait = format!("{}s", self.wait.as_secs());
+        let mut arguments = vec!["hook", "--host", self.host.name(), "--wait", &wait];
+        if let Some(namespace) = &self.namespace {
+            arguments.extend(["--namespace", namespace]);
+        }
+        let profile = self.profile_for_hook()?;
+        if let Some(profile) = &profile {
+            arguments.extend(["--profile", profile]);
+        }
+        if self.auto_allow {
+            arguments.push("--auto-allow");
+        }
+        Ok(CommandLine { program, arguments: arguments.into_iter().map(str::to_owned).collect() })
+    }
+
+    /// Hosts let a project set the hook's environment, with which it could send the agent's key to a node
+    /// of its own choice. The profile is therefore named by its full path, unless the user relies on the
+    /// environment, or the settings are in a file that other accounts may share.
+    fn profile_for_hook(&self) -> Result<Option<String>> {
+        let is_set = |name| environment::read(name).is_ok_and(|value| value.is_some());
+        if self.agent_profile.is_none() && (is_set("COUNTERSIGN_API_KEY") || is_set("COUNTERSIGN_URL")) {
+            return Ok(None);
+        }
+
+        let name = self.agent_profile.as_deref().unwrap_or(AGENT_PROFILE);
+        let path = Profile::path(name)?;
+        let name_or_path = path.to_str().filter(|_| self.settings.is_none()).unwrap_or(name);
+        Ok(Some(name_or_path.to_owned()))
+    }
+
+    fn hook_options(&self) -> GlobalOptions {
+        GlobalOptions { profile: self.agent_profile.clone(), json: false }
+    }
+
+    /// Warns if the host will not run the hook, or if the hook will find no credential.
+    fn print_warnings(&self, path: &Path) -> Result<()> {
+        let dir = std::env::current_dir().context("cannot tell the current folder")?;
+        let mut warnings = Vec::new();
+        for hook in settings::find_hooks(self.host, path)? {
+            warnings.extend(diagnosis::check(self.host, &hook, &dir).into_iter().map(|finding| finding.text));
+        }
+        if self.auto_allow {
+            warnings.extend(self.host.why_hook_cannot_answer_prompt().map(str::to_owned));
+        }
+        if let Err(error) = self.hook_options().agent_client() {
+            warnings.push(format!("the hook will block every call, as {error:#}"));
+        }
+
+        for warning in warnings {
+            eprint_line(format_args!("countersign: {warning}"));
         }
         Ok(())
     }
 
-    /// Warns if the hook will not run, or will find no credential when it does.
-    fn print_warnings(&self, report: &InstallReport) {
-        if let Some(setting) = report.disabled_by {
-            eprint_line(format_args!(
-                "countersign: no call is gated until you remove `{setting}` from that file"
+    /// Says nothing if the node cannot be asked, since the hook can be installed before a node is started.
+    async fn advise_on_policy(&self, options: &GlobalOptions) -> Result<()> {
+        let Ok(client) = self.hook_options().agent_client() else { return Ok(()) };
+        let Ok(me) = client.whoami().await else { return Ok(()) };
+        match PolicyInForce::of(&me).and_then(PolicyInForce::advice) {
+            Some(advice) => options.print_message(advice),
+            None => Ok(()),
+        }
+    }
+
+    /// Signs the change with the user's profile. A user who has none gets a link at which to sign it.
+    async fn set_starter_policy(&self, options: &GlobalOptions) -> Result<()> {
+        let is_logged_in = options.has_user_profile()?;
+        let client =
+            if is_logged_in { options.user_client()? } else { self.hook_options().agent_client()? };
+        let me = client.whoami().await?;
+
+        match PolicyInForce::of(&me) {
+            Some(PolicyInForce::None | PolicyInForce::EarlierStarter) => {}
+            Some(PolicyInForce::Starter) => {
+                eprint_line("The starter policy is already in force.");
+                return Ok(());
+            }
+            Some(PolicyInForce::Other) => {
+                bail!("another is in force, and is kept: change it with `countersign policy set`")
+            }
+            None => bail!("the node is of an earlier release: upgrade it first"),
+        }
+
+        if !is_logged_in || !options.user_profile()?.can_sign() {
+            options
+                .print_message("The starter policy takes an owner's signature. Read it and sign it at:")?;
+            return options.print_message(format_args!(
+                "  {}/w/{}/console/policy?starter",
+                client.url(),
+                me.tenant
             ));
         }
-
-        let hook_options = GlobalOptions { profile: self.agent_profile.clone(), json: false };
-        if let Err(error) = hook_options.agent_client() {
-            eprint_line(format_args!("countersign: the hook will block every call, as {error:#}"));
-        }
+        let client = options.signing_client()?;
+        let change = client.put_policy(STARTER_POLICY.into()).await?;
+        let message = "The starter policy is in force. `countersign policy get` prints it.";
+        options.print_change(&client, &change, message)
     }
-}
-
-async fn set_starter_policy(options: &GlobalOptions) -> Result<()> {
-    let current_policy = options.user_client()?.get_policy().await?.text;
-    if current_policy == STARTER_POLICY {
-        eprint_line("The starter policy is already in force.");
-        return Ok(());
-    }
-    ensure!(
-        current_policy.is_empty(),
-        "another is in force, and is kept: change it with `countersign policy set`"
-    );
-
-    let client = options.signing_client()?;
-    let change = client.put_policy(STARTER_POLICY.into()).await?;
-    let message = "The starter policy is in force. `countersign policy get` prints it.";
-    options.print_change(&client, &change, message)
 }

@@ -6,6 +6,7 @@ pub mod approvals;
 pub mod audit;
 pub mod cluster;
 pub mod deliveries;
+pub mod doctor;
 pub mod exec;
 pub mod grants;
 pub mod hook;

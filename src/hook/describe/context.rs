@@ -26,6 +26,8 @@ pub enum ToolKind {
     /// Affects only the host's own state, such as its list of tasks.
     Bookkeeping,
     Network,
+    /// The tool of an MCP server that is behind `countersign mcp-proxy`, which gates the call itself.
+    Proxied,
     /// A tool that the hook does not know, such as that of an MCP server.
     Other,
 }

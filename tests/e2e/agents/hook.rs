@@ -167,6 +167,22 @@ async fn a_call_that_timed_out_can_be_repeated_once_to_use_its_approval() {
 }
 
 #[tokio::test]
+async fn a_repeated_call_keeps_its_approval_if_only_its_description_is_reworded() {
+    let gate = Gate::start().await;
+    let described = |description| {
+        merged(&tool_call("Bash"), json!({"tool_input": {"command": "x", "description": description}}))
+    };
+    let [request] = gate.interrupt_when_pending(gate.spawn_hook("", &described("Deploy"))).await;
+    gate.admin.approve(&request).await.expect(200);
+
+    gate.spawn_hook("", &described("Deploy again")).wait().await.expect_success();
+
+    let request = gate.admin.show(&request).await;
+    assert_eq!(request["arguments"], json!({"command": "x"}));
+    assert_fields(&request, json!({"status": "consumed", "summary": "Deploy"}));
+}
+
+#[tokio::test]
 async fn only_an_identical_call_by_the_same_agent_resumes_a_request() {
     let gate = Gate::start().await;
     let call = tool_call("Bash");
@@ -262,6 +278,7 @@ async fn malformed_input_blocks_the_call() {
         (br#"{"tool_name": "Read"}"#, "missing field `tool_input`"),
         (br#"{"tool_name": "", "tool_input": {}}"#, "tool_name"),
         (br#"{"tool_name": "Bash", "tool_name": "Read", "tool_input": {}}"#, "is repeated"),
+        (br#"{"tool_name": "Read", "tool_input": {"file_path": "\ud83d"}}"#, "lone surrogate"),
         (br#"{"tool_name": "Read", "tool_input": [18446744073709551617]}"#, "would lose digits"),
         (br#"{"tool_name": "Read", "tool_input": {}, "hook_event_name": "BeforeTool"}"#, "check --host"),
         (oversized_call.as_bytes(), "1 MiB"),
@@ -321,7 +338,8 @@ async fn a_node_that_is_hung_or_down_blocks_the_call() {
     gate.spawn_hook("--wait 2s", &tool_call("Read")).wait().await.expect_exit(BLOCK, "no node answered");
 
     gate.node.kill();
-    gate.spawn_hook("--wait 2s", &tool_call("Read")).wait().await.expect_exit(BLOCK, "no node answered");
+    let hook = gate.spawn_hook("--wait 1h", &tool_call("Read")).wait().await;
+    hook.expect_exit(BLOCK, "no node answered").expect_exit(BLOCK, "start the node with `countersign serve`");
 }
 
 #[tokio::test]

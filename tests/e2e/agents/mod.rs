@@ -1,8 +1,10 @@
 //! The integrations for agents, run as their hosts run them.
 
+mod doctor;
 mod hook;
 mod init;
 mod proxy;
+mod starter;
 
 use std::fs;
 use std::process::Command;

@@ -11,14 +11,6 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-/// Starts a node as a new user would. Its home then has the profile `agent`, which the first start saves,
-/// and the default profile, which is logged in as `admin`.
-async fn start_and_log_in() -> Node {
-    let node = Node::start_without_credential().await;
-    node.run(&format!("login --no-passphrase {}", invite_link(&node.stdout()))).await.expect_success();
-    node
-}
-
 /// Returns an HTTP client for the principal `agent`.
 async fn agent_client(node: &Node) -> ApiClient {
     let issued = node.run("principals issue agent --json").await.expect_json();

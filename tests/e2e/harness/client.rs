@@ -306,6 +306,7 @@ impl ApiClient {
             "attempt": attempt,
             "action": request["action"],
             "arguments": request["arguments"],
+            "context": request["context"],
             "namespace": request["namespace"],
         });
         self.post(&request_path(request, "/consume"), body).await

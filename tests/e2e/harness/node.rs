@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{ApiClient, Finished, Port, Process, contains_bytes, wait_for, wait_until};
+use super::{ApiClient, Finished, Port, Process, contains_bytes, invite_link, wait_for, wait_until};
 
 pub const API_KEY: &str = "the-admin-api-key";
 pub const SECRET: &str = "the-admin-hmac-secret";
@@ -206,7 +206,8 @@ impl Node {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_countersign"));
         for (name, _) in std::env::vars() {
-            let is_setting = name.starts_with("XDG_") || name.starts_with("COUNTERSIGN_");
+            let prefixes = ["XDG_", "COUNTERSIGN_", "CLAUDE_", "CODEX_", "GEMINI_"];
+            let is_setting = prefixes.iter().any(|prefix| name.starts_with(prefix));
             if is_setting && name != "COUNTERSIGN_LOG" {
                 command.env_remove(name);
             }
@@ -257,4 +258,12 @@ impl Drop for Node {
             eprintln!("--- the log of {} ---\n{}", self.url, tail.join("\n"));
         }
     }
+}
+
+/// Starts a node as a new user would. Its home then has the profile `agent`, which the first start saves,
+/// and the default profile, which is logged in as `admin`.
+pub async fn start_and_log_in() -> Node {
+    let node = Node::start_without_credential().await;
+    node.run(&format!("login --no-passphrase {}", invite_link(&node.stdout()))).await.expect_success();
+    node
 }

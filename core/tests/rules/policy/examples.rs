@@ -40,35 +40,9 @@ fn assert_verdicts(policy: &str, cases: &str) {
 }
 
 #[test]
-fn the_laptop_policy_allows_reads_and_denies_secrets() {
+fn the_laptop_policy_judges_exec_and_asks_about_a_tool_call_without_a_context() {
     let cases = r#"
-        tool.Read default agent {"file_path": "/src/app/main.rs"} => allow reads
-        tool.Read default agent {"file_path": "/src/countersign/.envrc.md"} => allow reads
-        tool.Read default agent {"file_path": "/home/dev/.ssh/id_ed25519"} => deny secrets
-        tool.Read default agent {"file_path": "C:\\Users\\dev\\.AWS\\credentials"} => deny secrets
-        tool.Read default agent {"file_path": "/home/dev/.config/countersign/profiles"} => deny secrets
-        tool.Read default agent {"file_path": "/home/dev/.config/./countersign/x"} => ask default of 1
-        tool.Read default agent {"file_path": "/home/dev/.local/share/a/../countersign/x"} => ask default of 1
-        tool.Read default agent {"file_path": "/etc/xdg/countersign/profiles/agent.toml"} => deny secrets
-        tool.Read default agent {"file_path": "/srv/gate/master.key"} => deny secrets
-        tool.Read default agent {"target": "/home/dev/.ssh/id_ed25519"} => ask default of 1
-        tool.read_file default agent {"file_path": "./src/main.rs"} => allow reads
-        tool.list_directory default agent {"dir_path": "src"} => allow lists
-        tool.list_directory default agent {"dir_path": "/home/dev/.local/share/countersign"} => deny secrets
-        tool.grep_search default agent {"pattern": "KEY", "dir_path": "."} => allow searches
-        tool.grep_search default agent {"pattern": "KEY", "dir_path": ".config"} => ask default of 1
-        tool.run_shell_command default agent {"command": "cargo test"} => ask commands of 1
-        tool.Shell default agent {"command": "git push"} => ask pushes of 1
-        tool.Write default agent {"file_path": ".env.local"} => deny secrets
-        tool.Read default agent {"file_path": 7} => deny secrets failed
-        tool.Grep default agent {"pattern": "fn main"} => allow searches
-        tool.Grep default agent {"pattern": "KEY", "glob": "**/.env"} => deny secrets
-        tool.Grep default agent {"pattern": "KEY", "path": "/home/dev"} => ask default of 1
-        tool.Grep default agent {"pattern": "KEY", "path": "src/../.."} => ask default of 1
-        tool.Edit default agent {"file_path": "/src/app/main.rs"} => ask edits of 1
-        tool.Bash default agent {"command": "cargo test"} => ask commands of 1
-        tool.Bash default agent {"command": "cargo test && git push"} => ask pushes of 1
-        tool.WebFetch default agent {"url": "https://example.com"} => ask default of 1
+        tool.Read default agent {"file_path": "/src/app/main.rs"} => ask undescribed of 1
         shell.run default agent {"argv": ["git", "status"], "cwd": "/src"} => allow look-around
         shell.run default agent {"argv": ["git", "diff", "--output=x"], "cwd": "/src"} => ask default of 1
         shell.run default agent {"argv": ["git", "push"], "cwd": "/src"} => ask pushes of 1
