@@ -6,7 +6,7 @@
 //! 1. It catches up with its leader, so that it has applied every erasure that was acknowledged.
 //! 2. It starts a new journal segment.
 //! 3. It flushes, and purges the journal until the earlier segments are gone.
-//! 4. It rewrites its state file.
+//! 4. It removes the node's quarantined files, whichever shard they belong to, and rewrites its state file.
 //!
 //! Every step leaves a complete replica, so a compaction can fail at any point and be repeated.
 
@@ -73,7 +73,8 @@ impl Node {
     }
 
     async fn compact_node(&self, node: NodeId) -> Result<()> {
-        // Success tells the operator that the old master key can be dropped.
+        // The operator drops the old master key once this succeeds, so the node must not rewrite its files
+        // under that key.
         if self.capabilities_of(node).await?.master_key != self.capabilities().master_key {
             return Err(Error::conflict(
                 "it has another key_file: restart every node with the same one first",

@@ -4,8 +4,10 @@
 //! "countersign data 2\n"   the master key's fingerprint   the wrapped data key   zeroes up to 4096 bytes
 //! ```
 //!
-//! The wrapping also authenticates the file's name, so one file cannot be substituted for another. The
-//! header never changes. A file gets a new key, or a new master key, only by being written again.
+//! The wrapping also authenticates the file's name, so a file cannot be renamed to take another's place. It
+//! does not tell apart two files that had the same name, such as an earlier version or another node's copy.
+//!
+//! The header never changes. A file gets a new key, or a new master key, only by being written again.
 
 use std::io;
 use std::sync::Arc;

@@ -28,7 +28,7 @@ struct LoadedBackup {
 
 impl Node {
     /// Restores a backup. This must be a lone node that has never served, and it must have the backup's
-    /// number of shards.
+    /// number of shards. This does not look for `End`, so `parts` must yield an error if it is cut short.
     ///
     /// Returns each tenant's name and principals, so that the operator can see which credentials work again.
     pub async fn restore(

@@ -1,4 +1,5 @@
-//! Writes the files of the current format beside those of format 1, which stay as they are.
+//! Writes the files of the current format beside those of format 1, whose records stay as they are. The old
+//! files are still opened for writing, because redb must recover a file that a crash left.
 
 use std::collections::BTreeMap;
 use std::path::Path;

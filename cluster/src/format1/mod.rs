@@ -5,8 +5,11 @@
 //!
 //! The types in `records` and `commands` are frozen copies of that release's. Each field has the number that
 //! it has in the current type, so reading a value with postcard and writing it as CBOR converts it. A field
-//! that was added later is absent, which always means what the record or command meant before. Each
-//! command is also marked as migrated, so that it is applied under the rules of that release.
+//! that was added later is absent, which always means what the record or command meant before.
+//!
+//! Today's state machine applies the converted commands. All but transfers and plan updates are wrapped in
+//! `Operation::Migrated`, and a rule that has changed since format 1 must check `Txn::is_migrated` to keep
+//! its old effect for them.
 //!
 //! The conversion is deterministic and keeps each entry's index, so the replicas of a shard convert their
 //! files independently and still agree. The master key of format 1 becomes the cluster's id key, which

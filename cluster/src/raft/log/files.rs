@@ -6,7 +6,7 @@
 //! shard-0.journal-00000008    Start  Append  Append
 //! ```
 //!
-//! Nothing is overwritten. Each `Append` has new entries, if there are any, and the log's [`Metadata`]
+//! A frame never changes. Each `Append` has new entries, if there are any, and the log's [`Metadata`]
 //! afterwards. A truncation or a purge is therefore only new metadata, and an entry replaces any earlier
 //! one with its index. A segment is deleted once none of its entries is in the log any more.
 //!
@@ -33,7 +33,7 @@ use crate::raft::{Entry, LogId, Vote};
 /// A segment is full once it has this many bytes.
 const SEGMENT_BYTES: u64 = 8 << 20;
 
-/// Identifies a replica for as long as its files exist.
+/// Identifies a replica for as long as its files exist. Stored by position, so its fields must not change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReplicaIdentity {
     /// Chosen at random when the cluster is founded, and the same in all of its replicas.
@@ -45,7 +45,8 @@ pub(crate) struct ReplicaIdentity {
     pub id_key: IdKey,
 }
 
-/// What Raft stores besides the entries.
+/// What Raft stores besides the entries. Stored by position, so its fields must not change. The migration
+/// reads the journals of format 1 with this type too.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Metadata {
     /// The Raft term, and the member that this replica voted for in it.
@@ -73,7 +74,7 @@ enum Record {
     Continued,
 }
 
-/// A frame that has entries. They count up to the first index of the next such frame.
+/// A frame that has entries. Those at or after the next such frame's `first_index` have been replaced.
 #[derive(Clone)]
 struct Frame {
     first_index: u64,
@@ -188,6 +189,7 @@ impl LogFiles {
             }
             let segment = Arc::new(Segment::open(storage, name)?);
             let (point, is_continued) = replay(&segment, &mut identity, &mut index)?;
+            // A crash can have interrupted a write to the last segment, or the `Continued` of the one before.
             if number + 1 >= last_number {
                 segment.repair(&point)?;
             }

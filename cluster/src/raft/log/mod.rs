@@ -142,8 +142,10 @@ impl Log {
         self.update_metadata(|_| {}).await.map_err(disk_fault)
     }
 
-    /// Waits for the queued writes, and closes the files. The empty frame that this appends also means
-    /// that no frame with entries is the last, where tampering would look like a torn write.
+    /// Waits for the queued writes, and closes the files.
+    ///
+    /// Damage to the last frame looks like a torn write, so that frame is dropped without an error. The wait
+    /// appends a frame without entries, so that after a clean stop damage to any entry is detected.
     pub async fn close(self) {
         let _ = self.wait_for_queued_writes().await;
         self.shared.files.close();
