@@ -12,20 +12,29 @@ export interface components {
             action_class: components["schemas"]["ActionClass"];
             agent_id: components["schemas"]["Label"];
             amount: number | null;
-            /** @description Left out in the rows of a list. */
+            /** @description Left out in the rows of a list. Null once the request is erased. */
             arguments?: components["schemas"]["Json"] | null;
             /** @description Whether the reader's approval would count. */
             can_approve: boolean;
             /** @description Whether the reader's denial would count. */
             can_deny: boolean;
+            /** @description What the gating client reported about where the call runs. Left out if there is none, in the rows of a list, and once the request is erased. */
+            context?: components["schemas"]["Json"] | null;
             correlation_id: components["schemas"]["Label"] | null;
             created_at: components["schemas"]["Timestamp"];
             decided_at: components["schemas"]["Timestamp"] | null;
             decided_by: components["schemas"]["Label"] | null;
+            /** @description One line that says what the call is, taken from its arguments. Present only in the rows of a list. */
+            description?: string | null;
             digest: components["schemas"]["Digest"];
             /** @description Whether that policy has since been replaced. */
             drifted: boolean;
             effective_mode: components["schemas"]["Mode"];
+            /**
+             * @description Whether its arguments, context, summary, salt, amount and outcome's detail have been erased.
+             * @default false
+             */
+            erased: boolean;
             expires_at: components["schemas"]["Timestamp"];
             id: components["schemas"]["Id"];
             mode: components["schemas"]["Mode"];
@@ -39,13 +48,15 @@ export interface components {
             reason: string | null;
             /** @description Present only in the response to a submit whose `attempt` consumed the request. */
             receipt?: string | null;
+            /** @description The expression whose value a remembered approval would hold fixed, in place of the arguments and context. */
+            remember_by?: string | null;
             /** @description The furthest that a vote on it can be remembered. */
             remember_limit: components["schemas"]["Remember"];
             requested_by: components["schemas"]["Label"];
             risk_tier: components["schemas"]["RiskTier"];
             rule: components["schemas"]["Label"];
             rule_reason: string | null;
-            /** @description Left out in the rows of a list. */
+            /** @description Left out in the rows of a list, and once the request is erased. */
             salt?: string | null;
             session: components["schemas"]["Label"];
             /** @description The arguments that a remembered vote would hold fixed. Null means all of them. */
@@ -77,7 +88,7 @@ export interface components {
             truncated: boolean;
         };
         /** @enum {string} */
-        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED";
+        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED";
         AuditList: {
             entries: components["schemas"]["Entry"][];
             /** @description The `from` of the next page. */
@@ -131,6 +142,9 @@ export interface components {
             arguments?: components["schemas"]["Json"] | null;
             /** @description A new random id for each run. Repeating an attempt returns the same receipt. */
             attempt: components["schemas"]["Label"];
+            context?: {
+                [key: string]: components["schemas"]["Json"];
+            } | null;
             mode?: components["schemas"]["Mode"] | null;
             namespace?: components["schemas"]["Label"] | null;
         };
@@ -219,6 +233,8 @@ export interface components {
         } & {
             [key: string]: unknown;
         };
+        /** @description An erasure takes no options. */
+        EraseBody: Record<string, never>;
         /** @description The body of an error response. */
         Error: {
             /** @description A stable code, for programs to act on. */
@@ -252,6 +268,8 @@ export interface components {
             decided_by?: components["schemas"]["Label"] | null;
             decision?: components["schemas"]["Decision"] | null;
             digest?: components["schemas"]["Digest"] | null;
+            /** @description Present, and true, in the `approval_requested` of a request whose summary has since been erased. */
+            erased?: boolean | null;
             event: components["schemas"]["EventKind"];
             namespace: components["schemas"]["Label"];
             /** @description The request's id. */
@@ -288,6 +306,8 @@ export interface components {
             principal: components["schemas"]["Label"];
             /** @description Set only in a remembered decision, as are `request_id`, `agent_id`, `shape` and `session`. */
             remember: components["schemas"]["Remember"] | null;
+            /** @description The expression whose value a remembered approval holds fixed, in place of the arguments and context. */
+            remember_by?: string | null;
             request_id: components["schemas"]["Id"] | null;
             rule: components["schemas"]["Label"];
             session: components["schemas"]["Label"] | null;
@@ -340,6 +360,11 @@ export interface components {
         IssuedInvite: {
             code: string;
             expires_at: components["schemas"]["Timestamp"];
+            /**
+             * @description The rows of a QR code of `url`, with `1` for a dark module and `0` for a light one.
+             * @default []
+             */
+            qr_code: string[];
             url: string;
         };
         /** @description Any JSON value. Integers must fit in 64 bits */
@@ -352,7 +377,7 @@ export interface components {
             use: string;
             x: components["schemas"]["PublicKey"];
         };
-        /** @description A JSON Web Key Set with the key that signs a tenant's receipts. */
+        /** @description A JSON Web Key Set with the key that signs a tenant's receipts, followed by any recently replaced keys. */
         KeySet: {
             keys: components["schemas"]["Jwk"][];
         };
@@ -362,6 +387,8 @@ export interface components {
         Me: {
             credential: components["schemas"]["Id"];
             namespaces: components["schemas"]["Pattern"][];
+            /** @description The SHA-256 of the text of the tenant's policy, which is empty if there is no policy. It lets a caller that may not read the policy tell whether a known one is in force. */
+            policy_digest: components["schemas"]["Digest"] | null;
             principal: components["schemas"]["Name"];
             roles: components["schemas"]["Role"][];
             signing: components["schemas"]["Signing"];
@@ -450,8 +477,12 @@ export interface components {
             /** @description The call's action. */
             action_type: components["schemas"]["Label"];
             agent_id: components["schemas"]["Label"];
+            /** @description What the gating client reported about where the call runs, if anything. */
+            context?: components["schemas"]["Json"] | null;
             decided_at: components["schemas"]["Timestamp"] | null;
             decided_by: components["schemas"]["Label"] | null;
+            /** @description Present, and true, if the request has been erased. `payload` is then null. */
+            erased?: boolean | null;
             id: components["schemas"]["Id"];
             namespace: components["schemas"]["Label"];
             /** @description The call's arguments. */
@@ -511,18 +542,20 @@ export interface components {
             /** @description How many principals may vote. */
             eligible: number;
             including: components["schemas"]["Label"][];
-            /** @description Why the quorum cannot be met at present. */
+            /** @description Why the quorum cannot be met at present, or why a peer cannot vote. */
             reason: string | null;
             received: number;
             required: number;
             roles: components["schemas"]["Role"][];
         };
         QuotaSpec: {
-            pending?: number | null;
-            pending_per_agent?: number | null;
+            pending?: number;
+            pending_per_agent?: number;
+            /** @description Null removes the quota. */
             stored_bytes?: number | null;
+            /** @description Null removes the quota. */
             submits_per_second?: number | null;
-            subscribers?: number | null;
+            subscribers?: number;
         };
         Quotas: {
             pending: number;
@@ -554,6 +587,22 @@ export interface components {
         RiskTier: "low" | "medium" | "high" | "critical";
         /** @enum {string} */
         Role: "agent" | "viewer" | "operator" | "approver" | "auditor" | "owner";
+        RotateKeyBody: {
+            /**
+             * @description Removes every earlier key from the JWKS at once, so that the receipts they signed are refused.
+             * @default false
+             */
+            leaked?: boolean;
+        };
+        /** @description A tenant's new signing key. */
+        RotatedKey: {
+            /** @description The peers that must pin the new key. Each link is down until its peer has done so. */
+            peers: components["schemas"]["Name"][];
+            public_key: components["schemas"]["PublicKey"];
+            tenant: components["schemas"]["Name"];
+            /** @description The same key, in the form that libraries for signed notes take. */
+            verifier_key: string;
+        };
         RuleQuorum: {
             including: components["schemas"]["Label"][];
             required: number;
@@ -584,6 +633,10 @@ export interface components {
             arguments?: components["schemas"]["Json"] | null;
             /** @description Also consumes the request if it is approved. This requires an `Idempotency-Key`. */
             attempt?: components["schemas"]["Label"] | null;
+            /** @description What the gating client observed about where the call runs. The digest covers it, but the node cannot check it. */
+            context?: {
+                [key: string]: components["schemas"]["Json"];
+            } | null;
             correlation_id?: components["schemas"]["Label"] | null;
             mode?: components["schemas"]["Mode"] | null;
             namespace?: components["schemas"]["Label"] | null;
@@ -626,6 +679,8 @@ export interface components {
         };
         TenantId: string;
         TenantIdentity: {
+            /** @description The key that the tenant was created with, if that key has been rotated. */
+            first_public_key?: components["schemas"]["PublicKey"] | null;
             public_key: components["schemas"]["PublicKey"];
             tenant: components["schemas"]["Name"];
             /** @description The same key, in the form that libraries for signed notes take. */
@@ -655,10 +710,10 @@ export interface components {
         };
         /** @description A change to a tenant. A field that is left out keeps its value. */
         TenantSpec: {
-            quotas?: components["schemas"]["QuotaSpec"] | null;
-            /** @description For how many seconds closed requests are kept. */
+            quotas?: components["schemas"]["QuotaSpec"];
+            /** @description For how many seconds closed requests are kept. Null keeps them for ever. */
             retain?: number | null;
-            shard?: number | null;
+            shard?: number;
         };
         /** @description The body of a submit, with who would send it and the policy to judge it by. */
         TestBody: {
@@ -667,6 +722,9 @@ export interface components {
             agent_id?: components["schemas"]["Label"] | null;
             arguments?: components["schemas"]["Json"] | null;
             attempt?: components["schemas"]["Label"] | null;
+            context?: {
+                [key: string]: components["schemas"]["Json"];
+            } | null;
             correlation_id?: components["schemas"]["Label"] | null;
             mode?: components["schemas"]["Mode"] | null;
             namespace?: components["schemas"]["Label"] | null;
@@ -785,6 +843,7 @@ export type DeliveryState = components['schemas']['DeliveryState'];
 export type Digest = components['schemas']['Digest'];
 export type Effect = components['schemas']['Effect'];
 export type Entry = components['schemas']['Entry'];
+export type EraseBody = components['schemas']['EraseBody'];
 export type Error = components['schemas']['Error'];
 export type EventKind = components['schemas']['EventKind'];
 export type Evidence = components['schemas']['Evidence'];
@@ -838,6 +897,8 @@ export type Remember = components['schemas']['Remember'];
 export type Retried = components['schemas']['Retried'];
 export type RiskTier = components['schemas']['RiskTier'];
 export type Role = components['schemas']['Role'];
+export type RotateKeyBody = components['schemas']['RotateKeyBody'];
+export type RotatedKey = components['schemas']['RotatedKey'];
 export type RuleQuorum = components['schemas']['RuleQuorum'];
 export type ShardInfo = components['schemas']['ShardInfo'];
 export type Signing = components['schemas']['Signing'];
