@@ -42,7 +42,8 @@ impl Keyring {
         self.agreed.read().and_then(|agreed| self.find(agreed)).unwrap_or(self.current())
     }
 
-    /// The keys that authenticate a cookie or another node, starting with the current one.
+    /// The keys that authenticate a cookie or another node, starting with the current one. A node that has
+    /// no plan yet cannot know which key is agreed, and trusts all that it was given.
     pub fn trusted(&self) -> impl Iterator<Item = &MasterKey> {
         let agreed = *self.agreed.read();
         let is_trusted = move |key: &&MasterKey| agreed.is_none_or(|agreed| key.fingerprint() == agreed);

@@ -34,7 +34,7 @@ use crate::model::{
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
 
-/// The version of the commands that every release of format 2 knows.
+/// The version of the commands that a node proposes before it has learnt what the other nodes know.
 pub const BASE_VERSION: u32 = 1;
 /// The newest version of the commands that this release knows. See [`Command::version`].
 pub const VERSION: u32 = 2;
@@ -286,6 +286,8 @@ impl AuthenticatedOperation {
 }
 
 impl SignedOperation {
+    /// Every release of format 2 knows version 2. These two changes have it so that the simulation can play
+    /// a release that does not, and so test a rolling upgrade.
     fn version(&self) -> u32 {
         let Self::Change { change, .. } = self else { return BASE_VERSION };
         match &**change {

@@ -2,7 +2,7 @@
 //!
 //! A subscription joins the [fan-out](super::fan_out), reads from the store up to the event at which
 //! its inbox begins, and reads from the inbox after that. If the inbox closes, it joins again. It yields
-//! every frame that its principal may see, once and in direction, or else yields `lagged` at the gap.
+//! every frame that its principal may see, once and in order, or else yields `lagged` at the gap.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -148,7 +148,7 @@ impl CallContext {
         }
     }
 
-    /// Casts several votes in direction, and reports the result of each.
+    /// Casts several votes in order, and reports the result of each.
     pub async fn decide_batch(&self, batch: BatchBody) -> Result<BatchReply> {
         let calls = batch.into_payloads()?;
         self.check_integrity()?;

@@ -1,12 +1,13 @@
 //! [`FlushedState`]: a read transaction on the state file, which checks the MAC of each row it reads.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use countersign_core::state::{Key, KeyRange, table};
+use countersign_core::state::{Direction, Key, KeyRange, table};
 use countersign_core::{Error, Result, TenantId};
 use parking_lot::RwLock;
-use redb::{ReadOnlyTable, ReadableTable as _};
+use redb::{ReadOnlyTable, ReadableTable as _, StorageError};
 
 use super::file::{Header, Progress, StateFile};
 use super::mac::{StoredRow, VerifiedValue};
@@ -51,8 +52,10 @@ impl FlushedState {
             return Ok(Some(StoredRow { key: Key::from_slice(key), verified: Some(cached.clone()) }));
         }
 
-        let Some(record) = self.rows.get(key).map_err(disk_fault)? else { return Ok(None) };
-        let row = self.file.mac_key.verify_row(key, record.value());
+        let verify = |record: &[u8]| self.file.mac_key.verify_row(key, record);
+        let Some(row) = read_pages(|| Ok(self.rows.get(key)?.map(|record| verify(record.value()))))? else {
+            return Ok(None);
+        };
 
         if is_cacheable
             && let Some(verified) = &row.verified
@@ -66,23 +69,49 @@ impl FlushedState {
         Ok(Some(row))
     }
 
+    /// Whether a lookup of `key` reaches a row. Only the leaves of the tree have MACs, so a damaged branch
+    /// can hide a row from lookups while a scan still finds it.
+    pub(super) fn is_reachable(&self, key: &[u8]) -> Result<bool> {
+        read_pages(|| Ok(self.rows.get(key)?.is_some()))
+    }
+
     pub(super) fn range(
         &self,
         range: &KeyRange,
-    ) -> Result<impl DoubleEndedIterator<Item = Result<StoredRow>> + use<'_>> {
-        let rows = self.rows.range(range.start.as_slice()..range.end.as_slice()).map_err(disk_fault)?;
-        Ok(rows.map(|row| {
-            let (key, record) = row.map_err(disk_fault)?;
-            Ok(self.file.mac_key.verify_row(key.value(), record.value()))
-        }))
+        direction: Direction,
+    ) -> Result<impl Iterator<Item = Result<StoredRow>> + use<'_>> {
+        let mut rows = read_pages(|| self.rows.range(range.start.as_slice()..range.end.as_slice()))?;
+        let mut next_row = move || {
+            let row = match direction {
+                Direction::Ascending => rows.next(),
+                Direction::Descending => rows.next_back(),
+            };
+            Ok(row
+                .transpose()?
+                .map(|(key, record)| self.file.mac_key.verify_row(key.value(), record.value())))
+        };
+        Ok(std::iter::from_fn(move || read_pages(&mut next_row).transpose()))
     }
 
     /// Reads the next rows after the key `after`, across all tenants. An empty chunk marks the end.
     pub(super) fn chunk_after(&self, after: &Key) -> Result<Vec<StoredRow>> {
         let mut range = KeyRange::with_prefix(&[]);
         range.start_after(after);
-        take_chunk(&mut self.range(&range)?)
+        take_chunk(&mut self.range(&range, Direction::Ascending)?)
     }
+}
+
+/// Runs a read of redb's pages. redb trusts the structure of a page, and may panic if that is damaged.
+fn read_pages<T>(read: impl FnOnce() -> Result<T, StorageError>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(StorageError::Corrupted(_))) | Err(_) => Err(damaged_page()),
+        Ok(Err(error)) => Err(disk_fault(error)),
+    }
+}
+
+pub(super) fn damaged_page() -> Error {
+    Error::integrity("a page of the state file is damaged")
 }
 
 /// Takes as many rows as are copied from one file to another at a time.

@@ -41,6 +41,7 @@ mod snapshot;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -92,7 +93,10 @@ impl Store {
     pub fn open(storage: &Storage, shard: u32) -> Result<Arc<Self>> {
         let name = Self::file_name(shard);
         let flushed = Arc::new(if storage.disk.list().map_err(disk_fault)?.contains(&name) {
-            StateFile::open(DataFile::open(storage, &name)?, name)?.read()?
+            let file = DataFile::open(storage, &name)?;
+            // redb trusts the structure of a page, and may panic if that is damaged.
+            let open = AssertUnwindSafe(|| StateFile::open(file, name)?.read());
+            catch_unwind(open).unwrap_or_else(|_| Err(flushed::damaged_page()))?
         } else {
             NewStateFile::create(storage, shard)?.finish(Progress::default(), None)?
         });

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::state::{Key, KeyRange, table};
+use countersign_core::state::{Direction, Key, KeyRange, table};
 use countersign_core::{Error, Result, TenantId};
 
-use super::flushed::bad_mac;
+use super::flushed::{bad_mac, damaged_page};
 use super::mac::MultisetHash;
 use super::{FlushedState, Store};
 use crate::Host;
@@ -65,10 +65,13 @@ impl HashCheck {
 
     /// Verifies up to `max_rows` more rows, and returns whether the check is complete.
     fn advance(&mut self, max_rows: usize) -> Result<bool> {
-        for (index, row) in self.flushed.range(&self.unread)?.enumerate() {
+        for (index, row) in self.flushed.range(&self.unread, Direction::Ascending)?.enumerate() {
             let row = row?;
             let verified = row.verified.ok_or_else(|| bad_mac(&row.key))?;
             self.remainder = self.remainder.wrapping_sub(verified.hash);
+            if !self.flushed.is_reachable(&row.key)? {
+                return Err(damaged_page());
+            }
             self.check_arguments_if_open_request(&row.key)?;
 
             if index + 1 >= max_rows {
@@ -172,5 +175,50 @@ async fn run_slowly(mut check: HashCheck, host: &dyn Host) -> Result<()> {
             None => return Ok(()),
         }
         tokio::time::sleep(SCRUB_PAUSE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use countersign_core::state::Source as _;
+
+    use super::*;
+    use crate::Storage;
+    use crate::store::{NewStateFile, Progress};
+
+    const TENANT: TenantId = TenantId([1; 8]);
+    const PAGE_BYTES: usize = 4096;
+
+    /// Whoever lacks the key can still turn any block of a page into noise.
+    #[test]
+    fn a_garbled_block_never_hides_a_row_from_a_tenant_that_passes_its_check() {
+        let directory = tempfile::tempdir().unwrap();
+        let storage = Storage::for_test(&directory);
+        let keys: Vec<Key> = (0..200).map(|number| table::AUDIT.key(TENANT, &number)).collect();
+        let mut file = NewStateFile::create(&storage, 0).unwrap();
+        file.add_rows(keys.iter().map(|key| (key.clone(), Bytes::from(vec![7; 100]))).collect()).unwrap();
+        file.finish(Progress::default(), None).unwrap().file.close().unwrap();
+
+        let path = directory.path().join(Store::file_name(0));
+        let intact = std::fs::read(&path).unwrap();
+        let is_written = |page: &usize| intact[*page..][..PAGE_BYTES].iter().any(|&byte| byte != 0);
+        let pages = (PAGE_BYTES..intact.len()).step_by(PAGE_BYTES).filter(is_written);
+
+        let mut noticed = 0;
+        for offset in pages.flat_map(|page| (page..page + 384).step_by(32)) {
+            let mut garbled = intact.clone();
+            garbled[offset] ^= 1;
+            std::fs::write(&path, garbled).unwrap();
+            let Ok(store) = Store::open(&storage, 0) else { continue };
+
+            if let Err(error) = store.verify_tenant(TENANT, usize::MAX) {
+                noticed += usize::from(error.is_integrity_fault());
+                continue;
+            }
+            let snapshot = store.snapshot();
+            assert!(keys.iter().all(|key| snapshot.get(key).unwrap().is_some()), "at {offset}");
+        }
+        assert!(noticed > 0);
     }
 }

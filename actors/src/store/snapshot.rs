@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use countersign_core::state::{Direction, KeyRange, Row, Source, View, tenant_of};
-use countersign_core::{Result, TenantId};
+use countersign_core::{Error, Result, TenantId};
 
 use super::flushed::bad_mac;
 use super::integrity::IntegrityStatus;
@@ -72,34 +72,39 @@ impl Snapshot {
         self.flushed.tenants().chain(self.active.tenants()).chain(self.frozen.tenants()).collect()
     }
 
+    /// Marks the tenant of `key` as damaged if `error` says that the file is.
+    fn record_damage(&self, key: &[u8], error: Error) -> Error {
+        if !error.is_integrity_fault() {
+            return error;
+        }
+        self.integrity.record_failure(tenant_of(key).unwrap_or(TenantId::DEFAULT), error)
+    }
+
     /// Returns the key and value of a row from the file, or marks its tenant as damaged.
     fn require_valid_mac(&self, row: StoredRow) -> Result<Row> {
         match row.verified {
             Some(verified) => Ok((row.key, verified.value)),
-            None => {
-                let tenant = tenant_of(&row.key).unwrap_or(TenantId::DEFAULT);
-                Err(self.integrity.record_failure(tenant, bad_mac(&row.key)))
-            }
+            None => Err(self.record_damage(&row.key, bad_mac(&row.key))),
         }
     }
 
     /// Starts a merge of the three layers over `range`, which must not be empty.
     fn merge_layers(&self, range: KeyRange, direction: Direction) -> Result<Merge<'_>> {
-        let file_rows = self.flushed.range(&range)?.map(|row| {
+        let start = range.start.clone();
+        let file_rows =
+            self.flushed.range(&range, direction).map_err(|error| self.record_damage(&start, error))?;
+        let file_rows = file_rows.map(move |row| {
+            let row = row.map_err(|error| self.record_damage(&start, error))?;
             if self.keys_only {
-                return Ok((row?.key, Some(Bytes::new())));
+                return Ok((row.key, Some(Bytes::new())));
             }
-            let (key, value) = self.require_valid_mac(row?)?;
+            let (key, value) = self.require_valid_mac(row)?;
             Ok((key, Some(value)))
         });
 
         let active = Layer::new(self.active.scan(range.clone(), direction).map(Ok))?;
         let frozen = Layer::new(self.frozen.scan(range, direction).map(Ok))?;
-        let file = match direction {
-            Direction::Ascending => Layer::new(file_rows)?,
-            Direction::Descending => Layer::new(file_rows.rev())?,
-        };
-        Ok(Merge { layers: [active, frozen, file], direction })
+        Ok(Merge { layers: [active, frozen, Layer::new(file_rows)?], direction })
     }
 
     /// Reads the first `limit` rows of `range`.
@@ -165,7 +170,8 @@ impl Source for Snapshot {
             return Ok(value);
         }
 
-        let Some(row) = self.flushed.get(key)? else { return Ok(None) };
+        let row = self.flushed.get(key).map_err(|error| self.record_damage(key, error))?;
+        let Some(row) = row else { return Ok(None) };
         let (_, value) = self.require_valid_mac(row)?;
         Ok(Some(value))
     }
@@ -195,7 +201,7 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// Yields each key of the layers once, in direction, with its change from the newest layer that has one.
+/// Yields each key of the layers once, in order, with its change from the newest layer that has one.
 struct Merge<'a> {
     /// The newest layer comes first.
     layers: [Layer<'a>; 3],

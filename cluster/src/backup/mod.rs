@@ -1,4 +1,4 @@
-//! Backs up a running cluster, restores a backup, and recovers a locked-out owner.
+//! Backs up a running cluster, and restores a backup.
 //!
 //! A backup is a sequence of [`BackupPart`]s, which the program writes to a file:
 //!
@@ -19,7 +19,6 @@
 //! - A backup has neither the plan nor the Raft logs, so a restore founds a new cluster with a new cluster
 //!   id. The nodes of the old cluster cannot join it with their old data.
 
-mod recover;
 mod restore;
 
 use countersign_core::model::{DirectoryEntry, PlacementState};

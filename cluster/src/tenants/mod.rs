@@ -8,11 +8,13 @@
 //! - `reconcile` is the background task that settles entries.
 //! - `relocate` moves a tenant to another shard.
 //! - `signing_keys` rotates a tenant's key, and copies it to the directory.
+//! - `recover` invites an owner who is locked out.
 //! - `page` and `export` read a tenant's rows from any shard.
 
 mod export;
 mod page;
 mod reconcile;
+mod recover;
 mod relocate;
 mod signing_keys;
 

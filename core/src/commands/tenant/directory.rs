@@ -111,6 +111,7 @@ pub(crate) fn update_key(
     } else {
         store(txn, &entry);
     }
+    txn.erases = true;
     Ok(())
 }
 
@@ -134,6 +135,8 @@ pub(crate) fn mark_reconciled(txn: &mut Txn<'_>, done: &DirectoryEntry) -> Resul
         DirectoryState::Serving | DirectoryState::Deleted { .. } => {
             if entry.revision == done.revision {
                 txn.remove(table::UNRECONCILED, &done.id);
+                // This was the last copy of a deleted tenant's signing key.
+                txn.erases = entry.state != DirectoryState::Serving;
             }
         }
     }

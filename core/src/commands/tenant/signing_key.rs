@@ -80,6 +80,7 @@ pub(crate) fn rotate_key(txn: &mut Txn<'_>, seed: &SecretKey, leaked: bool, entr
     tenant.signing_key = seed.clone();
     tenant.key_history = Some(KeyHistory { first_key: previous.first_key(), generation, retired });
     txn.counters.unpublished_key = Some(generation);
+    txn.erases = true;
     Ok(())
 }
 
