@@ -1,189 +1,288 @@
-//! Admission control: limits the API calls in progress, and with them every mailbox and queue.
+//! Admission control: bounds what each tenant's API calls hold, and with that every mailbox and queue.
 //!
-//! Actors' mailboxes have no capacity of their own. Instead, an API call must hold a [`Permit`] while
-//! it works, and each message that it puts in a queue shares that permit. A permit is a number of
-//! bytes taken from two budgets, first the tenant's and then the node's:
+//! Everything that an API call can hold is taken from a [`Budget`] of its tenant:
 //!
-//! | Budget | For each tenant | For the node | One permit costs |
-//! |---|---|---|---|
-//! | API calls | 8 MiB | 128 MiB | The body, plus a fixed overhead |
-//! | Large replies | 32 MiB | 256 MiB | The reply |
+//! | Budget | One for each | Guaranteed | At most | Held |
+//! |---|---|---|---|---|
+//! | Calls | [`Lane`] | 128 | 128 | While the call works |
+//! | Bytes | [`Lane`] | 4 MiB | 32 MiB | While a large body or reply is in memory |
+//! | Waits | Tenant | 64 | 10,000 | By a long poll |
+//! | Streams | Tenant | 64 | The quota `subscribers` | By a stream |
 //!
-//! Each tenant has a second pair of budgets for approvers who can sign, so that its agents cannot starve
-//! votes or revocations.
+//! Beyond what is guaranteed, a budget borrows from a [`Pool`] that the node's tenants share.
 //!
 //! Invariants:
 //!
-//! - A tenant's budget is a small part of the node's, and is acquired first. A tenant that floods the
-//!   node therefore waits on its own budget, and cannot use up the node's.
-//! - Replies have separate budgets, so clients that do not read their large replies can delay only
-//!   other large replies.
-//! - Waiting is bounded too, both in time and in the number of waiters. An API call that exceeds
-//!   either bound fails with `overloaded`, or with `unavailable` if it was waiting to send a reply.
+//! - What is guaranteed depends on no other tenant, so an empty pool slows a tenant but never stops it.
+//! - Nothing is refused after a command has committed. The reply then exceeds the budget if it must, and
+//!   the lane's next large call is refused instead.
+//! - Waiting is bounded, both in time and in the number of waiters.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use countersign_core::{Error, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use countersign_core::model::{Caller, Role};
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, Notify};
 use tokio::time::timeout;
 
 /// The maximum size of an API call's body, in bytes.
 pub const BODY_LIMIT: usize = 1 << 20;
+/// A body or a reply of up to this size needs no bytes from a budget, since its connection buffers as much.
+pub const SMALL_BYTES: usize = 16 << 10;
 
-const TENANT_CALL_BUDGET: usize = 8 << 20;
-const NODE_CALL_BUDGET: usize = 128 << 20;
-const TENANT_REPLY_BUDGET: usize = 32 << 20;
-const NODE_REPLY_BUDGET: usize = 256 << 20;
+const CALLS_PER_LANE: usize = 128;
+const GUARANTEED_BYTES: usize = 4 << 20;
+const BYTES_PER_LANE: usize = 32 << 20;
+pub(crate) const BYTES_PER_NODE: usize = 256 << 20;
+/// How many long polls, and how many streams, a tenant can have whatever the other tenants do.
+pub(crate) const GUARANTEED_CONNECTIONS: usize = 64;
 
-/// What an API call costs its tenant in addition to its body. This is more than the memory that it
-/// uses, so that a tenant can have only 128 API calls in progress. Each of them competes with other
-/// tenants for the shared threads.
-const TENANT_CALL_OVERHEAD: usize = 64 << 10;
-/// What an API call costs the node in addition to its body, which is about the memory that it uses.
-const NODE_CALL_OVERHEAD: usize = 8 << 10;
-
-/// How many API calls may wait on one budget. Any further ones are rejected immediately.
-const MAX_WAITERS: u64 = 1024;
+/// How many API calls may wait on one budget. Any further ones are refused immediately.
+const MAX_WAITERS: usize = 1024;
 /// How long an API call may wait on one budget.
-pub(crate) const ADMISSION_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
-/// Counts the permits in use. Unlike a semaphore it never waits, and it takes its limit with each
-/// acquisition, because a quota can change while permits are held.
-#[derive(Default)]
-pub(crate) struct PermitCounter {
-    in_use: Arc<AtomicU64>,
+/// What the budgets of all tenants may borrow in total.
+pub(crate) struct Pool {
+    capacity: usize,
+    lent: AtomicUsize,
 }
 
-/// One unit of a [`PermitCounter`], which is released on drop.
-pub(crate) struct CountedPermit {
-    in_use: Arc<AtomicU64>,
-}
-
-impl PermitCounter {
-    /// Returns `None` if `limit` permits are already in use.
-    pub fn try_acquire(&self, limit: u64) -> Option<CountedPermit> {
-        let previous = self.in_use.fetch_add(1, Ordering::SeqCst);
-        // Created even over the limit, because dropping it undoes the increment.
-        let permit = CountedPermit { in_use: self.in_use.clone() };
-        (previous < limit).then_some(permit)
-    }
-
-    pub fn in_use(&self) -> u64 {
-        self.in_use.load(Ordering::SeqCst)
+impl Pool {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, lent: AtomicUsize::new(0) })
     }
 }
 
-impl Drop for CountedPermit {
-    fn drop(&mut self) {
-        self.in_use.fetch_sub(1, Ordering::SeqCst);
-    }
-}
-
-/// A pool of bytes from which permits are taken.
 pub(crate) struct Budget {
-    available: Arc<Semaphore>,
-    /// The bytes that each permit costs in addition to its body.
-    overhead: usize,
-    waiters: PermitCounter,
-    /// "tenant" or "node", for the error message.
-    owner: &'static str,
+    guaranteed: usize,
+    pool: Arc<Pool>,
+    held: Mutex<usize>,
+    waiters: AtomicUsize,
+    /// Held by the first waiter. The others queue for it in order.
+    front_of_line: AsyncMutex<()>,
+    released: Notify,
 }
 
 impl Budget {
-    fn new(bytes: usize, overhead: usize, owner: &'static str) -> Self {
-        let available = Arc::new(Semaphore::new(bytes));
-        Self { available, overhead, waiters: PermitCounter::default(), owner }
+    pub fn new(guaranteed: usize, pool: Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self {
+            guaranteed,
+            pool,
+            held: Mutex::new(0),
+            waiters: AtomicUsize::new(0),
+            front_of_line: AsyncMutex::new(()),
+            released: Notify::new(),
+        })
     }
 
-    async fn acquire(&self, body_size: usize, max_wait: Duration) -> Result<OwnedSemaphorePermit> {
-        let cost = (self.overhead + body_size) as u32;
-        if let Ok(permit) = self.available.clone().try_acquire_many_owned(cost) {
-            return Ok(permit);
-        }
+    /// A budget that borrows nothing.
+    pub fn fixed(limit: usize) -> Arc<Self> {
+        Self::new(limit, Pool::new(0))
+    }
 
-        if let Some(_waiter) = self.waiters.try_acquire(MAX_WAITERS)
-            && let Ok(Ok(permit)) = timeout(max_wait, self.available.clone().acquire_many_owned(cost)).await
+    pub fn held(&self) -> usize {
+        *self.held.lock()
+    }
+
+    /// Takes `amount` at once, unless the budget would then hold more than `limit` or cannot borrow enough.
+    /// An empty budget never needs to borrow, so that one large reply is always possible.
+    pub fn try_acquire(self: &Arc<Self>, amount: usize, limit: usize) -> Option<Permit> {
+        let mut held = self.held.lock();
+        let borrowed = self.borrowed_at(*held + amount) - self.borrowed_at(*held);
+        let pool_has_room = self.pool.lent.load(Ordering::Relaxed) + borrowed <= self.pool.capacity;
+        if *held + amount > limit || !(borrowed == 0 || pool_has_room || *held == 0) {
+            return None;
+        }
+        self.pool.lent.fetch_add(borrowed, Ordering::Relaxed);
+        *held += amount;
+        Some(Permit { budget: self.clone(), amount })
+    }
+
+    /// Like [`Budget::try_acquire`], but waits in line for a moment.
+    async fn acquire(self: &Arc<Self>, amount: usize, limit: usize) -> Option<Permit> {
+        if self.waiters.load(Ordering::Relaxed) == 0
+            && let Some(permit) = self.try_acquire(amount, limit)
         {
-            return Ok(permit);
+            return Some(permit);
         }
 
-        Err(Error::overloaded(format!("this {} has too many calls under way: try again shortly", self.owner)))
+        let _waiter = Waiter::join(&self.waiters)?;
+        let wait_in_line = async {
+            let _front = self.front_of_line.lock().await;
+            loop {
+                match self.try_acquire(amount, limit) {
+                    Some(permit) => return permit,
+                    None => self.released.notified().await,
+                }
+            }
+        };
+        // Boxed so that waiting does not enlarge the future of every API call.
+        Box::pin(timeout(MAX_WAIT, wait_in_line)).await.ok()
+    }
+
+    fn borrowed_at(&self, held: usize) -> usize {
+        held.saturating_sub(self.guaranteed)
+    }
+
+    /// Replaces a share of `old` with one of `new`, whatever the limits.
+    fn replace(&self, old: usize, new: usize) {
+        let mut held = self.held.lock();
+        let after = *held - old + new;
+        if self.borrowed_at(after) != self.borrowed_at(*held) {
+            self.pool.lent.fetch_add(self.borrowed_at(after), Ordering::Relaxed);
+            self.pool.lent.fetch_sub(self.borrowed_at(*held), Ordering::Relaxed);
+        }
+        *held = after;
+        self.released.notify_one();
     }
 }
 
-/// The two budgets of a tenant or of the node.
-pub(crate) struct Budgets {
-    pub calls: Budget,
-    pub replies: Budget,
-}
+/// Counts one waiter for as long as it exists.
+struct Waiter<'a>(&'a AtomicUsize);
 
-impl Budgets {
-    pub fn for_tenant() -> Self {
-        Self {
-            calls: Budget::new(TENANT_CALL_BUDGET, TENANT_CALL_OVERHEAD, "tenant"),
-            replies: Budget::new(TENANT_REPLY_BUDGET, 0, "tenant"),
-        }
-    }
-
-    pub fn for_node() -> Self {
-        Self {
-            calls: Budget::new(NODE_CALL_BUDGET, NODE_CALL_OVERHEAD, "node"),
-            replies: Budget::new(NODE_REPLY_BUDGET, 0, "node"),
-        }
+impl<'a> Waiter<'a> {
+    fn join(count: &'a AtomicUsize) -> Option<Self> {
+        let earlier = count.fetch_add(1, Ordering::Relaxed);
+        // Created even over the limit, because dropping it undoes the increment.
+        Some(Self(count)).filter(|_| earlier < MAX_WAITERS)
     }
 }
 
-/// The share of the tenant's and the node's budgets that one API call or reply holds. It is released
-/// on drop.
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A share of a [`Budget`], which is released on drop.
 pub struct Permit {
-    tenant_share: OwnedSemaphorePermit,
-    node_share: OwnedSemaphorePermit,
-    body_size: usize,
+    budget: Arc<Budget>,
+    amount: usize,
 }
 
 impl Permit {
-    /// Waits up to `max_wait` on each of the two budgets.
-    pub(crate) async fn acquire(
-        tenant: &Budget,
-        node: &Budget,
-        body_size: usize,
-        max_wait: Duration,
-    ) -> Result<Self> {
-        let tenant_share = tenant.acquire(body_size, max_wait).await?;
-        let node_share = node.acquire(body_size, max_wait).await?;
-        Ok(Self { tenant_share, node_share, body_size })
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
     }
 
-    /// Releases the bytes that the body turned out not to need. A body of unknown length is admitted
-    /// at [`BODY_LIMIT`], and its permit shrinks once the body has been read.
-    pub fn shrink_to(&mut self, body_size: usize) {
-        let unused = self.body_size.saturating_sub(body_size);
-        drop(self.tenant_share.split(unused));
-        drop(self.node_share.split(unused));
-        self.body_size -= unused;
+    /// Changes the size of the share. It may then exceed the budget.
+    pub(crate) fn resize(&mut self, amount: usize) {
+        self.budget.replace(self.amount, amount);
+        self.amount = amount;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.budget.replace(self.amount, 0);
+    }
+}
+
+/// The budgets of one kind of caller in one tenant. The kinds are separate so that a flood from agents or
+/// readers cannot hold up a vote, and unread lists cannot hold up a consume.
+pub(crate) struct Lane {
+    calls: Arc<Budget>,
+    bytes: Arc<Budget>,
+    /// Held by the one job of this lane that may run on a blocking thread.
+    pub compute_lock: Arc<AsyncMutex<()>>,
+}
+
+impl Lane {
+    pub async fn acquire_call(&self) -> Option<Permit> {
+        self.calls.acquire(1, CALLS_PER_LANE).await
+    }
+
+    pub async fn acquire_bytes(&self, bytes: usize) -> Option<Permit> {
+        self.bytes.acquire(bytes.min(BYTES_PER_LANE), BYTES_PER_LANE).await
+    }
+
+    /// For bytes that are in memory already, so that waiting for them would bound nothing.
+    pub fn try_acquire_bytes(&self, bytes: usize) -> Option<Permit> {
+        self.bytes.try_acquire(bytes.min(BYTES_PER_LANE), BYTES_PER_LANE)
+    }
+
+    pub fn force_bytes(&self, bytes: usize) -> Permit {
+        let mut permit = Permit { budget: self.bytes.clone(), amount: 0 };
+        permit.resize(bytes);
+        permit
+    }
+}
+
+/// The lanes of one tenant.
+pub(crate) struct Lanes {
+    approvers: Lane,
+    agents: Lane,
+    readers: Lane,
+}
+
+impl Lanes {
+    pub fn new(byte_pool: &Arc<Pool>) -> Self {
+        let lane = || Lane {
+            calls: Budget::fixed(CALLS_PER_LANE),
+            bytes: Budget::new(GUARANTEED_BYTES, byte_pool.clone()),
+            compute_lock: Arc::default(),
+        };
+        Self { approvers: lane(), agents: lane(), readers: lane() }
+    }
+
+    pub fn of(&self, caller: &Caller) -> &Lane {
+        if caller.is_signing_approver() {
+            &self.approvers
+        } else if caller.principal.has_role(Role::Agent) {
+            &self.agents
+        } else {
+            &self.readers
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt as _;
+
     use super::*;
 
+    #[test]
+    fn an_empty_pool_leaves_each_budget_what_is_guaranteed() {
+        let pool = Pool::new(10);
+        let [greedy, other] = [(); 2].map(|()| Budget::new(4, pool.clone()));
+
+        let taken: Vec<_> = std::iter::from_fn(|| greedy.try_acquire(1, 100)).collect();
+        assert_eq!(taken.len(), 4 + 10);
+        let guaranteed: Vec<_> = std::iter::from_fn(|| other.try_acquire(1, 100)).collect();
+        assert_eq!(guaranteed.len(), 4);
+
+        drop(guaranteed);
+        assert!(other.try_acquire(9, 100).is_some(), "one share is always possible");
+        drop(taken);
+        assert_eq!(pool.lent.load(Ordering::Relaxed), 0);
+    }
+
+    #[test]
+    fn a_share_that_was_forced_over_the_limit_keeps_out_the_next() {
+        let lanes = Lanes::new(&Pool::new(BYTES_PER_NODE));
+        let mut forced = lanes.agents.force_bytes(BYTES_PER_LANE + 1);
+        assert!(lanes.agents.try_acquire_bytes(1).is_none());
+        assert!(lanes.approvers.try_acquire_bytes(1).is_some());
+
+        forced.resize(20);
+        assert!(lanes.agents.try_acquire_bytes(BYTES_PER_LANE - 20).is_some());
+    }
+
     #[tokio::test]
-    async fn a_shrunk_permit_holds_only_the_bytes_of_its_body() {
-        let tenant = Budgets::for_tenant().calls;
-        let node = Budgets::for_node().calls;
-        let held_from_tenant = || TENANT_CALL_BUDGET - tenant.available.available_permits();
-        let held_from_node = || NODE_CALL_BUDGET - node.available.available_permits();
+    async fn waiters_are_served_in_order() {
+        let budget = Budget::fixed(2);
+        let held = budget.acquire(1, 2).await;
+        let mut large = Box::pin(budget.acquire(2, 2));
+        let mut small = Box::pin(budget.acquire(1, 2));
+        assert!((&mut large).now_or_never().is_none());
+        assert!((&mut small).now_or_never().is_none());
 
-        let mut permit = Permit::acquire(&tenant, &node, BODY_LIMIT, ADMISSION_TIMEOUT).await.unwrap();
-        permit.shrink_to(20);
-        assert_eq!(held_from_tenant(), TENANT_CALL_OVERHEAD + 20);
-        assert_eq!(held_from_node(), NODE_CALL_OVERHEAD + 20);
-
-        drop(permit);
-        assert_eq!(held_from_tenant(), 0);
-        assert_eq!(held_from_node(), 0);
+        drop(held);
+        drop(large.await.unwrap());
+        assert!(small.await.is_some());
     }
 }

@@ -54,6 +54,7 @@ pub(crate) async fn run(shard: &Shard) -> ! {
     let context = &shard.context;
     let mut timers = Timers::default();
     let mut last_eviction = Instant::now();
+    let mut last_tick = context.node.host.now();
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
@@ -66,8 +67,12 @@ pub(crate) async fn run(shard: &Shard) -> ! {
             biased;
             _ = ticks.tick() => {
                 on_tick(shard, is_leader, &mut last_eviction);
-                if context.journal.leads() {
-                    timers.due_tenants(context.node.host.now())
+                let now = context.node.host.now();
+                if std::mem::replace(&mut last_tick, now).is_ahead_of(now) {
+                    // The clock has been set back, so any tenant may have deadlines that are too far away.
+                    context.store.snapshot().tenants()
+                } else if context.journal.leads() {
+                    timers.due_tenants(now)
                 } else {
                     BTreeSet::new()
                 }
@@ -84,7 +89,7 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
     for tenant in tenants {
         // A tenant that is damaged or is not served here has no work.
         let counters = counters_if_served(shard, &snapshot, tenant).ok();
-        let due = counters.as_ref().and_then(next_work_time);
+        let due = counters.as_ref().and_then(|counters| next_work_time(counters, now));
         timers.set(tenant, due);
 
         if counters.is_some_and(|counters| counters.unpublished_key.is_some()) {
@@ -109,12 +114,12 @@ fn counters_if_served(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> R
     view.counters()
 }
 
-fn next_work_time(counters: &TenantCounters) -> Option<Timestamp> {
-    if counters.reevaluation.is_some() || counters.backlog > 0 {
-        // Re-evaluations and deliveries have no deadline, so they are due immediately.
+fn next_work_time(counters: &TenantCounters, now: Timestamp) -> Option<Timestamp> {
+    if counters.backlog > 0 {
+        // Deliveries have no deadline, so they are due immediately.
         return Some(Timestamp::default());
     }
-    counters.next_sweep()
+    counters.next_maintenance(now)
 }
 
 fn on_tick(shard: &Shard, is_leader: bool, last_eviction: &mut Instant) {

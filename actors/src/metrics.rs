@@ -37,7 +37,7 @@ impl Shard {
         let counters = view.counters().unwrap_or_default();
 
         let subscribers =
-            self.active_tenants.read().get(&tenant).map_or(0, |actors| actors.context.subscribers.in_use());
+            self.active_tenants.read().get(&tenant).map_or(0, |actors| actors.context.subscribers.held() as u64);
         Some(TenantMetrics { name, counters, subscribers, integrity_failed })
     }
 }

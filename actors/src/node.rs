@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
 
-use crate::admission::Budgets;
+use crate::admission::{BYTES_PER_NODE, Pool};
+use crate::disk_guard::DiskGuard;
 use crate::clock_guard::ClockGuard;
 use crate::identity::VerifierPool;
 use crate::supervisor::Supervisor;
@@ -40,6 +41,10 @@ pub struct Settings {
     /// The newest version of the commands that the node knows. The simulation lowers it to play an older
     /// release.
     pub version: u32,
+    /// How many long polls and streams the tenants may have in all, beyond the few that each is guaranteed.
+    pub max_waiting_connections: usize,
+    /// How many bytes of the disk to keep free, if not the default.
+    pub disk_reserve: Option<u64>,
 }
 
 impl Settings {
@@ -50,6 +55,8 @@ impl Settings {
             flush_bytes: 32 << 20,
             deliveries_enabled: true,
             version: machine::VERSION,
+            max_waiting_connections: 49_152,
+            disk_reserve: None,
         }
     }
 }
@@ -63,7 +70,9 @@ pub struct NodeContext {
     pub(crate) peer_transport: Arc<dyn PeerTransport>,
     pub(crate) supervisor: Supervisor,
     pub(crate) verifiers: VerifierPool,
-    pub(crate) budgets: Budgets,
+    pub(crate) byte_pool: Arc<Pool>,
+    pub(crate) connection_pool: Arc<Pool>,
+    pub(crate) disk_guard: Arc<DiskGuard>,
     pub(crate) lag_count: AtomicU64,
     clock_guard: Mutex<ClockGuard>,
     id_key: OnceLock<IdKey>,
@@ -85,6 +94,9 @@ impl NodeContext {
         let clock_guard = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
 
         Ok(Arc::new(Self {
+            byte_pool: Pool::new(BYTES_PER_NODE),
+            connection_pool: Pool::new(settings.max_waiting_connections),
+            disk_guard: Arc::new(DiskGuard::new(disk.clone(), settings.disk_reserve)),
             storage: Storage { disk, keyring: keyring.clone(), host: host.clone() },
             host,
             keyring,
@@ -93,7 +105,6 @@ impl NodeContext {
             peer_transport,
             supervisor,
             verifiers,
-            budgets: Budgets::for_node(),
             lag_count: AtomicU64::new(0),
             clock_guard,
             id_key: OnceLock::new(),

@@ -1,31 +1,29 @@
-//! The commit queue: groups a shard's commands into batches for the journal, fairly among tenants.
+//! The commit queue: groups a shard's commands into batches for the journal, and shares the writer among
+//! tenants by the [work](crate::work) that they cause.
 //!
 //! This is group commit without a timer. A command that arrives at an idle queue is sent immediately,
 //! and the commands that arrive while the journal is busy form the next batch.
 //!
-//! Each tenant has one FIFO *lane* for each [`SizeClass`]. A batch is filled by visiting the lanes
-//! round-robin and taking about [`TURN_BYTES`] from each:
+//! The order is that of self-clocked fair queuing. The first command of each [`Flow`] is tagged with the
+//! queue's *virtual time* plus its own work, the lowest tag goes next, and the virtual time becomes that tag:
 //!
 //! ```text
-//! tenant A, small:   a1 a2 a3 a4 a5 a6 ─┐
-//! tenant B, small:   b1 ────────────────┼─►  batch: a1 a2 b1 M1 a3 a4 …
-//! tenant A, medium:  M1 M2 ─────────────┘
+//! tenant A, work 5 each:   5         10
+//! tenant B, work 2 each:   2   4   7   9   12      order: B B A B B A B
 //! ```
 //!
 //! Invariants:
 //!
-//! - A tenant's backlog delays another tenant by at most one turn for each of its lanes.
-//! - The commands in one lane stay in order. Commands in different lanes can overtake each other, so a
-//!   lane that must wait does not block the tenant's smaller commands, such as votes.
-//! - A large command is a batch by itself, and only one large command is in flight at a time.
-//! - While the store is behind with a flush, each tenant's medium and large commands are throttled.
-//!   Otherwise one tenant could fill the overlay, which would stall the writer for all tenants.
+//! - Busy flows get equal shares of the writer's work, and a cheap command passes any backlog.
+//! - A command with more work than a batch is a batch by itself, and only one such is in flight at a time.
+//! - While the store is behind with a flush, each tenant may commit only a little costly work. Otherwise one
+//!   tenant could fill the overlay, which would stall the writer for all tenants.
 //! - A command that has waited too long is rejected before it joins a batch.
 //!
 //! The queue has no capacity of its own. [Admission](crate::admission) bounds it, because a command
 //! holds the permit of its API call.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,15 +38,16 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::supervisor::ReplySender;
+use crate::work::{Flow, ORDINARY_WORK, WorkHistory};
 use crate::{COMMIT_TIMEOUT, Journal, Permit};
 
-/// A batch is full once it has this many bytes, which bounds how long it delays the next batch.
-const BATCH_BYTES: usize = 128 << 10;
-/// A lane's turn ends once it has added this many bytes to the batch.
-const TURN_BYTES: usize = 4 << 10;
-/// How many bytes of medium and large commands a tenant may commit while the store is behind.
-const THROTTLE_ALLOWANCE_BYTES: usize = 256 << 10;
-/// With two batches in flight, one can be fsynced while the previous one is applied. A large command
+/// A batch is full once it has this much work, which bounds how long it delays the next batch.
+const BATCH_WORK: usize = 128 * ORDINARY_WORK;
+/// While the store is behind, commands with more work than this are throttled.
+const COSTLY_WORK: usize = 4 * ORDINARY_WORK;
+/// How much costly work a tenant may commit while the store is behind.
+const THROTTLE_ALLOWANCE: usize = BATCH_WORK;
+/// With two batches in flight, one can be fsynced while the previous one is applied. An oversized command
 /// does not count towards this limit.
 const MAX_BATCHES_IN_FLIGHT: usize = 2;
 /// A command with less time than this left is rejected. A batch has the earliest deadline of its
@@ -56,34 +55,6 @@ const MAX_BATCHES_IN_FLIGHT: usize = 2;
 const MIN_TIME_TO_COMMIT: Duration = Duration::from_secs(1);
 /// How often throttled commands are checked, in order to reject those that have waited too long.
 const THROTTLE_POLL_INTERVAL: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum SizeClass {
-    /// Fits in one turn, and is never throttled.
-    Small,
-    /// Fits in one batch.
-    Medium,
-    /// Is larger than a full batch.
-    Large,
-}
-
-impl SizeClass {
-    fn of(bytes: usize) -> Self {
-        if bytes <= TURN_BYTES {
-            Self::Small
-        } else if bytes <= BATCH_BYTES {
-            Self::Medium
-        } else {
-            Self::Large
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct LaneId {
-    tenant: TenantId,
-    class: SizeClass,
-}
 
 struct QueuedCommand {
     command: Arc<Command>,
@@ -95,25 +66,59 @@ struct QueuedCommand {
 }
 
 #[derive(Default)]
+struct NextBatch {
+    commands: Vec<QueuedCommand>,
+    /// Whether it is one command with more work than a batch.
+    is_oversized: bool,
+}
+
+#[derive(Default)]
 struct QueueState {
-    /// The lanes that have commands. An empty lane is removed.
-    lanes: BTreeMap<LaneId, VecDeque<QueuedCommand>>,
-    /// Every lane exactly once, in the order of their next turns.
-    rotation: VecDeque<LaneId>,
-    /// The bytes of medium and large commands that each tenant has sent since throttling began, or
-    /// `None` if the queue is not throttled.
+    /// The flows that have commands. An empty flow is removed.
+    flows: BTreeMap<Flow, VecDeque<QueuedCommand>>,
+    /// Every flow exactly once, with the tag of its first command.
+    turns: BTreeSet<(u64, Flow)>,
+    virtual_time: u64,
+    /// The costly work that each tenant has sent since throttling began, or `None` if there is no throttling.
     throttle: Option<BTreeMap<TenantId, usize>>,
     /// The error for all commands, once the queue is closed.
     closed: Option<Error>,
 }
 
-#[derive(Default)]
+impl QueueState {
+    /// Gives a turn to a flow that has none, or removes the flow if it is empty.
+    fn schedule(&mut self, flow: Flow, history: &WorkHistory) {
+        let Some(first) = self.flows.get(&flow).and_then(VecDeque::front) else {
+            self.flows.remove(&flow);
+            return;
+        };
+        let work = history.predict(flow, first.size).max(flow.min_work());
+        self.turns.insert((self.virtual_time + work as u64, flow));
+    }
+
+    /// Whether throttling lets a command with `work` go. If so, this counts it.
+    fn passes_throttle(&mut self, tenant: TenantId, work: usize) -> bool {
+        let Some(throttle) = self.throttle.as_mut().filter(|_| work > COSTLY_WORK) else { return true };
+        let used = throttle.entry(tenant).or_default();
+        if *used >= THROTTLE_ALLOWANCE {
+            return false;
+        }
+        *used += work;
+        true
+    }
+}
+
 pub(crate) struct CommitQueue {
     state: Mutex<QueueState>,
+    history: Arc<WorkHistory>,
     command_added: Notify,
 }
 
 impl CommitQueue {
+    pub fn new(history: Arc<WorkHistory>) -> Self {
+        Self { state: Mutex::default(), history, command_added: Notify::new() }
+    }
+
     /// Adds a command, whose answer will be sent to `reply`. The permit is held until then.
     pub fn push(
         &self,
@@ -128,14 +133,13 @@ impl CommitQueue {
             return;
         }
 
-        let lane_id = LaneId { tenant: command.tenant, class: SizeClass::of(size) };
-        if !state.lanes.contains_key(&lane_id) {
-            state.rotation.push_back(lane_id);
-        }
-
+        let flow = Flow::of(&command);
         let deadline = Instant::now() + COMMIT_TIMEOUT;
-        let queued = QueuedCommand { command, size, deadline, reply, _permit: permit };
-        state.lanes.entry(lane_id).or_default().push_back(queued);
+        let commands = state.flows.entry(flow).or_default();
+        commands.push_back(QueuedCommand { command, size, deadline, reply, _permit: permit });
+        if commands.len() == 1 {
+            state.schedule(flow, &self.history);
+        }
         self.command_added.notify_one();
     }
 
@@ -143,7 +147,7 @@ impl CommitQueue {
     pub fn close(&self, cause: Error) {
         let closed = QueueState { closed: Some(cause.clone()), ..QueueState::default() };
         let previous = std::mem::replace(&mut *self.state.lock(), closed);
-        for queued in previous.lanes.into_values().flatten() {
+        for queued in previous.flows.into_values().flatten() {
             let _ = queued.reply.send(Err(cause.clone()));
         }
     }
@@ -152,7 +156,7 @@ impl CommitQueue {
     /// writes have outpaced the store's flushes.
     pub async fn run(&self, journal: &dyn Journal, mut store_is_behind: watch::Receiver<bool>) -> ! {
         let mut batches_in_flight = FuturesUnordered::new();
-        let mut large_in_flight = FuturesUnordered::new();
+        let mut oversized_in_flight = FuturesUnordered::new();
         loop {
             // Let the API calls that are ready run first, so that their commands share a batch.
             tokio::task::yield_now().await;
@@ -161,14 +165,13 @@ impl CommitQueue {
             self.set_throttled(is_throttled);
 
             while batches_in_flight.len() < MAX_BATCHES_IN_FLIGHT {
-                let max_class = if large_in_flight.is_empty() { SizeClass::Large } else { SizeClass::Medium };
-                let batch = self.next_batch(max_class);
-                let Some(deadline) = batch.iter().map(|queued| queued.deadline).min() else { break };
+                let NextBatch { commands, is_oversized } = self.next_batch(oversized_in_flight.is_empty());
+                let Some(deadline) = commands.iter().map(|queued| queued.deadline).min() else { break };
 
-                if SizeClass::of(batch[0].size) == SizeClass::Large {
-                    large_in_flight.push(commit_batch(journal, batch, deadline));
+                if is_oversized {
+                    oversized_in_flight.push(commit_batch(journal, commands, deadline));
                 } else {
-                    batches_in_flight.push(commit_batch(journal, batch, deadline));
+                    batches_in_flight.push(commit_batch(journal, commands, deadline));
                 }
             }
 
@@ -178,7 +181,7 @@ impl CommitQueue {
             tokio::select! {
                 biased;
                 Some(()) = batches_in_flight.next() => {}
-                Some(()) = large_in_flight.next() => {}
+                Some(()) = oversized_in_flight.next() => {}
                 () = self.command_added.notified(), if can_send => {}
                 _ = throttle_poll, if is_throttled => {}
             }
@@ -194,74 +197,47 @@ impl CommitQueue {
         }
     }
 
-    /// Takes the next batch, which may be empty, from the lanes of `max_class` and smaller classes.
-    fn next_batch(&self, max_class: SizeClass) -> Vec<QueuedCommand> {
+    /// Takes the next batch, which may be empty.
+    fn next_batch(&self, may_be_oversized: bool) -> NextBatch {
         let mut state = self.state.lock();
-        let QueueState { lanes, rotation, throttle, .. } = &mut *state;
         let now = Instant::now();
 
-        let mut batch = Vec::new();
-        let mut batch_bytes = 0;
-        let mut skipped_lanes = Vec::new();
-        while batch_bytes < BATCH_BYTES
-            && let Some(lane_id) = rotation.pop_front()
+        let mut batch = NextBatch::default();
+        let mut batch_work = 0;
+        let mut skipped_turns = Vec::new();
+        while batch_work < BATCH_WORK
+            && let Some((tag, flow)) = state.turns.pop_first()
         {
-            let lane = lanes.entry(lane_id).or_default();
-            reject_late_commands(lane, now);
-
-            let allowance_used = match throttle {
-                Some(used) if lane_id.class > SizeClass::Small => {
-                    Some(used.entry(lane_id.tenant).or_default())
+            let commands = state.flows.entry(flow).or_default();
+            reject_late_commands(commands, now);
+            if let Some(size) = commands.front().map(|first| first.size) {
+                let work = self.history.predict(flow, size);
+                let is_oversized = work > BATCH_WORK;
+                let fits = !is_oversized || (may_be_oversized && batch.commands.is_empty());
+                if !fits || !state.passes_throttle(flow.tenant, work) {
+                    skipped_turns.push((tag, flow));
+                    continue;
                 }
-                _ => None,
-            };
-            let is_throttled =
-                allowance_used.as_deref().is_some_and(|&used| used >= THROTTLE_ALLOWANCE_BYTES);
-            let needs_own_batch = lane_id.class == SizeClass::Large && !batch.is_empty();
-            let must_wait = lane_id.class > max_class || is_throttled || needs_own_batch;
 
-            if !must_wait {
-                let turn_bytes = take_turn(lane, &mut batch);
-                batch_bytes += turn_bytes;
-                if let Some(used) = allowance_used {
-                    *used += turn_bytes;
-                }
+                batch.commands.extend(state.flows.entry(flow).or_default().pop_front());
+                batch.is_oversized = is_oversized;
+                batch_work += work.max(flow.min_work());
+                state.virtual_time = state.virtual_time.max(tag);
             }
-
-            if lane.is_empty() {
-                lanes.remove(&lane_id);
-            } else if must_wait {
-                skipped_lanes.push(lane_id);
-            } else {
-                rotation.push_back(lane_id);
-            }
+            state.schedule(flow, &self.history);
         }
 
-        // The skipped lanes keep their places at the front, so that a large command is not starved.
-        for lane_id in skipped_lanes.into_iter().rev() {
-            rotation.push_front(lane_id);
-        }
+        // A skipped flow keeps its tag, so that it is not starved.
+        state.turns.extend(skipped_turns);
         batch
     }
 }
 
-fn reject_late_commands(lane: &mut VecDeque<QueuedCommand>, now: Instant) {
-    while let Some(late) = lane.pop_front_if(|queued| queued.deadline < now + MIN_TIME_TO_COMMIT) {
+fn reject_late_commands(commands: &mut VecDeque<QueuedCommand>, now: Instant) {
+    while let Some(late) = commands.pop_front_if(|queued| queued.deadline < now + MIN_TIME_TO_COMMIT) {
         let answer = Err(Error::unavailable("the shard cannot keep up, or has no leader: try again"));
         let _ = late.reply.send(answer);
     }
-}
-
-/// Moves one turn's commands from `lane` to `batch`, and returns their total size.
-fn take_turn(lane: &mut VecDeque<QueuedCommand>, batch: &mut Vec<QueuedCommand>) -> usize {
-    let mut turn_bytes = 0;
-    while turn_bytes < TURN_BYTES
-        && let Some(queued) = lane.pop_front()
-    {
-        turn_bytes += queued.size;
-        batch.push(queued);
-    }
-    turn_bytes
 }
 
 async fn commit_batch(journal: &dyn Journal, batch: Vec<QueuedCommand>, deadline: Instant) {
@@ -278,9 +254,9 @@ async fn commit_batch(journal: &dyn Journal, batch: Vec<QueuedCommand>, deadline
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::commands::tenant::Transfer;
-    use countersign_core::machine::Operation;
-    use countersign_core::{Id, Result};
+    use countersign_core::machine::{AuthenticatedOperation, Operation};
+    use countersign_core::model::CredentialRef;
+    use countersign_core::{Id, Result, Serial};
     use futures_util::future::BoxFuture;
     use tokio::sync::oneshot;
 
@@ -289,60 +265,75 @@ mod tests {
     const NOISY: TenantId = TenantId([1; 8]);
     const QUIET: TenantId = TenantId([2; 8]);
 
-    /// Queues a command of slightly more than `kib` KiB.
+    /// A command of slightly more than `kib` KiB.
+    fn command(tenant: TenantId, kib: usize) -> Arc<Command> {
+        let cancel = AuthenticatedOperation::Cancel { id: Id::default(), reason: Some("x".repeat(kib << 10)) };
+        let credential = CredentialRef { id: Id::default(), serial: Serial(1) };
+        let operation = Operation::Authenticated(credential, Box::new(cancel));
+        Arc::new(Command { id: Id::default(), tenant, epoch: 0, operation })
+    }
+
     fn push(queue: &CommitQueue, tenant: TenantId, kib: usize) -> oneshot::Receiver<Result<CommandOutput>> {
-        let operation =
-            Operation::Transfer(Transfer::Import(vec![(Default::default(), vec![0; kib << 10].into())]));
         let (reply, answer) = oneshot::channel();
-        queue.push(Arc::new(Command { id: Id::default(), tenant, epoch: 0, operation }), reply, None);
+        queue.push(command(tenant, kib), reply, None);
         answer
     }
 
     /// Takes the next batch, and returns each command's tenant and size in KiB.
-    fn next_batch(queue: &CommitQueue, max_class: SizeClass) -> Vec<(TenantId, usize)> {
-        let batch = queue.next_batch(max_class);
+    fn next_batch(queue: &CommitQueue, may_be_oversized: bool) -> Vec<(TenantId, usize)> {
+        let batch = queue.next_batch(may_be_oversized).commands;
         batch.iter().map(|queued| (queued.command.tenant, queued.size >> 10)).collect()
     }
 
     #[test]
-    fn a_backlog_of_large_commands_lets_small_ones_pass_and_alternates_with_other_tenants() {
-        let queue = CommitQueue::default();
+    fn a_small_command_passes_a_backlog_of_oversized_ones_which_go_one_at_a_time() {
+        let queue = CommitQueue::new(Arc::default());
         for _ in 0..20 {
             push(&queue, NOISY, 1024);
         }
-        push(&queue, QUIET, 200);
         push(&queue, QUIET, 1);
-        push(&queue, NOISY, 2);
 
-        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 1024)]);
-        assert_eq!(next_batch(&queue, SizeClass::Medium), [(QUIET, 1), (NOISY, 2)]);
-        assert_eq!(next_batch(&queue, SizeClass::Medium), []);
-        assert_eq!(next_batch(&queue, SizeClass::Large), [(QUIET, 200)]);
+        assert_eq!(next_batch(&queue, true), [(QUIET, 1)]);
+        assert_eq!(next_batch(&queue, true), [(NOISY, 1024)]);
+        assert_eq!(next_batch(&queue, false), []);
     }
 
     #[test]
-    fn throttling_delays_only_the_bigger_commands_of_a_tenant_that_is_over_its_allowance() {
-        let queue = CommitQueue::default();
+    fn tenants_share_a_batch_by_the_work_of_their_commands_and_not_by_their_size() {
+        let queue = CommitQueue::new(Arc::default());
+        queue.history.record(Flow::of(&command(NOISY, 0)), 32 * ORDINARY_WORK);
+        for _ in 0..200 {
+            push(&queue, NOISY, 0);
+            push(&queue, QUIET, 0);
+        }
+
+        let batch = next_batch(&queue, true);
+        let count = |tenant| batch.iter().filter(|(other, _)| *other == tenant).count();
+        assert_eq!((count(NOISY), count(QUIET)), (2, 64));
+    }
+
+    #[test]
+    fn throttling_delays_only_the_costly_commands_of_a_tenant_that_is_over_its_allowance() {
+        let queue = CommitQueue::new(Arc::default());
         queue.set_throttled(true);
-        push(&queue, NOISY, 300);
+        push(&queue, NOISY, 600);
         let mut throttled = push(&queue, NOISY, 100);
         push(&queue, NOISY, 50);
-        push(&queue, NOISY, 1);
-        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 300)]);
+        assert_eq!(next_batch(&queue, true), [(NOISY, 600)]);
 
-        push(&queue, QUIET, 5);
-        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 1), (QUIET, 5)]);
+        push(&queue, QUIET, 50);
+        assert_eq!(next_batch(&queue, true), [(QUIET, 50)]);
         assert!(throttled.try_recv().is_err());
 
         // A throttled command is rejected before its deadline could fail a whole batch.
-        for lane in queue.state.lock().lanes.values_mut() {
-            lane[0].deadline = Instant::now() + MIN_TIME_TO_COMMIT / 2;
+        for commands in queue.state.lock().flows.values_mut() {
+            commands[0].deadline = Instant::now() + MIN_TIME_TO_COMMIT / 2;
         }
-        assert_eq!(next_batch(&queue, SizeClass::Large), []);
+        assert_eq!(next_batch(&queue, true), []);
         assert!(throttled.try_recv().unwrap().unwrap_err().is_unavailable());
 
         queue.set_throttled(false);
-        assert_eq!(next_batch(&queue, SizeClass::Large), [(NOISY, 50)]);
+        assert_eq!(next_batch(&queue, true), [(NOISY, 50)]);
     }
 
     /// A journal that commits everything immediately.
@@ -372,9 +363,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_throttled_command_is_committed_once_the_store_catches_up() {
-        let queue = CommitQueue::default();
+        let queue = CommitQueue::new(Arc::default());
         let store_is_behind = watch::Sender::new(true);
-        let first = push(&queue, NOISY, 300);
+        let first = push(&queue, NOISY, 600);
         let mut throttled = push(&queue, NOISY, 100);
 
         let scenario = async {

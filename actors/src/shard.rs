@@ -93,7 +93,7 @@ impl Shard {
             node,
             store,
             journal,
-            queue: CommitQueue::default(),
+            queue: CommitQueue::new(writer.work_history.clone()),
             nonce_cache,
             leader_since: Mutex::default(),
         };

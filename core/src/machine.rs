@@ -15,7 +15,7 @@ use minicbor::{Decode, Encode};
 
 use crate::base::SecretKey;
 use crate::commands::Applied;
-use crate::commands::admin;
+use crate::commands::{admin, grant};
 use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
 use crate::commands::cluster::PlanUpdate;
 use crate::commands::identity::{self, Redeem};
@@ -186,6 +186,9 @@ pub enum Maintenance {
         #[n(0)]
         generation: u64,
     },
+    /// Reviews one chunk of the grants, and indexes one chunk of the closed requests.
+    #[n(7)]
+    Upkeep,
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -206,6 +209,9 @@ fn apply_operation(
     let begin_in_any_placement = || {
         let mut txn = Txn::begin(view, now, command.id)?;
         txn.is_migrated = matches!(command.operation, Operation::Migrated(_));
+        if !txn.is_migrated {
+            txn.counters.observe_clock(now);
+        }
         Ok::<_, Error>(txn)
     };
     let begin = || {
@@ -337,6 +343,10 @@ impl Maintenance {
                 tenant::directory::update_key(txn, *tenant, *generation, seed)?;
             }
             Self::MarkKeyPublished { generation } => tenant::mark_key_published(txn, *generation),
+            Self::Upkeep => {
+                grant::continue_review(txn)?;
+                approval::history::index_next(txn)?;
+            }
         }
         Ok(CommandOutput::Done)
     }

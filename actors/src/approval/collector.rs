@@ -34,7 +34,7 @@ pub(crate) enum CollectorMessage {
     Commit { command: Arc<Command>, permit: Option<Arc<Permit>>, reply: ReplySender<Result<CommandOutput>> },
     /// Replies when the request may no longer be pending. The sender must read the request again.
     WaitWhilePending { request_id: Id, reply: ReplySender<()> },
-    /// Replies when every deadline that has passed is recorded, and no re-evaluation is in progress.
+    /// Replies after a round of maintenance, which records every deadline that has passed.
     CatchUp(ReplySender<Result<()>>),
     /// The tenant's rows may have changed.
     StateChanged,
@@ -96,7 +96,8 @@ impl Actor for Collector {
                 for waiter in state.current_round.take().unwrap_or_default() {
                     let _ = waiter.send(result.clone());
                 }
-                if !state.next_round.is_empty() {
+                let has_more = result.is_ok() && self.tenant.shard.journal.leads() && self.is_maintenance_due();
+                if has_more || !state.next_round.is_empty() {
                     self.start_maintenance(myself, state);
                 }
             }
@@ -158,15 +159,17 @@ impl Collector {
         }
     }
 
-    fn start_due_work(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {
-        let node = self.tenant.node();
-        let now = node.host.now();
-        let Ok(counters) = self.tenant.read(|view| view.counters()) else { return };
+    fn is_maintenance_due(&self) -> bool {
+        let now = self.tenant.node().host.now();
+        let counters = self.tenant.read(|view| view.counters());
+        counters.is_ok_and(|counters| counters.next_maintenance(now).is_some_and(|due| due <= now))
+    }
 
-        if counters.reevaluation.is_some() || counters.next_sweep().is_some_and(|due| due <= now) {
+    fn start_due_work(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {
+        if self.is_maintenance_due() {
             self.start_maintenance(myself, state);
         }
-        if node.settings.deliveries_enabled {
+        if self.tenant.node().settings.deliveries_enabled {
             state.outboxes.reconcile_and_wake(&self.tenant);
         }
     }

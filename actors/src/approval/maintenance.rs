@@ -1,8 +1,9 @@
-//! A tenant's background work: sweeps and re-evaluations.
+//! A tenant's background work: sweeps, re-evaluations and upkeep.
 //!
 //! A *sweep* records the deadlines that have passed and prunes old rows. A *re-evaluation* judges the open
-//! requests again after a change, such as a new policy. Both are committed as a series of commands
-//! that each do bounded work, so that other tenants' commands can run in between.
+//! requests again after a change, such as a new policy. *Upkeep* ends obsolete grants and indexes closed
+//! requests. All are committed as a series of commands that each do bounded work, so that other tenants'
+//! commands can run in between. A round does one chunk of each, so that none of them waits for another.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +21,15 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// Runs one round of maintenance. If an API call is waiting for the round, it ends without a pause.
 pub(super) async fn run_round(tenant: &Arc<TenantContext>, has_waiters: bool) -> Result<()> {
-    let result = match sweep_if_due(tenant, has_waiters).await {
-        Ok(()) => finish_reevaluation(tenant).await,
-        Err(error) => Err(error),
+    let round = async {
+        sweep_if_due(tenant, has_waiters).await?;
+        reevaluate_chunk(tenant).await?;
+        if tenant.read(|view| view.counters())?.needs_upkeep() {
+            tenant.commit_maintenance(Maintenance::Upkeep).await?;
+        }
+        Ok(())
     };
+    let result = round.await;
 
     if result.is_err() && !has_waiters {
         tokio::time::sleep(RETRY_DELAY).await;
@@ -32,7 +38,7 @@ pub(super) async fn run_round(tenant: &Arc<TenantContext>, has_waiters: bool) ->
 }
 
 async fn sweep_if_due(tenant: &TenantContext, has_waiters: bool) -> Result<()> {
-    let next_sweep = || tenant.read(|view| Ok(view.counters()?.next_sweep()));
+    let next_sweep = || tenant.read(|view| Ok(view.counters()?.next_sweep(tenant.node().host.now())));
     let Some(due) = next_sweep()? else { return Ok(()) };
     if due > tenant.node().host.now() {
         return Ok(());
@@ -51,21 +57,17 @@ async fn sweep_if_due(tenant: &TenantContext, has_waiters: bool) -> Result<()> {
     Ok(())
 }
 
-async fn finish_reevaluation(tenant: &Arc<TenantContext>) -> Result<()> {
-    while let Some(policy_version) = policy_version_to_reevaluate(tenant)? {
-        let policy = tenant.policy(policy_version).await?;
-        let prepare =
-            move |tenant: &TenantContext| tenant.read(|view| ReevaluationChunk::prepare(view, &policy));
-        let Some(step) = tenant.run_blocking(WorkKind::Compute, prepare).await? else { continue };
+async fn reevaluate_chunk(tenant: &Arc<TenantContext>) -> Result<()> {
+    let Some(policy_version) = policy_version_to_reevaluate(tenant)? else { return Ok(()) };
+    let policy = tenant.policy(policy_version).await?;
+    let prepare = move |tenant: &TenantContext| tenant.read(|view| ReevaluationChunk::prepare(view, &policy));
+    let Some(chunk) = tenant.run_blocking(WorkKind::Background, prepare).await? else { return Ok(()) };
 
-        // An outdated step changes nothing, and the next iteration prepares it again.
-        if let Err(error) = tenant.commit_maintenance(Maintenance::Reevaluate(step)).await
-            && !error.is_outdated()
-        {
-            return Err(error);
-        }
+    match tenant.commit_maintenance(Maintenance::Reevaluate(chunk)).await {
+        // An outdated chunk changes nothing, and the next round prepares it again.
+        Err(error) if !error.is_outdated() => Err(error),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Returns the current version of the policy if a re-evaluation is in progress.

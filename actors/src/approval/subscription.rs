@@ -16,7 +16,7 @@ use countersign_core::{Error, RefusalCode, Result};
 use super::FanOutMessage;
 use super::fan_out::{EVENTS_PER_CHUNK, load_events, visible_frames};
 use super::inbox::Inbox;
-use crate::admission::CountedPermit;
+use crate::Permit;
 use crate::tenant::TenantActors;
 
 const LAGGED_FRAME: &[u8] = b"event: lagged\ndata: {\"lagged\":true}\n\n";
@@ -31,7 +31,7 @@ pub struct Subscription {
     /// `None` until the subscription joins the fan-out, and again after its inbox closes.
     joined: Option<Joined>,
     /// Counts this subscription against the tenant's quota of subscribers.
-    _permit: CountedPermit,
+    _permit: Permit,
 }
 
 #[derive(Clone)]
@@ -52,7 +52,10 @@ impl Subscription {
     ) -> Result<Self> {
         let context = &actors.context;
         let limit = tenant.settings.quotas.subscribers;
-        let Some(permit) = context.subscribers.try_acquire(limit) else {
+        let Some(permit) = context.subscribers.try_acquire(1, limit as usize) else {
+            if (context.subscribers.held() as u64) < limit {
+                return Err(Error::overloaded("this node has too many streams open: try again shortly"));
+            }
             return Err(Error::refused(
                 RefusalCode::QuotaExceeded,
                 format!("the quota subscribers ({limit}) is used up: close a stream first"),

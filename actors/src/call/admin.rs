@@ -12,7 +12,7 @@ use countersign_core::queries::notify::{WebhookMessage, get_webhook};
 use countersign_core::{Error, Id, Name, Result};
 
 use super::{ALWAYS_OFFLOAD, CallContext};
-use crate::NodeContext;
+use crate::{BODY_LIMIT, NodeContext, resolving_for};
 
 /// The result of an administrative change.
 pub struct ChangeOutcome {
@@ -47,10 +47,21 @@ impl CallContext {
         let caller = self.caller.clone();
         let node = self.node_context().clone();
         let parsed = self.offload_if_large(cost, move || parse(&body, &caller, &node)).await;
-        let (change, reply_data) = match parsed {
+        let checked = parsed.and_then(|(change, reply_data)| {
+            if !change.is_exempt_from_quotas() {
+                self.check_disk()?;
+            }
+            Ok((change, reply_data))
+        });
+        let (change, reply_data) = match checked {
             Ok(parsed) => parsed,
             Err(error) => return Err(self.reject_signed(verified, error).await),
         };
+
+        // The reply to a proposed policy has both that policy and the one in force.
+        if matches!(change, Change::SetPolicy { .. }) && self.tenant.admin_terms.is_some() {
+            self.reserve_bytes(2 * BODY_LIMIT).await?;
+        }
 
         // A webhook's URL and headers are secrets, so the body must stay out of the journal.
         if matches!(change, Change::PutWebhook { .. }) {
@@ -107,10 +118,10 @@ impl CallContext {
         let message_id = format!("msg_test_{}", node.host.new_id());
         let message = WebhookMessage::for_test(&webhook, &message_id, node.host.now());
 
-        let Some(_permit) = self.tenant_context().webhook_tests.try_acquire(1) else {
+        let Some(_permit) = self.tenant_context().webhook_tests.try_acquire(1, 1) else {
             return Err(Error::overloaded("a test of this tenant's is under way: wait for it"));
         };
-        let error = node.webhook_sender.post(message).await.err();
+        let error = resolving_for(&self.tenant_id().0, node.webhook_sender.post(message)).await.err();
         Ok(WebhookTest { delivered: error.is_none(), error })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::api::{
-    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, OutcomeBody, SubmitBody, parse_ballot,
+    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, MAX_CALL_SIZE, OutcomeBody, SubmitBody, parse_ballot,
     sign_receipt,
 };
 use countersign_core::base::json::parse_body;
@@ -22,12 +22,11 @@ use countersign_core::{Error, Id, Label, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::{ALWAYS_OFFLOAD, CallContext};
-use crate::admission::ADMISSION_TIMEOUT;
 use crate::approval::CollectorMessage;
 use crate::store::Snapshot;
 
-/// How many long polls a tenant may have at once. This is well below what one node can relay.
-const MAX_LONG_POLLS: u64 = 10_000;
+/// How many long polls a tenant may have at once.
+const MAX_LONG_POLLS: usize = 10_000;
 
 impl CallContext {
     /// Submits a call for approval. Returns the request, and whether it was newly created.
@@ -37,12 +36,11 @@ impl CallContext {
         idempotency_key: Option<Label>,
         agent_id: Option<Label>,
     ) -> Result<(Approval, bool)> {
+        // The reply repeats the call in canonical form, which can be longer than the body.
+        self.reserve_bytes(body.size().min(MAX_CALL_SIZE)).await?;
+
         let prepare = async |policy: Arc<Policy>| {
-            let cost = if policy.is_costly_for(&body.action) {
-                ALWAYS_OFFLOAD
-            } else {
-                body.arguments.as_ref().map_or(0, |arguments| arguments.as_str().len())
-            };
+            let cost = if policy.is_costly_for(&body.action) { ALWAYS_OFFLOAD } else { body.size() };
 
             let body = body.clone();
             let idempotency_key = idempotency_key.clone();
@@ -64,6 +62,11 @@ impl CallContext {
             // Checking the quotas here saves a journal write for a submit that would be rejected anyway.
             let quotas = &self.tenant.settings.quotas;
             self.read(|view| submit.precheck_quotas(view, quotas, self.node_context().host.now()))?;
+            if let Err(refusal) = self.check_disk()
+                && !self.read(|view| submit.is_retry(view))?
+            {
+                return Err(refusal);
+            }
             Ok(self.authenticated(AuthenticatedOperation::Submit(Box::new(submit))))
         };
 
@@ -95,7 +98,7 @@ impl CallContext {
             if must_reply || request.status != Status::Pending {
                 let drifted = request.policy_version != policy_version;
                 let snapshot = context.shard.store.snapshot();
-                self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
+                self.reserve_bytes(request.size as usize).await?;
                 let rendered = self.render(snapshot, request, Arc::new(reader)).await?;
                 return Ok(Approval { drifted, ..rendered });
             }
@@ -106,7 +109,7 @@ impl CallContext {
             drop(request);
             drop(self.take_permits());
             if long_poll_permit.is_none() {
-                long_poll_permit = context.long_polls.try_acquire(MAX_LONG_POLLS);
+                long_poll_permit = context.long_polls.try_acquire(1, MAX_LONG_POLLS);
             }
             if long_poll_permit.is_none() {
                 return Err(Error::overloaded("too many calls are waiting: try again shortly"));
@@ -169,7 +172,8 @@ impl CallContext {
         Ok(reply)
     }
 
-    /// Exchanges an approved request for its receipt.
+    /// Exchanges an approved request for its receipt. The bytes that were reserved for the body, which repeats
+    /// the call, serve for the reply.
     pub async fn consume(&self, id: Id, body: Bytes) -> Result<Consumed> {
         let body_size = body.len();
         let parse = move || Ok(Consume::prepare(id, parse_body::<ConsumeBody>(&body)?));
@@ -189,13 +193,22 @@ impl CallContext {
 
     /// Records the outcome of a released call.
     pub async fn report_outcome(&self, id: Id, body: OutcomeBody) -> Result<Approval> {
+        self.reserve_bytes_for_request(id).await?;
         self.execute(AuthenticatedOperation::ReportOutcome(ReportOutcome::prepare(id, body)?)).await?;
         self.render_after_commit(id, false).await
     }
 
     pub async fn cancel(&self, id: Id, reason: Option<String>) -> Result<Approval> {
+        self.reserve_bytes_for_request(id).await?;
         self.execute(AuthenticatedOperation::Cancel { id, reason }).await?;
         self.render_after_commit(id, false).await
+    }
+
+    /// Reserves the bytes for a reply that shows the request `id`, before a command changes the request.
+    async fn reserve_bytes_for_request(&self, id: Id) -> Result<()> {
+        let request = self.read(|view| view.find_request(id))?;
+        let visible = request.filter(|request| request.is_visible_to(&self.caller.principal));
+        self.reserve_bytes(visible.map_or(0, |request| request.size as usize)).await
     }
 
     /// Ends a session. One command does bounded work, so a large session takes several.
@@ -242,7 +255,6 @@ impl CallContext {
                 sign_receipt(&request, view.context(&request)?, &self.tenant_context().signing_key(&record));
         }
 
-        self.reserve_reply(request.size as usize, ADMISSION_TIMEOUT).await?;
         let rendered = self.render(snapshot, request, self.caller.clone()).await?;
         Ok(Approval { receipt, ..rendered })
     }

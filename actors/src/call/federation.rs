@@ -19,6 +19,7 @@ impl CallContext {
     pub async fn receive(&self, message: PeerMessage) -> Result<()> {
         let public_key = self.caller.credential.key.public_key().ok_or_else(Caller::unauthenticated)?;
         if matches!(message.body, PeerMessageBody::Pending(_)) {
+            self.check_disk()?;
             self.wait_for_submit_quota().await?;
         }
 

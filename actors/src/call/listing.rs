@@ -2,6 +2,7 @@
 
 use countersign_core::Result;
 use countersign_core::api::{ApprovalList, Integrity, ListQuery, PendingList, PendingQuery};
+use countersign_core::model::Status;
 use countersign_core::queries::approval::RequestReader;
 
 use super::CallContext;
@@ -16,8 +17,9 @@ impl CallContext {
         encode: fn(&ApprovalList) -> U,
     ) -> Result<U> {
         let filters = query.normalized()?;
+        let kind = self.kind_of_list(query.status == Some(Status::Pending) && query.text.is_none());
         let empty_page = |integrity| ApprovalList::empty(filters, integrity);
-        self.encoded_page(move |reader| reader.list(&query), empty_page, encode).await
+        self.encoded_page(kind, move |reader| reader.list(&query), empty_page, encode).await
     }
 
     /// Returns one page of pending requests, encoded by `encode`.
@@ -27,7 +29,8 @@ impl CallContext {
         encode: fn(&PendingList) -> U,
     ) -> Result<U> {
         let empty_page = |integrity| PendingList { count: 0, next: None, pending: Vec::new(), integrity };
-        self.encoded_page(move |reader| reader.list_pending(&query), empty_page, encode).await
+        let kind = self.kind_of_list(query.status.is_none_or(|status| status == Status::Pending));
+        self.encoded_page(kind, move |reader| reader.list_pending(&query), empty_page, encode).await
     }
 
     pub fn subscribe(&self, last_event_id: Option<&str>) -> Result<Subscription> {
@@ -35,10 +38,16 @@ impl CallContext {
         Subscription::open(self.actors.clone(), credential, &self.tenant, last_event_id)
     }
 
+    /// The inbox never waits for a search of the history.
+    fn kind_of_list(&self, is_inbox: bool) -> WorkKind<'_> {
+        if is_inbox { WorkKind::Compute(self.lane()) } else { WorkKind::Scan }
+    }
+
     /// Reads a page and encodes it. After an integrity failure, the result is an empty page that gives
     /// the reason.
     async fn encoded_page<T: 'static, U: Send + 'static>(
         &self,
+        kind: WorkKind<'_>,
         read_page: impl FnOnce(RequestReader<'_>) -> Result<T> + Send + 'static,
         empty_page: impl FnOnce(Integrity) -> T,
         encode: fn(&T) -> U,
@@ -55,7 +64,7 @@ impl CallContext {
         };
 
         let result = match self.catch_up().await {
-            Ok(()) => self.tenant_context().run_blocking(WorkKind::Scan, job).await,
+            Ok(()) => self.tenant_context().run_blocking(kind, job).await,
             Err(error) => Err(error),
         };
 

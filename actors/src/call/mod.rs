@@ -14,6 +14,8 @@ mod permits;
 mod signed;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::base::TenantKey;
@@ -26,27 +28,29 @@ use countersign_core::{Id, Result, TenantId};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 pub use admin::{ChangeOutcome, ErasureOutcome};
 
 use self::permits::HeldPermits;
-use crate::NodeContext;
+use crate::{NodeContext, SMALL_BYTES};
 use crate::approval::CollectorMessage;
 use crate::tenant::{TenantActors, TenantContext, WorkKind};
 
-/// The size up to which a body or a reply is small. Small ones are processed on the async threads, and a
-/// small reply needs no permit.
-const SMALL_BYTES: usize = 16 << 10;
 /// The size to give [`CallContext::offload_if_large`] for work that is expensive on any input.
 const ALWAYS_OFFLOAD: usize = usize::MAX;
 /// How many times a command is prepared and committed if the policy keeps changing in between.
 const MAX_COMMIT_ATTEMPTS: usize = 4;
+/// How long a read waits for a re-evaluation. After that it shows some requests with their earlier verdicts.
+const REEVALUATION_WAIT: Duration = Duration::from_secs(1);
 
 pub struct CallContext {
     pub caller: Arc<Caller>,
     /// The tenant's record at the time of authentication.
     pub tenant: Arc<Tenant>,
     permits: Mutex<HeldPermits>,
+    /// Set once a command has taken effect. From then on, nothing may refuse the API call for lack of capacity.
+    has_committed: AtomicBool,
     /// The epoch of the tenant's placement. Commands carry it, so that they fail if the tenant has moved.
     epoch: u64,
     actors: Arc<TenantActors>,
@@ -64,6 +68,7 @@ impl CallContext {
             caller: Arc::new(caller),
             tenant: Arc::new(tenant),
             permits: Mutex::default(),
+            has_committed: AtomicBool::new(false),
             epoch,
             actors,
         };
@@ -71,12 +76,22 @@ impl CallContext {
         if context.caller.credential.unused {
             // Boxed so that this rare step does not enlarge the future of every API call.
             Box::pin(context.execute(AuthenticatedOperation::MarkUsed)).await?;
+            context.has_committed.store(false, Ordering::Relaxed);
         }
         Ok(context)
     }
 
     fn tenant_context(&self) -> &Arc<TenantContext> {
         &self.actors.context
+    }
+
+    fn has_committed(&self) -> bool {
+        self.has_committed.load(Ordering::Relaxed)
+    }
+
+    /// Refuses to store more for a tenant that is filling the node's disk.
+    pub fn check_disk(&self) -> Result<()> {
+        self.node_context().disk_guard.check_growth(self.tenant_id())
     }
 
     pub fn tenant_id(&self) -> TenantId {
@@ -129,7 +144,7 @@ impl CallContext {
     ) -> Result<T> {
         let caller = self.caller.clone();
         let job = move |tenant: &TenantContext| tenant.read(|view| work(view, &caller));
-        self.tenant_context().run_blocking(WorkKind::Compute, job).await
+        self.tenant_context().run_blocking(WorkKind::Compute(self.lane()), job).await
     }
 
     /// Runs a job whose cost grows with `bytes`: immediately if that is small, and otherwise on a
@@ -141,10 +156,14 @@ impl CallContext {
     ) -> impl Future<Output = Result<T>> {
         // This is not an `async fn`, because the future of one would hold several copies of `job`.
         if bytes <= SMALL_BYTES {
-            Either::Left(std::future::ready(job()))
-        } else {
-            Either::Right(Box::pin(self.tenant_context().run_blocking(WorkKind::Compute, |_| job())))
+            return Either::Left(std::future::ready(job()));
         }
+        Either::Right(Box::pin(async move {
+            if self.has_committed() {
+                return self.node_context().host.offload(job).await;
+            }
+            self.tenant_context().run_blocking(WorkKind::Compute(self.lane()), |_| job()).await
+        }))
     }
 
     /// Parses a body as strict JSON.
@@ -157,13 +176,25 @@ impl CallContext {
         self.tenant_context().policy(self.tenant.policy_version).await
     }
 
-    /// Waits until every deadline that has passed is recorded, and no request has an outdated verdict.
+    /// Waits until every deadline that has passed is recorded and, for a moment, until no request has an
+    /// outdated verdict.
     pub async fn catch_up(&self) -> Result<()> {
+        let run_round = async || self.actors.collector.ask(CollectorMessage::CatchUp).await?;
         let counters = self.read(|view| view.counters())?;
-        if counters.reevaluation.is_some() || counters.is_overdue(self.node_context().host.now()) {
-            self.actors.collector.ask(CollectorMessage::CatchUp).await??;
+        if counters.is_overdue(self.node_context().host.now()) {
+            run_round().await?;
         }
-        Ok(())
+        if counters.reevaluation.is_none() {
+            return Ok(());
+        }
+
+        let finish_reevaluation = async {
+            while self.read(|view| view.counters())?.reevaluation.is_some() {
+                run_round().await?;
+            }
+            Ok(())
+        };
+        Box::pin(timeout(REEVALUATION_WAIT, finish_reevaluation)).await.unwrap_or(Ok(()))
     }
 
     /// Commits an operation that needs only the caller's API key, and no signature.
@@ -181,7 +212,9 @@ impl CallContext {
         let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, operation });
         let message =
             |reply| CollectorMessage::Commit { command: command.clone(), permit: self.call_permit(), reply };
-        self.actors.collector.ask(message).await?
+        let output = self.actors.collector.ask(message).await??;
+        self.has_committed.store(true, Ordering::Relaxed);
+        Ok(output)
     }
 
     /// Commits the operation that `prepare` builds from the policy, and retries if the state machine

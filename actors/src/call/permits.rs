@@ -1,44 +1,59 @@
-//! The [admission](crate::admission) permits of one API call: one for the body while the API call works,
-//! and one for a large reply until that has been sent.
+//! The [admission](crate::admission) permits of one API call.
+//!
+//! An API call takes bytes for a large body before it reads that, and a place among its lane's calls once it
+//! has read it. A slow upload therefore holds up no small call. The bytes then serve for the reply.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use countersign_core::{Error, Result};
 
-use super::{CallContext, SMALL_BYTES};
-use crate::admission::{ADMISSION_TIMEOUT, Budgets};
-use crate::{BODY_LIMIT, Permit};
-
-/// The most that one reply is charged, so that even the largest reply fits in a tenant's budget.
-const MAX_REPLY_COST: usize = 16 << 20;
+use super::CallContext;
+use crate::admission::Lane;
+use crate::{Permit, SMALL_BYTES};
 
 #[derive(Default)]
 pub(super) struct HeldPermits {
     call: Option<Arc<Permit>>,
-    reply: Option<Permit>,
+    bytes: Option<Permit>,
+}
+
+fn out_of_bytes() -> Error {
+    Error::overloaded(
+        "too many large bodies or unread replies of this tenant's callers are in memory: try again shortly",
+    )
 }
 
 impl CallContext {
-    fn tenant_budgets(&self) -> &Budgets {
-        let context = self.tenant_context();
-        if self.caller.is_signing_approver() { &context.approver_budgets } else { &context.budgets }
+    pub(super) fn lane(&self) -> &Lane {
+        self.tenant_context().lanes.of(&self.caller)
     }
 
-    /// Acquires the permit for an API call with a body of `body_size` bytes, or fails with `overloaded`.
-    pub async fn admit(&self, body_size: usize) -> Result<Permit> {
-        let tenant_budget = &self.tenant_budgets().calls;
-        let node_budget = &self.node_context().budgets.calls;
-        Permit::acquire(tenant_budget, node_budget, body_size.min(BODY_LIMIT), ADMISSION_TIMEOUT).await
+    /// Makes sure that the API call holds `size` bytes for its body or its reply, if that is large.
+    pub async fn reserve_bytes(&self, size: usize) -> Result<()> {
+        let held = self.permits.lock().bytes.as_ref().map_or(0, Permit::amount);
+        if size <= held + SMALL_BYTES {
+            return Ok(());
+        }
+        let mut permit = self.lane().acquire_bytes(size - held).await.ok_or_else(out_of_bytes)?;
+        permit.resize(size);
+        self.permits.lock().bytes = Some(permit);
+        Ok(())
     }
 
-    /// Holds the permit from [`CallContext::admit`] until the API call ends or starts a long poll.
-    pub fn hold_permit(&self, permit: Permit) {
+    /// Admits an API call whose body has been read. A body of unknown length gives back its spare bytes.
+    pub async fn admit(&self, body_size: usize) -> Result<()> {
+        if let Some(bytes) = &mut self.permits.lock().bytes {
+            bytes.resize(body_size);
+        }
+        let Some(permit) = self.lane().acquire_call().await else {
+            return Err(Error::overloaded("this tenant has too many calls under way: try again shortly"));
+        };
         self.permits.lock().call = Some(Arc::new(permit));
+        Ok(())
     }
 
     /// Shares the API call's permit with a queued message, so that the message still counts against the
-    /// budgets if the client disconnects.
+    /// budget if the client disconnects.
     pub(super) fn call_permit(&self) -> Option<Arc<Permit>> {
         self.permits.lock().call.clone()
     }
@@ -47,31 +62,16 @@ impl CallContext {
         std::mem::take(&mut self.permits.lock())
     }
 
-    /// Acquires the permit for a reply of about `size` bytes, unless the reply is small or has a permit.
-    pub(super) async fn reserve_reply(&self, size: usize, max_wait: Duration) -> Result<()> {
-        if size <= SMALL_BYTES || self.permits.lock().reply.is_some() {
-            return Ok(());
-        }
-
-        let tenant_budget = &self.tenant_budgets().replies;
-        let node_budget = &self.node_context().budgets.replies;
-        let acquire = Permit::acquire(tenant_budget, node_budget, size.min(MAX_REPLY_COST), max_wait);
-        // The error is not `overloaded`, because that would tell the client that nothing was written.
-        let Ok(permit) = Box::pin(acquire).await else {
-            return Err(Error::unavailable(
-                "too many large replies are still unread, so a write may or may not have happened: try again",
-            ));
-        };
-
-        self.permits.lock().reply = Some(permit);
-        Ok(())
-    }
-
     /// Ends the API call with a reply of `reply_size` bytes. For a large reply, this returns a permit to
-    /// hold until the reply has been sent.
-    pub async fn finish(&self, reply_size: usize) -> Result<Option<Permit>> {
-        // The reply is already in memory, so waiting for a permit would not limit memory use.
-        self.reserve_reply(reply_size, Duration::ZERO).await?;
-        Ok(self.take_permits().reply)
+    /// hold until the reply has been sent. Only the reply to a read can be refused.
+    pub fn finish(&self, reply_size: usize) -> Result<Option<Permit>> {
+        let HeldPermits { bytes, .. } = self.take_permits();
+        if reply_size <= SMALL_BYTES {
+            return Ok(None);
+        }
+        if bytes.is_some() || self.has_committed() {
+            return Ok(Some(self.lane().force_bytes(reply_size)));
+        }
+        self.lane().try_acquire_bytes(reply_size).ok_or_else(out_of_bytes).map(Some)
     }
 }

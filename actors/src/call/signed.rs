@@ -4,7 +4,8 @@ use countersign_core::machine::{Operation, SignedOperation};
 use countersign_core::model::{CommandOutput, Nonce, SignedPayload, VerifiedSignature};
 use countersign_core::{Error, Id, Refusal, RefusalCode, Result};
 
-use super::{CallContext, SMALL_BYTES};
+use super::CallContext;
+use crate::SMALL_BYTES;
 
 impl CallContext {
     /// Verifies the signature of `call`, and rejects it if the nonce cache knows it as a replay.
@@ -20,9 +21,13 @@ impl CallContext {
         let tenant_id = self.tenant_id();
         let credential = &self.caller.credential;
 
-        // Computing the HMAC of a small body takes less time than waking a verifier.
-        let is_hmac = credential.key.public_key().is_none();
-        let result = if is_hmac && call.body.len() <= SMALL_BYTES {
+        let result = if call.body.len() > SMALL_BYTES {
+            // All tenants share the verifiers, so they take only small bodies.
+            let id_key = node.id_key()?.clone();
+            let now = node.host.now();
+            Box::pin(self.compute(move |_, caller| call.verify(&caller.credential, &id_key, now))).await
+        } else if credential.key.public_key().is_none() {
+            // Computing the HMAC of a small body takes less time than waking a verifier.
             call.verify(credential, node.id_key()?, node.host.now())
         } else {
             node.verifiers.verify(call, self.caller.clone(), node.id_key()?.clone(), self.call_permit()).await
@@ -70,7 +75,7 @@ impl CallContext {
         }
     }
 
-    /// Rejects a correctly signed API call that could not be parsed, and returns the error for the
+    /// Rejects a correctly signed API call that could not be prepared, and returns the error for the
     /// caller. The rejection is committed, which spends the signature so that it cannot be replayed.
     pub(super) async fn reject_signed(&self, verified: VerifiedSignature, error: Error) -> Error {
         // After a transient error, the caller may retry with the same signature.

@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileExt as _, OpenOptionsExt as _};
 use std::path::PathBuf;
 use std::{fs, io};
 
-use super::{Disk, File};
+use super::{Disk, DiskSpace, File};
 
 pub struct LocalDisk(pub PathBuf);
 
@@ -42,9 +42,10 @@ impl Disk for LocalDisk {
         self.sync()
     }
 
-    fn available_bytes(&self) -> io::Result<u64> {
+    fn space(&self) -> io::Result<DiskSpace> {
         let statistics = rustix::fs::statvfs(&self.0)?;
-        Ok(statistics.f_bavail.saturating_mul(statistics.f_frsize))
+        let to_bytes = |blocks: u64| blocks.saturating_mul(statistics.f_frsize);
+        Ok(DiskSpace { total: to_bytes(statistics.f_blocks), available: to_bytes(statistics.f_bavail) })
     }
 }
 

@@ -25,8 +25,13 @@ pub trait Disk: Send + Sync + 'static {
 
     fn remove(&self, name: &str) -> io::Result<()>;
 
-    /// How many more bytes can be written.
-    fn available_bytes(&self) -> io::Result<u64>;
+    fn space(&self) -> io::Result<DiskSpace>;
+}
+
+/// The size of a disk in bytes, and how many more can be written.
+pub struct DiskSpace {
+    pub total: u64,
+    pub available: u64,
 }
 
 /// An open file. Nothing that is written is durable before [`File::sync`].

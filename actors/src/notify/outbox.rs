@@ -24,6 +24,7 @@ use countersign_core::{Name, RefusalCode, Result, Serial};
 use ractor::{Actor, ActorRef};
 use tokio::time::Instant;
 
+use crate::resolving_for;
 use crate::supervisor::{ActorHandle, ActorResult, Scope};
 use crate::tenant::TenantContext;
 
@@ -180,7 +181,7 @@ impl Outbox {
         let message = self
             .tenant
             .read(|view| WebhookMessage::for_delivery(view, node.id_key()?, id, name, public_url, now))?;
-        let error = node.webhook_sender.post(message).await.err();
+        let error = resolving_for(&self.tenant.id.0, node.webhook_sender.post(message)).await.err();
 
         let attempt = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error };
         self.tenant.commit_maintenance(Maintenance::RecordDeliveryAttempt(attempt)).await?;

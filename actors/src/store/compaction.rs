@@ -96,7 +96,7 @@ impl Store {
     fn check_room_for_copy(&self) -> Result<()> {
         let row_bytes = self.snapshot().flushed.header.totals.bytes.unsigned_abs();
         let needed = row_bytes + row_bytes / 2 + RESERVED_BYTES;
-        if self.storage.disk.available_bytes().map_err(disk_fault)? < needed {
+        if self.storage.disk.space().map_err(disk_fault)?.available < needed {
             return Err(Error::storage(format!("a compaction needs {} MiB of free disk", needed >> 20)));
         }
         Ok(())

@@ -3,6 +3,8 @@
 //! A deleted row stays in the overlay as a tombstone until the next flush, and scans have to step over
 //! it. Pruning, purging and draining a queue all repeatedly delete a chunk from the front of a range.
 //! Without this cache, each chunk would step over all the earlier ones, which takes quadratic time.
+//! A cursor for each such job would not be enough: the tables of open requests and of deadlines lose rows
+//! anywhere in their range, and every list scans them.
 //!
 //! Invariants:
 //!

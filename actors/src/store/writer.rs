@@ -19,11 +19,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use countersign_core::commands::Applied;
 use countersign_core::commands::tenant::Transfer;
 use countersign_core::machine::{Command, Operation};
 use countersign_core::model::CommandOutput;
-use countersign_core::state::Writes;
+use countersign_core::state::{Meter, Writes};
 use countersign_core::{Error, Result, TenantId, Timestamp, machine};
 use parking_lot::Mutex;
 use ractor::{Actor, ActorRef};
@@ -32,6 +33,8 @@ use tokio::time::Instant;
 
 use super::{NewStateFile, Progress, Snapshot, Store, flush};
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
+use crate::disk_guard::DiskGuard;
+use crate::work::{Flow, WorkHistory};
 use crate::{Batch, NodeContext, disk_fault};
 
 /// A shard that has been idle for this long is flushed, so that its journal can be purged.
@@ -42,6 +45,7 @@ const MAX_FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 /// A handle to a shard's writer.
 pub struct Writer {
     pub store: Arc<Store>,
+    pub(crate) work_history: Arc<WorkHistory>,
     actor: ActorHandle<WriterMessage>,
 }
 
@@ -49,9 +53,15 @@ impl Writer {
     pub fn start(node: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
         let name = format!("writer {}", store.shard);
         let executor = Arc::new(node.host.new_executor(&name).map_err(disk_fault)?);
-        let prototype = WriterActor { store: store.clone(), flush_bytes: node.settings.flush_bytes };
+        let work_history = Arc::<WorkHistory>::default();
+        let prototype = WriterActor {
+            store: store.clone(),
+            flush_bytes: node.settings.flush_bytes,
+            work_history: work_history.clone(),
+            disk_guard: node.disk_guard.clone(),
+        };
         let actor = node.supervisor.supervise(name, Scope::Node(executor), prototype);
-        Ok(Arc::new(Self { store, actor }))
+        Ok(Arc::new(Self { store, work_history, actor }))
     }
 
     /// Applies `batches`, which bring the state to `progress`, and returns the answers of each batch.
@@ -119,6 +129,8 @@ enum WriterMessage {
 struct WriterActor {
     store: Arc<Store>,
     flush_bytes: usize,
+    work_history: Arc<WorkHistory>,
+    disk_guard: Arc<DiskGuard>,
 }
 
 struct FlushTimers {
@@ -278,12 +290,17 @@ impl WriterActor {
         }
 
         // The command is in the journal, so a panic that escaped would recur on every replay.
-        match catch_unwind(AssertUnwindSafe(|| machine::apply(working, now, command))) {
-            Ok(result) => result,
-            Err(_) => {
-                Err(Error::unavailable("the node failed at this call, and changed nothing: see its log"))
-            }
+        let meter = Meter::new(working);
+        let Ok(result) = catch_unwind(AssertUnwindSafe(|| machine::apply(&meter, now, command))) else {
+            return Err(Error::unavailable("the node failed at this call, and changed nothing: see its log"));
+        };
+
+        if let Ok(Applied { writes, .. }) = &result {
+            meter.add_writes(writes);
+            self.disk_guard.record_write(command.tenant, writes.values().flatten().map(Bytes::len).sum());
         }
+        self.work_history.record(Flow::of(command), meter.work());
+        result
     }
 
     fn check_for_local_damage(&self, tenant: TenantId) -> Result<()> {

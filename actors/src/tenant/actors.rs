@@ -58,10 +58,10 @@ impl TenantActors {
 
     /// Makes the tenant's streams and long polls check the state again.
     pub fn notify_state_changed(&self) {
-        if self.context.subscribers.in_use() > 0 {
+        if self.context.subscribers.held() > 0 {
             self.fan_out().tell(FanOutMessage::StateChanged);
         }
-        if self.context.long_polls.in_use() > 0 {
+        if self.context.long_polls.held() > 0 {
             self.collector.tell(CollectorMessage::StateChanged);
         }
     }

@@ -15,20 +15,24 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
 
 use crate::NodeContext;
-use crate::admission::{Budgets, PermitCounter};
+use crate::admission::{Budget, GUARANTEED_CONNECTIONS, Lane, Lanes};
 use crate::shard::ShardContext;
 
 /// How long a blocking job waits for the tenant's earlier jobs of the same kind.
 const BLOCKING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The kinds of blocking work. A tenant runs one job of each kind at a time, so it cannot occupy every
-/// core. The kinds are separate so that a long scan cannot delay a vote or a revocation.
+/// core. The kinds are separate so that none of them waits for another.
 #[derive(Clone, Copy)]
-pub(crate) enum WorkKind {
-    /// Work that grows with the size of one call or one policy.
-    Compute,
-    /// Work that grows with the number of the tenant's rows.
+pub(crate) enum WorkKind<'a> {
+    /// Work that grows with the size of one call, or that reads the inbox. Each lane counts as a kind.
+    Compute(&'a Lane),
+    /// Reading a page of the tenant's history.
     Scan,
+    /// Compiling the policy in force.
+    Compile,
+    /// Judging open requests again.
+    Background,
 }
 
 struct CachedRoster {
@@ -44,14 +48,13 @@ struct CachedSigningKey {
 pub(crate) struct TenantContext {
     pub id: TenantId,
     pub shard: Arc<ShardContext>,
-    pub budgets: Budgets,
-    /// Approvers have separate budgets of the same size, so agents cannot starve votes or revocations.
-    pub approver_budgets: Budgets,
-    pub subscribers: PermitCounter,
-    pub long_polls: PermitCounter,
-    pub webhook_tests: PermitCounter,
+    pub lanes: Lanes,
+    pub subscribers: Arc<Budget>,
+    pub long_polls: Arc<Budget>,
+    pub webhook_tests: Arc<Budget>,
     pub(super) is_shutting_down: AtomicBool,
-    compute_lock: Arc<AsyncMutex<()>>,
+    compile_lock: Arc<AsyncMutex<()>>,
+    background_lock: Arc<AsyncMutex<()>>,
     scan_lock: Arc<AsyncMutex<()>>,
     cached_policy: Mutex<Arc<Policy>>,
     cached_roster: Mutex<Option<CachedRoster>>,
@@ -60,16 +63,17 @@ pub(crate) struct TenantContext {
 
 impl TenantContext {
     pub(super) fn new(shard: Arc<ShardContext>, id: TenantId) -> Self {
+        let waiting_connections = || Budget::new(GUARANTEED_CONNECTIONS, shard.node.connection_pool.clone());
         Self {
             id,
+            lanes: Lanes::new(&shard.node.byte_pool),
+            subscribers: waiting_connections(),
+            long_polls: waiting_connections(),
+            webhook_tests: Budget::fixed(1),
             shard,
-            budgets: Budgets::for_tenant(),
-            approver_budgets: Budgets::for_tenant(),
-            subscribers: PermitCounter::default(),
-            long_polls: PermitCounter::default(),
-            webhook_tests: PermitCounter::default(),
             is_shutting_down: AtomicBool::new(false),
-            compute_lock: Arc::default(),
+            compile_lock: Arc::default(),
+            background_lock: Arc::default(),
             scan_lock: Arc::default(),
             cached_policy: Mutex::default(),
             cached_roster: Mutex::default(),
@@ -116,17 +120,17 @@ impl TenantContext {
     /// Runs `job` on a blocking thread, after the tenant's earlier jobs of the same kind.
     pub async fn run_blocking<T: Send + 'static>(
         self: &Arc<Self>,
-        kind: WorkKind,
+        kind: WorkKind<'_>,
         job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let lock = match kind {
-            WorkKind::Compute => self.compute_lock.clone(),
+            WorkKind::Compute(lane) => lane.compute_lock.clone(),
+            WorkKind::Compile => self.compile_lock.clone(),
+            WorkKind::Background => self.background_lock.clone(),
             WorkKind::Scan => self.scan_lock.clone(),
         };
         let Ok(guard) = timeout(BLOCKING_JOB_TIMEOUT, lock.lock_owned()).await else {
-            return Err(Error::unavailable(
-                "this tenant has too much under way, so a write may or may not have happened: try again",
-            ));
+            return Err(Error::overloaded("this tenant has too much work under way: try again shortly"));
         };
 
         let tenant = self.clone();
@@ -153,7 +157,7 @@ impl TenantContext {
             *tenant.cached_policy.lock() = policy.clone();
             Ok(policy)
         };
-        self.run_blocking(WorkKind::Compute, compile).await
+        self.run_blocking(WorkKind::Compile, compile).await
     }
 
     fn cached_policy(&self, min_version: u64) -> Option<Arc<Policy>> {

@@ -170,7 +170,8 @@ pub(crate) async fn process_messages(
     messages: Bytes,
 ) -> Result<Acks> {
     let context = shard.authenticate(tenant, |view| Ok(view.peer_with_key(peer_key)?.credential.id)).await?;
-    let _permit = context.admit(messages.len()).await?;
+    context.reserve_bytes(messages.len()).await?;
+    context.admit(messages.len()).await?;
 
     let started_at = Instant::now();
     let mut acks = Acks::new();

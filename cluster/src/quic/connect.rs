@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_actors::resolving_for;
 use countersign_core::Result;
 use countersign_core::base::{PublicKey, TenantKey};
 use futures_util::future::select_ok;
@@ -71,7 +72,7 @@ impl QuicEndpoint {
             Ok(connection)
         };
         let connect_to_address = async |address: &String| {
-            let resolved = self.network.resolve(address).await;
+            let resolved = resolving_for(&options.key.public().0, self.network.resolve(address)).await;
             let sockets =
                 resolved.map_err(|error| unavailable(format!("{address} cannot be resolved: {error}")))?;
             first_success(sockets.into_iter().map(&connect_to_socket)).await

@@ -18,8 +18,9 @@ use crate::replica::OpenReplica;
 use crate::tenants::TenantPage;
 use crate::{FrameStream, Node, federation};
 
-// The limits of a connection from a node of this cluster, which uses a stream for each API call it relays.
-const MAX_STREAMS: u32 = 16_384;
+/// A node uses a stream for each API call that it relays, and admission already bounds those for each tenant.
+/// A fixed limit here would let some tenants use up the streams of all, so it grows to keep this many free.
+const FREE_STREAMS: u32 = 4096;
 const RECEIVE_WINDOW: u32 = 64 << 20;
 
 /// Serves a connection until it closes, or until the key that the other end presented is no longer trusted.
@@ -32,11 +33,20 @@ pub(crate) async fn serve_connection(
     let check_trusted =
         || if keys.is_trusted_cluster_key(remote_key) { Ok(()) } else { Err(wrong_master_key()) };
     check_trusted()?;
-    connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+    let mut max_streams = 2 * FREE_STREAMS;
+    connection.set_max_concurrent_bi_streams(max_streams.into());
     connection.set_receive_window(RECEIVE_WINDOW.into());
 
     while let Ok(stream) = connection.accept_bi().await {
         check_trusted()?;
+        // A relayed call moves on to a task of its own, so this counts all the runtime's tasks. That is at
+        // least the number of open streams.
+        let open_streams = tokio::runtime::Handle::current().metrics().num_alive_tasks() as u32;
+        if max_streams < open_streams + FREE_STREAMS {
+            max_streams = open_streams + 2 * FREE_STREAMS;
+            connection.set_max_concurrent_bi_streams(max_streams.into());
+        }
+
         let node = node.clone();
         tokio::spawn(async move { serve_stream(&node, stream.into()).await });
     }

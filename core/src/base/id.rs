@@ -38,6 +38,18 @@ impl Id {
         random[2..].copy_from_slice(&Digest::of_parts(&[&seed.0, &tick.to_be_bytes()]).0[..8]);
         Self::new_v7(time, random)
     }
+
+    /// The time in a UUIDv7.
+    pub(crate) fn time(self) -> Timestamp {
+        Timestamp::from_millis((u128::from_be_bytes(self.0) >> 80) as u64)
+    }
+
+    /// A cursor from which a list continues with this UUIDv7. It lacks the id's random bits, because the
+    /// reader may not be allowed to see that row.
+    pub(crate) fn cursor_before(mut self, is_ascending: bool) -> Self {
+        self.0[8..].fill(if is_ascending { 0 } else { 0xff });
+        self
+    }
 }
 
 impl fmt::Display for Id {

@@ -48,6 +48,12 @@ impl Timestamp {
         self.0.saturating_sub(earlier.0)
     }
 
+    /// Whether this time, which a clock once showed, is so far past `now` that the clock has been set back
+    /// since. The clocks of two nodes may differ by less.
+    pub fn is_ahead_of(self, now: Self) -> bool {
+        self > now.plus_seconds(MINUTE)
+    }
+
     /// The earlier of two deadlines, where `None` means no deadline.
     pub fn earliest(first: Option<Self>, second: Option<Self>) -> Option<Self> {
         first.into_iter().chain(second).min()

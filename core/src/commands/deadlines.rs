@@ -49,7 +49,7 @@ pub(crate) fn take_overdue(
     handle: fn(&mut Txn<'_>, Deadline) -> Result<()>,
 ) -> Result<()> {
     for (key @ (at, kind, id), ()) in txn.view().rows(table::DEADLINES).up_to(limit)? {
-        if at > txn.now {
+        if at > txn.now || txn.is_full() {
             break;
         }
         txn.remove(table::DEADLINES, &key);

@@ -26,7 +26,7 @@ mod authorization;
 pub mod cluster;
 mod deadlines;
 mod federation;
-mod grant;
+pub(crate) mod grant;
 pub mod identity;
 pub mod notify;
 pub(crate) mod outbox;

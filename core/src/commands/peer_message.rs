@@ -17,9 +17,6 @@ use crate::policy::Policy;
 use crate::state::{Txn, View, table};
 use crate::{Error, Id, Json, Name, RefusalCode, Result, Timestamp};
 
-/// The most bytes in a mirror's arguments. A message has room for more than a local agent could submit.
-const MAX_ARGUMENTS_SIZE: usize = 1 << 20;
-
 /// A message whose digest or signature has been verified, and whose call has been judged.
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct ReceivedMessage {
@@ -113,10 +110,6 @@ impl MessageReceiver<'_> {
     fn verify_content(&self, request: &PendingRequest) -> Result<(Json, Option<Json>)> {
         let Some(content) = &request.content else { return Ok((Json::parse(b"null")?, None)) };
         let arguments = Json::parse(content.arguments.as_bytes())?;
-        if arguments.as_str().len() > MAX_ARGUMENTS_SIZE {
-            let message = format!("a peer's arguments take at most {MAX_ARGUMENTS_SIZE} bytes");
-            return Err(Error::refused(RefusalCode::TooLarge, message));
-        }
         let context = content.context.as_ref().map(|text| Json::parse(text.as_bytes())).transpose()?;
         let digest_input = DigestInput {
             action: &request.action,

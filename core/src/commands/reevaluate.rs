@@ -14,8 +14,12 @@ use crate::policy::Policy;
 use crate::state::{Txn, View, table};
 use crate::{Id, Result};
 
-/// How many requests one command judges, so that other tenants' commands can run in between.
+/// The most requests that one command judges, so that other tenants' commands can run in between.
 const CHUNK_SIZE: usize = 128;
+/// A chunk also ends at this many bytes of requests, because judging a request may read its arguments.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// What a request counts for if its rules are costly, so that a chunk for an old policy ends soon.
+const COSTLY_REQUEST_BYTES: u64 = CHUNK_BYTES / 16;
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct ReevaluationChunk {
@@ -25,6 +29,9 @@ pub struct ReevaluationChunk {
     /// Each request, with its new verdict if it needs one.
     #[n(1)]
     requests: Vec<(Id, Option<Verdict>)>,
+    /// Whether more requests may follow. In format 1, a full chunk meant that.
+    #[n(2)]
+    has_more: Option<bool>,
 }
 
 /// Whether our approval of this mirror counts at its home. No consume here will evaluate it again.
@@ -36,31 +43,42 @@ impl ReevaluationChunk {
     /// Judges the next chunk, if a re-evaluation is under way.
     pub fn prepare(view: View<'_>, policy: &Policy) -> Result<Option<Self>> {
         let Some(progress) = view.counters()?.reevaluation else { return Ok(None) };
-        let mut requests = Vec::new();
-        for (id, request) in view.rows(table::OPEN).after(progress.after.as_ref()).up_to(CHUNK_SIZE)? {
+        let mut chunk = Self { progress, requests: Vec::new(), has_more: Some(false) };
+        let mut bytes = 0;
+        for request in view.rows(table::OPEN).after(progress.after.as_ref()).values() {
+            if chunk.requests.len() == CHUNK_SIZE || bytes >= CHUNK_BYTES {
+                chunk.has_more = Some(true);
+                break;
+            }
+            let request = request?;
             let needs_verdict = request.status == Status::Pending || is_approved_for_peer(&request);
             let verdict = if needs_verdict { view.updated_verdict(&request, policy)? } else { None };
-            requests.push((id, verdict));
+
+            let is_costly = verdict.is_some() && policy.is_costly_for(&request.action);
+            bytes += request.size + if is_costly { COSTLY_REQUEST_BYTES } else { 0 };
+            chunk.requests.push((request.id, verdict));
         }
-        Ok(Some(Self { progress, requests }))
+        Ok(Some(chunk))
     }
 
     pub(crate) fn apply(&self, txn: &mut Txn<'_>) -> Result<()> {
         // Any change starts the re-evaluation over, including a proposal that this chunk passes.
         let is_current = |txn: &Txn<'_>| txn.counters.reevaluation == Some(self.progress);
+        let mut has_more = self.has_more.unwrap_or(self.requests.len() == CHUNK_SIZE);
+        let mut after = self.progress.after;
         for (id, verdict) in &self.requests {
-            if !is_current(txn) {
-                return Ok(());
+            if !is_current(txn) || txn.is_full() {
+                has_more = true;
+                break;
             }
             if let Some(request) = txn.view().get(table::OPEN, id)? {
                 reevaluate(txn, request, verdict.as_ref())?;
             }
+            after = Some(*id);
         }
 
         if is_current(txn) {
-            let last_of_full_chunk = self.requests.get(CHUNK_SIZE - 1).map(|(id, _)| *id);
-            txn.counters.reevaluation =
-                last_of_full_chunk.map(|id| Reevaluation { after: Some(id), ..self.progress });
+            txn.counters.reevaluation = has_more.then_some(Reevaluation { after, ..self.progress });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::approval::{indexes, transitions};
+use super::approval::{history, indexes, transitions};
 use super::deadlines::{self, Deadline};
 use super::grant;
 use super::identity::{invite, prune_nonces};
@@ -123,6 +123,9 @@ fn prune_results(txn: &mut Txn<'_>, trusted_now: Timestamp) -> Result<Option<Tim
 fn delete_old_requests(txn: &mut Txn<'_>, trusted_now: Timestamp, retain: u64) -> Result<bool> {
     let mut deleted_any = false;
     for (_, request) in txn.view().rows(table::CLOSED).up_to(RECORD_CHUNK)? {
+        if deleted_any && txn.is_full() {
+            break;
+        }
         if closed_at(&request).plus_seconds(retain) <= trusted_now {
             delete_request(txn, request)?;
             deleted_any = true;
@@ -156,6 +159,7 @@ fn delete_request(txn: &mut Txn<'_>, mut request: Request) -> Result<()> {
     }
 
     indexes::remove(txn, &request, request.status)?;
+    history::remove(txn, &request)?;
     txn.remove(table::CLOSED, &request.id);
     txn.remove(table::ARGUMENTS, &request.id);
     if request.context_hash.is_some() {

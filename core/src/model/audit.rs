@@ -15,6 +15,9 @@ use crate::{Digest, Id, Json, Label, Timestamp};
 /// its leaves again, of which there are fewer than 16.
 pub(crate) const MIN_STORED_HEIGHT: u8 = 4;
 
+/// An entry whose JSON is larger than this, such as one with a policy, counts against `stored_bytes`.
+pub const MAX_ORDINARY_ENTRY_SIZE: usize = 4 << 10;
+
 crate::string_enum! {
     pub enum AuditEvent {
         RequestCreated = "APPROVAL_REQUEST_CREATED",

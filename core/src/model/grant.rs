@@ -65,6 +65,9 @@ pub struct Grant {
     /// Its final status. A grant without one is *live*.
     #[n(15)]
     pub ended: Option<GrantStatus>,
+    /// The version of the policy when it was created. A grant from format 1 has none.
+    #[n(16)]
+    pub(crate) policy_version: Option<u64>,
 }
 
 /// Which calls of its principal a grant applies to.
@@ -200,12 +203,17 @@ impl PinnedValues {
 }
 
 /// A key in the index of live grants. The three hashes are zero for a grant by patterns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct GrantKey {
+    #[n(0)]
     pub principal: Serial,
+    #[n(1)]
     pub call_kind: Id,
+    #[n(2)]
     pub shape: Id,
+    #[n(3)]
     pub values: Id,
+    #[n(4)]
     pub grant: Id,
 }
 
@@ -235,6 +243,11 @@ impl Grant {
             GrantScope::Patterns { .. } => None,
             GrantScope::Remembered(call) => Some(call),
         }
+    }
+
+    /// The session that it was remembered for, if it is limited to one.
+    pub fn session(&self) -> Option<&Label> {
+        self.remembered_call()?.session.as_ref()
     }
 
     pub fn status(&self, now: Timestamp) -> GrantStatus {
@@ -293,7 +306,7 @@ impl Grant {
             request_id: remembered.map(|call| call.request),
             agent_id: remembered.map(|call| call.kind.agent_id.to_string()),
             shape: remembered.and_then(|call| call.pinned.shape.clone()),
-            session: remembered.and_then(|call| call.session.clone()),
+            session: self.session().cloned(),
             remember_by: remembered.and_then(|call| call.remember_by.clone()),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AuditEvent, Event, EventKind, Status};
 use crate::base::SecretKey;
-use crate::base::time::{HOUR, MINUTE};
+use crate::base::time::HOUR;
 use crate::{Digest, Error, IdKey, Label, Name, Result, Secret, Serial, TenantId, Timestamp, string_enum};
 
 /// The events that a webhook can subscribe to.
@@ -208,7 +208,6 @@ impl Delivery {
 
     pub fn is_due(&self, now: Timestamp) -> bool {
         let Some(last_attempt) = self.last_attempt_at else { return true };
-        let clock_was_set_back = last_attempt > now.plus_seconds(MINUTE);
-        clock_was_set_back || last_attempt.plus_seconds(self.backoff()) <= now
+        last_attempt.is_ahead_of(now) || last_attempt.plus_seconds(self.backoff()) <= now
     }
 }

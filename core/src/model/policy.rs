@@ -143,6 +143,9 @@ impl RuleTerms {
     }
 }
 
+/// The words in the message of a failed expression that say what follows from it.
+pub(crate) const FAILURE_DENIES: &str = "which denies the call";
+
 /// What one version of a tenant's policy decided about one call.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Verdict {
@@ -154,7 +157,7 @@ pub struct Verdict {
     pub terms: RuleTerms,
     #[n(3)]
     pub amount: Option<u64>,
-    /// Why the rule could not be evaluated, which denies the call.
+    /// Why a rule could not be evaluated. That denies a new call, and *holds* a request that is already open.
     #[n(4)]
     pub failure: Option<String>,
     /// An unsalted hash of the value of the rule's `remember_by`.
@@ -170,19 +173,32 @@ impl Verdict {
     pub(crate) fn into_failure(self, failure: String) -> Self {
         Self { effect: Effect::Deny, failure: Some(failure), ..self }
     }
+
+    /// The verdict for an open request that `failed` could not judge. The request keeps its earlier terms.
+    pub(crate) fn held_by(&self, failed: &Self) -> Self {
+        let holds = "which holds this request until a policy can judge it";
+        let failure = failed.failure.as_ref().map(|failure| failure.replacen(FAILURE_DENIES, holds, 1));
+        Self { version: failed.version, effect: Effect::Ask, failure, ..self.clone() }
+    }
+
+    /// Whether nothing can approve the request, although it stays open.
+    pub fn is_held(&self) -> bool {
+        self.effect == Effect::Ask && self.failure.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct StoredPolicy {
     #[n(0)]
     pub text: String,
+    /// Empty, unless the policy was set in format 1. Later policies keep their rules in [`RuleBucket`]s.
     #[n(1)]
     pub summary: PolicySummary,
 }
 
 /// What commands need to know about a policy. It is extracted when the policy is set, so that the state
 /// machine never has to compile one.
-#[derive(Clone, Debug, Encode, Decode)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct PolicySummary {
     /// The rules that ask people, by name. Grants can be made only under these.
     #[n(0)]
@@ -207,4 +223,22 @@ pub(crate) struct RuleSummary {
     pub has_amount: bool,
     #[n(2)]
     pub terms: RuleTerms,
+    /// The first version of the policy since which the fingerprint has been the same. It is set when the
+    /// summary is stored, and is `None` for a rule that has not changed since format 1.
+    #[n(3)]
+    pub since: Option<u64>,
+}
+
+/// The summaries of the rules whose names have the same hash. A lookup reads one bucket and not the whole
+/// policy, and a new policy writes a few rows and not one for each rule.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+#[cbor(transparent)]
+pub struct RuleBucket(#[n(0)] pub(crate) BTreeMap<Label, RuleSummary>);
+
+impl RuleBucket {
+    pub(crate) const COUNT: usize = 256;
+
+    pub(crate) fn number_for(rule: &Label) -> u8 {
+        Digest::of(rule.as_bytes()).0[0]
+    }
 }

@@ -12,7 +12,7 @@ use self::condition::Variables;
 use self::index::RuleIndex;
 use self::rule::{DEFAULT_RULE, Rule};
 use crate::base::time::DAY;
-use crate::model::{ActionClass, Call, Effect, PolicySummary, Remember, RuleTerms, Verdict};
+use crate::model::{ActionClass, Call, Effect, FAILURE_DENIES, PolicySummary, Remember, RuleTerms, Verdict};
 use crate::{Label, Refusal};
 
 pub struct Policy {
@@ -136,7 +136,7 @@ impl Policy {
 
     fn failure(&self, rule: &Rule, key: &str, cause: &str) -> Verdict {
         let name = &rule.terms.rule;
-        let failure = format!("the `{key}` of the rule {name} failed, which denies the call: {cause}");
+        let failure = format!("the `{key}` of the rule {name} failed, {FAILURE_DENIES}: {cause}");
         Verdict::ask(self.version, rule.terms.clone()).into_failure(failure)
     }
 

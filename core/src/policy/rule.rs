@@ -69,6 +69,7 @@ impl Rule {
             fingerprint: Digest::of(&identity),
             has_amount: self.amount.is_some(),
             terms: self.terms.clone(),
+            since: None,
         }
     }
 }

@@ -1,21 +1,45 @@
 //! Reading grants.
 
-use super::page::{Page, filter_rows, take_page};
 use crate::api::{GrantInfo, GrantList, PageQuery, PageSize};
-use crate::model::{Principal, Role};
+use crate::model::{Grant, GrantStatus, Principal, Role};
 use crate::state::{Direction, View, table};
 use crate::{Id, Result, Timestamp};
 
+/// A page ends after this many grants have been read, even if the reader may see few of them.
+const MAX_GRANTS_READ: usize = 10_000;
+
+/// An obsolete grant is shown as ended, even if the review has yet to record that.
+fn render(view: View<'_>, mut grant: Grant, now: Timestamp) -> Result<GrantInfo> {
+    let may_be_obsolete = grant.ended.is_none() && view.counters()?.grant_review.is_some();
+    if may_be_obsolete && view.why_obsolete(&grant, now)?.is_some() {
+        grant.ended = Some(GrantStatus::Ended);
+    }
+    Ok(grant.snapshot(now).into())
+}
+
 pub fn get(view: View<'_>, reader: &Principal, id: Id, now: Timestamp) -> Result<GrantInfo> {
-    Ok(view.visible_grant(reader, id)?.snapshot(now).into())
+    render(view, view.visible_grant(reader, id)?, now)
 }
 
 /// Lists grants, newest first.
 pub fn list(view: View<'_>, reader: &Principal, query: &PageQuery<Id>, now: Timestamp) -> Result<GrantList> {
     reader.require_role(Role::Viewer)?;
     let limit = PageSize::STANDARD.resolve(query.limit)?;
-    let grants = view.rows(table::GRANTS).in_direction(Direction::Descending).after(query.cursor.as_ref());
-    let visible = filter_rows(grants.values(), |grant| reader.covers_namespace(&grant.namespace()));
-    let Page { rows, next } = take_page(visible, limit, |grant| grant.id)?;
-    Ok(GrantList { grants: rows.iter().map(|grant| grant.snapshot(now).into()).collect(), next })
+    let rows = view.rows(table::GRANTS).in_direction(Direction::Descending).after(query.cursor.as_ref());
+
+    let mut grants = Vec::<GrantInfo>::new();
+    for (index, grant) in rows.values().enumerate() {
+        let grant = grant?;
+        if index == MAX_GRANTS_READ {
+            return Ok(GrantList { grants, next: Some(grant.id.cursor_before(false)) });
+        }
+        if !reader.covers_namespace(&grant.namespace()) {
+            continue;
+        }
+        if grants.len() == limit {
+            return Ok(GrantList { next: grants.last().map(|last| last.id), grants });
+        }
+        grants.push(render(view, grant, now)?);
+    }
+    Ok(GrantList { grants, next: None })
 }

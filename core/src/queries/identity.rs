@@ -1,21 +1,27 @@
 //! Reading principals with their credentials.
 
-use super::page::{Page, filter_rows, take_page};
 use crate::api::{CredentialInfo, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList};
 use crate::model::{Caller, Principal, Role};
 use crate::state::{View, table};
 use crate::{Digest, Name, Result, Timestamp};
 
+/// A page of principals ends once it has this many credentials.
+const MAX_CREDENTIALS_PER_PAGE: usize = 4000;
+
 pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<Me> {
-    let policy_text = view.get(table::POLICY, &())?.map(|stored| stored.text).unwrap_or_default();
+    let tenant = view.tenant()?;
+    let policy_digest = match tenant.policy_digest {
+        Some(digest) => digest,
+        None => Digest::of(view.get(table::POLICY, &())?.map(|stored| stored.text).unwrap_or_default().as_bytes()),
+    };
     Ok(Me {
-        tenant: view.tenant()?.name,
+        tenant: tenant.name,
         principal: principal.name.clone(),
         credential: credential.id,
         roles: principal.roles.clone(),
         namespaces: principal.namespaces.clone(),
         signing: credential.key.signing(),
-        policy_digest: Some(Digest::of(policy_text.as_bytes())),
+        policy_digest: Some(policy_digest),
     })
 }
 
@@ -48,11 +54,22 @@ pub fn list_principals(
 ) -> Result<PrincipalList> {
     reader.require_role_everywhere(Role::Owner)?;
     let limit = PageSize::STANDARD.resolve(query.limit)?;
-    let principals = view.rows(table::PRINCIPALS).after(query.cursor.as_ref()).values();
-    let local = filter_rows(principals, |principal| !principal.name.is_peer());
-    let rendered = local.map(|principal| render(view, principal?, now));
-    let Page { rows, next } = take_page(rendered, limit, |principal| principal.name.clone())?;
-    Ok(PrincipalList { principals: rows, next })
+
+    let mut principals = Vec::<PrincipalInfo>::new();
+    let mut credential_count = 0;
+    for principal in view.rows(table::PRINCIPALS).after(query.cursor.as_ref()).values() {
+        let principal = principal?;
+        if principal.name.is_peer() {
+            continue;
+        }
+        if principals.len() == limit || credential_count >= MAX_CREDENTIALS_PER_PAGE {
+            return Ok(PrincipalList { next: principals.last().map(|last| last.name.clone()), principals });
+        }
+        let rendered = render(view, principal, now)?;
+        credential_count += rendered.credentials.len();
+        principals.push(rendered);
+    }
+    Ok(PrincipalList { principals, next: None })
 }
 
 /// Every principal, with no check of permissions. This is for a holder of the master key.

@@ -19,11 +19,3 @@ pub(super) fn take_page<T, Cursor>(
     let next = if has_more { rows.last().map(cursor_of) } else { None };
     Ok(Page { rows, next })
 }
-
-/// Keeps the rows that satisfy `keep`, and every error.
-pub(super) fn filter_rows<T>(
-    rows: impl Iterator<Item = Result<T>>,
-    keep: impl Fn(&T) -> bool,
-) -> impl Iterator<Item = Result<T>> {
-    rows.filter(move |row| row.as_ref().map_or(true, &keep))
-}

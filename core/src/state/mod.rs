@@ -6,12 +6,14 @@
 
 mod key;
 mod lookups;
+mod meter;
 mod source;
 pub mod table;
 mod txn;
 mod view;
 
 pub use self::key::{Key, KeyPart, KeyRange, tenant_of};
+pub use self::meter::{Meter, WORK_PER_ROW};
 pub use self::source::{Direction, MemorySource, Row, Source, Writes, row_list};
 pub use self::txn::Txn;
 pub use self::view::{Rows, View};

@@ -10,7 +10,7 @@ use minicbor::{Decode, Encode};
 
 use super::{Key, KeyPart, KeyRange};
 use crate::model::{
-    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, Invite, MemberId,
+    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock, RuleBucket, Invite, MemberId,
     Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request, StatusCounts,
     StoredLeaf, StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
 };
@@ -113,11 +113,13 @@ tables! {
     TENANT = 0x01: () => Tenant;
     COUNTERS = 0x02: () => TenantCounters;
     POLICY = 0x03: () => StoredPolicy;
+    /// The policy's rules that ask people, by a hash of their names.
+    RULES = 0x04: u8 => RuleBucket;
 
     PRINCIPALS = 0x10: Name => Principal;
     /// Keyed by the keyed hash of the API key.
     CREDENTIALS = 0x11: Id => Credential;
-    /// An index of the credentials that are not revoked, by their principal's serial.
+    /// An index of the credentials that are neither revoked nor retired, by their principal's serial.
     CREDENTIALS_BY_HOLDER = 0x12: (Serial, Id) => ();
     /// The holder of each public key, by the key's hash.
     PUBLIC_KEYS = 0x13: Id => PrincipalRef;
@@ -144,6 +146,8 @@ tables! {
     GRANTS = 0x30: Id => Grant;
     /// An index of the grants that have not ended.
     LIVE_GRANTS = 0x31: GrantKey => ();
+    /// An index of the live grants that are limited to a session, by principal and the hash of the session.
+    SESSION_GRANTS = 0x32: (Serial, Id, Id) => ();
 
     WEBHOOKS = 0x40: Name => Webhook;
     PEERS = 0x41: Name => Peer;
@@ -172,6 +176,8 @@ tables! {
     /// How many requests there are that are not pending, by requester and namespace.
     COUNTS = 0x87: (Serial, Label) => StatusCounts;
     CONTEXTS = 0x88: Id => Json;
+    /// An index of the closed requests.
+    HISTORY = 0x89: Id => HistoryBlock;
 
     /// The leaves of the audit log, by index.
     AUDIT = 0x90: u64 => StoredLeaf;

@@ -8,6 +8,8 @@ use crate::base::encoding::{Encodable, encode_shared};
 use crate::model::{Tenant, TenantCounters};
 use crate::{Id, Result, Serial, TenantId, Timestamp};
 
+const MAX_CHUNK_WRITES: usize = 2048;
+
 /// Reads through a transaction see its own writes. The tenant's record and its counters are the
 /// exception: they are held decoded and written at the end, so read them from the transaction itself.
 #[derive(Clone)]
@@ -25,7 +27,8 @@ pub struct Txn<'a> {
     /// Becomes [`Applied::erases`](crate::commands::Applied::erases).
     pub(crate) erases: bool,
     /// Whether the command is from a journal of format 1. Its results may have been acknowledged already, so
-    /// it must have the effects that it had then, even where the rules have changed since.
+    /// it must have the effects that it had then, even where the rules have changed since. It must not write
+    /// any newer field or table either, because a replica that had already flushed it converts the old rows.
     pub(crate) is_migrated: bool,
 }
 
@@ -78,6 +81,12 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn remove<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K) {
         self.writes.insert(table.key(self.tenant_id, key), None);
+    }
+
+    /// Whether a command that works in chunks should leave the rest to the next one. Closing one request
+    /// writes a row for each webhook and peer, so a count of requests alone is a poor bound.
+    pub(crate) fn is_full(&self) -> bool {
+        !self.is_migrated && self.writes.len() >= MAX_CHUNK_WRITES
     }
 
     /// Runs `step` like a savepoint: if it fails, everything that it did is undone.

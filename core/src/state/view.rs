@@ -91,6 +91,24 @@ impl<K: KeyPart, V: Decodable> Rows<'_, K, V> {
         self
     }
 
+    /// Excludes `key` and the keys below it.
+    pub fn above(mut self, key: &K) -> Self {
+        if let Some(range) = &mut self.unfetched {
+            range.start_after(&self.table.key(self.view.tenant_id, key));
+        }
+        self
+    }
+
+    /// Excludes the keys above `key`.
+    pub fn ending_at(mut self, key: &K) -> Self {
+        if let Some(range) = &mut self.unfetched {
+            let mut successor = self.table.key(self.view.tenant_id, key);
+            successor.push(0);
+            range.end_before(&successor);
+        }
+        self
+    }
+
     pub fn keys(self) -> impl Iterator<Item = Result<K>> {
         self.map(|row| row.map(|(key, _)| key))
     }

@@ -3,11 +3,13 @@
 //! Most rules are tested by the golden scripts in `scripts`, whose commands `runner` describes. After a
 //! deliberate change of behaviour, run the tests with `UPDATE_GOLDENFILES=1` and review the difference.
 
+mod command_cost;
 mod list_cost;
 mod pinned;
 mod policy;
 mod properties;
 mod runner;
+mod search;
 
 macro_rules! golden_scripts {
     ($($name:ident)+) => {
@@ -27,6 +29,6 @@ macro_rules! golden_scripts {
 golden_scripts! {
     submit votes quorum consume closing deadlines quotas retain erase lists
     signatures clock principals credentials bootstrap tenants transfer chunks
-    policy grants remember context remember_by proposals admin webhooks
+    held search_filters policy grants remember context remember_by proposals admin webhooks
     peer_votes peer_roles peer_messages key_rotation key_rotation_peers
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use countersign_actors::DiskSpace;
 use countersign_actors::disk::{self, Disk};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -70,8 +71,8 @@ impl Disk for Process {
     }
 
     /// A full disk is a fault that strikes without warning.
-    fn available_bytes(&self) -> io::Result<u64> {
-        Ok(u64::MAX)
+    fn space(&self) -> io::Result<DiskSpace> {
+        Ok(DiskSpace { total: u64::MAX, available: u64::MAX })
     }
 }
 

@@ -22,10 +22,6 @@ use super::{Api, HttpRequest, HttpResponse, RequestHead, relay};
 
 pub(super) const AGENT_HEADER: &str = "x-agent-id";
 
-/// A connection buffers a body of this size anyway, so such a body is read before admission. A slow client
-/// then holds no permit, and a request that is not admitted leaves its connection usable.
-const BUFFERED_BODY_SIZE: usize = 4 << 10;
-
 /// The credential that a request claims to have. It has not been looked up yet.
 #[derive(Clone, Copy)]
 pub(super) struct ClaimedCredential {
@@ -76,22 +72,15 @@ pub(super) async fn handle(
     let HttpRequest { head, path_params, .. } = request;
     let response =
         handler(ApiCall { api, context: context.clone(), head, path_params, body, agent_claim }).await?;
-    let response_permit = context.finish(response.buffered_size()).await?;
+    let response_permit = context.finish(response.buffered_size())?;
     Ok(response.holding(response_permit))
 }
 
 async fn admit_and_read_body(context: &CallContext, request: &mut HttpRequest) -> Result<Bytes> {
     let max_size = request.head.max_body_size(BODY_LIMIT)?;
-    if max_size <= BUFFERED_BODY_SIZE {
-        let body = request.read_body(max_size).await?;
-        context.hold_permit(context.admit(max_size).await?);
-        return Ok(body);
-    }
-
-    let mut permit = context.admit(max_size).await?;
+    context.reserve_bytes(max_size).await?;
     let body = request.read_body(BODY_LIMIT).await?;
-    permit.shrink_to(body.len());
-    context.hold_permit(permit);
+    context.admit(body.len()).await?;
     Ok(body)
 }
 

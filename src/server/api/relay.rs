@@ -2,17 +2,24 @@
 //!
 //! The relay is one QUIC stream. In each direction it carries a head, and then the chunks of the body up to
 //! an empty chunk. A response that is not a stream has its whole body in its head.
+//!
+//! A large request body is sent only when the serving node asks for it, which is after admission. All relayed
+//! requests share one connection, so bodies that wait unread would use up its window and stall other tenants.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use countersign_actors::SMALL_BYTES;
 use countersign_cluster::{FrameReceiver, FrameSender, FrameStream};
 use countersign_core::model::Placement;
 use countersign_core::{Error, Result};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt as _};
+use hyper::header::TRANSFER_ENCODING;
 use hyper::{HeaderMap, Method, StatusCode};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, oneshot};
 
 use super::{Api, Body, HttpRequest, HttpResponse, RequestHead};
 
@@ -22,6 +29,13 @@ struct RelayedRequestHead {
     path: String,
     query: String,
     headers: RelayedHeaders,
+}
+
+/// What the serving node sends before the chunks of a response.
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    SendBody,
+    Response(RelayedResponseHead),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,14 +99,23 @@ pub(super) async fn forward(api: &Api, shard: u32, request: HttpRequest) -> Resu
 
     // The response can arrive before the whole body has been sent, as a refusal does. So sending runs
     // alongside receiving, and a failure to send shows up as a failure to receive.
+    let body_wanted = Notify::new();
     let sending = async {
-        let _ = send_request(&mut sender, request).await;
+        let _ = send_request(&mut sender, request, &body_wanted).await;
         std::future::pending().await
+    };
+    let receiving = async {
+        loop {
+            match receiver.receive().await? {
+                Answer::SendBody => body_wanted.notify_one(),
+                Answer::Response(head) => return Ok(head),
+            }
+        }
     };
     let received: Result<RelayedResponseHead> = tokio::select! {
         biased;
         never = sending => never,
-        received = receiver.receive() => received,
+        received = receiving => received,
         // A long poll would otherwise keep this node from stopping.
         () = api.node.draining(), if is_read => return Err(Error::unavailable("the node is stopping: try another")),
     };
@@ -113,7 +136,13 @@ pub(super) async fn forward(api: &Api, shard: u32, request: HttpRequest) -> Resu
     Ok(HttpResponse { status, headers: head.headers.into(), body })
 }
 
-async fn send_request(sender: &mut FrameSender, HttpRequest { head, body, .. }: HttpRequest) -> Result<()> {
+fn has_large_body(head: &RequestHead) -> bool {
+    head.max_body_size(SMALL_BYTES).is_err() || head.headers.contains_key(TRANSFER_ENCODING)
+}
+
+async fn send_request(sender: &mut FrameSender, request: HttpRequest, body_wanted: &Notify) -> Result<()> {
+    let HttpRequest { head, body, .. } = request;
+    let must_be_asked = has_large_body(&head);
     let head = RelayedRequestHead {
         method: head.method.to_string(),
         path: head.path,
@@ -121,6 +150,9 @@ async fn send_request(sender: &mut FrameSender, HttpRequest { head, body, .. }: 
         headers: (&head.headers).into(),
     };
     sender.send(&head).await?;
+    if must_be_asked {
+        body_wanted.notified().await;
+    }
     send_body(sender, body).await
 }
 
@@ -135,11 +167,28 @@ async fn serve_one(api: Arc<Api>, FrameStream { mut sender, mut receiver }: Fram
     let RelayedRequestHead { method, path, query, headers } = receiver.receive().await?;
     let head =
         RequestHead { method: method.parse().unwrap_or_default(), path, query, headers: headers.into() };
-    let request = HttpRequest { is_relayed: true, ..HttpRequest::new(head, receive_body(receiver)) };
+    let must_ask = has_large_body(&head);
+    let (first_read, body_is_read) = oneshot::channel();
+    let body = stream::once(async {
+        let _ = first_read.send(());
+        receive_body(receiver)
+    });
+    let request = HttpRequest { is_relayed: true, ..HttpRequest::new(head, body.flatten().boxed()) };
 
     let client_is_gone = sender.stopped();
     let _in_progress = api.relayed_requests.read().await;
-    let respond = async { send_response(&mut sender, api.clone().handle(request).await).await };
+    let respond = async {
+        let mut handling = pin!(api.clone().handle(request));
+        let response = tokio::select! {
+            biased;
+            response = &mut handling => response,
+            Ok(()) = body_is_read, if must_ask => {
+                sender.send(&Answer::SendBody).await?;
+                handling.await
+            }
+        };
+        send_response(&mut sender, response).await
+    };
     tokio::select! {
         biased;
         result = respond => result?,
@@ -156,9 +205,9 @@ async fn send_response(sender: &mut FrameSender, response: HttpResponse) -> Resu
         body: None,
     };
     match response.body {
-        Body::Whole(whole) => sender.send(&RelayedResponseHead { body: Some(whole), ..head }).await,
+        Body::Whole(whole) => sender.send(&Answer::Response(RelayedResponseHead { body: Some(whole), ..head })).await,
         Body::Stream(chunks) => {
-            sender.send(&head).await?;
+            sender.send(&Answer::Response(head)).await?;
             send_body(sender, chunks.map(Ok)).await
         }
     }

@@ -52,6 +52,8 @@ pub struct Config {
     pub old_key_files: Vec<PathBuf>,
     /// How many events may be queued for one subscriber.
     pub stream_capacity: usize,
+    /// How many MiB of the disk to keep free, if not the default.
+    pub disk_reserve_mib: Option<u64>,
     /// A fixed API key for the default tenant.
     pub api_key: Option<Secret>,
     /// The signing secret that goes with `api_key`.
@@ -132,6 +134,7 @@ impl Config {
             key_file: raw.key_file,
             old_key_files: raw.old_key_files,
             stream_capacity: raw.stream_capacity.map_or(DEFAULT_STREAM_CAPACITY, NonZeroUsize::get),
+            disk_reserve_mib: raw.disk_reserve_mib,
             api_key: raw.api_key.map(Secret::from),
             hmac_secret: hmac_secret.map(Secret::from),
             tls: raw.tls,

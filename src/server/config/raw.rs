@@ -33,6 +33,7 @@ pub struct RawConfig {
     pub key_file: Option<PathBuf>,
     pub old_key_files: Vec<PathBuf>,
     pub stream_capacity: Option<NonZeroUsize>,
+    pub disk_reserve_mib: Option<u64>,
     pub api_key: Option<String>,
     pub behind_proxy: Option<bool>,
     pub allow_networks: Vec<Network>,
@@ -121,6 +122,7 @@ impl RawConfig {
         env.apply("DATA_DIR", &mut self.data_dir)?;
         env.apply("KEY_FILE", &mut self.key_file)?;
         env.apply("STREAM_CAPACITY", &mut self.stream_capacity)?;
+        env.apply("DISK_RESERVE_MIB", &mut self.disk_reserve_mib)?;
         env.apply("API_KEY", &mut self.api_key)?;
         env.apply("HMAC_SECRET", &mut self.hooks.subscription.hmac_secret)?;
         env.apply("LOG_FORMAT", &mut self.log_format)?;

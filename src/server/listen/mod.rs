@@ -51,6 +51,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
+    pub max_connections: usize,
 }
 
 impl Listener {
@@ -59,7 +60,8 @@ impl Listener {
         let socket = bind_socket(config.listen).with_context(|| {
             format!("cannot listen on {}; stop what does, or set `listen`", config.listen)
         })?;
-        Ok(Self { socket, tls })
+        raise_open_file_limit();
+        Ok(Self { socket, tls, max_connections: connection_limit() })
     }
 
     /// The bound address, which has the real port if the configured port is 0.
@@ -69,14 +71,12 @@ impl Listener {
 
     /// Accepts connections until `shutdown` changes, and then waits for the requests in flight.
     pub async fn serve(self, api: Arc<Api>, mut shutdown: watch::Receiver<bool>) {
-        raise_open_file_limit();
-        let max_connections = connection_limit();
         let filter = api_filter(api);
         let mut connections = JoinSet::new();
 
         loop {
             let accepted = tokio::select! {
-                accepted = self.socket.accept(), if connections.len() < max_connections => accepted,
+                accepted = self.socket.accept(), if connections.len() < self.max_connections => accepted,
                 Some(_) = connections.join_next() => continue,
                 _ = shutdown.changed() => break,
             };

@@ -156,44 +156,154 @@ async fn wait_until_refused(client: &ApiClient, path: &str) -> Reply {
     .await
 }
 
-#[tokio::test]
-async fn an_agent_that_exhausts_its_tenants_budget_blocks_neither_approvers_nor_other_tenants() {
-    let node = Node::start().await;
-    let owner = node.admin().create_tenant("noisy", json!({})).await;
-    let agent = owner.create_principal("bot", "agent").await;
-    let request = agent.submit(deploy()).await;
+fn large_call() -> Value {
+    json!({"action": "upload", "arguments": "x".repeat(1_000_000)})
+}
 
-    // A tenant's budget is 8 MiB, and an API call takes 64 KiB of it plus its declared body.
-    let length = format!("content-length: {}\r\n", (1 << 20) - (64 << 10));
-    let mut slow_uploads = JoinSet::new();
-    for _ in 0..8 {
-        let mut connection = RawConnection::send_head(&agent, "POST /approvals", &length).await;
-        slow_uploads.spawn(async move {
+/// Starts uploads that never finish, more than the agent's lane has room for.
+async fn stall_uploads(agent: &ApiClient, uploads: &mut JoinSet<()>) {
+    for _ in 0..34 {
+        let mut connection = RawConnection::send_head(agent, "POST /approvals", "content-length: 1048576\r\n").await;
+        uploads.spawn(async move {
             // A trickle keeps the node from dropping the upload as stalled while the test runs.
-            loop {
-                connection.send(" ").await;
+            while connection.try_send(" ").await {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         });
     }
-    wait_until_refused(&agent, "/me").await.expect_error_containing(429, "overloaded", "this tenant");
+}
 
-    node.admin().submit(deploy()).await;
-    assert_eq!(owner.show(&request).await["can_deny"], true);
-    owner.get("/approvals?status=pending").await.expect(200);
+#[tokio::test]
+async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
+    let node = Node::start().await;
+    let mut uploads = JoinSet::new();
+    let mut noisy = Vec::new();
+    for number in 0..10 {
+        let owner = node.admin().create_tenant(&format!("noisy{number}"), json!({})).await;
+        let agent = owner.create_principal("bot", "agent").await;
+        stall_uploads(&agent, &mut uploads).await;
+        noisy.push((owner, agent));
+    }
+    let (owner, agent) = noisy.last().unwrap();
+    let is_refused = async || {
+        let mut connection = RawConnection::send_head(agent, "POST /approvals", "content-length: 1000000\r\n").await;
+        connection.read_reply().await.expect_error_containing(429, "overloaded", "large bodies");
+    };
+    is_refused().await;
+
+    // Together they have borrowed all that the node lends.
+    let neighbour = node.admin().create_principal("bot", "agent").await;
+    neighbour.submit(deploy()).await;
+    neighbour.submit(large_call()).await;
+    let request = agent.submit(deploy()).await;
+    owner.submit(large_call()).await;
     owner.deny(&request, "it floods").await.expect(200);
+    is_refused().await;
 
-    // The agent is still refused, so those API calls did not succeed because the budget had been freed.
-    // The refusal leaves its connection usable.
-    let mut connection = RawConnection::send_head(&agent, "POST /approvals", "content-length: 2\r\n").await;
-    connection.send("{}").await;
-    connection.read_reply().await.expect_error(429, "overloaded");
-    connection.send(HEALTH_CHECK).await;
-    connection.read_reply().await.expect(200);
-    owner.put("/principals/bot", json!({"roles": ["viewer"]})).await.expect(200);
+    uploads.shutdown().await;
+    wait_until("the budget is free again", async || agent.post("/approvals", large_call()).await.status == 201).await;
+}
 
-    slow_uploads.shutdown().await;
-    wait_until("the budget is free again", async || agent.get("/me").await.status == 200).await;
+/// Pipelines `GET path` without end and reads nothing. However much the kernel buffers, the node is eventually
+/// left holding one reply for each connection.
+async fn leave_replies_unread(client: &ApiClient, path: &str, count: usize) -> JoinSet<()> {
+    let mut connections = JoinSet::new();
+    for _ in 0..count {
+        let mut connection = RawConnection::open(client).await;
+        let heads = http_head(client, &format!("GET {path}"), "").repeat(64);
+        connections.spawn(async move {
+            loop {
+                connection.send(&heads).await;
+            }
+        });
+    }
+    connections
+}
+
+#[tokio::test]
+async fn unread_lists_keep_no_agent_from_its_receipt_and_no_approver_from_the_inbox() {
+    let node = Node::start().await;
+    let owner = node.admin();
+    let agent = owner.create_principal("bot", "agent").await;
+    let viewer = owner.create_principal("watcher", "viewer").await;
+    for _ in 0..8 {
+        agent.submit(large_call()).await;
+    }
+    let _unread = leave_replies_unread(&viewer, "/pending", 5).await;
+    wait_until_refused(&viewer, "/pending").await.expect_error(429, "overloaded");
+
+    let request = agent.submit(large_call()).await;
+    assert_eq!(owner.get("/pending").await.expect(200)["count"], 9);
+    owner.approve(&request).await.expect(200);
+    assert!(agent.consume(&request, "first").await.expect(200)["receipt"].is_string());
+}
+
+#[tokio::test]
+async fn a_call_that_is_refused_for_unread_replies_has_changed_nothing() {
+    let node = Node::start().await;
+    let owner = node.admin();
+    let agent = owner.create_principal("bot", "agent").await;
+    let request = agent.submit(large_call()).await;
+    owner.approve(&request).await.expect(200);
+    let path = request_path(&request, "");
+
+    // Stalled uploads hold their bytes steadily, and from the same budget as replies.
+    let mut uploads = JoinSet::new();
+    stall_uploads(&agent, &mut uploads).await;
+    wait_until_refused(&agent, &path).await.expect_error(429, "overloaded");
+    agent.cancel(&request).await.expect_error(429, "overloaded");
+    assert_eq!(owner.show(&request).await["status"], "approved");
+
+    uploads.shutdown().await;
+    wait_until("the budget is free again", async || agent.get(&path).await.status == 200).await;
+    agent.consume(&request, "first").await.expect(200);
+}
+
+#[tokio::test]
+async fn a_call_is_too_large_if_its_canonical_form_is() {
+    let node = Node::start().await;
+    let body = format!(r#"{{"action": "sum", "arguments": [{}0]}}"#, "1e20,".repeat(100_000));
+    let reply = send(node.admin().build(Method::POST, "/approvals").body(body)).await;
+    reply.expect_error_containing(413, "too_large", "canonical form");
+}
+
+#[tokio::test]
+async fn a_nearly_full_disk_refuses_only_what_would_store_more() {
+    let mut node = Node::start().await;
+    let owner = node.admin();
+    let agent = owner.create_principal("bot", "agent").await;
+    let request = agent.with_idempotency_key("k").submit(deploy()).await;
+
+    // No disk has this much to spare.
+    node.configure(&format!("disk_reserve_mib = 1000000000\n{}", admin_config()));
+    node.restart().await;
+    for reply in [agent.post("/approvals", deploy()).await, owner.put_policy(DENY_ALL_POLICY).await] {
+        reply.expect_error_containing(429, "quota_exceeded", "disk is nearly full");
+    }
+
+    agent.with_idempotency_key("k").post("/approvals", deploy()).await.expect(200);
+    owner.approve(&request).await.expect(200);
+    agent.consume(&request, "first").await.expect(200);
+    owner.post_signed(&request_path(&request, "/erase"), json!({})).await.expect(200);
+    owner.delete("/principals/bot").await.expect(204);
+    node.run_with_config("backup backup").await.expect_success();
+}
+
+#[tokio::test]
+async fn large_policies_count_against_stored_bytes_but_a_revocation_is_never_refused() {
+    let node = Node::start().await;
+    let owner = node.admin().create_tenant("acme", json!({"quotas": {"stored_bytes": 1_000_000}})).await;
+    let agent = owner.create_principal("bot", "agent").await;
+    let policy = |number: u32| format!("# {number} {}", "x".repeat(200_000));
+
+    owner.set_policy(&policy(1)).await;
+    owner.set_policy(&policy(2)).await;
+    owner.put_policy(&policy(3)).await.expect_error_containing(429, "quota_exceeded", "stored_bytes");
+    let usage = &node.admin().get("/tenants/acme").await.expect(200)["usage"];
+    assert!((800_000..810_000).contains(&usage["stored_bytes"].as_u64().unwrap()), "{usage}");
+
+    node.admin().put("/tenants/acme", json!({"quotas": {"stored_bytes": 1}})).await.expect(200);
+    owner.delete(&agent.credential_path().await).await.expect(204);
 }
 
 #[tokio::test]
@@ -201,32 +311,21 @@ async fn unread_large_replies_block_only_the_large_replies_of_that_tenants_agent
     let node = Node::start().await;
     let owner = node.admin().create_tenant("noisy", json!({})).await;
     let agent = owner.create_principal("bot", "agent").await;
-    let large_call = json!({"action": "upload", "arguments": "x".repeat(1_000_000)});
-    let request = agent.submit(large_call.clone()).await;
-    let other_tenants_request = node.admin().submit(large_call).await;
+    let request = agent.submit(large_call()).await;
+    let other_tenants_request = node.admin().submit(large_call()).await;
     let path = request_path(&request, "");
 
-    // Each connection pipelines long-polls without end and reads nothing. However much the kernel buffers,
-    // the node is eventually left holding one reply for each. A tenant's budget of 32 MiB covers 33 of them.
-    let mut connections = JoinSet::new();
-    for _ in 0..40 {
-        let mut connection = RawConnection::open(&agent).await;
-        let long_poll = http_head(&agent, &format!("GET {path}?wait=60"), "").repeat(64);
-        connections.spawn(async move {
-            loop {
-                connection.send(&long_poll).await;
-            }
-        });
-    }
+    // A lane's budget of 32 MiB covers 33 of these replies.
+    let mut connections = leave_replies_unread(&agent, &format!("{path}?wait=60"), 40).await;
     owner.deny(&request, "too large").await.expect(200);
-    wait_until_refused(&agent, &path).await.expect_error_containing(503, "unavailable", "large replies");
+    wait_until_refused(&agent, &path).await.expect_error_containing(429, "overloaded", "unread replies");
 
     agent.submit(deploy()).await;
     assert_eq!(owner.show(&request).await["arguments"], request["arguments"]);
     assert_eq!(node.admin().show(&other_tenants_request).await, other_tenants_request);
 
     // The budget stays exhausted for as long as the replies are unread, and not only while they are built.
-    wait_until_refused(&agent, &path).await.expect_error_containing(503, "unavailable", "large replies");
+    wait_until_refused(&agent, &path).await.expect_error_containing(429, "overloaded", "unread replies");
     connections.shutdown().await;
     wait_until("the budget is free again", async || agent.get(&path).await.status == 200).await;
 }

@@ -42,7 +42,12 @@ impl RawConnection {
     }
 
     pub async fn send(&mut self, text: &str) {
-        self.stream.write_all(text.as_bytes()).await.unwrap();
+        assert!(self.try_send(text).await, "the connection has closed");
+    }
+
+    /// Returns false if the connection has closed.
+    pub async fn try_send(&mut self, text: &str) -> bool {
+        self.stream.write_all(text.as_bytes()).await.is_ok()
     }
 
     pub async fn send_chunk(&mut self, chunk: &str) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Approval;
 use crate::api::PageSize;
-use crate::model::{ActionClass, Mode, RiskTier, Status};
+use crate::model::{ActionClass, Facet, Field, Mode, RiskTier, Status};
 use crate::{Id, Json, Label, Refusal, Timestamp};
 
 pub(crate) const LIST_PAGE: PageSize = PageSize { default: 50, max: 200 };
@@ -33,6 +33,14 @@ pub struct ListQuery {
     pub effective_mode: Option<Mode>,
     pub agent_id: Option<Label>,
     pub namespace: Option<Label>,
+    pub action: Option<Label>,
+    pub rule: Option<Label>,
+    /// A principal who voted on the request, either way.
+    pub voter: Option<Label>,
+    pub requested_by: Option<Label>,
+    pub correlation_id: Option<Label>,
+    /// Text to find in the arguments or the summary, in any case.
+    pub text: Option<Label>,
     pub created_after: Option<Timestamp>,
     pub created_before: Option<Timestamp>,
     pub order: Option<Order>,
@@ -46,12 +54,33 @@ impl ListQuery {
     /// Validates the query, and writes out its defaults.
     pub fn normalized(&self) -> Result<Self, Refusal> {
         let fragment = self.query.as_ref().map(|fragment| fragment.trim().to_lowercase());
+        let to_name = |name: &Label| Label::unchecked(name.to_ascii_lowercase());
         Ok(Self {
+            voter: self.voter.as_ref().map(to_name),
+            requested_by: self.requested_by.as_ref().map(to_name),
             query: fragment.filter(|fragment| !fragment.is_empty()),
             order: Some(self.order.unwrap_or_default()),
             limit: Some(LIST_PAGE.resolve(self.limit)?),
             ..self.clone()
         })
+    }
+
+    /// The values that a request must have.
+    pub(crate) fn facets(&self) -> Vec<Facet<'_>> {
+        let filters = [
+            (Field::Status, self.status.map(Status::as_str)),
+            (Field::ActionClass, self.action_class.map(ActionClass::as_str)),
+            (Field::RiskTier, self.risk_tier.map(RiskTier::as_str)),
+            (Field::EffectiveMode, self.effective_mode.map(Mode::as_str)),
+            (Field::AgentId, self.agent_id.as_deref()),
+            (Field::Namespace, self.namespace.as_deref()),
+            (Field::Action, self.action.as_deref()),
+            (Field::Rule, self.rule.as_deref()),
+            (Field::Voter, self.voter.as_deref()),
+            (Field::RequestedBy, self.requested_by.as_deref()),
+            (Field::CorrelationId, self.correlation_id.as_deref()),
+        ];
+        filters.into_iter().filter_map(|(field, value)| Some((field, value?))).collect()
     }
 }
 
@@ -66,8 +95,14 @@ pub struct ApprovalList {
     pub counts: BTreeMap<Status, u64>,
     /// How many requests match the filters.
     pub matched: u64,
+    /// If this is false, more than `matched` requests may match.
+    #[serde(default)]
+    pub matched_exact: bool,
     pub truncated: bool,
+    /// The cursor of the next page. A page can be short or empty, and still have one.
     pub next: Option<Id>,
+    /// Set if the page ended because the search had done enough work: the creation time that it has reached.
+    pub searched_to: Option<Timestamp>,
     pub requests: Vec<Approval>,
     pub integrity: Integrity,
     pub derived_view: bool,
@@ -83,6 +118,8 @@ impl ApprovalList {
             filters,
             counts: Status::ALL.iter().map(|&status| (status, 0)).collect(),
             matched: 0,
+            matched_exact: true,
+            searched_to: None,
             truncated: false,
             next: None,
             requests: Vec::new(),

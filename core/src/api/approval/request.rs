@@ -13,13 +13,17 @@ use crate::model::{
     ActionClass, Call, DEFAULT_LABEL, Decision, DigestInput, Mode, Origin, OutcomeState,
     RESERVED_ACTION_PREFIX, Remember, RiskTier, Role, SignatureEvidence, Status,
 };
-use crate::{Digest, Id, Json, Label, Name, Refusal, Timestamp};
+use crate::{Digest, Id, Json, Label, Name, Refusal, RefusalCode, Timestamp};
 
 /// The longest `wait`, in seconds.
 pub const MAX_WAIT: u64 = 60;
 
 /// The most bytes in the canonical form of a `context`.
 pub const MAX_CONTEXT_SIZE: usize = 64 << 10;
+
+/// The most bytes in the canonical forms of `arguments` and `context` together. That form can be longer than
+/// the body, because it writes out a number such as `1e20`.
+pub const MAX_CALL_SIZE: usize = 1 << 20;
 
 /// A call that an agent wants to make.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +67,11 @@ impl SubmitBody {
         }
     }
 
+    /// The bytes of its arguments and context, in canonical form.
+    pub fn size(&self) -> usize {
+        self.arguments.iter().chain(&self.context).map(|json| json.as_str().len()).sum()
+    }
+
     /// Validates the body, and fills in the call's defaults.
     pub fn to_call(&self, requested_by: Label, agent_id: Label) -> Result<Call, Refusal> {
         let prefix = self.action.get(..RESERVED_ACTION_PREFIX.len());
@@ -78,6 +87,12 @@ impl SubmitBody {
             return Err(Refusal::invalid(format!(
                 "context: use an object of at most {MAX_CONTEXT_SIZE} bytes"
             )));
+        }
+        if self.size() > MAX_CALL_SIZE {
+            let message = format!(
+                "arguments: in canonical form, they and the context take over {MAX_CALL_SIZE} bytes: send less"
+            );
+            return Err(Refusal::new(RefusalCode::TooLarge, message));
         }
         Ok(Call {
             action: self.action.clone(),

@@ -174,7 +174,7 @@ pub(super) fn precondition(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
         Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
             json!(txn.view().get(table::DIRECTORY, name)?.map(|entry| entry.id))
         }
-        Change::CreateGrant(new) => json!(txn.view().policy_summary()?.fingerprint_of(&new.terms.rule)),
+        Change::CreateGrant(new) => json!(txn.view().find_rule(&new.terms.rule)?.map(|rule| rule.fingerprint)),
         _ => Value::Null,
     };
     let state = json!([before(txn, change)?, affected_principal(txn, change)?, identity]);

@@ -53,6 +53,7 @@ fn write_change(
         Change::DeletePrincipal { name } => principal::delete(txn, name).map(done),
         Change::IssueCredential { principal, credential } => {
             let holder = txn.view().principal(principal)?.reference();
+            credential::retire_ended(txn, &holder)?;
             credential::issue(txn, &holder, credential, Provenance::from_issuer(issuer, holder.serial))?;
             Ok(ChangeEffect::Created)
         }

@@ -14,6 +14,7 @@ mod proposal;
 pub(crate) use self::lockout::sign_out;
 use self::permission::Requirement;
 pub(crate) use self::proposal::settle;
+use super::approval::quotas;
 use super::authorization::Authorization;
 use crate::Result;
 use crate::model::{Ballot, Caller, Change, ChangeEffect, ChangeOutput, GrantStatus, SignatureEvidence};
@@ -30,19 +31,28 @@ pub(crate) fn execute_or_propose(
     let vote = Ballot::PLAIN_APPROVAL.to_vote(author, evidence, txn.now);
     let authorization = Authorization { author, votes: std::slice::from_ref(&vote), proposal: None };
 
-    txn.atomically(|txn| match permission::check(txn, change, author)? {
-        Requirement::AuthorAlone => {
-            Ok(ChangeOutput { effect: execute::execute(txn, change, &authorization)?, proposal: None })
-        }
-        Requirement::Quorum(quorum) => {
-            // A dry run on a copy, so that people are not asked about a change that cannot be made.
-            let mut effect = execute::execute(&mut txn.clone(), change, &authorization)?;
-            if let ChangeEffect::Grant(grant) = &mut effect {
-                grant.status = GrantStatus::Pending;
-                grant.approvers.clear();
+    txn.atomically(|txn| {
+        let stored_before = txn.counters.stored_bytes;
+        let output = match permission::check(txn, change, author)? {
+            Requirement::AuthorAlone => {
+                ChangeOutput { effect: execute::execute(txn, change, &authorization)?, proposal: None }
             }
-            let proposal = proposal::create(txn, change, author, vote.clone(), *quorum, salt)?;
-            Ok(ChangeOutput { effect, proposal: Some(proposal) })
+            Requirement::Quorum(quorum) => {
+                // A dry run on a copy, so that people are not asked about a change that cannot be made.
+                let mut effect = execute::execute(&mut txn.clone(), change, &authorization)?;
+                if let ChangeEffect::Grant(grant) = &mut effect {
+                    grant.status = GrantStatus::Pending;
+                    grant.approvers.clear();
+                }
+                let proposal = proposal::create(txn, change, author, vote.clone(), *quorum, salt)?;
+                ChangeOutput { effect, proposal: Some(proposal) }
+            }
+        };
+
+        let has_grown = txn.counters.stored_bytes > stored_before;
+        if has_grown && !change.is_exempt_from_quotas() && !txn.is_migrated {
+            quotas::check_storage(txn.counters.stored_bytes, &txn.tenant().settings.quotas)?;
         }
+        Ok(output)
     })
 }

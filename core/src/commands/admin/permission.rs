@@ -117,7 +117,7 @@ fn grant_quorum(txn: &Txn<'_>, terms: &GrantTerms, author: &Principal) -> Result
     author.require_role(Role::Approver)?;
     author.require_namespace(&namespace)?;
 
-    let Some(rule) = txn.view().policy_summary()?.rules.remove(&terms.rule) else {
+    let Some(rule) = txn.view().find_rule(&terms.rule)? else {
         return Err(Error::invalid(format!(
             "rule: the policy has no rule {} that asks people",
             quote(&terms.rule)

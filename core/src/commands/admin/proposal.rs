@@ -28,7 +28,9 @@ pub(super) fn create(
     let ProposalQuorum { kind, mut verdict, namespace } = quorum;
     verdict.terms.remember = Remember::Once;
     let name = &author.principal.name;
-    quotas::check_pending_per_agent(txn, author.principal.serial, name)?;
+    if !change.is_exempt_from_quotas() || txn.is_migrated {
+        quotas::check_pending_per_agent(txn, author.principal.serial, name)?;
+    }
 
     let description = describe::for_voters(txn, change, name)?;
     let call = Call {

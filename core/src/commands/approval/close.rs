@@ -87,21 +87,28 @@ pub(crate) fn cancel(txn: &mut Txn<'_>, principal: &Principal, id: Id, reason: O
     transitions::cancel(txn, &mut request, principal.name.to_label(), reason)
 }
 
-/// Cancels one chunk of a session's open requests, and ends the decisions remembered for the session.
+/// Cancels one chunk of a session's open requests, and ends one chunk of the decisions remembered for it.
 pub(crate) fn end_session(
     txn: &mut Txn<'_>,
     principal: &Principal,
     session: &Label,
 ) -> Result<CommandOutput> {
     principal.require_role(Role::Agent)?;
+    grant::complete_session_index(txn)?;
+
+    let mut more_to_do = false;
     let ids = indexes::open_in_session(txn, principal.serial, session, SESSION_CHUNK)?;
     for id in &ids {
+        if txn.is_full() {
+            more_to_do = true;
+            break;
+        }
         let mut request = txn.view().require(table::OPEN, id)?;
         transitions::apply_deadlines(txn, &mut request)?;
         if request.status.is_open() {
             transitions::cancel(txn, &mut request, principal.name.to_label(), Some("its session ended"))?;
         }
     }
-    grant::end_for_session(txn, principal.serial, session)?;
-    Ok(CommandOutput::after_chunk(ids.len() == SESSION_CHUNK))
+    more_to_do |= grant::end_for_session(txn, principal.serial, session)?;
+    Ok(CommandOutput::after_chunk(more_to_do || ids.len() == SESSION_CHUNK))
 }

@@ -1,7 +1,7 @@
 //! Decides what authorizes a request at this moment. Submit, vote, consume and re-evaluation all ask here.
 //!
-//! In order of precedence, the answer comes from a deny rule, a remembered denial, an allow rule, an allow
-//! grant, and the request's own votes.
+//! In order of precedence, the answer comes from a deny rule, a remembered denial, a rule that failed, an
+//! allow rule, an allow grant, and the request's own votes.
 
 use super::transitions::{self, Cause};
 use crate::commands::grant;
@@ -24,6 +24,8 @@ pub(crate) fn policy_changed() -> Error {
 }
 
 /// Makes sure that an open request has the verdict of the policy in force, taking it from the command.
+///
+/// If that policy fails on the call, the request is held and not denied, so that a typo can be undone.
 pub(crate) fn update_verdict(
     txn: &Txn<'_>,
     request: &mut Request,
@@ -32,7 +34,14 @@ pub(crate) fn update_verdict(
     let current_version = txn.tenant().policy_version;
     if request.status.is_open() && request.verdict.version != current_version {
         let verdict = from_command.filter(|verdict| verdict.version == current_version);
-        request.verdict = verdict.ok_or_else(policy_changed)?.clone();
+        let verdict = verdict.ok_or_else(policy_changed)?;
+        if verdict.failure.is_some() && !request.is_proposal() && !txn.is_migrated {
+            request.verdict = request.verdict.held_by(verdict);
+            // An approved request becomes pending, which must not expire it.
+            request.pending_deadline = request.pending_deadline.max(request.expires_at);
+        } else {
+            request.verdict = verdict.clone();
+        }
     }
     Ok(())
 }
@@ -51,6 +60,9 @@ pub(crate) fn evaluate(txn: &Txn<'_>, request: &mut Request, arguments: Option<&
     if let Some(denial) = grant::find_denial(txn, request, arguments)? {
         let by = Authority::Grant(denial.id).label();
         return Ok(Evaluation::Denied { by, reason: reason_of_remembered_denial(&denial) });
+    }
+    if request.verdict.is_held() {
+        return Ok(Evaluation::NeedsVotes);
     }
     if request.verdict.effect == Effect::Allow {
         return Ok(Evaluation::Approved(Authority::Policy, own_votes));

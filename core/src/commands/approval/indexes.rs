@@ -4,7 +4,7 @@
 //! requests are indexed one by one, which the quota `pending` bounds. All other requests are only counted,
 //! by requester and namespace, because those two fields decide who sees a request.
 
-use crate::model::{Request, Status, StatusCounts};
+use crate::model::{Request, Status, StatusCounts, session_hash};
 use crate::state::table::Visibility;
 use crate::state::{Txn, table};
 use crate::{Digest, Id, Result, Serial};
@@ -55,10 +55,6 @@ fn adjust_pending_of_agent(txn: &mut Txn<'_>, request: &Request, change: i64) ->
         count => txn.put(table::PENDING_PER_AGENT, &key, &count),
     }
     Ok(())
-}
-
-fn session_hash(session: &str) -> Id {
-    Digest::of(session.as_bytes()).truncate()
 }
 
 pub(super) fn add_to_session(txn: &mut Txn<'_>, request: &Request) {

@@ -17,6 +17,7 @@ mod close;
 mod consume;
 pub(crate) mod erase;
 pub(crate) mod evaluation;
+pub(crate) mod history;
 pub(crate) mod indexes;
 pub(crate) mod quotas;
 pub(crate) mod record;

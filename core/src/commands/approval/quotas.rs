@@ -1,4 +1,4 @@
-//! The quotas that can refuse a new request.
+//! The quotas that can refuse a new request or a large change.
 
 use super::indexes;
 use crate::model::{Status, TenantCounters, TenantQuotas};
@@ -21,8 +21,12 @@ pub(super) fn check_rate_and_storage(
     {
         return Err(exceeded("submits_per_second", limit, "slow down"));
     }
+    check_storage(counters.stored_bytes + size, quotas)
+}
+
+pub(crate) fn check_storage(stored_bytes: u64, quotas: &TenantQuotas) -> Result<()> {
     if let Some(limit) = quotas.stored_bytes
-        && counters.stored_bytes + size > limit
+        && stored_bytes > limit
     {
         return Err(exceeded("stored_bytes", limit, "ask the operator for more, or for a shorter retain"));
     }

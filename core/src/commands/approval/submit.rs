@@ -168,10 +168,15 @@ impl Submit {
         }
     }
 
+    /// Whether this repeats an earlier submit, and so creates nothing.
+    pub fn is_retry(&self, view: View<'_>) -> Result<bool> {
+        Ok(self.find_earlier_submit(view)?.is_some())
+    }
+
     /// Refuses a submit that is over the quota on rate or storage, before it costs a write to the journal.
     pub fn precheck_quotas(&self, view: View<'_>, quotas: &TenantQuotas, now: Timestamp) -> Result<()> {
         let has_limits = quotas.submits_per_second.is_some() || quotas.stored_bytes.is_some();
-        if !has_limits || self.find_earlier_submit(view)?.is_some() {
+        if !has_limits || self.is_retry(view)? {
             return Ok(());
         }
         quotas::check_rate_and_storage(&view.counters()?, quotas, self.size(), now)

@@ -3,7 +3,7 @@
 //! Each transition updates the counters and indexes, and tells the audit log, the feed and the peers.
 //! Unless its comment says otherwise, the caller saves the request afterwards.
 
-use super::{indexes, record};
+use super::{history, indexes, record};
 use crate::commands::outbox::peers::{self, Audience};
 use crate::commands::outbox::webhooks;
 use crate::commands::quorum::{self, Tally};
@@ -84,6 +84,9 @@ pub(crate) fn change_status(
         return announce(txn, request, cause);
     }
     indexes::add(txn, request)?;
+    if !to.is_open() {
+        history::add_if_passed(txn, request)?;
+    }
 
     if request.announced {
         let kind = if from == Status::Pending { EventKind::Decided } else { EventKind::Closed };
@@ -226,6 +229,9 @@ pub(crate) fn refresh_votes(txn: &mut Txn<'_>, request: &mut Request) -> Result<
 /// Every command does this before it looks at a request. A deadline therefore takes effect at its exact
 /// time, whether or not the sweeper has run.
 pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    if pull_back_deadlines(txn, request) {
+        record::save(txn, request);
+    }
     if !request.is_overdue(txn.now) {
         return Ok(());
     }
@@ -238,4 +244,27 @@ pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Resul
     }
     record::save(txn, request);
     Ok(())
+}
+
+/// Shortens the deadlines that were set by a clock which has since been set back, so that none is further
+/// away than it could be if it were set now. Returns whether the request has any.
+fn pull_back_deadlines(txn: &Txn<'_>, request: &mut Request) -> bool {
+    let now = txn.now;
+    let approved_at = request.resolution.as_ref().map(|resolution| resolution.at);
+    let mut times = request.votes.iter().map(|vote| vote.at).chain(approved_at).chain([request.created_at]);
+    if txn.is_migrated || !request.status.is_open() || !times.any(|at| at.is_ahead_of(now)) {
+        return false;
+    }
+
+    let terms = &request.verdict.terms;
+    request.pending_deadline = request.pending_deadline.min(now.plus_seconds(terms.ttl));
+    request.expires_at = match request.status {
+        Status::Pending => request.pending_deadline,
+        _ => request.expires_at.min(now.plus_seconds(terms.use_within)),
+    };
+    // How long such a vote has really been valid is unknown.
+    for vote in request.votes.iter_mut().filter(|vote| vote.at.is_ahead_of(now)) {
+        vote.lapses_at = vote.lapses_at.map(|end| end.min(now));
+    }
+    true
 }

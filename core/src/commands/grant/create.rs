@@ -1,6 +1,7 @@
 //! Creating a grant, either from a signed API call or from a vote that asks to be remembered.
 
-use super::matching::values_to_pin;
+use super::end::{end_because, index_session};
+use super::matching::{grants_pinning, shapes_in_use, values_to_pin};
 use crate::base::time::HOUR;
 use crate::commands::audit;
 use crate::commands::authorization::Authorization;
@@ -13,10 +14,15 @@ use crate::model::{
 use crate::state::{Txn, table};
 use crate::{Error, Json, Pattern, Result, Timestamp};
 
-/// The most live grants in a tenant. A change of policy reads them all.
+/// The most live grants in a tenant.
 const MAX_LIVE_GRANTS: u64 = 10_000;
 /// The most live grants by patterns that one principal may have. Each of its submits reads them all.
 const MAX_PATTERN_GRANTS: usize = 200;
+
+/// The most remembered approvals, or denials, of the same call. A further one replaces the oldest.
+const MAX_EQUAL_GRANTS: usize = 16;
+/// The most shapes among the remembered decisions about one kind of call. A submit hashes its call for each.
+const MAX_SHAPES: usize = 16;
 
 /// For how many seconds a decision is remembered for a session that is never ended.
 const SESSION_GRANT_LIFETIME: u64 = 12 * HOUR;
@@ -63,6 +69,7 @@ pub(crate) fn create(txn: &mut Txn<'_>, new: &NewGrant, authorization: &Authoriz
         votes: votes.to_vec(),
         created_at: txn.now,
         ended: None,
+        policy_version: (!txn.is_migrated).then_some(txn.tenant().policy_version),
     };
     insert(txn, &grant, authorization.entry(AuditEvent::GrantCreated))?;
     Ok(grant)
@@ -71,6 +78,7 @@ pub(crate) fn create(txn: &mut Txn<'_>, new: &NewGrant, authorization: &Authoriz
 fn insert(txn: &mut Txn<'_>, grant: &Grant, entry: Entry) -> Result<()> {
     txn.put(table::GRANTS, &grant.id, grant);
     txn.put(table::LIVE_GRANTS, &grant.index_key(), &());
+    index_session(txn, grant);
     txn.counters.live_grants += 1;
     if let Some(expires_at) = grant.expires_at {
         deadlines::schedule(txn, expires_at, Deadline::Grant(grant.id));
@@ -129,6 +137,9 @@ fn new_remembered_grant(
     if for_session && !txn.is_migrated {
         pinned = pinned.in_session(&request.session);
     }
+    if !txn.is_migrated && !make_room(txn, request, effect, &pinned)? {
+        return Ok(None);
+    }
     let call = RememberedCall {
         request: request.id,
         kind: CallKind::of(request),
@@ -153,5 +164,19 @@ fn new_remembered_grant(
         votes: Vec::new(),
         created_at: txn.now,
         ended: None,
+        policy_version: (!txn.is_migrated).then_some(txn.tenant().policy_version),
     }))
+}
+
+/// Keeps the grants that one submit has to read few. Returns whether a grant for `pinned` may be added.
+fn make_room(txn: &mut Txn<'_>, request: &Request, effect: Effect, pinned: &PinnedValues) -> Result<bool> {
+    let shapes = shapes_in_use(txn.view(), request)?;
+    if shapes.len() >= MAX_SHAPES && !shapes.contains(&pinned.shape) {
+        return Ok(false);
+    }
+    let mut equal_grants = grants_pinning(txn.view(), request, effect, pinned)?;
+    if equal_grants.len() >= MAX_EQUAL_GRANTS {
+        end_because(txn, equal_grants.remove(0), "superseded");
+    }
+    Ok(true)
 }

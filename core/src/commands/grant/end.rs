@@ -4,9 +4,22 @@ use super::matching::remembered_decisions;
 use crate::commands::audit;
 use crate::commands::authorization::Authorization;
 use crate::commands::deadlines::{self, Deadline};
-use crate::model::{AuditEvent, Effect, Entry, Grant, GrantScope, GrantStatus, Request};
+use crate::model::{AuditEvent, Effect, Entry, Grant, GrantScope, GrantStatus, Request, session_hash};
 use crate::state::{KeyPart, Txn, table};
 use crate::{Id, Label, Result, Serial};
+
+/// How many of a session's grants one command ends.
+const SESSION_CHUNK: usize = 256;
+
+fn session_key(grant: &Grant) -> Option<(Serial, Id, Id)> {
+    Some((grant.principal.serial, session_hash(grant.session()?), grant.id))
+}
+
+pub(super) fn index_session(txn: &mut Txn<'_>, grant: &Grant) {
+    if let Some(key) = session_key(grant).filter(|_| !txn.is_migrated) {
+        txn.put(table::SESSION_GRANTS, &key, &());
+    }
+}
 
 fn end(txn: &mut Txn<'_>, mut grant: Grant, status: GrantStatus, entry: Entry) {
     if grant.ended.is_some() {
@@ -15,6 +28,9 @@ fn end(txn: &mut Txn<'_>, mut grant: Grant, status: GrantStatus, entry: Entry) {
     grant.ended = Some(status);
     txn.put(table::GRANTS, &grant.id, &grant);
     txn.remove(table::LIVE_GRANTS, &grant.index_key());
+    if let Some(key) = session_key(&grant) {
+        txn.remove(table::SESSION_GRANTS, &key);
+    }
     txn.counters.live_grants -= 1;
     if let Some(expires_at) = grant.expires_at {
         deadlines::unschedule(txn, expires_at, Deadline::Grant(grant.id));
@@ -26,7 +42,12 @@ fn ended_entry(cause: &'static str) -> Entry {
     Entry { cause: Some(Label::from_static(cause)), ..Entry::new(AuditEvent::GrantEnded) }
 }
 
-/// Ends the live grants that have `prefix` in the index and that `should_end` selects.
+pub(super) fn end_because(txn: &mut Txn<'_>, grant: Grant, cause: &'static str) {
+    end(txn, grant, GrantStatus::Ended, ended_entry(cause));
+}
+
+/// Ends the live grants that have `prefix` in the index and that `should_end` selects. This reads all of
+/// them at once, so it is only for a restore and for the commands of format 1.
 fn end_selected(
     txn: &mut Txn<'_>,
     prefix: &impl KeyPart,
@@ -38,7 +59,7 @@ fn end_selected(
     for key in keys {
         let grant = txn.view().require(table::GRANTS, &key.grant)?;
         if should_end(&grant) {
-            end(txn, grant, GrantStatus::Ended, ended_entry(cause));
+            end_because(txn, grant, cause);
         }
     }
     Ok(())
@@ -60,7 +81,7 @@ pub(crate) fn expire(txn: &mut Txn<'_>, id: Id) -> Result<()> {
 pub(crate) fn erase(txn: &mut Txn<'_>, id: Id) -> Result<()> {
     // The grant is ended first, because the key of its index row is computed from the hash.
     let grant = txn.view().require(table::GRANTS, &id)?;
-    end(txn, grant, GrantStatus::Ended, ended_entry("erased"));
+    end_because(txn, grant, "erased");
 
     let mut grant = txn.view().require(table::GRANTS, &id)?;
     grant.max_amount = None;
@@ -71,14 +92,30 @@ pub(crate) fn erase(txn: &mut Txn<'_>, id: Id) -> Result<()> {
     Ok(())
 }
 
+/// Ends the grants of a principal that has been deleted.
 pub(crate) fn end_for_principal(txn: &mut Txn<'_>, principal: Serial) -> Result<()> {
-    end_selected(txn, &principal, "principal_deleted", |_| true)
+    if txn.is_migrated {
+        return end_selected(txn, &principal, "principal_deleted", |_| true);
+    }
+    if txn.view().rows_with_prefix(table::LIVE_GRANTS, &principal).first()?.is_some() {
+        txn.counters.start_grant_review();
+    }
+    Ok(())
 }
 
-pub(crate) fn end_for_session(txn: &mut Txn<'_>, principal: Serial, session: &Label) -> Result<()> {
-    end_selected(txn, &principal, "session_ended", |grant| {
-        grant.remembered_call().is_some_and(|call| call.session.as_ref() == Some(session))
-    })
+/// Ends one chunk of a session's grants, and returns whether there may be more.
+pub(crate) fn end_for_session(txn: &mut Txn<'_>, principal: Serial, session: &Label) -> Result<bool> {
+    if txn.is_migrated {
+        end_selected(txn, &principal, "session_ended", |grant| grant.session() == Some(session))?;
+        return Ok(false);
+    }
+    let of_session = txn.view().rows_with_prefix(table::SESSION_GRANTS, &(principal, session_hash(session)));
+    let keys = of_session.up_to(SESSION_CHUNK)?;
+    for ((_, _, id), ()) in &keys {
+        let grant = txn.view().require(table::GRANTS, id)?;
+        end_because(txn, grant, "session_ended");
+    }
+    Ok(keys.len() == SESSION_CHUNK || txn.counters.has_indexed_sessions.is_none())
 }
 
 /// Ends the grant that was remembered from the approval of `vetoed`, which has now been denied. Otherwise
@@ -86,7 +123,7 @@ pub(crate) fn end_for_session(txn: &mut Txn<'_>, principal: Serial, session: &La
 pub(crate) fn end_vetoed(txn: &mut Txn<'_>, vetoed: &Request) -> Result<()> {
     for grant in remembered_decisions(txn, vetoed, Effect::Allow, None)? {
         if grant.remembered_call().is_some_and(|call| call.request == vetoed.id) {
-            end(txn, grant, GrantStatus::Ended, ended_entry("vetoed"));
+            end_because(txn, grant, "vetoed");
         }
     }
     Ok(())

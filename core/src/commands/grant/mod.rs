@@ -3,6 +3,7 @@
 mod create;
 mod end;
 mod matching;
+mod review;
 
 pub(crate) use self::create::{create, remember_approval, remember_denial};
 pub(crate) use self::end::{
@@ -10,3 +11,4 @@ pub(crate) use self::end::{
     revoke,
 };
 pub(crate) use self::matching::{charge, find_denial, recheck};
+pub(crate) use self::review::{complete_session_index, continue_review};

@@ -1,6 +1,6 @@
 //! Issuing, ending and revoking credentials.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{CredentialSpec, IssuedCredential};
 use crate::base::PublicKey;
@@ -8,13 +8,18 @@ use crate::base::token::{TokenKind, mint_hmac_secret};
 use crate::commands::audit;
 use crate::model::{
     AuditEvent, Caller, Credential, CredentialRef, CredentialState, Entry, NewCredential, PrincipalRef,
-    Provenance, Signing, VerificationKey,
+    Provenance, Retired, Signing, VerificationKey,
 };
 use crate::state::{Txn, table};
 use crate::{Digest, Error, Id, IdKey, Result, TenantId};
 
 /// The most active credentials that one principal may have. Revoking one reads them all.
 const MAX_ACTIVE_CREDENTIALS: usize = 1000;
+
+/// How many of a principal's ended credentials stay in its list, besides those that have descendants there.
+const ENDED_CREDENTIALS_KEPT: usize = 20;
+/// The most ended credentials that may stay in the list for the sake of their descendants.
+const MAX_ENDED_ANCESTORS: usize = 1000;
 
 /// Generates a credential's secrets from `random`. Returns what is stored and what is shown once.
 pub fn mint_credential(
@@ -91,11 +96,51 @@ pub(crate) fn issue(
         created_at: txn.now,
         state: CredentialState::Active,
         unused: false,
+        retired: None,
     };
     txn.put(table::CREDENTIALS, &credential.id, &credential);
     txn.put(table::CREDENTIALS_BY_HOLDER, &(holder.serial, credential.id), &());
     log(txn, &credential, AuditEvent::CredentialIssued);
     Ok(credential)
+}
+
+/// Takes the holder's older ended credentials out of its index, so that they cost later calls nothing. Their
+/// rows stay, because their votes still count.
+pub(crate) fn retire_ended(txn: &mut Txn<'_>, holder: &PrincipalRef) -> Result<()> {
+    if txn.is_migrated {
+        return Ok(());
+    }
+    let held = txn.view().credentials_of(holder.serial)?;
+    let references: BTreeMap<_, _> = held.iter().map(|held| (held.serial, held.reference())).collect();
+
+    // A device is always newer than its parent, so a pass from the newest meets it first.
+    let mut needed_parents = BTreeSet::new();
+    let mut ended_count = 0;
+    let mut ended_ancestors = 0;
+    for mut credential in held.into_iter().rev() {
+        let has_ended = !credential.is_active(txn.now);
+        let is_ancestor = needed_parents.contains(&credential.serial);
+        ended_count += usize::from(has_ended);
+        ended_ancestors += usize::from(has_ended && is_ancestor);
+
+        if !has_ended || is_ancestor || ended_count <= ENDED_CREDENTIALS_KEPT || txn.is_full() {
+            needed_parents.extend(credential.provenance.parent);
+            continue;
+        }
+        let parent = credential.provenance.parent.and_then(|serial| references.get(&serial).copied());
+        credential.retired = Some(Retired { parent });
+        credential.state = CredentialState::Ended;
+        txn.remove(table::CREDENTIALS_BY_HOLDER, &(holder.serial, credential.id));
+        txn.put(table::CREDENTIALS, &credential.id, &credential);
+    }
+
+    if ended_ancestors > MAX_ENDED_ANCESTORS {
+        return Err(Error::conflict(format!(
+            "the devices of {} descend from more than {MAX_ENDED_ANCESTORS} ended ones: revoke the oldest",
+            holder.name
+        )));
+    }
+    Ok(())
 }
 
 /// Reserves a public key for one principal, so that one key can never count as two voters.
@@ -125,7 +170,13 @@ pub(crate) fn revoke(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id) -> Result
         }
     }
     if revoked.is_empty() {
-        return Err(Error::not_found(format!("{} has no credential {id}", holder.name)));
+        let is_retired = |found: &Credential| {
+            found.holder == *holder && found.retired.is_some() && found.state != CredentialState::Revoked
+        };
+        let Some(retired) = txn.view().get(table::CREDENTIALS, &id)?.filter(is_retired) else {
+            return Err(Error::not_found(format!("{} has no credential {id}", holder.name)));
+        };
+        mark_revoked(txn, retired);
     }
     txn.counters.start_reevaluation();
     Ok(())

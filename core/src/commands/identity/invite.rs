@@ -52,15 +52,22 @@ pub struct Redeem {
 
 impl Redeem {
     pub(crate) fn apply(&self, txn: &mut Txn<'_>) -> Result<CommandOutput> {
-        let Invite { holder, mut provenance, lifetime, .. } =
+        let Invite { holder, mut provenance, lifetime, expires_at, .. } =
             txn.view().redeemable_invite(self.invite, txn.now)?;
+        if expires_at.minus_seconds(INVITE_LIFETIME).is_ahead_of(txn.now) && !txn.is_migrated {
+            return Err(Invite::not_found());
+        }
         let end_of_lifetime = lifetime.map(|seconds| txn.now.plus_seconds(seconds));
         provenance.expires_at = Timestamp::earliest(provenance.expires_at, end_of_lifetime);
 
         // A device with a parent is revoked with it, and that parent may be the key in the config file.
         // Such a device must not count as a claim, or removing the key would lock everyone out.
         let claims_admin = holder.serial == FIRST_ADMIN.serial && provenance.parent.is_none();
-        credential::issue(txn, &holder, &self.credential, provenance)?;
+        // Issuing comes first, so that the new device keeps its parent from being retired.
+        txn.atomically(|txn| {
+            credential::issue(txn, &holder, &self.credential, provenance)?;
+            credential::retire_ended(txn, &holder)
+        })?;
         remove(txn, self.invite)?;
         if claims_admin {
             txn.tenant_mut().claimed = true;

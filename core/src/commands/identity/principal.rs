@@ -45,6 +45,7 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<()> {
         credential::mark_revoked(txn, credential);
     }
     grant::end_for_principal(txn, principal.serial)?;
+    grant::continue_review(txn)?;
     txn.counters.identity_version += 1;
     txn.counters.start_reevaluation();
     Ok(())

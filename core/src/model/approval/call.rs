@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use crate::base::json::string_literal;
-use crate::{Digest, Json, Label};
+use crate::{Digest, Id, Json, Label};
 
 /// The `namespace` and `session` of a call that names none.
 pub const DEFAULT_LABEL: Label = Label::from_static("default");
@@ -73,6 +73,11 @@ impl DigestInput<'_> {
             &[&head, self.arguments.as_str(), context_key, context, &tail].map(str::as_bytes),
         )
     }
+}
+
+/// Stands for a session in the keys of indexes.
+pub(crate) fn session_hash(session: &str) -> Id {
+    Digest::of(session.as_bytes()).truncate()
 }
 
 /// A hash of what a consume must present again. It has no salt, so it must never leave the node.

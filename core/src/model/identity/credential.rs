@@ -89,6 +89,16 @@ pub struct Credential {
     /// It was issued with its tenant and has never been used, so the operator can still replace it.
     #[n(8)]
     pub unused: bool,
+    /// Set once it has ended and left its holder's index, where a revocation would look for it.
+    #[n(9)]
+    pub(crate) retired: Option<Retired>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Retired {
+    /// The credential counts as revoked as soon as its parent does.
+    #[n(0)]
+    pub parent: Option<CredentialRef>,
 }
 
 impl Credential {

@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use crate::base::merkle::Frontier;
-use crate::model::{PrunedNonces, Status, StatusCounts};
+use crate::model::{GrantKey, IndexedHistory, PrunedNonces, Status, StatusCounts};
 use crate::{Id, Timestamp};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -47,7 +47,20 @@ pub struct TenantCounters {
     /// The generation of the signing key, while the directory may still have an earlier key.
     #[n(14)]
     pub unpublished_key: Option<u64>,
+    #[n(15)]
+    pub indexed_history: Option<IndexedHistory>,
+    #[n(16)]
+    pub grant_review: Option<GrantReview>,
+    /// Set by the first complete review. Until then, session grants from format 1 may lack their index rows.
+    #[n(17)]
+    pub(crate) has_indexed_sessions: Option<bool>,
+    /// The leader's time at the latest command.
+    #[n(18)]
+    pub(crate) last_command_at: Option<Timestamp>,
 }
+
+/// Closed requests are indexed as soon as there are this many that are not.
+pub(crate) const UNINDEXED_HISTORY_LIMIT: usize = 512;
 
 crate::serde_as_cbor!(TenantCounters);
 
@@ -71,6 +84,14 @@ pub struct Reevaluation {
     pub after: Option<Id>,
 }
 
+/// The progress of a pass that ends the grants which a change has made obsolete.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct GrantReview {
+    /// The last grant that has been looked at.
+    #[n(0)]
+    pub after: Option<GrantKey>,
+}
+
 impl TenantCounters {
     pub fn count(&self, status: Status) -> u64 {
         self.requests[status as usize]
@@ -81,9 +102,47 @@ impl TenantCounters {
         self.next_deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// When the sweeper next has work.
-    pub fn next_sweep(&self) -> Option<Timestamp> {
+    /// When the sweeper next has work, given that it is `now`.
+    pub fn next_sweep(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.clock_was_set_back(now) {
+            return Some(Timestamp::default());
+        }
         Timestamp::earliest(self.next_deadline, self.next_prune)
+    }
+
+    /// When there is next anything for the sweeper, a re-evaluation or upkeep to do.
+    pub fn next_maintenance(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.reevaluation.is_some() || self.needs_upkeep() {
+            return Some(Timestamp::default());
+        }
+        self.next_sweep(now)
+    }
+
+    /// Whether there are grants to review or closed requests to index.
+    pub fn needs_upkeep(&self) -> bool {
+        self.grant_review.is_some() || self.has_history_to_index()
+    }
+
+    pub(crate) fn has_history_to_index(&self) -> bool {
+        let closed: u64 = Status::ALL.iter().filter(|status| !status.is_open()).map(|&it| self.count(it)).sum();
+        let indexed = self.indexed_history.map_or(0, |indexed| indexed.count);
+        closed >= indexed + UNINDEXED_HISTORY_LIMIT as u64
+    }
+
+    fn clock_was_set_back(&self, now: Timestamp) -> bool {
+        let last_id_at = Timestamp::from_millis(self.last_id_tick >> Id::TICK_BITS);
+        self.last_command_at.unwrap_or(last_id_at).is_ahead_of(now)
+    }
+
+    /// Records the time of a command. If the clock has been set back, what was given a lifetime under the
+    /// wrong time is looked at again.
+    pub(crate) fn observe_clock(&mut self, now: Timestamp) {
+        if self.clock_was_set_back(now) {
+            self.start_reevaluation();
+            self.start_grant_review();
+            self.schedule_prune(now);
+        }
+        self.last_command_at = Some(now);
     }
 
     /// How many requests have been submitted in the same second as `now`.
@@ -97,6 +156,11 @@ impl TenantCounters {
 
     pub(crate) fn schedule_prune(&mut self, no_later_than: Timestamp) {
         self.next_prune = Timestamp::earliest(self.next_prune, Some(no_later_than));
+    }
+
+    /// Has every live grant looked at again, starting from the first.
+    pub(crate) fn start_grant_review(&mut self) {
+        self.grant_review = Some(GrantReview { after: None });
     }
 
     /// Has every open request judged again, starting from the oldest.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::KeyHistory;
 use crate::base::{SecretKey, TenantKey};
 use crate::model::{Channel, RuleTerms};
-use crate::{Id, Name};
+use crate::{Digest, Id, Name};
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Tenant {
@@ -45,6 +45,9 @@ pub struct Tenant {
     /// `None` until the signing key is first rotated.
     #[n(12)]
     pub key_history: Option<KeyHistory>,
+    /// The SHA-256 of the policy's text. `None` if there is no policy, or it was set in format 1.
+    #[n(13)]
+    pub(crate) policy_digest: Option<Digest>,
 }
 
 impl Tenant {
@@ -63,6 +66,7 @@ impl Tenant {
             bootstrap_invite: None,
             claimed: false,
             key_history: None,
+            policy_digest: None,
         }
     }
 

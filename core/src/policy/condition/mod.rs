@@ -6,12 +6,16 @@
 
 mod hash;
 mod number;
+mod regex;
 mod rewrite;
 mod runtime;
 mod variables;
 
+use std::sync::Arc;
+
 use cel::{IdedExpr, Value};
 
+pub(super) use self::regex::Regexes;
 pub(super) use self::variables::Variables;
 use crate::{Digest, Refusal};
 
@@ -27,18 +31,20 @@ pub(super) struct Expression {
     source: String,
     tree: IdedExpr,
     is_costly: bool,
+    /// Shared by all the expressions of a policy.
+    regexes: Arc<Regexes>,
 }
 
 impl Expression {
-    pub fn compile(source: &str) -> Result<Self, Refusal> {
+    pub fn compile(source: &str, regexes: &Arc<Regexes>) -> Result<Self, Refusal> {
         if source.len() > MAX_SOURCE_LENGTH {
             return Err(Refusal::invalid(format!("use at most {MAX_SOURCE_LENGTH} bytes of CEL")));
         }
         let source = source.trim().to_owned();
         let mut tree = parse(&source)?;
-        let mut rewriter = rewrite::Rewriter::default();
+        let mut rewriter = rewrite::Rewriter::new(regexes);
         rewriter.rewrite(&mut tree, 0)?;
-        Ok(Self { source, tree, is_costly: rewriter.is_costly })
+        Ok(Self { source, tree, is_costly: rewriter.is_costly, regexes: regexes.clone() })
     }
 
     pub fn source(&self) -> &str {
@@ -52,7 +58,7 @@ impl Expression {
 
     /// Evaluates a `when`. The error says why that failed.
     pub fn is_true(&self, variables: &Variables<'_>) -> Result<bool, String> {
-        match runtime::evaluate(variables.scope(), &self.tree)? {
+        match runtime::evaluate(self, variables)? {
             Value::Bool(result) => Ok(result),
             other => Err(format!("it gave a {}, not true or false", other.type_of())),
         }
@@ -60,12 +66,12 @@ impl Expression {
 
     /// Evaluates an `amount`. The error says why that failed.
     pub fn amount(&self, variables: &Variables<'_>) -> Result<u64, String> {
-        number::to_amount(&runtime::evaluate(variables.scope(), &self.tree)?)
+        number::to_amount(&runtime::evaluate(self, variables)?)
     }
 
     /// Evaluates a `remember_by`, and hashes its value. Returns `None` if that fails.
     pub fn hash(&self, variables: &Variables<'_>) -> Option<Digest> {
-        hash::hash_value(&runtime::evaluate(variables.scope(), &self.tree).ok()?)
+        hash::hash_value(&runtime::evaluate(self, variables).ok()?)
     }
 }
 

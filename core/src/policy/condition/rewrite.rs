@@ -1,10 +1,11 @@
 //! Checks the names in an expression, and routes its arithmetic and its data through our own functions.
 
 use cel::IdedExpr;
-use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, operators};
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 
 use super::number::Operator;
-use super::runtime::{self, CHARGE, CHARGE_REGEX, ENV, ROOT_SCOPE, STRING_FUNCTIONS};
+use super::regex::Regexes;
+use super::runtime::{CHARGE_DATA, CHARGE_WORK, ENV, MATCH_COMPUTED, MATCH_LITERAL, STRING_FUNCTIONS};
 use super::variables::VARIABLE_NAMES;
 use super::{MAX_DEPTH, NAMESPACE_PLACEHOLDER};
 use crate::Refusal;
@@ -24,15 +25,31 @@ const CONSTANT_TIME: [&str; 8] = [
     "type",
 ];
 
-#[derive(Default)]
-pub(super) struct Rewriter {
+/// The operations that read no more of one operand than the other has, which is little if that is a literal.
+const COMPARISONS: [&str; 8] = [
+    operators::EQUALS,
+    operators::NOT_EQUALS,
+    operators::LESS,
+    operators::LESS_EQUALS,
+    operators::GREATER,
+    operators::GREATER_EQUALS,
+    "startsWith",
+    "endsWith",
+];
+
+pub(super) struct Rewriter<'a> {
+    regexes: &'a Regexes,
     /// The variables of the loops around the current node.
     loop_variables: Vec<String>,
     /// Set once a loop or a regular expression is found.
     pub is_costly: bool,
 }
 
-impl Rewriter {
+impl<'a> Rewriter<'a> {
+    pub fn new(regexes: &'a Regexes) -> Self {
+        Self { regexes, loop_variables: Vec::new(), is_costly: false }
+    }
+
     pub fn rewrite(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
         if depth > MAX_DEPTH {
             let message = format!("it nests deeper than {MAX_DEPTH} levels: split it over several rules");
@@ -93,7 +110,8 @@ impl Rewriter {
     fn rewrite_call(&mut self, call: &mut CallExpr, depth: usize) -> Result<(), Refusal> {
         let name = call.func_name.as_str();
         let is_operator = !name.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter));
-        if !is_operator && ENV.function(name).is_none() && !STRING_FUNCTIONS.contains(&name) {
+        let is_regex = name == "matches";
+        if !is_operator && !is_regex && ENV.function(name).is_none() && !STRING_FUNCTIONS.contains(&name) {
             return Err(Refusal::invalid(format!("there is no function `{name}`")));
         }
 
@@ -101,8 +119,8 @@ impl Rewriter {
         // and charging the whole result each time would make the cost quadratic.
         let appends_to_result = name == operators::ADD
             && matches!(&call.args[0].expr, Expr::Ident(variable) if variable.starts_with('@'));
-        let is_constant_time = appends_to_result || CONSTANT_TIME.contains(&name);
-        let is_regex = name == "matches";
+        let compares_with_literal = COMPARISONS.contains(&name) && call.args.iter().any(is_literal);
+        let is_constant_time = appends_to_result || compares_with_literal || CONSTANT_TIME.contains(&name);
         if !appends_to_result && let Some(operator) = Operator::from_cel_name(name) {
             call.func_name = operator.function_name().to_owned();
         }
@@ -114,28 +132,41 @@ impl Rewriter {
                 self.rewrite_operand(operand, depth)?;
             }
         }
-        if is_regex && let Some(pattern) = call.args.last_mut() {
-            self.is_costly = true;
-            check_regex(pattern)?;
-            wrap_in_call(pattern, CHARGE_REGEX);
+        if is_regex {
+            self.rewrite_match(call)?;
         }
         Ok(())
     }
 
-    /// An operand is charged only inside a loop, where it is read once in each iteration.
-    fn rewrite_operand(&mut self, operand: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
-        if self.loop_variables.is_empty() {
-            self.rewrite(operand, depth)
-        } else {
-            self.rewrite_and_charge(operand, depth)
+    /// Replaces `text.matches(pattern)` and `matches(text, pattern)` with one of our own functions.
+    fn rewrite_match(&mut self, call: &mut CallExpr) -> Result<(), Refusal> {
+        self.is_costly = true;
+        if let Some(text) = call.target.take() {
+            call.args.insert(0, *text);
         }
+        let [_, pattern] = call.args.as_slice() else {
+            return Err(Refusal::invalid("`matches` takes one pattern, as in action.matches('^db[.]')"));
+        };
+        call.func_name = match &pattern.expr {
+            Expr::Literal(LiteralValue::String(pattern)) => {
+                self.regexes.check(pattern).map_err(Refusal::invalid)?;
+                MATCH_LITERAL.into()
+            }
+            _ => MATCH_COMPUTED.into(),
+        };
+        Ok(())
+    }
+
+    /// An operand counts as the expression's data only inside a loop, where it is read in each iteration.
+    fn rewrite_operand(&mut self, operand: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
+        self.rewrite(operand, depth)?;
+        charge(operand, if self.loop_variables.is_empty() { CHARGE_WORK } else { CHARGE_DATA });
+        Ok(())
     }
 
     fn rewrite_and_charge(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
         self.rewrite(node, depth)?;
-        if !matches!(node.expr, Expr::Literal(_)) {
-            wrap_in_call(node, CHARGE);
-        }
+        charge(node, CHARGE_DATA);
         Ok(())
     }
 }
@@ -144,20 +175,14 @@ fn no_messages() -> Refusal {
     Refusal::invalid("messages cannot be built here")
 }
 
-fn wrap_in_call(node: &mut IdedExpr, function: &str) {
-    let args = vec![IdedExpr { id: node.id, expr: std::mem::take(&mut node.expr) }];
-    node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
+fn is_literal(node: &IdedExpr) -> bool {
+    matches!(node.expr, Expr::Literal(_))
 }
 
-/// Refuses an invalid literal pattern when the policy is set. Later it would deny every call.
-fn check_regex(pattern: &IdedExpr) -> Result<(), Refusal> {
-    if !matches!(pattern.expr, Expr::Literal(_)) {
-        return Ok(());
-    }
-    // Matching the pattern against its own text is a way to have CEL compile it.
-    let call = CallExpr { func_name: "matches".into(), target: None, args: vec![pattern.clone(); 2] };
-    match runtime::evaluate(&ROOT_SCOPE, &IdedExpr { id: pattern.id, expr: Expr::Call(call) }) {
-        Ok(_) => Ok(()),
-        Err(cause) => Err(Refusal::invalid(cause.replace('\n', " "))),
+/// Passes the value of `node` through the charging `function`, unless it is a literal.
+fn charge(node: &mut IdedExpr, function: &str) {
+    if !is_literal(node) {
+        let args = vec![IdedExpr { id: node.id, expr: std::mem::take(&mut node.expr) }];
+        node.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
     }
 }

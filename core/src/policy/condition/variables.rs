@@ -1,6 +1,6 @@
 //! The fields of a call as CEL variables.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::fmt;
 
@@ -19,11 +19,13 @@ pub(super) const VARIABLE_NAMES: [&str; 8] =
 pub(in crate::policy) struct Variables<'a> {
     call: &'a Call,
     scope: OnceCell<Context<'static, 'static>>,
+    /// How much of the call's budget its expressions have used.
+    pub(super) work_done: Cell<usize>,
 }
 
 impl<'a> Variables<'a> {
     pub fn new(call: &'a Call) -> Self {
-        Self { call, scope: OnceCell::new() }
+        Self { call, scope: OnceCell::new(), work_done: Cell::new(0) }
     }
 
     pub(super) fn scope(&self) -> &Context<'static, 'static> {

@@ -4,12 +4,13 @@ mod syntax;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use toml::Spanned;
 
 use self::syntax::{AdminTable, Document, OneOrMore, RuleTable};
 use super::Policy;
-use super::condition::Expression;
+use super::condition::{Expression, Regexes};
 use super::rule::{DEFAULT_RULE, Patterns, Rule};
 use crate::base::serde_errors;
 use crate::base::text::{quote, shorten};
@@ -78,19 +79,20 @@ fn build_policy(document: Document, checks: Checks) -> Result<Policy, Problem> {
 
     let reserved_names = [DEFAULT_RULE, RuleTerms::default_admin().rule];
     let mut names = BTreeSet::from(reserved_names.map(|name| name.to_lowercase()));
+    let regexes = Arc::default();
     let mut rules = Vec::new();
     for table in document.rule {
         let span = table.span();
         let mut table = table.into_inner();
         let name = convert("name", table.name.take(), |name| claim_name(&mut names, name))?;
         let name = name.ok_or_else(|| Problem::new(span, "this rule needs a name"))?;
-        rules.push(build_rule(table, name)?);
+        rules.push(build_rule(table, name, &regexes)?);
     }
 
     let default = document.default.map(Spanned::into_inner).unwrap_or_default();
     check_default_matches_everything(&default)?;
     let admin = document.admin.map(|admin| build_admin_terms(admin.into_inner())).transpose()?;
-    Ok(Policy::new(rules, build_rule(default, DEFAULT_RULE)?, admin))
+    Ok(Policy::new(rules, build_rule(default, DEFAULT_RULE, &regexes)?, admin))
 }
 
 fn span_of<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {
@@ -140,10 +142,11 @@ fn convert<T, U>(
     }
 }
 
-fn build_rule(mut table: RuleTable, name: Label) -> Result<Rule, Problem> {
+fn build_rule(mut table: RuleTable, name: Label, regexes: &Arc<Regexes>) -> Result<Rule, Problem> {
+    let compile = |source: String| Expression::compile(&source, regexes);
     let agent: Patterns = convert("agent", table.agent.take(), to_patterns)?;
     let class = table.action_class.unwrap_or(ActionClass::WriteLow);
-    let remember_by = convert("remember_by", table.remember_by.take(), to_remember_by)?;
+    let remember_by = convert("remember_by", table.remember_by.take(), |source| compile(to_short_text(source)?))?;
     let defaults = RuleTerms {
         remember_by: remember_by.as_ref().map(|expression| expression.source().to_owned()),
         ..RuleTerms::for_class(name, class)
@@ -153,8 +156,8 @@ fn build_rule(mut table: RuleTable, name: Label) -> Result<Rule, Problem> {
         action: convert("action", table.action.take(), to_patterns)?,
         namespace: convert("namespace", table.namespace.take(), to_patterns)?,
         agent: agent.map(|patterns| patterns.iter().map(Pattern::lowercased).collect()),
-        when: convert("when", table.when.take(), |source| Expression::compile(&source))?,
-        amount: convert("amount", table.amount.take(), |source| Expression::compile(&source))?,
+        when: convert("when", table.when.take(), compile)?,
+        amount: convert("amount", table.amount.take(), compile)?,
         effect: table.effect.unwrap_or(Effect::Ask),
         terms: build_terms(table, defaults)?,
     })
@@ -244,10 +247,6 @@ fn to_seconds(text: &str, maximum: u64, maximum_as_text: &str) -> Result<u64, Re
         return Err(Refusal::invalid(format!("use 1s to {maximum_as_text}")));
     }
     Ok(seconds)
-}
-
-fn to_remember_by(source: String) -> Result<Expression, Refusal> {
-    Expression::compile(&to_short_text(source)?)
 }
 
 fn to_short_text(text: String) -> Result<String, Refusal> {

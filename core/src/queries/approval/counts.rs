@@ -7,7 +7,7 @@ use crate::state::{Direction, View, table};
 use crate::{Id, Label, Pattern, Result, Serial};
 
 /// Counting stops after reading this many rows.
-pub(super) const MAX_ROWS_COUNTED: usize = 10_000;
+const MAX_ROWS_COUNTED: usize = 10_000;
 
 pub(super) struct VisibleCounts {
     pub by_status: BTreeMap<Status, u64>,

@@ -3,6 +3,7 @@
 mod counts;
 mod list;
 mod render;
+mod search;
 mod stream;
 
 pub use self::stream::StreamEvent;

@@ -108,6 +108,9 @@ fn what_blocks_quorum(request: &Request, eligible: &[&Principal]) -> Option<Stri
     if request.is_notify_only() {
         return Some("its home decides it, and has not asked for our vote".into());
     }
+    if request.verdict.is_held() {
+        return request.verdict.failure.clone();
+    }
     let terms = &request.verdict.terms;
     if let Some(name) = terms.including.iter().find(|name| !eligible.iter().any(|voter| voter.name == **name))
     {

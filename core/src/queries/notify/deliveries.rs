@@ -2,9 +2,11 @@
 
 use crate::api::{DeliveryInfo, DeliveryList, DeliveryQuery, PageSize};
 use crate::model::{AuditEvent, Delivery, DeliveryId, DeliveryState, Event, Notification, Principal, Role};
-use crate::queries::page::{Page, take_page};
 use crate::state::{Direction, View, table};
 use crate::{Error, Id, IdKey, Result, Serial};
+
+/// A page ends after about this many rows have been read, even if few of them match.
+const MAX_ROWS_READ: usize = 10_000;
 
 /// Lists deliveries. If `integrity_failed`, queued deliveries are shown as blocked, and rows that cannot be
 /// read are skipped.
@@ -22,16 +24,30 @@ pub fn list_deliveries(
         cursor.transpose().map_err(|_| Error::invalid("cursor: use the `next` of the page before"))?;
     let lister = Lister { view, id_key, reader, restore_epoch, cursor, state: query.state, integrity_failed };
 
-    let rows = lister.events(query.request)?.flat_map(|event| {
-        match event.and_then(|(number, event)| lister.rows_of_event(number, &event)) {
-            Ok(rows) => rows.into_iter().map(Ok).collect(),
-            Err(error) if integrity_failed && error.is_integrity_fault() => Vec::new(),
-            Err(error) => vec![Err(error)],
+    let limit = PageSize::STANDARD.resolve(query.limit)?;
+    let mut deliveries = Vec::<DeliveryInfo>::new();
+    let mut rows_read = 0;
+    for event in lister.events(query.request)? {
+        if let Ok((number, _)) = &event
+            && rows_read >= MAX_ROWS_READ
+        {
+            let [position, _] = Notification::positions_of(number + 1);
+            let cursor = DeliveryId { position, channel: Serial::default() };
+            let next = Some(cursor.to_opaque(id_key, view.tenant_id, restore_epoch));
+            return Ok(DeliveryList { deliveries, next });
         }
-    });
-    let Page { rows, next } =
-        take_page(rows, PageSize::STANDARD.resolve(query.limit)?, |row| row.id.clone())?;
-    Ok(DeliveryList { deliveries: rows, next })
+
+        match event.and_then(|(number, event)| lister.rows_of_event(number, &event, &mut rows_read)) {
+            Ok(rows) => deliveries.extend(rows),
+            Err(error) if integrity_failed && error.is_integrity_fault() => {}
+            Err(error) => return Err(error),
+        }
+        if deliveries.len() > limit {
+            deliveries.truncate(limit);
+            return Ok(DeliveryList { next: deliveries.last().map(|last| last.id.clone()), deliveries });
+        }
+    }
+    Ok(DeliveryList { deliveries, next: None })
 }
 
 #[derive(Clone, Copy)]
@@ -65,12 +81,13 @@ impl<'a> Lister<'a> {
         ))
     }
 
-    fn rows_of_event(self, number: u64, event: &Event) -> Result<Vec<DeliveryInfo>> {
+    fn rows_of_event(self, number: u64, event: &Event, rows_read: &mut usize) -> Result<Vec<DeliveryInfo>> {
         let mut rows = Vec::new();
         for Notification { position, kind } in Notification::all_of(number, event).rev() {
             let stored =
                 self.view.rows_with_prefix(table::DELIVERIES, &position).in_direction(Direction::Descending);
             let stored = stored.collect::<Result<Vec<_>>>()?;
+            *rows_read += 1 + stored.len();
             if stored.is_empty() {
                 rows.extend(self.row(DeliveryId { position, channel: Serial::default() }, None, event, kind));
             }

@@ -1,8 +1,8 @@
 //! Looking up requests and grants.
 
-use crate::model::{Call, Grant, MAX_SIZE_READ_IN_LISTS, Principal, Request, Role, describe_call};
+use crate::model::{Call, Effect, Grant, MAX_SIZE_READ_IN_LISTS, Principal, Request, Role, describe_call};
 use crate::state::{View, table};
-use crate::{Error, Id, Json, Result};
+use crate::{Error, Id, Json, Result, Timestamp};
 
 impl View<'_> {
     pub fn find_request(self, id: Id) -> Result<Option<Request>> {
@@ -44,6 +44,22 @@ impl View<'_> {
             origin: request.origin().map(Json::of).transpose()?,
             context: self.context(request)?,
         })
+    }
+
+    /// Why a live grant must end, as a code for the audit log. Only during a review can there be a reason.
+    pub(crate) fn why_obsolete(self, grant: &Grant, now: Timestamp) -> Result<Option<&'static str>> {
+        if self.find_principal(&grant.principal)?.is_none() {
+            return Ok(Some("principal_deleted"));
+        }
+        if grant.effect == Effect::Deny {
+            return Ok(None);
+        }
+        if self.find_rule(&grant.rule)?.is_none_or(|rule| rule.since > grant.policy_version) {
+            return Ok(Some("rule_changed"));
+        }
+        // Its lifetime was counted from a wrong time. The author of a grant by patterns named a date.
+        let has_lifetime = grant.remembered_call().is_some() && grant.expires_at.is_some();
+        Ok((has_lifetime && grant.created_at.is_ahead_of(now)).then_some("clock_set_back"))
     }
 
     pub fn visible_grant(self, reader: &Principal, id: Id) -> Result<Grant> {

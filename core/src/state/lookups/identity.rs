@@ -37,11 +37,22 @@ impl View<'_> {
 
     /// `None` if the credential was revoked.
     pub fn find_credential(self, wanted: CredentialRef) -> Result<Option<Credential>> {
-        let found = self.get(table::CREDENTIALS, &wanted.id)?;
-        Ok(found.filter(|found| found.serial == wanted.serial && found.state != CredentialState::Revoked))
+        let find_unrevoked = |wanted: CredentialRef| -> Result<Option<Credential>> {
+            let found = self.get(table::CREDENTIALS, &wanted.id)?;
+            Ok(found.filter(|found| found.serial == wanted.serial && found.state != CredentialState::Revoked))
+        };
+        let Some(credential) = find_unrevoked(wanted)? else { return Ok(None) };
+
+        // A revocation does not reach retired descendants, so they look at their ancestors.
+        let mut retired = credential.retired;
+        while let Some(parent) = retired.and_then(|retired| retired.parent) {
+            let Some(parent) = find_unrevoked(parent)? else { return Ok(None) };
+            retired = parent.retired;
+        }
+        Ok(Some(credential))
     }
 
-    /// The credentials of a principal that are not revoked, oldest first.
+    /// The credentials of a principal that are neither revoked nor retired, oldest first.
     pub(crate) fn credentials_of(self, holder: Serial) -> Result<Vec<Credential>> {
         let mut credentials = Vec::new();
         for key in self.rows_with_prefix(table::CREDENTIALS_BY_HOLDER, &holder).keys() {
@@ -66,11 +77,13 @@ impl View<'_> {
     /// The invite whose code has the keyed hash `id`, if it can be redeemed now.
     pub fn redeemable_invite(self, id: Id, now: Timestamp) -> Result<Invite> {
         let invite = self.get(table::INVITES, &id)?.ok_or_else(Invite::not_found)?;
-        let issuer_is_revoked = match invite.issuer {
-            Some(issuer) => self.find_credential(issuer)?.is_none(),
+        // A new device needs its parent in the index, or revoking an ancestor would miss it.
+        let is_lost_parent = |issuer: Credential| invite.provenance.parent.is_some() && issuer.retired.is_some();
+        let issuer_is_gone = match invite.issuer {
+            Some(issuer) => self.find_credential(issuer)?.is_none_or(is_lost_parent),
             None => false,
         };
-        if invite.expires_at <= now || issuer_is_revoked || self.find_principal(&invite.holder)?.is_none() {
+        if invite.expires_at <= now || issuer_is_gone || self.find_principal(&invite.holder)?.is_none() {
             return Err(Invite::not_found());
         }
         Ok(invite)

@@ -1,7 +1,7 @@
 //! Looking up the policy in force.
 
-use crate::Result;
-use crate::model::{PolicySummary, Request, RequestKind, Verdict};
+use crate::{Label, Result};
+use crate::model::{PolicySummary, Request, RequestKind, RuleBucket, RuleSummary, Verdict};
 use crate::policy::Policy;
 use crate::state::{View, table};
 
@@ -12,6 +12,17 @@ impl View<'_> {
         Ok(Policy::compile_stored(&stored.text, self.tenant()?.policy_version)?)
     }
 
+    /// The rule with this name, if it asks people.
+    pub(crate) fn find_rule(self, name: &Label) -> Result<Option<RuleSummary>> {
+        let mut rules = match self.get(table::RULES, &RuleBucket::number_for(name))? {
+            Some(bucket) => bucket.0,
+            None if self.rows(table::RULES).first()?.is_some() => return Ok(None),
+            None => self.policy_summary()?.rules,
+        };
+        Ok(rules.remove(name))
+    }
+
+    /// The rules of a tenant that has no policy, or whose policy was set in format 1.
     pub(crate) fn policy_summary(self) -> Result<PolicySummary> {
         Ok(match self.get(table::POLICY, &())? {
             Some(stored) => stored.summary,

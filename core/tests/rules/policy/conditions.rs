@@ -225,7 +225,7 @@ fn building_or_searching_too_much_stops_at_the_data_budget() {
         "arguments.ns.map(n, arguments.text).size() > 0 || true",
         "arguments.ns.all(n, n in arguments.ns)",
         "arguments.ns.exists(n, arguments.text.contains('y'))",
-        "arguments.ns.exists(n, action.matches('y'))",
+        "arguments.ns.exists(n, arguments.text.matches('y'))",
     ] {
         assert_fails("when", source, &arguments, "16 MiB");
     }
@@ -234,8 +234,51 @@ fn building_or_searching_too_much_stops_at_the_data_budget() {
 #[test]
 fn each_evaluation_has_a_data_budget_of_its_own() {
     let arguments = large_arguments();
-    assert_fails("when", "arguments.ns.exists(n, action.matches('y'))", &arguments, "16 MiB");
+    assert_fails("when", "arguments.ns.exists(n, arguments.text.matches('y'))", &arguments, "16 MiB");
     assert_true("arguments.ns.all(n, n < size(arguments.ns)) && !arguments.text.contains('y')", &arguments);
+}
+
+/// A policy of `count` deny rules that all have the condition `when`.
+fn many_rules(count: usize, when: impl Fn(usize) -> String) -> Policy {
+    let rule = |n| format!("[[rule]]\nname = 'r{n}'\neffect = 'deny'\nwhen = {}\n", string_literal(&when(n)));
+    Policy::compile(&(0..count).map(rule).collect::<String>()).unwrap()
+}
+
+#[test]
+fn all_the_rules_for_a_call_share_one_budget() {
+    let call = call("act", "prod", "bot", &large_arguments());
+    for (when, affordable, too_many) in [
+        ("arguments.ns.exists(n, n < 0)", 20, 100),
+        ("arguments.text.contains('y')", 1000, 3000),
+        (r"'é'.matches(action + '\\w{1,20}')", 10, 300),
+    ] {
+        assert_eq!(many_rules(affordable, |_| when.into()).judge(&call).failure, None, "{when}");
+        let failure = many_rules(too_many, |_| when.into()).judge(&call).failure.expect(when);
+        assert!(failure.contains("too much work together"), "{when}: {failure}");
+    }
+}
+
+/// Compiling these for each call would be far over the call's budget.
+#[test]
+fn a_literal_pattern_is_compiled_once_for_the_policy() {
+    let policy = many_rules(100, |n| format!(r"arguments.all(to, !to.matches(r'^[\w.-]{{1,20}}@bad{n}[.]com$')) == false"));
+    let judge = |to: &str| policy.judge(&call("act", "prod", "bot", &serde_json::json!(vec![to; 1000]).to_string()));
+
+    let harmless = judge("ann@good.com");
+    assert_eq!((harmless.effect, harmless.failure), (Effect::Ask, None));
+    assert_eq!(judge("ann@bad7.com").terms.rule.as_str(), "r7");
+    assert_eq!(judge("zoë@bad7.com").terms.rule.as_str(), "r7");
+}
+
+#[test]
+fn a_pattern_means_the_same_on_ascii_text_as_on_any_other() {
+    for source in [
+        r"'é'.matches(r'^\w$') && 'é'.matches('^.$') && !'é'.matches(r'^\W$') && 'É'.matches('(?i)é')",
+        r"'k'.matches('(?i)\u212a') && 'k'.matches(r'(?i)\u212a') && 'k'.matches(r'(?i)\x{212a}')",
+        r"'a'.matches(r'^\p{L}$') && 'a b'.matches(r'\ba\s[^a]') && !'a'.matches('[^a]') && ''.matches('')",
+    ] {
+        assert_true(source, "{}");
+    }
 }
 
 /// A test's thread has 2 MiB of stack, like a worker thread of the server.

@@ -6,7 +6,7 @@ use countersign_core::api::{AuditQuery, Checkpoint};
 use countersign_core::base::PublicKey;
 use countersign_core::base::encoding::Decodable;
 use countersign_core::model::{
-    DeliveryState, Principal, Request, Role, Status, StatusCounts, TenantCounters,
+    DeliveryState, FacetHash, MAX_ORDINARY_ENTRY_SIZE, Principal, Request, Role, Status, StatusCounts, TenantCounters,
 };
 use countersign_core::queries::audit;
 use countersign_core::state::table::{self, Table};
@@ -23,6 +23,7 @@ pub fn check_indexes(view: View<'_>) {
     check_request_indexes(view, &requests);
     check_request_counts(view, &counters, &requests);
     check_deadlines(view, &counters, &requests);
+    check_history(view, &counters, &requests);
     check_live_grants(view);
     check_queues(view, &counters);
 
@@ -63,7 +64,13 @@ fn check_request_counts(view: View<'_>, counters: &TenantCounters, requests: &[R
         let stored = requests.iter().filter(|request| request.status == status).count();
         assert_eq!(counters.count(status), stored as u64, "{status}");
     }
-    assert_eq!(counters.stored_bytes, requests.iter().map(|request| request.size).sum::<u64>());
+    // Rendering every entry is slow, and none is large unless more is stored than the requests.
+    let mut expected_bytes: u64 = requests.iter().map(|request| request.size).sum();
+    if counters.stored_bytes > expected_bytes {
+        let sizes = all_rows(view, table::AUDIT).into_iter().map(|(_, leaf)| leaf.into_json().len());
+        expected_bytes += sizes.filter(|&size| size > MAX_ORDINARY_ENTRY_SIZE).sum::<usize>() as u64;
+    }
+    assert_eq!(counters.stored_bytes, expected_bytes);
 
     let pending_of_agents: u64 =
         all_rows(view, table::PENDING_PER_AGENT).iter().map(|(_, count)| count).sum();
@@ -94,7 +101,26 @@ fn check_deadlines(view: View<'_>, counters: &TenantCounters, requests: &[Reques
     }
 }
 
+fn check_history(view: View<'_>, counters: &TenantCounters, requests: &[Request]) {
+    let Some(indexed) = counters.indexed_history else { return };
+    let blocks = BTreeMap::from_iter(all_rows(view, table::HISTORY));
+    let mut counts = BTreeMap::<Id, u64>::new();
+    for request in requests.iter().filter(|request| !request.status.is_open() && request.id <= indexed.through) {
+        let (&key, block) = blocks.range(request.id..).next().unwrap();
+        assert!(block.first <= request.id && (block.earliest..=block.latest).contains(&request.created_at));
+        assert!(request.facets().all(|facet| block.may_have(&FacetHash::new(view.tenant_id, facet))));
+        *counts.entry(key).or_default() += 1;
+    }
+    assert_eq!(indexed.count, counts.values().sum::<u64>());
+    assert_eq!(counts, blocks.into_iter().map(|(key, block)| (key, block.count)).collect());
+}
+
 fn check_live_grants(view: View<'_>) {
+    let in_sessions = keys(view, table::SESSION_GRANTS).into_iter().map(|(_, _, id)| id);
+    let mut for_sessions = all_rows(view, table::GRANTS);
+    for_sessions.retain(|(_, grant)| grant.ended.is_none() && grant.session().is_some());
+    assert_eq!(BTreeSet::from_iter(in_sessions), for_sessions.into_iter().map(|(id, _)| id).collect());
+
     let indexed = all_rows(view, table::LIVE_GRANTS).into_iter().map(|(key, ())| key.grant);
     let live = all_rows(view, table::GRANTS).into_iter().filter(|(_, grant)| grant.ended.is_none());
     assert_eq!(BTreeSet::from_iter(indexed), live.map(|(id, _)| id).collect());

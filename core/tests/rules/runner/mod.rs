@@ -70,6 +70,7 @@ pub struct ScriptRunner {
     /// The description that was last printed for each request and grant.
     last_printed: BTreeMap<Id, String>,
 
+    skips_checks: bool,
     held: Option<HeldCommand>,
     last_applied: Option<AppliedCommand>,
     last_signed: Option<SignedCall>,
@@ -102,6 +103,9 @@ impl goldenscript::Runner for ScriptRunner {
             Err(error) if line.has_tag("why") => format!("{}: {error}", describe_error(&error)),
             Err(error) => describe_error(&error),
         };
+        if self.skips_checks {
+            return Ok(result);
+        }
         for tenant in self.served_tenants() {
             invariants::check_indexes(self.node.view(tenant));
         }
@@ -149,6 +153,7 @@ impl ScriptRunner {
             "wait" => self.wait(line),
             "rewind" => self.rewind(line),
             "sweep" => self.sweep(line),
+            "upkeep" => self.upkeep(line),
             "reevaluate" => self.reevaluate(line),
 
             "webhook" => self.put_webhook(line),
@@ -186,6 +191,15 @@ impl ScriptRunner {
         let transcript = goldenscript::generate(self, &format!("{script}\n---\n")).unwrap();
         let (_, output) = transcript.rsplit_once("\n---\n").unwrap();
         output.trim_end().to_owned()
+    }
+
+    /// Runs `count` scripts without the checks after each line, which read the whole state.
+    pub fn repeat(&mut self, count: usize, script: impl Fn(usize) -> String) {
+        self.skips_checks = true;
+        for number in 0..count {
+            self.run_lines(&script(number));
+        }
+        self.skips_checks = false;
     }
 
     /// Runs the offline verifier on each tenant's audit log, under its first and its current key.

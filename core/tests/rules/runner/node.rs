@@ -10,7 +10,7 @@ use countersign_core::machine::{Command, Maintenance, Operation};
 use countersign_core::model::{CommandOutput, Request};
 use countersign_core::policy::Policy;
 use countersign_core::state::table::{self, Table};
-use countersign_core::state::{KeyPart, MemorySource, View};
+use countersign_core::state::{KeyPart, MemorySource, Meter, View};
 use countersign_core::{Digest, Id, IdKey, Result, TenantId, Timestamp, machine};
 
 use crate::pinned;
@@ -21,6 +21,8 @@ pub struct TestNode {
     pub id_key: IdKey,
     /// Whether every command and row must have a [pinned](crate::pinned) sample.
     pub requires_pinned_samples: bool,
+    /// The most work that one command has done since this was last reset.
+    pub peak_work: usize,
     random_counter: u64,
     /// The compiled policies, by tenant and version.
     policies: BTreeMap<(TenantId, u64), Rc<Policy>>,
@@ -33,6 +35,7 @@ impl Default for TestNode {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
             id_key: IdKey::new(&[b'k'; 32]),
             requires_pinned_samples: false,
+            peak_work: 0,
             random_counter: 0,
             policies: BTreeMap::new(),
         }
@@ -76,7 +79,10 @@ impl TestNode {
     /// The command is encoded and decoded first, as it would be on its way through the journal.
     pub fn apply(&mut self, command: &Command) -> Result<CommandOutput> {
         let command: Command = decode(&encode(command)).unwrap();
-        let applied = machine::apply(&self.state, self.now, &command)?;
+        let meter = Meter::new(&self.state);
+        let applied = machine::apply(&meter, self.now, &command)?;
+        meter.add_writes(&applied.writes);
+        self.peak_work = self.peak_work.max(meter.work());
         for key in applied.writes.keys() {
             assert!(key.starts_with(&command.tenant.0), "a command wrote to another tenant");
         }

@@ -152,13 +152,21 @@ impl ScriptRunner {
         let sweep = Sweep { trusted_now, may_delete_requests: true, may_prune: true };
 
         for _ in 0..MAX_SWEEPS {
-            if self.node.view(line.tenant).counters()?.next_sweep().is_none_or(|due| due > now) {
+            if self.node.view(line.tenant).counters()?.next_sweep(now).is_none_or(|due| due > now) {
                 return Ok(String::new());
             }
             let output = self.node.run_maintenance(line.tenant, Maintenance::Sweep(sweep))?;
             assert!(matches!(output, CommandOutput::Done | CommandOutput::MoreToDo), "{output:?}");
         }
         panic!("the sweeper never catches up");
+    }
+
+    /// `upkeep` ends the obsolete grants and indexes the closed requests.
+    pub(super) fn upkeep(&mut self, line: &Line) -> Output {
+        while self.node.view(line.tenant).counters()?.needs_upkeep() {
+            self.node.run_maintenance(line.tenant, Maintenance::Upkeep)?;
+        }
+        Ok(String::new())
     }
 
     /// `reevaluate` completes the re-evaluation of open requests, if one is under way.

@@ -106,6 +106,7 @@ impl From<ListArgs> for ListQuery {
             order: args.order,
             limit: args.limit,
             cursor: args.cursor,
+            ..Self::default()
         }
     }
 }

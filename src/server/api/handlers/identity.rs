@@ -52,12 +52,13 @@ pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
         .await
 }
 
-fn read_principal(call: &ApiCall, name: &Name) -> Result<PrincipalInfo> {
-    call.context.read(|view| identity::get_principal(view, call.principal(), name, call.now()))
+async fn read_principal(call: &ApiCall, name: Name) -> Result<PrincipalInfo> {
+    let now = call.now();
+    call.context.compute(move |view, caller| identity::get_principal(view, &caller.principal, &name, now)).await
 }
 
 pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&read_principal(&call, &call.existing(0)?)?))
+    Ok(HttpResponse::json(&read_principal(&call, call.existing(0)?).await?))
 }
 
 pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
@@ -71,7 +72,7 @@ pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
     let (outcome, mut principal) = change.await?;
 
     // A principal that is only proposed cannot be read yet, and has no credentials.
-    if let Ok(stored) = read_principal(&call, &principal.name) {
+    if let Ok(stored) = read_principal(&call, principal.name.clone()).await {
         principal.credentials = stored.credentials;
     }
     Ok(HttpResponse::for_change(outcome, principal))

@@ -62,6 +62,7 @@ pub async fn retry_delivery(call: ApiCall) -> Result<HttpResponse> {
     let opaque_id = &call.path_params[0];
     let id =
         DeliveryId::from_opaque(call.context.node_context().id_key()?, call.context.tenant_id(), opaque_id)?;
+    call.context.check_disk()?;
     call.context.execute(AuthenticatedOperation::RetryDelivery(id)).await?;
     Ok(HttpResponse::json(&Retried { id: opaque_id.clone(), state: DeliveryState::Queued }))
 }

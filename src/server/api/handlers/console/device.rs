@@ -91,7 +91,7 @@ async fn with_device_signature<F: Future<Output = Result<HttpResponse>>>(
         Located::Remote(shard) => return relay::forward(api, shard, request.with_body(body)).await,
         Located::NotFound => return Err(Caller::unauthenticated()),
     };
-    context.hold_permit(context.admit(body.len()).await?);
+    context.admit(body.len()).await?;
 
     let head = request.head;
     let signature = context.verify_without_spending(head.signed_payload(&head.path, body)?).await?;
