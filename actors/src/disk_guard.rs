@@ -79,7 +79,10 @@ impl DiskGuard {
         if state.short_headroom.is_some() {
             if !was_short {
                 let available_mib = space.available >> 20;
-                tracing::warn!(available_mib, "the disk is nearly full: the tenants that write most are refused");
+                tracing::warn!(
+                    available_mib,
+                    "the disk is nearly full: the tenants that write most are refused"
+                );
             }
             state.halved_at = Instant::now();
             return;

@@ -36,8 +36,11 @@ impl Shard {
         };
         let counters = view.counters().unwrap_or_default();
 
-        let subscribers =
-            self.active_tenants.read().get(&tenant).map_or(0, |actors| actors.context.subscribers.held() as u64);
+        let subscribers = self
+            .active_tenants
+            .read()
+            .get(&tenant)
+            .map_or(0, |actors| actors.context.subscribers.held() as u64);
         Some(TenantMetrics { name, counters, subscribers, integrity_failed })
     }
 }

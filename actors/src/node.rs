@@ -11,8 +11,8 @@ use ractor::ActorCell;
 use tokio::time::Instant;
 
 use crate::admission::{BYTES_PER_NODE, Pool};
-use crate::disk_guard::DiskGuard;
 use crate::clock_guard::ClockGuard;
+use crate::disk_guard::DiskGuard;
 use crate::identity::VerifierPool;
 use crate::supervisor::Supervisor;
 use crate::{Disk, Host, Keyring, PeerTransport, Storage, WebhookSender};

@@ -267,7 +267,8 @@ mod tests {
 
     /// A command of slightly more than `kib` KiB.
     fn command(tenant: TenantId, kib: usize) -> Arc<Command> {
-        let cancel = AuthenticatedOperation::Cancel { id: Id::default(), reason: Some("x".repeat(kib << 10)) };
+        let cancel =
+            AuthenticatedOperation::Cancel { id: Id::default(), reason: Some("x".repeat(kib << 10)) };
         let credential = CredentialRef { id: Id::default(), serial: Serial(1) };
         let operation = Operation::Authenticated(credential, Box::new(cancel));
         Arc::new(Command { id: Id::default(), tenant, epoch: 0, operation })

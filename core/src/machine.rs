@@ -15,7 +15,6 @@ use minicbor::{Decode, Encode};
 
 use crate::base::SecretKey;
 use crate::commands::Applied;
-use crate::commands::{admin, grant};
 use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
 use crate::commands::cluster::PlanUpdate;
 use crate::commands::identity::{self, Redeem};
@@ -27,6 +26,7 @@ use crate::commands::restore::{Recover, Restore};
 use crate::commands::sweep::Sweep;
 use crate::commands::tenant::{self, Bootstrap, OperatorKeyRotation, Provision, Transfer};
 use crate::commands::vote::CastVote;
+use crate::commands::{admin, grant};
 use crate::model::{
     Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, Placement, StoredResult,
     VerifiedSignature,

@@ -90,7 +90,8 @@ impl Server {
             disk_reserve: config.disk_reserve_mib.map(|mib| mib.saturating_mul(1 << 20)),
             // The other quarter of the connections stays free for API calls that do not wait.
             max_waiting_connections: listener.max_connections / 4 * 3,
-            ..Settings::new(public_url) };
+            ..Settings::new(public_url)
+        };
         let node = start_node(&config, data_dir.keyring.clone(), settings).await?;
 
         let api = Api::start(node.clone());

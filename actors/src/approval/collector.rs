@@ -96,7 +96,8 @@ impl Actor for Collector {
                 for waiter in state.current_round.take().unwrap_or_default() {
                     let _ = waiter.send(result.clone());
                 }
-                let has_more = result.is_ok() && self.tenant.shard.journal.leads() && self.is_maintenance_due();
+                let has_more =
+                    result.is_ok() && self.tenant.shard.journal.leads() && self.is_maintenance_due();
                 if has_more || !state.next_round.is_empty() {
                     self.start_maintenance(myself, state);
                 }

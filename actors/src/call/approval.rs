@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use countersign_core::api::{
-    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, MAX_CALL_SIZE, OutcomeBody, SubmitBody, parse_ballot,
-    sign_receipt,
+    Approval, BatchBody, BatchReply, ConsumeBody, Consumed, Decided, MAX_CALL_SIZE, OutcomeBody, SubmitBody,
+    parse_ballot, sign_receipt,
 };
 use countersign_core::base::json::parse_body;
 use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};

@@ -33,9 +33,9 @@ use tokio::time::timeout;
 pub use admin::{ChangeOutcome, ErasureOutcome};
 
 use self::permits::HeldPermits;
-use crate::{NodeContext, SMALL_BYTES};
 use crate::approval::CollectorMessage;
 use crate::tenant::{TenantActors, TenantContext, WorkKind};
+use crate::{NodeContext, SMALL_BYTES};
 
 /// The size to give [`CallContext::offload_if_large`] for work that is expensive on any input.
 const ALWAYS_OFFLOAD: usize = usize::MAX;

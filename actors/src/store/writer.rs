@@ -32,8 +32,8 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 use super::{NewStateFile, Progress, Snapshot, Store, flush};
-use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
 use crate::disk_guard::DiskGuard;
+use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
 use crate::work::{Flow, WorkHistory};
 use crate::{Batch, NodeContext, disk_fault};
 

@@ -16,11 +16,17 @@ pub(crate) fn replace(txn: &mut Txn<'_>, text: &str, summary: &PolicySummary) ->
 
     if txn.is_migrated {
         let previous = txn.view().policy_summary()?;
-        grant::end_for_changed_rules(txn, |rule| previous.fingerprint_of(rule) != summary.fingerprint_of(rule))?;
+        grant::end_for_changed_rules(txn, |rule| {
+            previous.fingerprint_of(rule) != summary.fingerprint_of(rule)
+        })?;
         txn.put(table::POLICY, &(), &StoredPolicy { text: text.to_owned(), summary: summary.clone() });
     } else {
         let has_changed_rules = replace_rules(txn, summary)?;
-        txn.put(table::POLICY, &(), &StoredPolicy { text: text.to_owned(), summary: PolicySummary::default() });
+        txn.put(
+            table::POLICY,
+            &(),
+            &StoredPolicy { text: text.to_owned(), summary: PolicySummary::default() },
+        );
         txn.tenant_mut().policy_digest = Some(Digest::of(text.as_bytes()));
         if has_changed_rules {
             txn.counters.start_grant_review();

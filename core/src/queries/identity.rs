@@ -12,7 +12,9 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<M
     let tenant = view.tenant()?;
     let policy_digest = match tenant.policy_digest {
         Some(digest) => digest,
-        None => Digest::of(view.get(table::POLICY, &())?.map(|stored| stored.text).unwrap_or_default().as_bytes()),
+        None => {
+            Digest::of(view.get(table::POLICY, &())?.map(|stored| stored.text).unwrap_or_default().as_bytes())
+        }
     };
     Ok(Me {
         tenant: tenant.name,

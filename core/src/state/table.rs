@@ -10,9 +10,9 @@ use minicbor::{Decode, Encode};
 
 use super::{Key, KeyPart, KeyRange};
 use crate::model::{
-    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock, RuleBucket, Invite, MemberId,
-    Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request, StatusCounts,
-    StoredLeaf, StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
+    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock,
+    Invite, MemberId, Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request,
+    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
 };
 use crate::{Digest, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 

@@ -20,7 +20,9 @@ fn new_tenant() -> ScriptRunner {
 
 /// Has `count` calls approved and remembered. `options` gives the fields of each submit.
 fn remember(runner: &mut ScriptRunner, count: usize, duration: &str, options: fn(usize) -> String) {
-    runner.repeat(count, |n| format!("submit r{n} {}\napprove r{n} remember={duration}\ncancel r{n}", options(n)));
+    runner.repeat(count, |n| {
+        format!("submit r{n} {}\napprove r{n} remember={duration}\ncancel r{n}", options(n))
+    });
 }
 
 fn live_grants(runner: &ScriptRunner) -> usize {
@@ -63,13 +65,15 @@ fn obsolete_grants_cover_nothing_at_once_and_end_in_chunks() {
 
         assert!(peak_rows(&mut runner, change) < 1000, "{change}");
         assert!(live_grants(&runner) > 800, "{change}");
+        // This prints all that has changed, so that each later output has only its own request.
         runner.run_lines("whoami admin");
         for number in [1, 300, 600, 900] {
             let output = runner.run_lines(&format!("submit again{number} arguments={number}"));
             assert!(output.contains("pending"), "{change}: {output}");
         }
 
-        assert!(peak_rows(&mut runner, "upkeep") < 1000, "{change}");
+        // The same command also indexes a chunk of the closed requests.
+        assert!(peak_rows(&mut runner, "upkeep") < 2000, "{change}");
         assert_eq!(live_grants(&runner), 0, "{change}");
         runner.verify_audit_logs();
     }
@@ -96,8 +100,11 @@ fn judging_large_requests_again_reads_few_of_them_in_one_command() {
 #[test]
 fn ended_credentials_cost_later_commands_nothing() {
     let mut runner = new_tenant();
-    runner.repeat(500, |n| format!("invite approver1/{n} by=approver1 lifetime=1s\nredeem approver1/{n}\nwait 2s"));
-    let script = "invite approver1/new by=approver1\nredeem approver1/new\nrevoke approver1/new\nrevoke approver1/3";
+    runner.repeat(500, |n| {
+        format!("invite approver1/{n} by=approver1 lifetime=1s\nredeem approver1/{n}\nwait 2s")
+    });
+    let script =
+        "invite approver1/new by=approver1\nredeem approver1/new\nrevoke approver1/new\nrevoke approver1/3";
     assert!(peak_rows(&mut runner, script) < 150);
     runner.verify_audit_logs();
 }

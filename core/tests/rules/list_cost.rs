@@ -1,10 +1,10 @@
 //! The number of rows that a list reads must not grow with the tenant's history.
 
+use countersign_core::TenantId;
 use countersign_core::api::{ApprovalList, ListQuery};
 use countersign_core::model::{Roster, Status};
 use countersign_core::queries::approval::RequestReader;
 use countersign_core::state::{Meter, View, WORK_PER_ROW};
-use countersign_core::TenantId;
 
 use crate::runner::ScriptRunner;
 

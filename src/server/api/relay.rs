@@ -205,7 +205,9 @@ async fn send_response(sender: &mut FrameSender, response: HttpResponse) -> Resu
         body: None,
     };
     match response.body {
-        Body::Whole(whole) => sender.send(&Answer::Response(RelayedResponseHead { body: Some(whole), ..head })).await,
+        Body::Whole(whole) => {
+            sender.send(&Answer::Response(RelayedResponseHead { body: Some(whole), ..head })).await
+        }
         Body::Stream(chunks) => {
             sender.send(&Answer::Response(head)).await?;
             send_body(sender, chunks.map(Ok)).await

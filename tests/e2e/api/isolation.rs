@@ -163,7 +163,8 @@ fn large_call() -> Value {
 /// Starts uploads that never finish, more than the agent's lane has room for.
 async fn stall_uploads(agent: &ApiClient, uploads: &mut JoinSet<()>) {
     for _ in 0..34 {
-        let mut connection = RawConnection::send_head(agent, "POST /approvals", "content-length: 1048576\r\n").await;
+        let mut connection =
+            RawConnection::send_head(agent, "POST /approvals", "content-length: 1048576\r\n").await;
         uploads.spawn(async move {
             // A trickle keeps the node from dropping the upload as stalled while the test runs.
             while connection.try_send(" ").await {
@@ -186,7 +187,8 @@ async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
     }
     let (owner, agent) = noisy.last().unwrap();
     let is_refused = async || {
-        let mut connection = RawConnection::send_head(agent, "POST /approvals", "content-length: 1000000\r\n").await;
+        let mut connection =
+            RawConnection::send_head(agent, "POST /approvals", "content-length: 1000000\r\n").await;
         connection.read_reply().await.expect_error_containing(429, "overloaded", "large bodies");
     };
     is_refused().await;
@@ -201,7 +203,10 @@ async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
     is_refused().await;
 
     uploads.shutdown().await;
-    wait_until("the budget is free again", async || agent.post("/approvals", large_call()).await.status == 201).await;
+    wait_until("the budget is free again", async || {
+        agent.post("/approvals", large_call()).await.status == 201
+    })
+    .await;
 }
 
 /// Pipelines `GET path` without end and reads nothing. However much the kernel buffers, the node is eventually

@@ -174,7 +174,9 @@ pub(super) fn precondition(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
         Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
             json!(txn.view().get(table::DIRECTORY, name)?.map(|entry| entry.id))
         }
-        Change::CreateGrant(new) => json!(txn.view().find_rule(&new.terms.rule)?.map(|rule| rule.fingerprint)),
+        Change::CreateGrant(new) => {
+            json!(txn.view().find_rule(&new.terms.rule)?.map(|rule| rule.fingerprint))
+        }
         _ => Value::Null,
     };
     let state = json!([before(txn, change)?, affected_principal(txn, change)?, identity]);

@@ -124,7 +124,8 @@ impl TenantCounters {
     }
 
     pub(crate) fn has_history_to_index(&self) -> bool {
-        let closed: u64 = Status::ALL.iter().filter(|status| !status.is_open()).map(|&it| self.count(it)).sum();
+        let closed: u64 =
+            Status::ALL.iter().filter(|status| !status.is_open()).map(|&it| self.count(it)).sum();
         let indexed = self.indexed_history.map_or(0, |indexed| indexed.count);
         closed >= indexed + UNINDEXED_HISTORY_LIMIT as u64
     }

@@ -93,7 +93,8 @@ impl Outcome {
     fn of(compiled: &Result<Regex, String>, text: &str) -> Self {
         Self {
             is_match: compiled.as_ref().map(|regex| regex.is_match(text)).map_err(String::clone),
-            compile_work: WORK_PER_COMPILED_BYTE * compiled.as_ref().map_or(MAX_PATTERN_BYTES, size_of_compiled),
+            compile_work: WORK_PER_COMPILED_BYTE
+                * compiled.as_ref().map_or(MAX_PATTERN_BYTES, size_of_compiled),
         }
     }
 }
@@ -114,7 +115,8 @@ fn compile(pattern: &str, form: Form) -> Result<Regex, String> {
 
     // Some other letters are equal to ASCII ones when case is ignored, so a pattern that names any has no
     // ASCII form. Nor has one with a Unicode property, which does not build.
-    let names_only_ascii = pattern.is_ascii() && !["\\u", "\\U", "\\x"].iter().any(|code| pattern.contains(code));
+    let names_only_ascii =
+        pattern.is_ascii() && !["\\u", "\\U", "\\x"].iter().any(|code| pattern.contains(code));
     if matches!(form, Form::Ascii)
         && names_only_ascii
         && let Ok(regex) = build(false)

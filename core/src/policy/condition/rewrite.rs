@@ -5,7 +5,9 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 
 use super::number::Operator;
 use super::regex::Regexes;
-use super::runtime::{CHARGE_DATA, CHARGE_WORK, ENV, MATCH_COMPUTED, MATCH_LITERAL, STRING_FUNCTIONS};
+use super::runtime::{
+    CHARGE_DATA, CHARGE_SEARCH, CHARGE_WORK, ENV, MATCH_COMPUTED, MATCH_LITERAL, STRING_FUNCTIONS,
+};
 use super::variables::VARIABLE_NAMES;
 use super::{MAX_DEPTH, NAMESPACE_PLACEHOLDER};
 use crate::Refusal;
@@ -93,7 +95,7 @@ impl<'a> Rewriter<'a> {
 
     fn rewrite_loop(&mut self, comprehension: &mut ComprehensionExpr, depth: usize) -> Result<(), Refusal> {
         self.is_costly = true;
-        self.rewrite_operand(&mut comprehension.iter_range, depth)?;
+        self.rewrite_operand(&mut comprehension.iter_range, CHARGE_SEARCH, depth)?;
 
         let outer_count = self.loop_variables.len();
         self.loop_variables.push(comprehension.iter_var.clone());
@@ -119,6 +121,7 @@ impl<'a> Rewriter<'a> {
         // and charging the whole result each time would make the cost quadratic.
         let appends_to_result = name == operators::ADD
             && matches!(&call.args[0].expr, Expr::Ident(variable) if variable.starts_with('@'));
+        let charge_as = if name == operators::IN { CHARGE_SEARCH } else { CHARGE_WORK };
         let compares_with_literal = COMPARISONS.contains(&name) && call.args.iter().any(is_literal);
         let is_constant_time = appends_to_result || compares_with_literal || CONSTANT_TIME.contains(&name);
         if !appends_to_result && let Some(operator) = Operator::from_cel_name(name) {
@@ -129,7 +132,7 @@ impl<'a> Rewriter<'a> {
             if is_constant_time {
                 self.rewrite(operand, depth)?;
             } else {
-                self.rewrite_operand(operand, depth)?;
+                self.rewrite_operand(operand, charge_as, depth)?;
             }
         }
         if is_regex {
@@ -158,9 +161,15 @@ impl<'a> Rewriter<'a> {
     }
 
     /// An operand counts as the expression's data only inside a loop, where it is read in each iteration.
-    fn rewrite_operand(&mut self, operand: &mut IdedExpr, depth: usize) -> Result<(), Refusal> {
+    /// Elsewhere it goes through the function `charge_as`.
+    fn rewrite_operand(
+        &mut self,
+        operand: &mut IdedExpr,
+        charge_as: &str,
+        depth: usize,
+    ) -> Result<(), Refusal> {
         self.rewrite(operand, depth)?;
-        charge(operand, if self.loop_variables.is_empty() { CHARGE_WORK } else { CHARGE_DATA });
+        charge(operand, if self.loop_variables.is_empty() { charge_as } else { CHARGE_DATA });
         Ok(())
     }
 

@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, LazyLock};
 
-use cel::common::types::{CelBool, CelString, DYN_TYPE, STRING_TYPE};
+use cel::common::types::{CelBool, CelMap, CelString, DYN_TYPE, STRING_TYPE};
 use cel::common::value::CowVal;
 use cel::extractors::This;
 use cel::{Context, Env, ExecutionError, RuntimeOptions, Value};
@@ -31,6 +31,8 @@ pub(super) const STRING_FUNCTIONS: [&str; 2] = ["lowerAscii", "trim"];
 pub(super) const CHARGE_DATA: &str = "@data";
 /// Charges the size of its argument as work only, and returns the argument.
 pub(super) const CHARGE_WORK: &str = "@work";
+/// Like [`CHARGE_WORK`], for the container in `x in container`. A lookup in a map is free.
+pub(super) const CHARGE_SEARCH: &str = "@search";
 /// These two replace `matches`, for a literal pattern and for any other.
 pub(super) const MATCH_LITERAL: &str = "@match_literal";
 pub(super) const MATCH_COMPUTED: &str = "@match_computed";
@@ -51,6 +53,7 @@ pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let results = [
         env.add_overload(CHARGE_DATA, CHARGE_DATA, vec![DYN_TYPE], charge_argument_as_data),
         env.add_overload(CHARGE_WORK, CHARGE_WORK, vec![DYN_TYPE], charge_argument_as_work),
+        env.add_overload(CHARGE_SEARCH, CHARGE_SEARCH, vec![DYN_TYPE], charge_argument_unless_map),
         env.add_overload(MATCH_LITERAL, MATCH_LITERAL, vec![DYN_TYPE, STRING_TYPE], match_literal),
         env.add_overload(MATCH_COMPUTED, MATCH_COMPUTED, vec![DYN_TYPE, DYN_TYPE], match_computed),
     ];
@@ -110,6 +113,13 @@ fn charge_argument_as_data<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b,
 }
 
 fn charge_argument_as_work<'b, 'v>(arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    charge_argument(arguments, charge_work)
+}
+
+fn charge_argument_unless_map<'b, 'v>(mut arguments: Arguments<'b, 'v>) -> Returned<'b, 'v> {
+    if arguments[0].downcast_ref::<CelMap<'_>>().is_some() {
+        return Ok(arguments.remove(0));
+    }
     charge_argument(arguments, charge_work)
 }
 

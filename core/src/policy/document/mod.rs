@@ -146,7 +146,8 @@ fn build_rule(mut table: RuleTable, name: Label, regexes: &Arc<Regexes>) -> Resu
     let compile = |source: String| Expression::compile(&source, regexes);
     let agent: Patterns = convert("agent", table.agent.take(), to_patterns)?;
     let class = table.action_class.unwrap_or(ActionClass::WriteLow);
-    let remember_by = convert("remember_by", table.remember_by.take(), |source| compile(to_short_text(source)?))?;
+    let remember_by =
+        convert("remember_by", table.remember_by.take(), |source| compile(to_short_text(source)?))?;
     let defaults = RuleTerms {
         remember_by: remember_by.as_ref().map(|expression| expression.source().to_owned()),
         ..RuleTerms::for_class(name, class)

@@ -83,7 +83,8 @@ impl RequestReader<'_> {
                 Found::Match(request) => {
                     let arguments = self.view.arguments(&request)?;
                     let context = self.view.context(&request)?;
-                    bytes += arguments.as_str().len() + context.as_ref().map_or(0, |json| json.as_str().len());
+                    bytes +=
+                        arguments.as_str().len() + context.as_ref().map_or(0, |json| json.as_str().len());
                     rows.push(pending_row(*request, arguments, context));
                 }
                 Found::Paused(cursor) => next = Some(cursor),

@@ -68,7 +68,8 @@ impl<'a> Search<'a> {
             required.push(vec![hash((Field::RequestedBy, reader.name.as_str()))]);
         }
         if reader.namespaces.iter().all(|pattern| pattern.prefix().is_none()) {
-            required.push(reader.namespaces.iter().map(|name| hash((Field::Namespace, name.as_str()))).collect());
+            required
+                .push(reader.namespaces.iter().map(|name| hash((Field::Namespace, name.as_str()))).collect());
         }
         Self { view, reader, query, direction, facets, required }
     }
@@ -81,7 +82,9 @@ impl<'a> Search<'a> {
             while let Some(step) = steps.as_mut().and_then(Iterator::next).transpose()? {
                 if spent >= MAX_REQUESTS_READ * REQUEST_COST {
                     steps = None;
-                    return Ok(Some(Found::Paused(step.id().cursor_before(self.direction == Direction::Ascending))));
+                    return Ok(Some(Found::Paused(
+                        step.id().cursor_before(self.direction == Direction::Ascending),
+                    )));
                 }
                 let Step::Read(request) = step else {
                     spent += SKIPPED_BLOCK_COST;

@@ -78,7 +78,8 @@ impl View<'_> {
     pub fn redeemable_invite(self, id: Id, now: Timestamp) -> Result<Invite> {
         let invite = self.get(table::INVITES, &id)?.ok_or_else(Invite::not_found)?;
         // A new device needs its parent in the index, or revoking an ancestor would miss it.
-        let is_lost_parent = |issuer: Credential| invite.provenance.parent.is_some() && issuer.retired.is_some();
+        let is_lost_parent =
+            |issuer: Credential| invite.provenance.parent.is_some() && issuer.retired.is_some();
         let issuer_is_gone = match invite.issuer {
             Some(issuer) => self.find_credential(issuer)?.is_none_or(is_lost_parent),
             None => false,

@@ -1,9 +1,9 @@
 //! Looking up the policy in force.
 
-use crate::{Label, Result};
 use crate::model::{PolicySummary, Request, RequestKind, RuleBucket, RuleSummary, Verdict};
 use crate::policy::Policy;
 use crate::state::{View, table};
+use crate::{Label, Result};
 
 impl View<'_> {
     /// This can be slow, so the node caches the result for each version.

@@ -258,11 +258,20 @@ fn all_the_rules_for_a_call_share_one_budget() {
     }
 }
 
+#[test]
+fn looking_up_a_key_costs_nothing_however_large_the_map_is() {
+    let call = call("act", "prod", "bot", &large_arguments());
+    assert_eq!(many_rules(3000, |_| "'missing' in arguments".into()).judge(&call).failure, None);
+}
+
 /// Compiling these for each call would be far over the call's budget.
 #[test]
 fn a_literal_pattern_is_compiled_once_for_the_policy() {
-    let policy = many_rules(100, |n| format!(r"arguments.all(to, !to.matches(r'^[\w.-]{{1,20}}@bad{n}[.]com$')) == false"));
-    let judge = |to: &str| policy.judge(&call("act", "prod", "bot", &serde_json::json!(vec![to; 1000]).to_string()));
+    let policy = many_rules(100, |n| {
+        format!(r"arguments.all(to, !to.matches(r'^[\w.-]{{1,20}}@bad{n}[.]com$')) == false")
+    });
+    let judge =
+        |to: &str| policy.judge(&call("act", "prod", "bot", &serde_json::json!(vec![to; 1000]).to_string()));
 
     let harmless = judge("ann@good.com");
     assert_eq!((harmless.effect, harmless.failure), (Effect::Ask, None));

@@ -6,7 +6,8 @@ use countersign_core::api::{AuditQuery, Checkpoint};
 use countersign_core::base::PublicKey;
 use countersign_core::base::encoding::Decodable;
 use countersign_core::model::{
-    DeliveryState, FacetHash, MAX_ORDINARY_ENTRY_SIZE, Principal, Request, Role, Status, StatusCounts, TenantCounters,
+    DeliveryState, FacetHash, MAX_ORDINARY_ENTRY_SIZE, Principal, Request, Role, Status, StatusCounts,
+    TenantCounters,
 };
 use countersign_core::queries::audit;
 use countersign_core::state::table::{self, Table};
@@ -105,7 +106,9 @@ fn check_history(view: View<'_>, counters: &TenantCounters, requests: &[Request]
     let Some(indexed) = counters.indexed_history else { return };
     let blocks = BTreeMap::from_iter(all_rows(view, table::HISTORY));
     let mut counts = BTreeMap::<Id, u64>::new();
-    for request in requests.iter().filter(|request| !request.status.is_open() && request.id <= indexed.through) {
+    for request in
+        requests.iter().filter(|request| !request.status.is_open() && request.id <= indexed.through)
+    {
         let (&key, block) = blocks.range(request.id..).next().unwrap();
         assert!(block.first <= request.id && (block.earliest..=block.latest).contains(&request.created_at));
         assert!(request.facets().all(|facet| block.may_have(&FacetHash::new(view.tenant_id, facet))));

@@ -28,6 +28,9 @@ pub fn describe_error(error: &Error) -> String {
 impl ScriptRunner {
     /// This is empty for an output that says no more than the changed requests and grants do.
     pub(super) fn describe_output(&mut self, tenant: TenantId, output: CommandOutput) -> String {
+        if let CommandOutput::Submitted { id, .. } = output {
+            self.names.assign(id, &self.next_request_name);
+        }
         match output {
             CommandOutput::Submitted { id, released: true, .. } => self.verify_receipt(tenant, id),
             CommandOutput::Submitted { id, created: false, .. } => format!("same as {id}"),

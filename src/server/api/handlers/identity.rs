@@ -54,7 +54,9 @@ pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
 
 async fn read_principal(call: &ApiCall, name: Name) -> Result<PrincipalInfo> {
     let now = call.now();
-    call.context.compute(move |view, caller| identity::get_principal(view, &caller.principal, &name, now)).await
+    call.context
+        .compute(move |view, caller| identity::get_principal(view, &caller.principal, &name, now))
+        .await
 }
 
 pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {

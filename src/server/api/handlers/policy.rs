@@ -10,7 +10,8 @@ use hyper::header;
 use crate::server::api::{ApiCall, HttpResponse};
 
 pub async fn get(call: ApiCall) -> Result<HttpResponse> {
-    let PolicyText { text, version } = call.context.scan(|view, caller| policy::get(view, &caller.principal)).await?;
+    let PolicyText { text, version } =
+        call.context.scan(|view, caller| policy::get(view, &caller.principal)).await?;
     Ok(HttpResponse::text(text).with_computed_header(header::ETAG, format!("\"{version}\"")))
 }
 
