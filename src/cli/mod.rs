@@ -14,6 +14,7 @@ mod output;
 mod partial_id;
 mod passphrase;
 mod qr_code;
+mod search;
 mod signals;
 mod table;
 

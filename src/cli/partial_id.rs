@@ -9,6 +9,7 @@ use countersign_core::api::{ApprovalList, ListQuery};
 use countersign_core::base::text::quote;
 use countersign_core::model::Status;
 
+use super::search::search_requests;
 use super::table::comma_list;
 use crate::client::Client;
 
@@ -35,22 +36,22 @@ pub async fn resolve_request(client: &Client, part: &str) -> Result<Id> {
         return Ok(id);
     }
 
-    let mut ids = search_requests(client, part, Some(Status::Pending)).await?;
-    ids.extend(search_requests(client, part, Some(Status::Approved)).await?);
+    let mut ids = matching_ids(client, part, Some(Status::Pending)).await?;
+    ids.extend(matching_ids(client, part, Some(Status::Approved)).await?);
     if ids.is_empty() {
-        ids = search_requests(client, part, None).await?;
+        ids = matching_ids(client, part, None).await?;
     }
     find_unique("request", part, ids)
 }
 
-async fn search_requests(client: &Client, part: &str, status: Option<Status>) -> Result<Vec<Id>> {
+async fn matching_ids(client: &Client, part: &str, status: Option<Status>) -> Result<Vec<Id>> {
     let query = ListQuery {
         query: Some(part.into()),
         status,
         limit: Some(MAX_MATCHES_SHOWN),
         ..ListQuery::default()
     };
-    let page = client.list_approvals(&query).await?;
+    let page = search_requests(client, &query).await?;
     check_integrity(&page)?;
     Ok(page.requests.iter().map(|request| request.id).collect())
 }

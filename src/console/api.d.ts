@@ -80,11 +80,19 @@ export interface components {
             integrity: components["schemas"]["Integrity"];
             /** @description How many requests match the filters. */
             matched: number;
+            /**
+             * @description If this is false, more than `matched` requests may match.
+             * @default false
+             */
+            matched_exact: boolean;
+            /** @description The cursor of the next page. A page can be short or empty, and still have one. */
             next: components["schemas"]["Id"] | null;
             proof_eligible: boolean;
             recorded: boolean;
             requests: components["schemas"]["Approval"][];
             schema: number;
+            /** @description Set if the page ended because the search had done enough work: the creation time that it has reached. */
+            searched_to: components["schemas"]["Timestamp"] | null;
             truncated: boolean;
         };
         /** @enum {string} */

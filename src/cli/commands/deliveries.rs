@@ -5,6 +5,7 @@ use countersign_core::api::{DeliveryInfo, DeliveryList, DeliveryQuery};
 use countersign_core::model::DeliveryState;
 
 use crate::cli::output::{eprint_line, print_line};
+use crate::cli::search::search_deliveries;
 use crate::cli::table::{Table, or_dash};
 use crate::cli::{GlobalOptions, partial_id};
 use crate::client::Client;
@@ -44,7 +45,7 @@ impl Command {
                     None => None,
                 };
                 let query = DeliveryQuery { request, state, limit: Some(limit), cursor };
-                let response = client.list_deliveries(&query).await?;
+                let response = search_deliveries(&client, &query).await?;
                 options.print(&response, print_page)
             }
             Self::Retry { id } => {
@@ -80,7 +81,7 @@ fn print_page(page: &DeliveryList) -> Result<()> {
     let header = ["ID", "STATE", "WEBHOOK", "EVENT", "REQUEST", "TRIES", "ERROR"];
     Table::new(header, page.deliveries.iter().map(delivery_row)).print("deliveries")?;
     if let Some(next) = &page.next {
-        eprint_line(format_args!("More follow: add --cursor {next}"));
+        eprint_line(format_args!("More may follow: add --cursor {next}"));
     }
     Ok(())
 }

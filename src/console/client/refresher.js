@@ -9,6 +9,12 @@ const RETRY_DELAY_MS = 3000;
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /**
+ * Whether a load that failed with `error` is tried again.
+ * @param {unknown} error
+ */
+export const isRetried = (error) => hasErrorCode(error, "unavailable", "overloaded");
+
+/**
  * Returns a function that schedules `load`. Loads never overlap, and any number of calls during a load
  * cause one more load after it.
  * @param {() => Promise<void>} load
@@ -30,7 +36,7 @@ export function createRefresher(load, onError, signal) {
         await load();
       } catch (error) {
         onError(error);
-        if (hasErrorCode(error, "unavailable", "overloaded")) {
+        if (isRetried(error)) {
           isStale = true;
           await sleep(RETRY_DELAY_MS);
         }

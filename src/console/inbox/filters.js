@@ -32,11 +32,17 @@ export class InboxFilters {
    * @type {Filter[]}
    */
   #filters = [
+    { parameter: "text", label: "Text in the arguments or summary", control: verbatimInput() },
+    { parameter: "action", label: "Action", control: verbatimInput() },
+    { parameter: "rule", label: "Rule", control: verbatimInput() },
     { parameter: "risk_tier", label: "Risk", control: optionalSelect(RISK_TIERS) },
     { parameter: "action_class", label: "Class", control: optionalSelect(ACTION_CLASSES) },
     { parameter: "agent_id", label: "Agent", control: verbatimInput() },
+    { parameter: "requested_by", label: "Requested by", control: verbatimInput() },
+    { parameter: "voter", label: "Voter", control: verbatimInput() },
     { parameter: "namespace", label: "Namespace", control: verbatimInput() },
     { parameter: "effective_mode", label: "Mode", control: optionalSelect(["execute", "simulate"]) },
+    { parameter: "correlation_id", label: "Correlation id", control: verbatimInput() },
     { parameter: "query", label: "Part of an id", control: verbatimInput() },
     { parameter: "created_after", label: "Asked after", control: verbatimInput("", TIME_INPUT) },
     { parameter: "created_before", label: "Asked before", control: verbatimInput("", TIME_INPUT) },

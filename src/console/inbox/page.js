@@ -1,6 +1,6 @@
 // The inbox page: the list of requests beside the request on display. A phone shows one pane at a time.
 
-import { createRefresher } from "../client/refresher.js";
+import { createRefresher, isRetried } from "../client/refresher.js";
 import { requestView } from "../request/view.js";
 import { formatNumber } from "../text/format.js";
 import { emptyState, errorNotice } from "../ui/components.js";
@@ -9,38 +9,11 @@ import { currentPage, currentQuery, navigate, urlWithQuery } from "../ui/router.
 import { openBatchDialog } from "./batch.js";
 import { InboxFilters } from "./filters.js";
 import { RequestList } from "./list.js";
+import { SearchBar } from "./search-bar.js";
+import { RequestSearch } from "./search.js";
 import { SelectionBar } from "./selection-bar.js";
 
-/** @import { ApprovalList } from "../api.js" */
-/** @import { Session } from "../client/session.js" */
 /** @import { ViewContext } from "../layout.js" */
-
-const INITIAL_ROW_LIMIT = 50;
-/** The most requests that the node returns in one page. */
-const MAX_PAGE_SIZE = 200;
-
-/**
- * Fetches up to `limit` requests, in as many pages as that takes.
- * @param {Session} session
- * @param {string} query
- * @param {number} limit
- */
-async function fetchRequests(session, query, limit) {
-  /**
-   * @param {number} remaining
-   * @returns {Promise<ApprovalList>}
-   */
-  const fetchPage = (remaining, cursor = "") =>
-    session.get(`/approvals?limit=${Math.min(remaining, MAX_PAGE_SIZE)}&${query}${cursor}`);
-
-  const result = await fetchPage(limit);
-  while (result.next && result.requests.length < limit) {
-    const page = await fetchPage(limit - result.requests.length, `&cursor=${result.next}`);
-    result.requests.push(...page.requests);
-    result.next = page.next;
-  }
-  return result;
-}
 
 /** @param {ViewContext} context */
 export function inboxPage(context) {
@@ -52,14 +25,15 @@ export function inboxPage(context) {
   const footer = h("div.list-footer");
   const showMoreButton = h("button", { onclick: showMore });
   const requestPane = h("div.request-pane");
-  const refresh = createRefresher(loadList, (error) => setChildren(footer, errorNotice(error)), signal);
+  const searchBar = new SearchBar({ stop: stopSearch, resume: resumeSearch, repeat: repeatSearch });
+  const refresh = createRefresher(loadList, showError, signal);
 
   /**
    * The list's query string. It is `null` until the URL is first read.
    * @type {string | null}
    */
   let query = null;
-  let rowLimit = INITIAL_ROW_LIMIT;
+  let search = new RequestSearch(session, "");
   /** Whether the last response counted no requests of any status. */
   let hasNoRequests = false;
   /**
@@ -69,35 +43,53 @@ export function inboxPage(context) {
   let displayedId;
   let requestViewLifetime = new AbortController();
 
+  /** Loads the list afresh. A long search instead continues from where it is, if it has more to do. */
   async function loadList() {
-    const requestedQuery = query;
-    const response = await fetchRequests(session, requestedQuery ?? "", rowLimit);
-    // If the filters changed during the fetch, another load is already scheduled.
-    if (requestedQuery !== query) return;
+    if (!search.isLong) search = search.restarted();
 
-    if (!response.integrity.ok) {
-      list.clear();
-      const reasons = response.integrity.reasons.join("; ");
-      throw new Error(
-        `This tenant's records failed their integrity check, so nothing is listed or released: ${reasons}`,
-      );
+    const thisSearch = search;
+    while (search.isRunning) {
+      const page = await search.fetchPage();
+      // If the search was replaced during the fetch, another load is already scheduled.
+      if (search !== thisSearch || signal.aborted) return;
+
+      if (!page.integrity.ok) {
+        search = search.restarted();
+        list.clear();
+        const reasons = page.integrity.reasons.join("; ");
+        throw new Error(
+          `This tenant's records failed their integrity check, so nothing is listed or released: ${reasons}`,
+        );
+      }
+      // A reload that shows its first page alone would briefly remove the later rows, and their selection.
+      if (search.isLong || !search.isRunning) showResults(page.counts);
     }
+  }
 
-    hasNoRequests = Object.values(response.counts).every((count) => count === 0);
-    selectionBar.matchedCount = response.matched;
-    filters.showCounts(response.counts);
-    list.update(response.requests);
-    updateFooter(response);
+  /** @param {Record<string, number>} counts The number of requests with each status. */
+  function showResults(counts) {
+    hasNoRequests = Object.values(counts).every((count) => count === 0);
+    selectionBar.matched = search.matched;
+    filters.showCounts(counts);
+    list.update(search.requests);
+    searchBar.update(search);
+    updateFooter();
     if (!displayedId) showPlaceholder();
   }
 
-  /** @param {ApprovalList} response */
-  function updateFooter({ requests, matched, next }) {
-    showMoreButton.textContent = `Show more (${formatNumber(requests.length)} of ${formatNumber(matched)})`;
-    if (next) {
+  /** @param {unknown} error */
+  function showError(error) {
+    if (search.isLong && !isRetried(error)) search.isStopped = true;
+    searchBar.update(search);
+    setChildren(footer, errorNotice(error));
+  }
+
+  function updateFooter() {
+    if (search.lastPage?.next && !search.isUnfinished) {
+      showMoreButton.textContent = showMoreLabel(search);
       // Reinserting the button would drop its focus.
       if (!showMoreButton.isConnected) setChildren(footer, showMoreButton);
-    } else if (requests.length > 0) {
+    } else if (search.requests.length > 0 || search.isUnfinished) {
       setChildren(footer);
     } else if (query === "status=pending") {
       setChildren(footer, emptyState("Nothing is waiting", "A request appears here as soon as an agent asks."));
@@ -106,10 +98,24 @@ export function inboxPage(context) {
     }
   }
 
-  /** Raises the limit to the next multiple of the page size. */
   function showMore() {
-    rowLimit = rowLimit < MAX_PAGE_SIZE ? MAX_PAGE_SIZE : rowLimit + MAX_PAGE_SIZE;
+    search.raiseLimit();
+    resumeSearch();
+  }
+
+  function stopSearch() {
+    search.isStopped = true;
+    searchBar.update(search);
+  }
+
+  function resumeSearch() {
+    search.isStopped = false;
+    searchBar.update(search);
     void refresh();
+  }
+
+  function repeatSearch() {
+    restartList(query ?? "");
   }
 
   /** Fills the request pane while no request is on display. */
@@ -134,10 +140,11 @@ export function inboxPage(context) {
   /** @param {string} newQuery */
   function restartList(newQuery) {
     query = newQuery;
-    rowLimit = INITIAL_ROW_LIMIT;
+    search = new RequestSearch(session, newQuery);
     hasNoRequests = false;
-    selectionBar.matchedCount = 0;
+    selectionBar.matched = search.matched;
     list.clear();
+    searchBar.update(search);
     setChildren(footer, h("p.muted", "Loading…"));
     void refresh();
   }
@@ -184,6 +191,15 @@ export function inboxPage(context) {
     filters.form,
     selectionBar.element,
     h("div.scroll", list.element, footer),
+    searchBar.element,
   );
   return [listPane, requestPane];
+}
+
+/** @param {RequestSearch} search */
+function showMoreLabel({ requests, matched }) {
+  if (matched.count <= requests.length) return "Show more";
+
+  const total = (matched.isExact ? "" : "at least ") + formatNumber(matched.count);
+  return `Show more (${formatNumber(requests.length)} of ${total})`;
 }

@@ -13,7 +13,7 @@ export class SelectionBar {
   #heldBackBadge = h("span.badge.info", { hidden: true });
   #reviewButton = h("button.primary.small", { hidden: true });
   /** The number of requests that match the filters, including those that are not loaded. */
-  matchedCount = 0;
+  matched = { count: 0, isExact: true };
 
   /**
    * @param {RequestList} list
@@ -37,11 +37,17 @@ export class SelectionBar {
     this.#selectAll.checked = selected > 0 && selected >= Math.min(selectable, MAX_BATCH_SIZE);
     this.#selectAll.indeterminate = selected > 0 && !this.#selectAll.checked;
 
-    this.#countLabel.textContent = selected ? `${selected} selected` : plural(this.matchedCount, "request");
+    this.#countLabel.textContent = selected ? `${selected} selected` : this.#describeMatched();
     this.#reviewButton.hidden = selected === 0;
     this.#reviewButton.textContent = `Review ${selected}`;
     this.#heldBackBadge.hidden = this.#list.heldBackCount === 0;
     this.#heldBackBadge.textContent = `${formatNumber(this.#list.heldBackCount)} new`;
+  }
+
+  #describeMatched() {
+    const { count, isExact } = this.matched;
+    if (isExact) return plural(count, "request");
+    return count > 0 ? `At least ${plural(count, "request")}` : "None found yet";
   }
 
   #toggleAll() {

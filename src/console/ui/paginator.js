@@ -23,16 +23,19 @@ export class Paginator {
   }
 
   /**
-   * Fetches all the pages that the user has asked for, starting again from the first.
+   * Fetches as many items as the user has asked for, starting again from the first. The node may send a short
+   * or empty page although more items follow, so only a missing `next` marks the end.
    * @param {string} [query] Filters, as a query string.
    * @returns {Promise<Item[]>}
    */
   async fetchItems(query = "") {
     const items = [];
     let cursor = "";
-    for (let page = 0; page < this.#pageCount; page++) {
+    const wanted = this.#pageCount * PAGE_SIZE;
+    while (items.length < wanted) {
+      const limit = Math.min(wanted - items.length, PAGE_SIZE);
       /** @type {Record<string, Item[]> & {next: string | null}} */
-      const response = await this.#session.get(`/${this.#collection}?limit=${PAGE_SIZE}&${query}${cursor}`);
+      const response = await this.#session.get(`/${this.#collection}?limit=${limit}&${query}${cursor}`);
       items.push(...response[this.#collection]);
       cursor = response.next ? `&cursor=${encodeURIComponent(response.next)}` : "";
       if (!cursor) break;

@@ -6,6 +6,7 @@ mod exec;
 mod http_proxy;
 mod login;
 mod review;
+mod search;
 
 use serde_json::Value;
 

@@ -103,3 +103,19 @@ async fn ctrl_c_ends_the_review() {
 
     review.wait().await.expect_success();
 }
+
+#[tokio::test]
+async fn a_request_that_the_policy_cannot_judge_is_shown_with_the_cause() {
+    let node = start_and_log_in().await;
+    let id = id_of(&agent_client(&node).await.submit(bash("make test")).await);
+    set_policy(&node, "[[rule]]\nname = \"typo\"\nwhen = \"arguments.amuont > 100\"").await;
+    let cause = wait_for("the request is held", async || {
+        show(&node, &id).await["quorum"]["reason"].as_str().map(str::to_owned)
+    })
+    .await;
+
+    let shown = Process::spawn_in_terminal(node.command("review")).wait_for_output(PROMPT).await;
+
+    assert_contains(&shown, "Blocked");
+    assert_contains(&shown, &cause);
+}

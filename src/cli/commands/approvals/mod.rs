@@ -6,7 +6,7 @@ mod pretty_json;
 mod watch;
 
 use anyhow::Result;
-use countersign_core::api::{ListQuery, Order};
+use countersign_core::api::{ApprovalList, ListQuery, Order};
 use countersign_core::model::{ActionClass, Mode, RiskTier, Status};
 use countersign_core::{Id, Label, Timestamp};
 
@@ -19,12 +19,13 @@ pub use self::watch::list_pending;
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::partial_id::{check_integrity, resolve_request};
+use crate::cli::search::search_requests;
 use crate::client::Client;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List requests, newest first
-    List(ListArgs),
+    List(Box<ListArgs>),
     /// Show all of one request
     Show {
         /// Its id, or any part that is unique
@@ -65,6 +66,24 @@ pub struct ListArgs {
     /// The namespace, exactly
     #[arg(long)]
     namespace: Option<Label>,
+    /// The action, exactly
+    #[arg(long)]
+    action: Option<Label>,
+    /// The name of the policy rule that matched
+    #[arg(long)]
+    rule: Option<Label>,
+    /// A principal who voted on the request, either way
+    #[arg(long, value_name = "NAME")]
+    voter: Option<Label>,
+    /// The principal whose key submitted the request
+    #[arg(long, value_name = "NAME")]
+    requested_by: Option<Label>,
+    /// The correlation id, exactly
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<Label>,
+    /// Text to find in the arguments or the summary, in any case
+    #[arg(long)]
+    text: Option<Label>,
     /// Such as read_only, deploy or financial
     #[arg(long)]
     action_class: Option<ActionClass>,
@@ -101,12 +120,17 @@ impl From<ListArgs> for ListQuery {
             effective_mode: args.effective_mode,
             agent_id: args.agent,
             namespace: args.namespace,
+            action: args.action,
+            rule: args.rule,
+            voter: args.voter,
+            requested_by: args.requested_by,
+            correlation_id: args.correlation_id,
+            text: args.text,
             created_after: args.created_after,
             created_before: args.created_before,
             order: args.order,
             limit: args.limit,
             cursor: args.cursor,
-            ..Self::default()
         }
     }
 }
@@ -115,7 +139,7 @@ impl Command {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         let client = options.user_client()?;
         match self {
-            Self::List(args) => list(options, &client, &args.into()).await,
+            Self::List(args) => list(options, &client, &ListQuery::from(*args)).await,
             Self::Show { id } => {
                 let id = resolve_request(&client, &id).await?;
                 let response = client.get_approval(id).await?;
@@ -142,7 +166,7 @@ impl Command {
 }
 
 async fn list(options: &GlobalOptions, client: &Client, query: &ListQuery) -> Result<()> {
-    let response = client.list_approvals(query).await?;
+    let response = search_requests(client, query).await?;
     if options.json {
         // The JSON states the integrity failure itself, so it is printed before the command fails.
         print_json(&response.text)?;
@@ -152,7 +176,21 @@ async fn list(options: &GlobalOptions, client: &Client, query: &ListQuery) -> Re
     check_integrity(&response)?;
     format::request_table(&response.requests).print("requests")?;
     if let Some(next) = response.next {
-        eprint_line(format_args!("More follow: add --cursor {next}"));
+        eprint_line(format_args!("{}: add --cursor {next}", describe_remainder(&response)));
     }
     Ok(())
+}
+
+/// Says what is known about the matches that come after a page which has a `next`.
+fn describe_remainder(list: &ApprovalList) -> String {
+    // A search that paused has not seen another match.
+    let more = if list.searched_to.is_some() { "More may follow" } else { "More follow" };
+    let matched = list.matched;
+    if matched <= list.requests.len() as u64 {
+        more.into()
+    } else if list.matched_exact {
+        format!("{matched} requests match. {more}")
+    } else {
+        format!("At least {matched} requests match. {more}")
+    }
 }

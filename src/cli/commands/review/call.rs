@@ -31,6 +31,7 @@ pub fn print(request: &Approval) -> Result<()> {
         .field("Rule", format_args!("{rule} ({risk_tier} risk)"))
         .optional("Rule says", request.rule_reason.as_ref())
         .optional("Approvals", approvals)
+        .optional("Blocked", quorum.reason.as_ref())
         .optional("Mode", (request.effective_mode == Mode::Simulate).then_some(Mode::Simulate))
         .optional("Amount", request.amount)
         .repeated("Client reports", context_lines(request))
