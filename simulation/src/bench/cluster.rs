@@ -3,27 +3,28 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use countersign_core::api::{ClusterInfo, ShardInfo};
 
 use super::CONNECTIONS;
 use super::connection::Connection;
 use super::load::{measure_rate, run_closed_loop};
 use super::node::{Node, operator};
-use super::process::free_address;
+use super::process::{free_address, wait_for_startup};
 use super::report::{Baseline, Report, percentile_ms};
 
 const FAILOVERS: usize = 7;
 const WRITES_PER_CYCLE: f64 = 3.0;
 
 /// Returns the nodes in the order of their ids, which start at 1.
-async fn start_cluster() -> Result<Vec<Node>> {
-    let addresses = [free_address()?, free_address()?, free_address()?];
-    let members = format!("{{ 1 = '{}', 2 = '{}', 3 = '{}' }}", addresses[0], addresses[1], addresses[2]);
+async fn start_cluster(size: usize, shards: usize, replicas: usize) -> Result<Vec<Node>> {
+    let addresses = (0..size).map(|_| free_address()).collect::<Result<Vec<_>>>()?;
+    let members: Vec<_> = (1..).zip(&addresses).map(|(id, address)| format!("{id} = '{address}'")).collect();
+    let layout = format!("shards = {shards}, replicas = {replicas}, nodes = {{ {} }}", members.join(", "));
 
     let mut nodes = Vec::new();
     for (id, address) in (1..).zip(addresses) {
-        let config = format!("quic.listen = '{address}'\ncluster = {{ node = {id}, nodes = {members} }}");
+        let config = format!("quic.listen = '{address}'\ncluster = {{ node = {id}, {layout} }}");
         nodes.push(Node::spawn(address, &config)?);
     }
     for node in &nodes {
@@ -32,14 +33,29 @@ async fn start_cluster() -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-/// The state of the cluster's only shard.
+/// Starts two nodes, of which the first relays every tenant's API calls to the second.
+pub async fn start_relaying_cluster() -> Result<Vec<Node>> {
+    // With more nodes than replicas, new tenants are not placed in shard 0, which every node has.
+    let mut nodes = start_cluster(2, 2, 1).await?;
+    let holder = wait_for_startup(async || match shard_info(&nodes[0]).await?.members[..] {
+        [holder] => Ok(holder),
+        _ => bail!("the tenants' shard is not on exactly one node"),
+    })
+    .await?;
+    if holder == 1 {
+        nodes.reverse();
+    }
+    Ok(nodes)
+}
+
+/// The state of the cluster's last shard, which holds the benchmark's tenants.
 async fn shard_info(node: &Node) -> Result<ShardInfo> {
     let mut cluster: ClusterInfo = node.get(&operator(), "/cluster").await?;
     cluster.shards.pop().context("no shard")
 }
 
 pub async fn writes(report: &mut Report, duration: Duration) -> Result<()> {
-    let nodes = start_cluster().await?;
+    let nodes = start_cluster(3, 1, 3).await?;
     let tenant = nodes[0].create_tenant("acme").await?;
     let addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
     let term_before = shard_info(&nodes[0]).await?.term;
@@ -55,7 +71,7 @@ pub async fn writes(report: &mut Report, duration: Duration) -> Result<()> {
 
 /// Measures the time from killing the leader under load until a write that started later is acknowledged.
 pub async fn failover(report: &mut Report) -> Result<()> {
-    let mut nodes = start_cluster().await?;
+    let mut nodes = start_cluster(3, 1, 3).await?;
     let tenant = nodes[0].create_tenant("acme").await?;
 
     let releases = Cell::new(0);

@@ -1,9 +1,9 @@
 //! A minimal HTTP/1.1 client. It has to be cheap, because it shares the CPU with the nodes.
 
-use std::io::Write as _;
+use std::io::{ErrorKind, Write as _};
 use std::net::SocketAddr;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::Secret;
 use countersign_core::base::signature::SigningSecret;
 use serde::Deserialize;
@@ -114,18 +114,27 @@ impl Connection {
 
     /// Sends a request, and returns the response's body. Fails unless the response has `expected_status`.
     pub async fn send(&mut self, request: HttpRequest<'_>, expected_status: u16) -> Result<&[u8]> {
+        let (status, body) = self.exchange(request).await?;
+        ensure!(
+            status == expected_status,
+            UnexpectedStatus { status, body: String::from_utf8_lossy(body).into() }
+        );
+        Ok(body)
+    }
+
+    /// Sends a request, and returns the response's status and body.
+    pub async fn exchange(&mut self, request: HttpRequest<'_>) -> Result<(u16, &[u8])> {
         if self.closed {
             *self = Self::open(self.address).await?;
         }
+        // An exchange that fails or is cancelled leaves the connection unusable.
+        self.closed = true;
 
-        let HttpRequest { method, path, headers, body } = request;
-        let length = body.len();
-        self.buffer.clear();
-        write!(
-            self.buffer,
-            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}content-length: {length}\r\n\r\n{body}"
-        )?;
-        self.socket.write_all(&self.buffer).await?;
+        self.buffer_head(request)?;
+        self.buffer.extend_from_slice(request.body.as_bytes());
+        // A node that refuses a large body closes the connection without reading it. Its response can still be
+        // read, and any other failure shows up there too.
+        let _ = self.socket.write_all(&self.buffer).await;
 
         self.buffer.clear();
         let head = loop {
@@ -134,18 +143,34 @@ impl Connection {
                 break head;
             }
         };
-        self.closed = head.closes_connection;
         self.consumed = head.length + head.body_length;
         while self.buffer.len() < self.consumed {
             self.read_more().await?;
         }
 
-        let body = &self.buffer[head.length..self.consumed];
-        ensure!(
-            head.status == expected_status,
-            UnexpectedStatus { status: head.status, body: String::from_utf8_lossy(body).into() }
-        );
-        Ok(body)
+        self.closed = head.closes_connection;
+        Ok((head.status, &self.buffer[head.length..self.consumed]))
+    }
+
+    /// Sends a request's head, which announces its body, and nothing more.
+    pub async fn send_head(&mut self, request: HttpRequest<'_>) -> Result<()> {
+        self.buffer_head(request)?;
+        Ok(self.socket.write_all(&self.buffer).await?)
+    }
+
+    /// The status and the start of the body of the response to [`Connection::send_head`], if it has arrived.
+    pub fn response_if_any(&self) -> Result<Option<(u16, String)>> {
+        let mut bytes = [0; 4096];
+        match self.socket.try_read(&mut bytes) {
+            Ok(0) => bail!("the connection was closed"),
+            Ok(length) => {
+                let head = ResponseHead::parse(&bytes[..length])?;
+                Ok(head
+                    .map(|head| (head.status, String::from_utf8_lossy(&bytes[head.length..length]).into())))
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Like [`Connection::send`], and parses the response's body as JSON.
@@ -176,6 +201,16 @@ impl Connection {
                 return Ok(serde_json::from_slice(data)?);
             }
         }
+    }
+
+    fn buffer_head(&mut self, HttpRequest { method, path, headers, body }: HttpRequest<'_>) -> Result<()> {
+        let length = body.len();
+        self.buffer.clear();
+        write!(
+            self.buffer,
+            "{method} {path} HTTP/1.1\r\nhost: bench\r\n{headers}content-length: {length}\r\n\r\n"
+        )?;
+        Ok(())
     }
 
     async fn read_more(&mut self) -> Result<()> {

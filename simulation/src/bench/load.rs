@@ -67,6 +67,10 @@ impl Pacer {
         Self { next_start: Cell::new(Instant::now()), interval: Duration::from_secs_f64(1.0 / per_second) }
     }
 
+    pub fn next_start(&self) -> Instant {
+        self.next_start.get()
+    }
+
     /// Waits for the next start time, and returns it. It is in the past if the load has fallen behind.
     pub async fn wait(&self) -> Instant {
         let start = self.next_start.get();

@@ -10,14 +10,18 @@ mod hook;
 mod isolation;
 mod latency;
 mod load;
+mod neighbour;
 mod node;
 mod overload;
+mod patterns;
 mod process;
 mod report;
 mod scale;
+mod search;
 mod tenant;
 mod throughput;
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -37,6 +41,7 @@ enum Measurement {
     Subscribers,
     Allowed,
     Rules,
+    Patterns,
     Ed25519,
     Webhook,
     Etcd,
@@ -46,6 +51,7 @@ enum Measurement {
     Peer,
     Hook,
     Flood,
+    Neighbour,
     Memory,
     Million,
     Overload,
@@ -62,6 +68,12 @@ pub struct Bench {
     /// How long the overload lasts
     #[arg(long, default_value_t = 600)]
     overload_seconds: u64,
+    /// Runs only these scenarios of `neighbour`
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    scenario: Vec<String>,
+    /// Divides the sizes in `neighbour` and `million`, to try them out quickly. The results then mean nothing
+    #[arg(long, value_name = "FACTOR", default_value = "1")]
+    shrink: NonZeroUsize,
 }
 
 impl Bench {
@@ -93,6 +105,7 @@ impl Bench {
             Measurement::Subscribers => throughput::idle_subscribers(report, duration).await,
             Measurement::Allowed => throughput::allowed_calls(report, duration).await,
             Measurement::Rules => throughput::many_rules(report, duration).await,
+            Measurement::Patterns => patterns::measure(report).await,
             Measurement::Ed25519 => throughput::ed25519_votes(report, duration).await,
             Measurement::Webhook => throughput::unresponsive_webhook(report, duration).await,
             Measurement::Etcd => baseline::etcd(report, duration).await,
@@ -102,8 +115,9 @@ impl Bench {
             Measurement::Peer => latency::vote_to_peer_frame(report, duration).await,
             Measurement::Hook => hook::measure(report).await,
             Measurement::Flood => isolation::floods(report, duration).await,
+            Measurement::Neighbour => neighbour::measure(report, &self.scenario, self.shrink.get()).await,
             Measurement::Memory => scale::memory(report).await,
-            Measurement::Million => scale::million_requests(report, duration).await,
+            Measurement::Million => scale::million_requests(report, duration, self.shrink.get()).await,
             Measurement::Overload => overload::run(report, Duration::from_secs(self.overload_seconds)).await,
         }
     }

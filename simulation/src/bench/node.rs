@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::connection::{Connection, Credential, HttpRequest};
 use super::process::{Process, countersign_binary, free_address, temp_dir, wait_for_startup};
-use super::tenant::Tenant;
+use super::tenant::{CallSize, Tenant};
 
 const OPERATOR_API_KEY: &str = "the-bench-api-key";
 const OPERATOR_HMAC_SECRET: &str = "the-bench-hmac-secret";
@@ -23,6 +23,10 @@ pub const ALLOW_ALL_POLICY: &str = "[[rule]]\nname = 'all'\neffect = 'allow'\n";
 
 pub fn operator() -> Credential {
     Credential { api_key: OPERATOR_API_KEY.into(), secret: SigningSecret::Hmac(OPERATOR_HMAC_SECRET.into()) }
+}
+
+pub fn generous_quotas() -> Value {
+    json!({"subscribers": 100_000, "pending": 1_000_000, "pending_per_agent": 1_000_000})
 }
 
 pub struct Node {
@@ -140,19 +144,25 @@ impl Node {
 
     /// Creates a tenant with one agent, and with quotas that the benchmark does not reach.
     pub async fn create_tenant(&self, name: &str) -> Result<Tenant> {
-        let spec =
-            json!({"quotas": {"subscribers": 100_000, "pending": 1_000_000, "pending_per_agent": 1_000_000}});
+        self.create_tenant_with_quotas(name, generous_quotas()).await
+    }
+
+    pub async fn create_tenant_with_quotas(&self, name: &str, quotas: Value) -> Result<Tenant> {
+        let spec = json!({"quotas": quotas});
         let created: TenantInfo =
             self.send_signed(&operator(), "PUT", &format!("/tenants/{name}"), spec, 201).await?;
         let owner = hmac_credential(created.owner.context("no owner")?)?;
+        let agent = self.create_principal(&owner, "bot", "agent").await?;
 
-        self.send_signed::<Value>(&owner, "PUT", "/principals/bot", json!({"roles": ["agent"]}), 201).await?;
+        let TenantIdentity { public_key, .. } = self.get(&agent, "/identity").await?;
+        Ok(Tenant { name: name.into(), agent, approver: owner, public_key, call_size: CallSize::Small })
+    }
+
+    pub async fn create_principal(&self, owner: &Credential, name: &str, role: &str) -> Result<Credential> {
+        let path = format!("/principals/{name}");
+        self.send_signed::<Value>(owner, "PUT", &path, json!({"roles": [role]}), 201).await?;
         let spec = json!({"signing": "hmac"});
-        let issued = self.send_signed(&owner, "POST", "/principals/bot/credentials", spec, 201).await?;
-        let agent = hmac_credential(issued)?;
-
-        let identity: TenantIdentity = self.get(&agent, "/identity").await?;
-        Ok(Tenant { name: name.into(), agent, approver: owner, public_key: identity.public_key })
+        hmac_credential(self.send_signed(owner, "POST", &format!("{path}/credentials"), spec, 201).await?)
     }
 
     /// Creates a credential for the tenant's approver that signs with Ed25519.

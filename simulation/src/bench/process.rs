@@ -56,6 +56,12 @@ pub fn temp_dir() -> Result<TempDir> {
     Ok(TempDir::with_prefix_in("bench-", binary.parent().context("no folder")?)?)
 }
 
+/// The free space on the disk that holds each [`temp_dir`].
+pub fn free_disk_mib() -> Result<u64> {
+    let disk = rustix::fs::statvfs(countersign_binary()?)?;
+    Ok((disk.f_bavail * disk.f_frsize) >> 20)
+}
+
 pub fn countersign_binary() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("countersign"))
 }

@@ -12,7 +12,8 @@ use super::connection::Connection;
 use super::load::run_closed_loop;
 use super::node::Node;
 use super::report::{Report, percentile_ms};
-use super::tenant::Tenant;
+use super::search::{History, plant_needle};
+use super::tenant::{CallSize, Tenant};
 
 const SUBSCRIBERS: usize = 10_000;
 
@@ -43,14 +44,15 @@ pub async fn memory(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub async fn million_requests(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn million_requests(report: &mut Report, duration: Duration, shrink: usize) -> Result<()> {
     let node = Node::start().await?;
-    let tenant = node.create_tenant("acme").await?;
+    let tenant = Tenant { call_size: CallSize::Typical, ..node.create_tenant("acme").await? };
+    let needle = plant_needle(&node, &tenant).await?;
     let mut store = GrowingStore { node, tenant, releases: Cell::new(0) };
 
-    store.grow_to(100_000).await?;
+    store.grow_to(100_000 / shrink as u64).await?;
     let small_rate = store.grow_for(duration).await?;
-    store.grow_to(1_000_000).await?;
+    store.grow_to(1_000_000 / shrink as u64).await?;
     let large_rate = store.grow_for(duration).await?;
 
     let ratio = large_rate / small_rate;
@@ -60,6 +62,7 @@ pub async fn million_requests(report: &mut Report, duration: Duration) -> Result
 
     let slowest_ms = store.slowest_inbox_read_ms().await?;
     report.at_most("The inbox's first page there, slowest of 100", slowest_ms, 20.0, "ms");
+    History { node: &store.node, tenant: &store.tenant, needle: &needle }.measure(report, duration).await?;
 
     // The node is killed straight after a period of load, so that it has a journal to replay.
     store.grow_for(duration / 2).await?;
@@ -68,7 +71,7 @@ pub async fn million_requests(report: &mut Report, duration: Duration) -> Result
     store.node.check_releases_stored(&store.tenant, store.releases.get()).await?;
 
     let kib_per_request = store.disk_bytes()? as f64 / 1024.0 / store.releases.get() as f64;
-    report.at_most("Disk per request, with its audit entries", kib_per_request, 3.0, "KiB");
+    report.at_most("Disk per request of 400 bytes, with its audit entries", kib_per_request, 3.0, "KiB");
     Ok(())
 }
 

@@ -11,6 +11,8 @@ use super::connection::{Connection, Credential, HttpRequest};
 /// The signature of one receipt in this many is verified. Verifying all would slow the load generator.
 const VERIFY_ONE_IN: u64 = 256;
 
+pub const CORRELATION_ID: &str = "nightly-refunds";
+
 #[derive(Clone)]
 pub struct Tenant {
     pub name: String,
@@ -18,6 +20,7 @@ pub struct Tenant {
     /// The tenant's owner.
     pub approver: Credential,
     pub public_key: PublicKey,
+    pub call_size: CallSize,
 }
 
 pub struct SubmittedRequest {
@@ -42,19 +45,36 @@ struct ConsumeResponse<'a> {
     request: RequestFields<'a>,
 }
 
-/// The JSON fields of a call, without the surrounding braces.
-fn call_fields(number: u64) -> String {
-    let amount = number % 10_000;
-    format!(
-        r#""action":"stripe.refund","arguments":{{"charge":"ch_{number:016x}","amount":{amount}}},"namespace":"prod/billing""#
-    )
-}
-
-fn body_with_attempt(number: u64) -> String {
-    format!(r#"{{{},"attempt":"{number:016x}"}}"#, call_fields(number))
+#[derive(Clone, Copy)]
+pub enum CallSize {
+    /// A submit of about 150 bytes.
+    Small,
+    /// A submit of about 400 bytes, with [`CORRELATION_ID`].
+    Typical,
 }
 
 impl Tenant {
+    /// The JSON fields of a call, without the surrounding braces.
+    fn call_fields(&self, number: u64) -> String {
+        let amount = number % 10_000;
+        let details = match self.call_size {
+            CallSize::Small => String::new(),
+            CallSize::Typical => {
+                let [customer, order, ticket] = [3, 5, 7].map(|factor| number.wrapping_mul(factor));
+                format!(
+                    r#","currency":"eur","customer":"cus_{customer:016x}","order":"ord_{order:016x}","ticket":"https://help.example.com/t/{ticket:016x}","note":"The card was charged twice for one order, and the bank confirms it""#
+                )
+            }
+        };
+        format!(
+            r#""action":"stripe.refund","arguments":{{"charge":"ch_{number:016x}","amount":{amount}{details}}},"namespace":"prod/billing""#
+        )
+    }
+
+    fn body_with_attempt(&self, number: u64) -> String {
+        format!(r#"{{{},"attempt":"{number:016x}"}}"#, self.call_fields(number))
+    }
+
     pub async fn cycle(&self, connection: &mut Connection) -> Result<()> {
         let request = self.submit(connection).await?;
         self.approve(connection, &request).await?;
@@ -64,7 +84,12 @@ impl Tenant {
     pub async fn submit(&self, connection: &mut Connection) -> Result<SubmittedRequest> {
         let number = rand::random();
         let headers = self.agent.header();
-        let body = format!(r#"{{{},"summary":"Refund a double charge"}}"#, call_fields(number));
+        let correlation = match self.call_size {
+            CallSize::Small => String::new(),
+            CallSize::Typical => format!(r#","correlation_id":"{CORRELATION_ID}""#),
+        };
+        let body =
+            format!(r#"{{{},"summary":"Refund a double charge"{correlation}}}"#, self.call_fields(number));
         let response: RequestFields =
             connection.fetch_json(HttpRequest::post("/api/v1/approvals", &headers, &body), 201).await?;
 
@@ -88,7 +113,7 @@ impl Tenant {
     pub async fn consume(&self, connection: &mut Connection, request: &SubmittedRequest) -> Result<()> {
         let path = format!("/api/v1/approvals/{}/consume", request.id);
         let headers = self.agent.header();
-        let body = body_with_attempt(request.number);
+        let body = self.body_with_attempt(request.number);
         let response: ConsumeResponse =
             connection.fetch_json(HttpRequest::post(&path, &headers, &body), 200).await?;
 
@@ -100,7 +125,7 @@ impl Tenant {
     pub async fn submit_allowed(&self, connection: &mut Connection) -> Result<()> {
         let number = rand::random();
         let headers = format!("{}idempotency-key: {number:016x}\r\n", self.agent.header());
-        let body = body_with_attempt(number);
+        let body = self.body_with_attempt(number);
         let response: RequestFields =
             connection.fetch_json(HttpRequest::post("/api/v1/approvals", &headers, &body), 201).await?;
 
