@@ -43,6 +43,7 @@ impl CallContext {
 
         // Even a short policy is expensive to compile, so every body is parsed on a blocking thread. A
         // revocation has no body, and therefore never waits behind the tenant's other blocking work.
+        let body_size = body.len();
         let cost = if body.is_empty() { 0 } else { ALWAYS_OFFLOAD };
         let caller = self.caller.clone();
         let node = self.node_context().clone();
@@ -51,6 +52,7 @@ impl CallContext {
             if !change.is_exempt_from_quotas() {
                 self.check_disk()?;
             }
+            self.read(|view| prepare::precheck_quota(view, &change, body_size))?;
             Ok((change, reply_data))
         });
         let (change, reply_data) = match checked {

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::raw_connection::{HEALTH_CHECK, RawConnection, http_head};
+use super::raw_connection::{RawConnection, http_head};
 use crate::harness::*;
 
 /// A node on which the tenant `acme` has a pending request and a grant, and two other tenants exist.

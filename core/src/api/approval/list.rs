@@ -33,13 +33,19 @@ pub struct ListQuery {
     pub effective_mode: Option<Mode>,
     pub agent_id: Option<Label>,
     pub namespace: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Label>,
     /// A principal who voted on the request, either way.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub voter: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub requested_by: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<Label>,
     /// Text to find in the arguments or the summary, in any case.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<Label>,
     pub created_after: Option<Timestamp>,
     pub created_before: Option<Timestamp>,

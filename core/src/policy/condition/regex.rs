@@ -15,6 +15,9 @@ use regex_automata::util::syntax;
 const MAX_CACHED_BYTES: usize = 64 << 20;
 /// The largest compiled pattern.
 const MAX_PATTERN_BYTES: usize = 10 << 20;
+/// A larger pattern gets no lazy DFA, and searching a byte with it counts as this much work.
+const MAX_BYTES_WITH_DFA: usize = 64 << 10;
+const WORK_PER_BYTE_WITHOUT_DFA: usize = 16;
 /// What a compiled pattern is taken to cost besides the memory that it reports.
 const PATTERN_OVERHEAD: usize = 4 << 10;
 /// Building a byte of a compiled pattern takes about as long as scanning this many bytes of text.
@@ -36,10 +39,10 @@ struct Cache {
     bytes: usize,
 }
 
-/// The result of a match, and the work that compiling took if that will be needed again.
+/// The result of a match, and its work beyond one scan of the text.
 pub(super) struct Outcome {
     pub is_match: Result<bool, String>,
-    pub compile_work: usize,
+    pub work: usize,
 }
 
 impl Regexes {
@@ -61,26 +64,30 @@ impl Regexes {
         let form = Form::for_text(text);
         let cached = self.cache().by_form[form as usize].get(pattern).cloned();
         if let Some(regex) = cached {
-            return Outcome { is_match: Ok(regex.is_match(text)), compile_work: 0 };
+            return Outcome::of_search(&regex, text);
         }
 
         let compiled = compile(pattern, form);
-        let mut outcome = Outcome::of(&compiled, text);
         let mut cache = self.cache();
-        if let Ok(regex) = compiled
-            && cache.bytes < MAX_CACHED_BYTES
-        {
-            cache.bytes += size_of_compiled(&regex);
-            cache.by_form[form as usize].insert(pattern.into(), Arc::new(regex));
-            outcome.compile_work = 0;
+        match compiled {
+            Ok(regex) if cache.bytes < MAX_CACHED_BYTES => {
+                let regex = Arc::new(regex);
+                cache.bytes += size_of_compiled(&regex);
+                cache.by_form[form as usize].insert(pattern.into(), regex.clone());
+                drop(cache);
+                Outcome::of_search(&regex, text)
+            }
+            compiled => {
+                drop(cache);
+                Outcome::of_single_use(compiled, text)
+            }
         }
-        outcome
     }
 }
 
 /// Matches a pattern that comes from the call. It is not cached, or callers could fill the cache.
 pub(super) fn match_computed(pattern: &str, text: &str) -> Outcome {
-    Outcome::of(&compile(pattern, Form::for_text(text)), text)
+    Outcome::of_single_use(compile(pattern, Form::for_text(text)), text)
 }
 
 impl Form {
@@ -90,11 +97,19 @@ impl Form {
 }
 
 impl Outcome {
-    fn of(compiled: &Result<Regex, String>, text: &str) -> Self {
-        Self {
-            is_match: compiled.as_ref().map(|regex| regex.is_match(text)).map_err(String::clone),
-            compile_work: WORK_PER_COMPILED_BYTE
-                * compiled.as_ref().map_or(MAX_PATTERN_BYTES, size_of_compiled),
+    fn of_search(regex: &Regex, text: &str) -> Self {
+        let work = if regex.get_config().get_hybrid() { 0 } else { WORK_PER_BYTE_WITHOUT_DFA * text.len() };
+        Self { is_match: Ok(regex.is_match(text)), work }
+    }
+
+    /// Includes the work of compiling, which the next use will have to do again.
+    fn of_single_use(compiled: Result<Regex, String>, text: &str) -> Self {
+        match compiled {
+            Ok(regex) => {
+                let search = Self::of_search(&regex, text);
+                Self { work: search.work + WORK_PER_COMPILED_BYTE * size_of_compiled(&regex), ..search }
+            }
+            Err(cause) => Self { is_match: Err(cause), work: WORK_PER_COMPILED_BYTE * MAX_PATTERN_BYTES },
         }
     }
 }
@@ -104,13 +119,20 @@ fn size_of_compiled(regex: &Regex) -> usize {
 }
 
 fn compile(pattern: &str, form: Form) -> Result<Regex, String> {
-    let build = |unicode: bool| {
+    let build_with = |unicode: bool, lazy_dfa: bool| {
         let config = Regex::config()
             .which_captures(WhichCaptures::Implicit)
             .nfa_size_limit(Some(MAX_PATTERN_BYTES))
+            .hybrid(lazy_dfa)
+            .dfa(false)
             .utf8_empty(unicode);
         let syntax = syntax::Config::new().unicode(unicode).utf8(unicode);
         Regex::builder().configure(config).syntax(syntax).build(pattern).map_err(Box::new)
+    };
+    // A lazy DFA searches long texts much faster, but triples the size.
+    let build = |unicode: bool| match build_with(unicode, false) {
+        Ok(plain) if plain.memory_usage() <= MAX_BYTES_WITH_DFA => build_with(unicode, true),
+        result => result,
     };
 
     // Some other letters are equal to ASCII ones when case is ignored, so a pattern that names any has no

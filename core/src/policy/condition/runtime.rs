@@ -157,8 +157,8 @@ fn match_with<'b, 'v>(
         return Err(ExecutionError::function_error("matches", "it takes a string and a pattern"));
     };
     charge_work(0)?;
-    let Outcome { is_match, compile_work } = run(pattern, text);
-    charge_work(compile_work)?;
+    let Outcome { is_match, work } = run(pattern, text);
+    charge_work(work)?;
     let is_match = is_match.map_err(|cause| ExecutionError::function_error("matches", cause))?;
     Ok(CowVal::owned(CelBool::from(is_match)))
 }

@@ -276,6 +276,7 @@ fn a_literal_pattern_is_compiled_once_for_the_policy() {
     let harmless = judge("ann@good.com");
     assert_eq!((harmless.effect, harmless.failure), (Effect::Ask, None));
     assert_eq!(judge("ann@bad7.com").terms.rule.as_str(), "r7");
+    assert_eq!(judge("zoë@good.com").failure, None);
     assert_eq!(judge("zoë@bad7.com").terms.rule.as_str(), "r7");
 }
 

@@ -30,7 +30,7 @@ static FILES: &[(&str, &str)] = embed! {
     "client/clock.js" "client/devices.js" "client/enrol.js" "client/http.js" "client/live-updates.js"
     "client/refresher.js" "client/session.js"
     "inbox/batch.js" "inbox/filters.js" "inbox/list.js" "inbox/page.js" "inbox/row.js"
-    "inbox/selection-bar.js"
+    "inbox/search-bar.js" "inbox/search.js" "inbox/selection-bar.js"
     "pages/account.js" "pages/audit-charts.js" "pages/audit.js" "pages/change-notice.js"
     "pages/credentials.js" "pages/grants.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
     "pages/sign-in.js" "pages/system.js"
