@@ -5,6 +5,7 @@
 mod git;
 mod hosts;
 mod limits;
+mod listings;
 mod policy;
 mod properties;
 mod scratch;

@@ -22,6 +22,8 @@ const COMMANDS: &str = r#"
     awk '{print}' F ¦ awk '{print > "F"}' F ¦ awk '{getline x < "F"; print x}' F
     find F -type f ¦ find F -name '*.py' -delete ¦ find F -type f -exec cat {} + ¦ find F -name '*.txt' | xargs cat
     find F -name '*.md' -o -name '*.py' | xargs grep -h KEY ¦ find F ! -name '*.py' -exec head {} \;
+    rg -l line F | xargs sed -i s/line/word/ ¦ rg --files -uu F | sort | xargs cat ¦ cat $(grep -rl KEY F)
+    git ls-files -co F | xargs cat ¦ head $(git diff --name-only HEAD~1) ¦ perl -pi -e s/line/word/ F
     cd F ¦ cd F ¦ cd .. ¦ v=F ¦ cat $v ¦ echo F ¦ echo $API_TOKEN ¦ printenv ¦ cat $(echo F) ¦ false
     echo text > F ¦ echo '!*' >> F ¦ cat F 2> F ¦ echo text | tee F ¦ touch F ¦ mkdir -p F ¦ rm -r F
     cp F F ¦ cp -r F F ¦ mv F F ¦ ln -s F F

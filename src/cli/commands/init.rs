@@ -47,11 +47,21 @@ impl InitArgs {
             Some(path) => std::path::absolute(path)?,
             None => self.host.user_settings_path()?,
         };
-        let changed = settings::install(self.host, &path, &self.hook_command()?)?;
+        let command = self.hook_command()?;
+        // If the file cannot be read, `install` says why.
+        let earlier_hooks = settings::find_hooks(self.host, &path).unwrap_or_default();
+        let changed = settings::install(self.host, &path, &command)?;
         let state = if changed { "now" } else { "already" };
         options.print_message(format_args!("The hook is {state} in {}.", path.display()))?;
         if changed {
             options.print_message("Restart any session that is running.")?;
+        }
+        if let Some(earlier) = earlier_hooks.first() {
+            for flag in dropped_flags(&earlier.command, &command) {
+                eprint_line(format_args!(
+                    "countersign: the hook no longer has {flag}. To keep it, run `init` again with that flag."
+                ));
+            }
         }
         self.print_warnings(&path)?;
 
@@ -164,4 +174,28 @@ impl InitArgs {
         let message = "The starter policy is in force. `countersign policy get` prints it.";
         options.print_change(&client, &change, message)
     }
+}
+
+/// The flags of `init` that gave `earlier` a setting which is back at its default in `current`.
+fn dropped_flags(earlier: &CommandLine, current: &CommandLine) -> Vec<String> {
+    let is_auto_allow = |command: &CommandLine| command.arguments.iter().any(|word| word == "--auto-allow");
+    let mut flags = Vec::new();
+    if is_auto_allow(earlier) && !is_auto_allow(current) {
+        flags.push("--auto-allow".to_owned());
+    }
+
+    for (hook_flag, init_flag, default) in [
+        ("--wait", "--wait", DEFAULT_WAIT),
+        ("--namespace", "--namespace", "default"),
+        ("--profile", "--agent-profile", AGENT_PROFILE),
+    ] {
+        // A profile may be named by its path.
+        let is_custom = |value: &&str| Path::new(value).file_stem().is_some_and(|name| name != default);
+        if let Some(value) = earlier.flag(hook_flag).filter(is_custom)
+            && current.flag(hook_flag).filter(is_custom).is_none()
+        {
+            flags.push(format!("{init_flag} {value}"));
+        }
+    }
+    flags
 }

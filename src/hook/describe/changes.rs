@@ -19,6 +19,8 @@ pub enum Change {
     Replaced,
     /// The repository at the path has new commits or references.
     History,
+    /// The repository at the path may track other files.
+    Index,
 }
 
 /// More changes than this cannot be reported either.

@@ -161,7 +161,7 @@ impl<'a> Inspector<'a> {
 
     /// Records a read of `root` and, if it is a folder, of each secret that `filter` admits below it.
     pub fn search(&mut self, cwd: &Path, root: &Path, filter: &Filter) {
-        let shown = root.strip_prefix(cwd).or_else(|_| root.strip_prefix(".")).unwrap_or(root);
+        let shown = shown_root(cwd, root);
         let path = cwd.join(root);
         let is_folder = path.is_dir();
         let real = self.record(&path, Access::Read, is_folder);
@@ -263,6 +263,11 @@ impl<'a> Inspector<'a> {
         let entry = self.classify(&resolved, Access::Use, false);
         Some(PathUse { secret: entry.secret && exists, ..entry })
     }
+}
+
+/// The root of a search as the program's globs see it.
+pub fn shown_root<'a>(cwd: &Path, root: &'a Path) -> &'a Path {
+    root.strip_prefix(cwd).or_else(|_| root.strip_prefix(".")).unwrap_or(root)
 }
 
 fn is_harmless_device(path: &str, access: Access) -> bool {

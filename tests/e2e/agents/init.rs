@@ -278,3 +278,19 @@ async fn auto_allow_makes_a_call_that_the_policy_allows_answer_the_hosts_prompt(
     assert_eq!(output["hookSpecificOutput"]["permissionDecision"], "allow");
     gate.node.run("init --host codex --auto-allow").await.expect_exit(0, "--auto-allow has no effect");
 }
+
+#[tokio::test]
+async fn installing_again_names_the_flags_that_it_drops() {
+    let gate = Gate::start().await;
+    let init =
+        async |flags: &str| Process::run(shell(&gate.command(""), &format!("{INIT_CLAUDE} {flags}"))).await;
+    init("--auto-allow --namespace work --agent-profile bot --wait 2m").await;
+
+    let again = init("--wait 10m").await;
+    for flag in ["--auto-allow", "--namespace work", "--agent-profile bot"] {
+        assert!(again.stderr.contains(&format!("no longer has {flag}.")), "{}", again.stderr);
+    }
+    assert!(!again.stderr.contains("no longer has --wait"), "{}", again.stderr);
+    assert!(init("").await.stderr.contains("no longer has --wait 600s."));
+    assert!(!init("").await.stderr.contains("no longer has"));
+}

@@ -116,6 +116,11 @@ impl Arguments {
         self.named(names).next().is_some()
     }
 
+    /// Whether every flag has one of the comma-separated `names`.
+    pub fn has_only(&self, names: &str) -> bool {
+        self.flags.iter().all(|flag| is_one_of(names, &flag.name))
+    }
+
     pub fn values(&self, names: &str) -> impl Iterator<Item = &str> {
         self.named(names).filter_map(|flag| flag.value.as_deref())
     }

@@ -9,6 +9,7 @@ use crate::hook::describe::context::{Access, Kind};
 use crate::hook::describe::files::sensitive;
 use crate::hook::describe::files::walk::Filter;
 use crate::hook::describe::inspector::CHANGED_REASON;
+use crate::hook::describe::lists;
 use crate::hook::describe::tools::patch;
 use crate::hook::describe::value::is_number;
 
@@ -24,6 +25,13 @@ impl Invocation<'_, '_> {
         // On BSD, what looks like a flag's value is a file if it comes after the first file.
         for value in arguments.flags.iter().filter_map(|flag| flag.value.as_deref()) {
             self.inspector.mention_secret(&self.cwd, value);
+        }
+        if arguments.operands.is_empty() {
+            match self.effects.programs.last().map(String::as_str) {
+                Some("head" | "tail") => self.select_lines(arguments, "-n,--lines,-[0-9]*"),
+                Some("sort" | "uniq") => self.select_lines(arguments, "-f,-n,-r,-u,-V"),
+                _ => {}
+            }
         }
         let is_bare = arguments.flags.is_empty() && arguments.operands.is_empty();
         if is_bare && self.effects.programs == ["cat"] && matches!(self.input, Stream::Text(_)) {
@@ -51,6 +59,20 @@ impl Invocation<'_, '_> {
     pub(super) fn compare(&mut self, paths: &[String]) {
         for path in paths.iter().filter(|path| *path != "-") {
             self.inspector.search(&self.cwd, Path::new(path), &Filter::following_links());
+        }
+    }
+
+    /// Packs or sends all that is below the folders among `sources`. Flags that change the folder or leave
+    /// files out are not followed, so that a command which may well avoid the secrets is not denied.
+    pub(super) fn archive(&mut self, sources: &[String], words: &[String]) {
+        self.mention(words);
+        if words.iter().any(|word| lists::is_listed("archive selectors", word)) {
+            return;
+        }
+        for source in sources {
+            if !source.is_empty() && self.cwd.join(source).is_dir() {
+                self.inspector.search(&self.cwd, Path::new(source), &Filter::default());
+            }
         }
     }
 

@@ -1,32 +1,15 @@
-//! `find`, and the commands to which `find -exec` or `xargs` gives the files that it finds.
+//! `find`, and the commands to which `-exec` gives the files that it finds.
 //!
 //! The expression is not evaluated. The files are taken to be all those that match one of its `-name`
 //! tests, or all files if the expression could also select others.
 
-use std::path::{Path, PathBuf};
-
-use super::arguments::Arguments;
+use super::listing::{Listing, Source, Tree};
 use super::{Invocation, Stream};
-use crate::hook::describe::changes::Change;
 use crate::hook::describe::context::{Access, Kind};
 use crate::hook::describe::files::glob;
 use crate::hook::describe::files::walk::Filter;
-use crate::hook::describe::inspector::CHANGED_REASON;
 use crate::hook::describe::lists;
-use crate::hook::describe::value::{UNKNOWN_WORDS, is_known};
-
-/// Stands for the found files while the command that gets them is described.
-const PLACEHOLDER: &str = "/dev/null";
-
-#[derive(Clone)]
-pub struct Listing {
-    cwd: PathBuf,
-    roots: Vec<String>,
-    /// Patterns for the names of the files. None means all files.
-    names: Vec<String>,
-    includes_links: bool,
-    is_null_separated: bool,
-}
+use crate::hook::describe::value::is_known;
 
 /// A test or an action, with its value if it has one.
 struct Term<'a> {
@@ -106,103 +89,22 @@ impl Invocation<'_, '_> {
         if names.iter().any(|pattern| glob::matches(pattern, ".")) {
             names.clear();
         }
+        let filter = Filter {
+            follows_links: types.is_empty() || types.iter().any(|letter| letter != "f"),
+            required_names: names,
+            ..Filter::default()
+        };
         let listing = Listing {
             cwd: self.cwd.clone(),
-            roots,
-            names,
-            includes_links: types.is_empty() || types.iter().any(|letter| letter != "f"),
+            source: Source::Find(Tree { roots, filter }),
             is_null_separated: terms.iter().any(|term| term.name == "-print0"),
         };
         for term in terms.iter().filter(|term| term.name == "-exec") {
-            self.run_on_files(term.values, "{}", &listing);
+            self.run_on_files(term.values, "{}", &listing, None);
         }
         let mut actions = terms.iter().filter(|term| term.is(ACTIONS));
         let prints_paths =
             actions.next().is_none_or(|action| action.is(&["-print", "-print0"])) && actions.next().is_none();
-        self.effects.output = if prints_paths { Stream::Files(listing) } else { Stream::Unknown };
-    }
-
-    pub(super) fn xargs(&mut self, arguments: &Arguments) {
-        let mut words = arguments.operands.clone();
-        if words.is_empty() {
-            return;
-        }
-        let marker = arguments.values("-I").last();
-        let is_null_separated = arguments.has("-0,--null");
-        match std::mem::replace(&mut self.input, Stream::Inherited) {
-            Stream::Files(listing)
-                if listing.cwd == self.cwd && listing.is_null_separated == is_null_separated =>
-            {
-                words.extend(marker.is_none().then(|| "{}".to_owned()));
-                self.run_on_files(&words, marker.unwrap_or("{}"), &listing);
-                if !is_null_separated {
-                    self.require_plain_names(&listing);
-                }
-            }
-            _ => {
-                words.push(UNKNOWN_WORDS.into());
-                self.require_known(false);
-                self.run(&words);
-            }
-        }
-        self.effects.output = Stream::Unknown;
-    }
-
-    /// Describes the command `words`, in which `marker` stands for the files of `listing`.
-    fn run_on_files(&mut self, words: &[String], marker: &str, listing: &Listing) {
-        let is_reader = words.first().is_some_and(|program| lists::is_listed("file readers", program));
-        let is_marker_last = words
-            .split_last()
-            .is_some_and(|(last, others)| last == marker && !others.iter().any(|word| word.contains(marker)));
-        if !is_reader || !is_marker_last {
-            self.raise(Kind::Unknown);
-        }
-        self.input = Stream::Inherited;
-        let with_placeholder =
-            |word: &String| if word == marker { PLACEHOLDER.to_owned() } else { word.clone() };
-        let words = Vec::from_iter(words.iter().map(with_placeholder));
-        if words.first().is_some_and(|program| program == "rm") {
-            for root in &listing.roots {
-                self.inspector.access_tree(&self.cwd.join(root), Access::Delete);
-            }
-            return self.run(&words[..words.len() - usize::from(is_marker_last)]);
-        }
-        self.run(&words);
-        // xargs also runs its command if there are no files, and then a search reads the whole folder.
-        if words.first().is_some_and(|program| program.ends_with("grep") || program == "rg") && is_marker_last
-        {
-            self.run(&words[..words.len() - 1]);
-        }
-
-        let filter = Filter {
-            follows_links: listing.includes_links,
-            required_names: listing.names.clone(),
-            ..Filter::default()
-        };
-        for root in &listing.roots {
-            self.inspector.search(&self.cwd, Path::new(root), &filter);
-        }
-    }
-
-    /// xargs splits its input at spaces, so it takes a file called `a .env` for two other files.
-    fn require_plain_names(&mut self, listing: &Listing) {
-        let is_odd =
-            |text: &str| text.contains(|letter: char| letter.is_whitespace() || "'\"\\".contains(letter));
-        let filter =
-            Filter { follows_links: true, required_names: listing.names.clone(), ..Filter::default() };
-        for root in &listing.roots {
-            let real = self.inspector.real_path(&self.cwd.join(root));
-            let is_odd_below =
-                |path: &Path| path.strip_prefix(&real).is_ok_and(|rest| is_odd(&rest.to_string_lossy()));
-            if self.inspector.changes.paths(Change::Written).any(is_odd_below) {
-                self.inspector.unknown(CHANGED_REASON);
-            }
-            let found = self.inspector.walk(&real, Path::new(root), &filter, &mut |folder, name| {
-                is_odd(name) || is_odd_below(Path::new(folder))
-            });
-            if is_odd(root) || !found.files.is_empty() || found.links.iter().any(|link| is_odd_below(link)) {
-                self.inspector.unknown("xargs would split the name of a file");
-            }
-        }
+        self.effects.output = if prints_paths { Stream::Files(Box::new(listing)) } else { Stream::Unknown };
     }
 }

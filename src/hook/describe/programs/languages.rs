@@ -58,7 +58,7 @@ impl Invocation<'_, '_> {
         self.read_files(files);
     }
 
-    fn check_script(&mut self, script: &str, is_harmless: bool) {
+    pub(super) fn check_script(&mut self, script: &str, is_harmless: bool) {
         if !is_harmless {
             self.raise(Kind::Unknown);
             self.inspector.mention_in_code(&self.cwd, script);

@@ -9,6 +9,8 @@ mod files;
 mod find;
 mod git;
 mod languages;
+mod listing;
+mod perl;
 mod runners;
 mod search;
 mod table;
@@ -18,7 +20,8 @@ use std::path::{Path, PathBuf};
 
 use self::arguments::Arguments;
 pub use self::builtins::is_test;
-use self::find::Listing;
+use self::listing::PLACEHOLDER;
+pub use self::listing::{Listing, takes_listing};
 pub use self::search::{RIPGREP_FILTER, type_rules};
 use self::table::{Entry, Operands, Role};
 use super::context::{Access, Kind};
@@ -39,8 +42,8 @@ pub enum Stream {
     /// Not a pipe. It may be a terminal.
     Inherited,
     Text(String),
-    /// The paths that `find` prints.
-    Files(Listing),
+    /// The names of files, as `find` or `git ls-files` prints them.
+    Files(Box<Listing>),
 }
 
 pub struct Effects {
@@ -57,13 +60,15 @@ pub struct Invocation<'a, 'e> {
     cwd: PathBuf,
     input: Stream,
     effects: Effects,
+    /// Whether the command would write the files of a listing that it is given.
+    writes_placeholder: bool,
 }
 
 impl<'a, 'e> Invocation<'a, 'e> {
     pub fn new(inspector: &'a mut Inspector<'e>, cwd: &Path, input: Stream) -> Self {
         let effects =
             Effects { kind: Kind::Read, output: Stream::Unknown, programs: Vec::new(), lines: Vec::new() };
-        Self { inspector, cwd: cwd.to_owned(), input, effects }
+        Self { inspector, cwd: cwd.to_owned(), input, effects, writes_placeholder: false }
     }
 
     pub fn describe(mut self, words: &[String]) -> Effects {
@@ -90,6 +95,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
     }
 
     fn access(&mut self, path: &str, access: Access) -> PathBuf {
+        self.writes_placeholder |= access == Access::Write && path == PLACEHOLDER;
         if access == Access::Write && path != "/dev/null" {
             self.raise(Kind::Edit);
         }
@@ -232,6 +238,8 @@ impl<'a, 'e> Invocation<'a, 'e> {
             Operands::Compare => self.compare(operands),
             Operands::Copy => self.copy(operands, Access::Read),
             Operands::Move => self.copy(operands, Access::Write),
+            Operands::Archive => self.archive(operands, words),
+            Operands::Upload => self.archive(&operands[..operands.len().saturating_sub(1)], words),
             Operands::Chmod => self.chmod(operands),
             Operands::Patch => self.patch(operands),
             Operands::Echo => self.echo(operands),
@@ -245,6 +253,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
             Operands::Find => self.find(operands),
             Operands::Sed => self.sed(arguments),
             Operands::Awk => self.awk(operands),
+            Operands::Perl => self.perl(arguments),
             Operands::Jq => self.jq(operands),
             Operands::Git => self.git(entry.kind, arguments),
             Operands::Wrapper => self.wrap(arguments, operands),

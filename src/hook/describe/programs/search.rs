@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::arguments::Arguments;
+use super::listing::{Listing, Source, Tree};
 use super::table::Entry;
 use super::{Invocation, Stream};
 use crate::hook::describe::files::ignore::{RIPGREP_IGNORE_FILES, Rule};
@@ -20,6 +21,13 @@ pub const RIPGREP_FILTER: Filter = Filter {
     skipped_folders: Vec::new(),
     required_names: Vec::new(),
 };
+
+/// The flags of both grep and ripgrep that affect only which lines match.
+const MATCH_FLAGS: &str = "-[eFiPvwx],--regexp,--fixed-strings,--ignore-case,--invert-match,--word-regexp";
+/// The other flags with which each of them can print nothing but the names of files.
+const GREP_LIST_FLAGS: &str = "-[EIlLnrRsZ],--files-with*,--recursive,--include,--exclude*,--extended-regexp";
+const RIPGREP_LIST_FLAGS: &str =
+    "-[0glnsStTuU],--files*,--glob,--type,--type-not,--hidden,--no-ignore*,--null,--smart-case,--sort";
 
 /// The rules that select ripgrep's file `types`. If a type is not known, they select every file.
 pub fn type_rules(types: &[&str]) -> Vec<Rule> {
@@ -48,7 +56,14 @@ fn searched_paths(arguments: &Arguments) -> &[String] {
 impl Invocation<'_, '_> {
     pub(super) fn grep(&mut self, arguments: &Arguments) {
         let paths = searched_paths(arguments);
+        let lists_files = arguments.has("-l,-L,--files-with*")
+            && arguments.has_only(&format!("{MATCH_FLAGS},{GREP_LIST_FLAGS}"));
         if !arguments.has("-r,-R,--recursive,--dereference-recursive") {
+            if paths.is_empty() {
+                self.select_lines(arguments, &format!("{MATCH_FLAGS},-E,--extended-regexp"));
+            } else if lists_files {
+                self.print_names(paths, Filter::default(), arguments.has("-Z"));
+            }
             return self.read_files(paths);
         }
 
@@ -73,17 +88,18 @@ impl Invocation<'_, '_> {
             }
         }
         self.search(paths, &filter);
+        if lists_files {
+            self.print_names(paths, filter, arguments.has("-Z"));
+        }
     }
 
     pub(super) fn ripgrep(&mut self, entry: &Entry, words: &[String]) {
         let Some(arguments) = self.with_ripgrep_config(entry, words) else { return self.give_up(words) };
         let paths = searched_paths(&arguments);
-        if arguments.has("--files") {
-            return self.list(paths);
-        }
+        let only_lists = arguments.has("--files");
         let reads_input = !matches!(self.input, Stream::Inherited) && !arguments.has("-f,--file");
-        if paths.is_empty() && reads_input {
-            return;
+        if paths.is_empty() && reads_input && !only_lists {
+            return self.select_lines(&arguments, &format!("{MATCH_FLAGS},-S,--smart-case"));
         }
 
         let unrestricted = arguments.named("-u,--unrestricted").count();
@@ -101,7 +117,22 @@ impl Invocation<'_, '_> {
             file_rules: if arguments.has("--type-add") { Vec::new() } else { type_rules(&types) },
             ..RIPGREP_FILTER
         };
-        self.search(paths, &filter);
+        if only_lists {
+            self.list(paths);
+        } else {
+            self.search(paths, &filter);
+        }
+        if arguments.has("-l,--files*") && arguments.has_only(&format!("{MATCH_FLAGS},{RIPGREP_LIST_FLAGS}"))
+        {
+            self.print_names(paths, filter, arguments.has("-0,--null"));
+        }
+    }
+
+    fn print_names(&mut self, paths: &[String], filter: Filter, is_null_separated: bool) {
+        let roots = if paths.is_empty() { vec![".".to_owned()] } else { paths.to_vec() };
+        let source = Source::Search(Tree { roots, filter });
+        self.effects.output =
+            Stream::Files(Box::new(Listing { cwd: self.cwd.clone(), source, is_null_separated }));
     }
 
     /// Parses `words` after the flags in the user's config file, which has one on each line.

@@ -39,6 +39,9 @@ pub enum Operands {
     Compare,
     Copy,
     Move,
+    Archive,
+    /// Like `Archive`, but the last operand is the destination.
+    Upload,
     Chmod,
     Echo,
     Printf,
@@ -51,6 +54,7 @@ pub enum Operands {
     Find,
     Sed,
     Awk,
+    Perl,
     Jq,
     Git,
     Patch,
@@ -77,7 +81,18 @@ impl Operands {
         use Operands::*;
         matches!(
             self,
-            Options | Wrapper | Timeout | Env | Xargs | Package | Shell | Line | Script | Module | Code
+            Options
+                | Wrapper
+                | Timeout
+                | Env
+                | Xargs
+                | Package
+                | Shell
+                | Line
+                | Script
+                | Module
+                | Code
+                | Perl
         )
     }
 

@@ -11,21 +11,57 @@ use crate::hook::describe::changes::Change;
 use crate::hook::describe::files::{glob, walk};
 use crate::hook::describe::inspector::TOO_LARGE_REASON;
 use crate::hook::describe::lists;
-use crate::hook::describe::programs::Stream;
+use crate::hook::describe::programs::{Listing, Stream, takes_listing};
 use crate::hook::describe::value::{UNKNOWN_TEXT, UNKNOWN_WORDS, is_known};
 
 const MAX_WORDS: usize = 4096;
 /// How many bytes of expanded text cost one unit of the inspector's budget.
 const BYTES_PER_UNIT: usize = 32;
 
+#[derive(Default)]
+pub struct ExpandedCommand {
+    pub words: Vec<String>,
+    /// The files that follow the words, as in `wc -l $(git ls-files)`.
+    pub listing: Option<Box<Listing>>,
+}
+
 impl Interpreter<'_, '_> {
+    pub(super) fn expand_command(&mut self, words: &[Word], state: &State) -> ExpandedCommand {
+        let (last, others) = match words {
+            [others @ .., last] if !others.is_empty() => (last, others),
+            _ => return ExpandedCommand { words: self.expand_words(words, state), listing: None },
+        };
+        let mut words = self.expand_words(others, state);
+        // `echo` prints unknown words as harmlessly as known ones.
+        if words.first().is_some_and(|program| takes_listing(program) && program != "echo")
+            && let [part] = &last[..]
+            && !part.is_quoted
+            && let Content::Substitution(script) = &part.content
+            && let Stream::Files(listing) =
+                self.run_script(script, vec![state.clone()], &Stream::Inherited).output
+        {
+            return ExpandedCommand { words, listing: Some(listing) };
+        }
+        words.extend(self.expand_word(last, state));
+        self.limit_words(&mut words);
+        ExpandedCommand { words, listing: None }
+    }
+
+    /// Returns whether there were too many words.
+    fn limit_words(&mut self, words: &mut Vec<String>) -> bool {
+        let is_too_long = words.len() > MAX_WORDS;
+        if is_too_long {
+            self.inspector.unknown(TOO_LARGE_REASON);
+            words.truncate(MAX_WORDS);
+        }
+        is_too_long
+    }
+
     pub(super) fn expand_words(&mut self, words: &[Word], state: &State) -> Vec<String> {
         let mut expanded = Vec::new();
         for word in words {
             expanded.extend(self.expand_word(word, state));
-            if expanded.len() > MAX_WORDS {
-                self.inspector.unknown(TOO_LARGE_REASON);
-                expanded.truncate(MAX_WORDS);
+            if self.limit_words(&mut expanded) {
                 break;
             }
         }

@@ -14,6 +14,7 @@ mod tokens;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use self::expand::ExpandedCommand;
 use self::syntax::{Body, Command, Condition, Job, Pipeline, Redirection, Script, SimpleCommand, Word};
 use super::context::{Access, Kind};
 use super::inspector::Inspector;
@@ -163,9 +164,9 @@ impl Interpreter<'_, '_> {
             return Outcome::either(vec![state.clone()]);
         }
         let outer_expands_secret = std::mem::take(&mut self.expands_secret);
-        let words = match &command.body {
-            Body::Simple(simple) => self.expand_words(&simple.words, state),
-            _ => Vec::new(),
+        let expanded = match &command.body {
+            Body::Simple(simple) => self.expand_command(&simple.words, state),
+            _ => ExpandedCommand::default(),
         };
         let kind = self.redirect(&command.redirections, state, &mut input);
 
@@ -173,7 +174,7 @@ impl Interpreter<'_, '_> {
         let shared = if matches!(input, Stream::Inherited) { Stream::Inherited } else { Stream::Unknown };
         let states = vec![state.clone()];
         let mut outcome = match &command.body {
-            Body::Simple(simple) => self.run_simple(simple, &words, kind, state, input),
+            Body::Simple(simple) => self.run_simple(simple, &expanded, kind, state, input),
             Body::Group(script) => self.run_script(script, states, &shared),
             Body::Subshell(script) => {
                 self.run_script(script, states.clone(), &shared);
@@ -259,11 +260,12 @@ impl Interpreter<'_, '_> {
     fn run_simple(
         &mut self,
         simple: &SimpleCommand,
-        words: &[String],
+        expanded: &ExpandedCommand,
         kind: Kind,
         state: &State,
         input: Stream,
     ) -> Outcome {
+        let words = &expanded.words[..];
         let assignments =
             simple.assignments.iter().map(|(name, value)| (name.clone(), self.expand_whole(value, state)));
         let assignments = Vec::from_iter(assignments);
@@ -276,7 +278,10 @@ impl Interpreter<'_, '_> {
         for (name, value) in &assignments {
             invocation.set_variable(name, value);
         }
-        let effects = invocation.describe(words);
+        let effects = match &expanded.listing {
+            Some(listing) => invocation.describe_with_listing(words, listing),
+            None => invocation.describe(words),
+        };
         self.inspector.changes.set_author(None);
 
         let only_tests = words.first().is_some_and(|program| programs::is_test(program));

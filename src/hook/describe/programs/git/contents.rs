@@ -7,13 +7,15 @@ use std::path::Path;
 
 use super::{Git, is_pattern};
 use crate::hook::describe::changes::Change;
-use crate::hook::describe::context::Access;
+use crate::hook::describe::context::{Access, Kind};
 use crate::hook::describe::files::resolve::normalize;
 use crate::hook::describe::files::sensitive::{SecretScan, Secrets, split_name};
 use crate::hook::describe::git::query::{self, Answer};
+use crate::hook::describe::git::repository::{self, Discovery};
 use crate::hook::describe::inspector::CHANGED_REASON;
-use crate::hook::describe::programs::Invocation;
 use crate::hook::describe::programs::arguments::Flag;
+use crate::hook::describe::programs::listing::{Listing, Source};
+use crate::hook::describe::programs::{Invocation, Stream};
 
 const UNLISTED_REASON: &str = "The files that git would show or stage could not be listed";
 /// What starting git costs from the inspector's budget.
@@ -28,7 +30,37 @@ enum Version {
     Any,
 }
 
+/// The arguments with which to ask git for the names that a command prints. Git is asked only if another
+/// command uses the names.
+#[derive(Clone)]
+pub enum GitListing {
+    Files(Vec<String>),
+    Changes(Vec<String>),
+}
+
 impl Git<'_> {
+    /// Returns `None` unless the command prints only the names of files.
+    fn listing(&self) -> Option<GitListing> {
+        let arguments = self.arguments;
+        let (before, after) = self.split_operands();
+        let separator = ["--".to_owned()];
+        let only_selects = |flag: &Flag| flag.rule.set == "git-selection" || flag.name == "--name-only";
+        match self.name {
+            "ls-files" if arguments.has_only("-[cmoz],--cached,--modified,--others,--exclude-standard") => {
+                let flags = Vec::from_iter(arguments.flags.iter().map(to_word));
+                Some(GitListing::Files([&flags[..], &separator, before, after].concat()))
+            }
+            "grep" if arguments.has("-l,--name-only") && arguments.has_only("-[eEFiIlPw],--name-only") => {
+                let paths = before.get(usize::from(!arguments.has("-e"))..)?;
+                self.are_files(paths).then(|| GitListing::Files([&separator[..], paths, after].concat()))
+            }
+            "diff" if arguments.has("--name-only") && arguments.flags.iter().all(only_selects) => {
+                Some(GitListing::Changes(self.selection(before)))
+            }
+            _ => None,
+        }
+    }
+
     /// The operands before and after `--`.
     fn split_operands(&self) -> (&[String], &[String]) {
         let operands = &self.arguments.operands;
@@ -185,6 +217,36 @@ impl Invocation<'_, '_> {
         words.extend(paths.is_empty().then(|| ":/".to_owned()));
         let files = self.ask(|| query::list_files(&git.repository, &git.cwd, &words));
         self.record_secrets(&git.repository.root, &files, Version::Current);
+    }
+
+    /// In a subfolder, some commands print names that are relative to it and others do not.
+    pub(super) fn print_git_names(&mut self, git: &Git) {
+        let is_understood = git.cwd == git.repository.root && self.effects.kind < Kind::Unknown;
+        if let Some(listing) = git.listing().filter(|_| is_understood) {
+            self.effects.output = Stream::Files(Box::new(Listing {
+                cwd: self.cwd.clone(),
+                source: Source::Git(listing),
+                is_null_separated: git.arguments.has("-z"),
+            }));
+        }
+    }
+
+    pub(in crate::hook::describe::programs) fn listed_by_git(&mut self, listing: &GitListing) -> Vec<String> {
+        let cwd = self.inspector.real_path(&self.cwd);
+        // Git answers for the files as they are before the line runs.
+        let changes = [Change::Written, Change::Replaced, Change::Index];
+        if changes.into_iter().any(|change| self.inspector.changes.paths(change).next().is_some()) {
+            self.inspector.unknown(CHANGED_REASON);
+        }
+        let environment = self.inspector.environment;
+        let Discovery::Found(repository) = repository::discover(&cwd, environment) else {
+            self.inspector.unknown(UNLISTED_REASON);
+            return Vec::new();
+        };
+        self.ask(|| match listing {
+            GitListing::Files(words) => query::list_files(&repository, &cwd, words),
+            GitListing::Changes(words) => query::list_changes(&repository, &cwd, &["diff"], words),
+        })
     }
 
     fn is_changed(&self, git: &Git, change: Change) -> bool {

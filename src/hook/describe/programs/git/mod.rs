@@ -7,6 +7,7 @@ mod contents;
 
 use std::path::{Path, PathBuf};
 
+pub use self::contents::GitListing;
 use super::arguments::Arguments;
 use super::{Invocation, Stream};
 use crate::hook::describe::changes::Change;
@@ -98,6 +99,7 @@ impl Invocation<'_, '_> {
         self.check_credentials(&git.repository.config, arguments);
         self.check_named_objects(&git);
         self.check_subcommand(&git);
+        self.print_git_names(&git);
         if kind == Kind::Edit {
             self.record_git_changes(&git);
         }
@@ -112,11 +114,17 @@ impl Invocation<'_, '_> {
             self.raise(Kind::Build);
         }
 
+        // An edit of a whole folder does not name the included config files that are in it.
+        let edits_included_config = git.repository.config.files.iter().any(|file| {
+            let real = self.inspector.real_path(file);
+            !self.inspector.is_protected(&real)
+                && self.inspector.changes.paths(Change::Written).any(|path| real.starts_with(path))
+        });
         let changes = &self.inspector.changes;
         let is_config =
             |path: &Path| git.repository.config.files.iter().any(|file| file.file_name() == path.file_name());
         let is_moved = changes.paths(Change::Replaced).any(|path| path != root && git.cwd.starts_with(path));
-        if is_moved || changes.paths(Change::Written).any(is_config) {
+        if is_moved || edits_included_config || changes.paths(Change::Written).any(is_config) {
             self.inspector.unknown(CHANGED_REASON);
         }
     }
@@ -184,6 +192,7 @@ impl Invocation<'_, '_> {
     }
 
     fn record_git_changes(&mut self, git: &Git) {
+        self.inspector.record_change(Change::Index, &git.repository.root);
         if !git.changes_only_files() {
             self.inspector.record_change(Change::History, &git.repository.root);
         }
