@@ -32,9 +32,15 @@ def test_the_code_in_the_response_is_the_invites_link(node):
 
 
 def test_the_code_in_the_terminal_is_the_invites_link(node):
-    env = {"COUNTERSIGN_URL": node.url, "COUNTERSIGN_API_KEY": node.api_key, "COUNTERSIGN_SECRET": node.secret}
+    env = {
+        "COUNTERSIGN_URL": node.url,
+        "COUNTERSIGN_API_KEY": node.api_key,
+        "COUNTERSIGN_SECRET": node.secret,
+    }
     screen, terminal = pty.openpty()
-    with subprocess.Popen([BINARY, "principals", "invite", "admin"], env=env, stdout=terminal, stderr=terminal):
+    with subprocess.Popen(
+        [BINARY, "principals", "invite", "admin"], env=env, stdout=terminal, stderr=terminal
+    ):
         os.close(terminal)
         output = b""
         while b"public_url" not in output:

@@ -54,7 +54,7 @@ export class Session {
     this.device = device;
     this.#onSignedOut = onSignedOut;
     /** @type {Me} */
-    this.me = { ...device, signing: "ed25519", roles: [], namespaces: [] };
+    this.me = { ...device, signing: "ed25519", roles: [], namespaces: [], policy_digest: null };
   }
 
   /** Fetches the principal's roles and namespaces into `me`. */
