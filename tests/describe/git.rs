@@ -29,6 +29,8 @@ fn local_git_is_allowed_and_discarding_work_asks() {
          ask   git commit --no-verify -m Fix
          ask   git config core.hooksPath hooks
          ask   git config edit
+         ask   git config -lf$HOME/notes.txt
+         ask   git config -efnotes.txt
          ask   git remote add origin https://example.com/app
          ask   git reflog expire --all
          ask   git fetch
@@ -134,6 +136,7 @@ fn tokens_in_the_configuration_are_not_printed() {
          deny  git config list
          deny  git config remote.origin.url
          deny  git config --get Remote.origin.URL
+         deny  git config --get remote.origin.url .
          deny  git config --get-regexp url
          deny  cat .git/config
          deny  grep -r example .git
@@ -203,4 +206,58 @@ fn a_linked_work_tree_has_the_hooks_of_its_repository() {
     scratch.write_program(".git/hooks/pre-commit", "true");
     scratch.project = scratch.path("~/work/linked");
     scratch.check_lines("allow git diff && git add -A\nsession git commit -m Fix");
+}
+
+#[test]
+fn a_path_that_leaves_the_work_tree_and_comes_back_makes_git_compare_any_files() {
+    Scratch::new().check_lines(
+        "deny  git diff ../app/README.md .env
+         deny  git diff src/../../app/README.md .env
+         ask   git diff ../app/docs .
+         allow cd src && git diff ../README.md app.py",
+    );
+}
+
+#[test]
+fn stashing_or_restoring_a_protected_file_asks() {
+    let scratch = Scratch::new();
+    scratch.write(".claude/settings.json", "{}");
+    scratch.check_lines(
+        "ask   git stash -u
+         ask   cd src && git stash -u
+         ask   git add -A && git stash
+         allow git stash
+         allow git stash push -u src",
+    );
+
+    scratch.run("git stash -qu");
+    scratch.check_lines("ask git stash pop\nask git stash apply 0");
+
+    scratch.run("git stash pop -q && git add -A && git commit -qm settings && echo >> .claude/settings.json");
+    scratch.check_lines("ask git stash\nallow git stash push src");
+}
+
+#[test]
+fn a_checkout_that_replaces_a_protected_file_asks() {
+    let scratch = Scratch::new();
+    scratch.write(".claude/settings.json", "{}");
+    scratch.run(
+        "git branch old && git add -A && git commit -qm settings && git switch -qc fix &&
+         echo more >> README.md && git commit -qam more",
+    );
+    scratch.check_lines(
+        "ask   git checkout old
+         ask   git switch -c new old
+         ask   git merge --no-edit old
+         ask   git revert --no-edit main
+         ask   git cherry-pick main
+         once  git checkout only-on-a-remote
+         once  git branch -m old main && git checkout main
+         once  git checkout main && git checkout HEAD~1
+         ask   git merge --no-edit -- --output=written
+         allow git checkout main && git merge --ff-only fix
+         allow git switch -
+         allow git revert --no-edit HEAD",
+    );
+    assert!(!scratch.path("written").exists());
 }

@@ -324,3 +324,97 @@ fn deleting_asks_and_recursive_deletion_outside_the_project_is_denied() {
          deny find ../other -name '*.md' | xargs rm",
     );
 }
+
+#[test]
+fn the_output_of_a_command_that_may_not_run_is_not_trusted() {
+    Scratch::new().check_lines(
+        r#"once  $(echo echo <missing) python3 x.py
+           once  $(echo echo 2>missing/log) python3 x.py
+           once  $(timeout x echo echo) python3 x.py
+           once  $(/opt/homebrew/bin/echo echo) python3 x.py
+           once  cat ".env$(echo .example <missing)"
+           once  cat ".env$(echo .missing*.example)"
+           once  cat "$(git -C missing rev-parse --show-toplevel)/etc/hosts"
+           allow cat "$(echo README.md)" "$(git rev-parse --show-toplevel 2>/dev/null)/README.md""#,
+    );
+}
+
+#[test]
+fn the_old_value_of_a_variable_is_not_trusted_in_the_command_that_sets_it() {
+    Scratch::new().check_lines(
+        "once  a=echo; a=python3 b=$($a x.py)
+         once  a=README.md; a=.env b=$a; cat $b
+         once  f=a; f=../outside >$f
+         once  TZ=echo; TZ=python3 cat <<EOF⏎$($TZ x.py)⏎EOF
+         allow a=src; a=$a/app.py b=README.md; cat $a $b",
+    );
+}
+
+#[test]
+fn a_toolchain_is_a_build_and_one_at_a_path_is_unknown() {
+    Scratch::new().check_lines(
+        "session cargo +1.85.0 --version
+         ask     cargo +$PWD/tc --version
+         ask     cargo +../tc test
+         once    cargo +$(date) --version",
+    );
+}
+
+#[test]
+fn a_value_that_zsh_evaluates_must_be_a_number() {
+    Scratch::new().check_lines(
+        "ask   COLUMNS='path[$(mystery)]'
+         ask   export LINES='path[$(mystery)]'
+         ask   exit 'path[$(mystery)]'
+         allow COLUMNS=200 ls || exit 1",
+    );
+}
+
+#[test]
+fn sed_with_an_empty_word_is_read_as_both_gnu_and_bsd_read_it() {
+    let scratch = Scratch::new();
+    scratch.plant("credentials.json");
+    scratch.write("azure-pipelines.yml", "");
+    scratch.write("src/deep/file", "");
+    scratch.link("src/deep/notes", "~/notes.txt");
+    scratch.check_lines(
+        "ask   sed -n -i '' azure-pipelines.yml
+         ask   mv src/deep a && sed -n -i '' a/notes
+         deny  sed -i '' credentials.json
+         deny  sed -i.example '' credentials.json
+         allow sed -i '' s/a/b/ README.md",
+    );
+}
+
+#[test]
+fn arguments_that_a_program_does_not_read_as_getopt_does_ask() {
+    Scratch::new().check_lines(
+        "ask   xxd -ps README.md .claude/settings.json
+         ask   echo .env > args; strings @args
+         ask   tree -Io x .claude/settings.json
+         ask   sort -o=../outside README.md
+         ask   rg '-g=.e*' .
+         deny  rg -g=.env .
+         allow tree -aL 2 && cut -d= -f2 README.md",
+    );
+}
+
+#[test]
+fn ripgrep_searches_the_folder_if_its_input_may_not_be_a_pipe() {
+    Scratch::new().check_lines(
+        "deny  rg -uu KEY <<EOF⏎EOF
+         deny  { rg -uu KEY; } <<EOF⏎EOF
+         deny  ls | { rg -uu KEY & }
+         allow rg -uu KEY <<EOF⏎text⏎EOF",
+    );
+}
+
+#[test]
+fn find_can_select_its_own_root() {
+    Scratch::new().check_lines(
+        r#"deny  find "$PWD" -name app -exec grep -r KEY README.md {} +
+           deny  find "$PWD/" -iname APP -exec grep -r KEY README.md {} +
+           deny  find -name . -exec grep -r KEY README.md {} +
+           allow find "$PWD" -name '*.py' -exec grep KEY {} +"#,
+    );
+}

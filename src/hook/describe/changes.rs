@@ -21,6 +21,9 @@ pub enum Change {
     History,
     /// The repository at the path may track other files.
     Index,
+    /// In the repository at the path, a name may stand for any other commit, or an untracked file may be
+    /// staged. Git's answer about what a checkout would replace then no longer holds.
+    Revisions,
 }
 
 /// More changes than this cannot be reported either.

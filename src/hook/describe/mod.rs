@@ -12,7 +12,8 @@
 //! Invariants:
 //!
 //! - Describing changes nothing, and runs nothing that the agent or the project chose.
-//! - A command counts as harmless only if it and all of its flags are on an allow-list.
+//! - A command counts as harmless only if it and all of its flags are on an allow-list. The list assumes
+//!   the syntax of `getopt`, so a program that reads its arguments differently must be left out of it.
 //! - Describing cannot fail. Whatever cannot be known, or exceeds a limit, is reported as unknown.
 //! - The same call on the same files has the same description, because a call's digest covers it.
 

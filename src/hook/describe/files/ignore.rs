@@ -19,11 +19,11 @@ pub struct Rule {
     /// Whether a match makes a search read the file, instead of skipping it.
     pub includes: bool,
     is_for_folders: bool,
-    pattern: Pattern,
+    pattern: IgnorePattern,
 }
 
 #[derive(Clone)]
-enum Pattern {
+enum IgnorePattern {
     /// Matches a name at any depth.
     Name(String),
     /// Matches a whole relative path.
@@ -36,16 +36,16 @@ impl Rule {
         let is_for_folders = pattern.ends_with('/');
         let pattern = pattern.trim_end_matches('/');
         let pattern = if !glob::is_supported(pattern) || pattern.contains('{') {
-            Pattern::Unsupported
+            IgnorePattern::Unsupported
         } else if pattern.contains('/') {
             let mut parts = Vec::from_iter(pattern.trim_start_matches('/').split('/').map(str::to_owned));
             // `a/**` matches what is in `a`, but not `a` itself.
             if pattern.ends_with("/**") {
                 parts.push("*".to_owned());
             }
-            Pattern::Path(parts)
+            IgnorePattern::Path(parts)
         } else {
-            Pattern::Name(pattern.to_owned())
+            IgnorePattern::Name(pattern.to_owned())
         };
         Self { includes, is_for_folders, pattern }
     }
@@ -61,9 +61,9 @@ impl Rule {
     fn matches(&self, names: &[&str], is_folder: bool) -> bool {
         match &self.pattern {
             _ if self.is_for_folders && !is_folder => false,
-            Pattern::Name(pattern) => names.last().is_some_and(|name| glob::matches(pattern, name)),
-            Pattern::Path(patterns) => glob::matches_path(patterns, names),
-            Pattern::Unsupported => self.includes,
+            IgnorePattern::Name(pattern) => names.last().is_some_and(|name| glob::matches(pattern, name)),
+            IgnorePattern::Path(patterns) => glob::matches_path(patterns, names),
+            IgnorePattern::Unsupported => self.includes,
         }
     }
 }

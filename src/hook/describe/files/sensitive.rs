@@ -11,14 +11,14 @@ use super::resolve::Resolver;
 use crate::hook::describe::environment::Environment;
 use crate::hook::describe::lists;
 
-static SECRET_FOLDERS: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("secret folders"));
-static SECRET_FILES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("secret files"));
-static EXAMPLES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("examples"));
-static KEY_FILES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("keys or certificates"));
-static SETTINGS_FILES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("settings with tokens"));
-static GIT_CONFIG_FILES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("git config"));
-static PROTECTED_FOLDERS: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("protected folders"));
-static PROTECTED_FILES: LazyLock<Patterns> = LazyLock::new(|| Patterns::load("protected files"));
+static SECRET_FOLDERS: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("secret folders"));
+static SECRET_FILES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("secret files"));
+static EXAMPLES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("examples"));
+static KEY_FILES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("keys or certificates"));
+static SETTINGS_FILES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("settings with tokens"));
+static GIT_CONFIG_FILES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("git config"));
+static PROTECTED_FOLDERS: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("protected folders"));
+static PROTECTED_FILES: LazyLock<PathSuffixes> = LazyLock::new(|| PathSuffixes::load("protected files"));
 
 /// A name with at most one `*`.
 struct NamePattern {
@@ -44,7 +44,7 @@ impl NamePattern {
 }
 
 /// A pattern for the end of a path.
-struct Pattern {
+struct PathSuffix {
     /// The bytes with which the name must start and end, if any. They rule out most names cheaply, which
     /// matters when every file of a project is checked.
     first_byte: Option<u8>,
@@ -54,13 +54,13 @@ struct Pattern {
     parents: Vec<NamePattern>,
 }
 
-struct Patterns(Vec<Pattern>);
+struct PathSuffixes(Vec<PathSuffix>);
 
-impl Patterns {
+impl PathSuffixes {
     fn load(list: &str) -> Self {
         let patterns = lists::entries(lists::FILES, list).map(|pattern| {
             let (_, name) = split_name(pattern);
-            Pattern {
+            PathSuffix {
                 first_byte: name.bytes().next().filter(|byte| *byte != b'*'),
                 last_byte: name.bytes().last().filter(|byte| *byte != b'*'),
                 name: NamePattern::new(name),

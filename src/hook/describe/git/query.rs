@@ -1,4 +1,4 @@
-//! Asks git which files a command would show or stage.
+//! Asks git which files a command would show, stage or replace.
 //!
 //! Only git can read its history, so this is the one place where the hook starts a process. The hook is
 //! outside the host's sandbox. Git therefore gets only allow-listed arguments, and runs with its hooks,
@@ -23,6 +23,8 @@ const SAFE_SETTINGS: [&str; 5] = [
     "log.showSignature=false",
     "protocol.allow=never",
 ];
+
+const MISSING_REVISION_ERRORS: [&str; 3] = ["unknown revision", "bad revision", "No stash entries"];
 
 pub enum Answer {
     /// Paths that are relative to the top of the work tree.
@@ -87,7 +89,7 @@ fn run(
     command.current_dir(cwd).args(subcommand).args(arguments);
     match capture(command) {
         Some(Ok(output)) => parse(&output).map_or(Answer::Unknown, Answer::Files),
-        Some(Err(error)) if error.contains("unknown revision") || error.contains("bad revision") => {
+        Some(Err(error)) if MISSING_REVISION_ERRORS.iter().any(|text| error.contains(text)) => {
             Answer::NoSuchRevision
         }
         _ => Answer::Unknown,

@@ -84,7 +84,11 @@ impl Arguments {
             let rule = entry.flag(&name).or(entry.allows_any_flag().then_some(UNLISTED))?;
             let rest = &word[offset + letter.len_utf8()..];
             if rule.role != Role::NoValue || rest.is_empty() {
-                return self.add_flag(&name, rule, Some(rest).filter(|rest| !rest.is_empty()), words);
+                let attached = Some(rest).filter(|rest| !rest.is_empty());
+                if attached.is_some_and(|value| !entry.accepts_attached(rule.role, value)) {
+                    return None;
+                }
+                return self.add_flag(&name, rule, attached, words);
             }
             self.add_flag(&name, rule, None, words)?;
         }

@@ -51,6 +51,13 @@ impl Invocation<'_, '_> {
         }
     }
 
+    /// Where zsh expects a number, it evaluates any other text as arithmetic, which can run a command.
+    pub(super) fn require_numbers(&mut self, values: &[String]) {
+        if !values.iter().all(|value| is_number(value)) {
+            self.raise(Kind::Unknown);
+        }
+    }
+
     pub(super) fn pwd(&mut self) {
         if let Some(cwd) = self.cwd.to_str() {
             self.effects.output = Stream::Text(cwd.to_owned());

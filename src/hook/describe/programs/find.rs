@@ -66,6 +66,11 @@ fn required_values(terms: &[Term], tests: &[&str]) -> Vec<String> {
     passed.flat_map(|at| terms[at].values).cloned().collect()
 }
 
+fn may_match_root(pattern: &str, root: &str) -> bool {
+    let name = root.trim_end_matches('/').rsplit('/').next().unwrap_or(root);
+    glob::matches(pattern, name) || glob::matches(&pattern.to_lowercase(), &name.to_lowercase())
+}
+
 impl Invocation<'_, '_> {
     pub(super) fn find(&mut self, words: &[String]) {
         self.require_known(words.iter().all(|word| is_known(word)));
@@ -85,8 +90,8 @@ impl Invocation<'_, '_> {
 
         let types = required_values(&terms, &["-type"]);
         let mut names = required_values(&terms, NAME_TESTS);
-        // The name of the root `.` is in none of the paths that a walk reports.
-        if names.iter().any(|pattern| glob::matches(pattern, ".")) {
+        // A root can pass the test itself, and its name may be in none of the paths that a walk reports.
+        if names.iter().any(|pattern| roots.iter().any(|root| may_match_root(pattern, root))) {
             names.clear();
         }
         let filter = Filter {

@@ -11,13 +11,20 @@ impl Invocation<'_, '_> {
         let mut scripts = Vec::from_iter(arguments.values("-e,--expression"));
         let mut files = &arguments.operands[..];
         let edits = arguments.has("-i,--in-place");
-        // On BSD, the suffix of `-i` is a word of its own.
-        if edits && files.first().is_some_and(String::is_empty) {
+        // On BSD, the suffix of a bare `-i` is a word of its own.
+        let has_bsd_suffix = edits
+            && arguments.named("-i,--in-place").all(|flag| flag.name == "-i" && flag.value.is_none())
+            && files.first().is_some_and(String::is_empty);
+        if has_bsd_suffix {
             files = &files[1..];
         }
         if scripts.is_empty()
             && let Some((script, rest)) = files.split_first()
         {
+            // GNU takes the empty word for the script, and this one for a file.
+            if has_bsd_suffix && self.inspector.locate(&self.cwd.join(script), true).real.exists() {
+                self.give_up(std::slice::from_ref(script));
+            }
             scripts.push(script);
             files = rest;
         }

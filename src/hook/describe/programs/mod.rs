@@ -27,7 +27,7 @@ use self::table::{Entry, Operands, Role};
 use super::context::{Access, Kind};
 use super::inspector::Inspector;
 use super::lists;
-use super::value::{UNKNOWN_VALUE_REASON, is_known};
+use super::value::{UNKNOWN_VALUE_REASON, is_known, is_name_letter};
 
 /// How many wrappers, such as `timeout` and `env`, may be stacked.
 const MAX_PROGRAMS: usize = 16;
@@ -72,7 +72,14 @@ impl<'a, 'e> Invocation<'a, 'e> {
     }
 
     pub fn describe(mut self, words: &[String]) -> Effects {
+        let cwd = self.cwd.clone();
         self.run(words);
+
+        // A command prints nothing if its wrapper fails, or if its program or its folder is missing.
+        let is_direct = self.effects.programs[..] == words[..words.len().min(1)] && self.cwd == cwd;
+        if !is_direct && matches!(self.effects.output, Stream::Text(_)) {
+            self.effects.output = Stream::Unknown;
+        }
         self.effects
     }
 
@@ -80,6 +87,8 @@ impl<'a, 'e> Invocation<'a, 'e> {
     pub fn set_variable(&mut self, name: &str, value: &str) -> Kind {
         if !is_known(value) {
             self.raise(Kind::Unknown);
+        } else if lists::is_listed("number variables", name) {
+            self.require_numbers(&[value.to_owned()]);
         } else if !lists::is_listed("harmless assignments", &format!("{name}={value}")) {
             self.raise(if lists::is_listed("build variables", name) { Kind::Build } else { Kind::Unknown });
             // A search path names many folders, which the command does not use.
@@ -130,9 +139,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
         self.effects.programs.push(name.clone());
         let is_project_file = self.locate_program(program);
 
-        // `cargo +nightly test` selects a toolchain.
-        let selects_toolchain = name == "cargo" && words.first().is_some_and(|word| word.starts_with('+'));
-        let mut words = words[usize::from(selects_toolchain)..].to_vec();
+        let mut words = if name == "cargo" { self.skip_toolchain(words) } else { words }.to_vec();
         let entries = table::entries(&name);
         let mut fitted = None;
         for entry in &entries {
@@ -160,6 +167,16 @@ impl<'a, 'e> Invocation<'a, 'e> {
                 }
             }
         }
+    }
+
+    /// `cargo +nightly test` selects a toolchain. rustup also accepts a path, and runs the programs in it.
+    fn skip_toolchain<'w>(&mut self, words: &'w [String]) -> &'w [String] {
+        let Some(toolchain) = words.first().and_then(|word| word.strip_prefix('+')) else { return words };
+        let is_name = toolchain.starts_with(is_name_letter)
+            && toolchain.chars().all(|letter| is_name_letter(letter) || ".-".contains(letter));
+        self.require_known(is_known(toolchain));
+        self.raise(if is_name { Kind::Build } else { Kind::Unknown });
+        &words[1..]
     }
 
     fn require_known(&mut self, is_known: bool) {
@@ -245,6 +262,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
             Operands::Echo => self.echo(operands),
             Operands::Printf => self.printf(operands),
             Operands::Test => self.test(operands),
+            Operands::Numbers => self.require_numbers(operands),
             Operands::Pwd => self.pwd(),
             Operands::Date => self.date(operands),
             Operands::Variables => self.print_variables(operands),

@@ -46,6 +46,7 @@ pub enum Operands {
     Echo,
     Printf,
     Test,
+    Numbers,
     Pwd,
     Date,
     Variables,
@@ -173,6 +174,15 @@ impl Entry {
         self.flags.split_whitespace().any(|word| word == "*")
     }
 
+    /// Whether the program reads `value`, which follows a short flag in the same word, as `getopt` does.
+    pub fn accepts_attached(&self, role: Role, value: &str) -> bool {
+        // Some parsers drop the `=` of `-f=x`, and so use another file or glob than `getopt` would.
+        let selects_files =
+            matches!(role, Role::Read | Role::Write | Role::Folder) || self.operands == Operands::Ripgrep;
+        let is_ambiguous = selects_files && value.starts_with('=');
+        !is_ambiguous && !self.flags.split_whitespace().any(|word| word == "detached")
+    }
+
     pub fn max_operands(&self) -> usize {
         let limit = self.flags.split_whitespace().find_map(|word| word.strip_prefix("max=")?.parse().ok());
         limit.unwrap_or(usize::MAX)
@@ -224,7 +234,7 @@ mod tests {
             for word in flags.split_whitespace() {
                 if word.starts_with('@') {
                     assert!(!head.starts_with('@') && !flag_set(word).is_empty(), "{head}: {word}");
-                } else if word != "*" && !word.starts_with("max=") {
+                } else if !matches!(word, "*" | "detached") && !word.starts_with("max=") {
                     let suffix = word.split_once('=').map_or("", |(_, suffix)| suffix);
                     let is_known_suffix = ["", "?", "*", "<", ">", "@", "!"].contains(&suffix);
                     assert!(word.starts_with('-') && is_known_suffix, "{head}: {word}");

@@ -63,8 +63,9 @@ impl Interpreter<'_, '_> {
                 self.inspector.unknown(UNKNOWN_VALUE_REASON);
                 break;
             }
-            // In `a=1 b=$a`, the second value was expanded without the first.
-            let may_be_stale = assignments.len() > 1
+            // In `export a=1 b=$a`, the second value was expanded without the first.
+            let may_be_stale = is_exported
+                && assignments.len() > 1
                 && assignments.iter().any(|(name, _)| state.variables.contains_key(*name));
             let is_tracked = value.len() <= MAX_VALUE_BYTES && !may_be_stale;
             next.variables

@@ -2,6 +2,7 @@
 //!
 //! A word is first turned into a pattern in which all that was quoted or substituted is escaped.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -64,6 +65,21 @@ impl Interpreter<'_, '_> {
             if self.limit_words(&mut expanded) {
                 break;
             }
+        }
+        expanded
+    }
+
+    /// Expands the values in order. To each of them, the variables that were set before it are unknown.
+    pub(super) fn expand_assignments(
+        &mut self,
+        assignments: &[(String, Word)],
+        state: &State,
+    ) -> Vec<(String, String)> {
+        let mut state = Cow::Borrowed(state);
+        let mut expanded = Vec::new();
+        for (name, value) in assignments {
+            expanded.push((name.clone(), self.expand_whole(value, &state)));
+            state.to_mut().variables.insert(name.clone(), UNKNOWN_WORDS.into());
         }
         expanded
     }

@@ -11,6 +11,7 @@ mod parse;
 mod syntax;
 mod tokens;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ use self::syntax::{Body, Command, Condition, Job, Pipeline, Redirection, Script,
 use super::context::{Access, Kind};
 use super::inspector::Inspector;
 use super::programs::{self, Invocation, Stream};
-use super::value::{UNKNOWN_VALUE_REASON, is_known};
+use super::value::{UNKNOWN_TEXT, UNKNOWN_VALUE_REASON, UNKNOWN_WORDS, is_known};
 
 const MAX_STATES: usize = 8;
 /// How deeply `bash -c` may nest.
@@ -43,6 +44,18 @@ struct State {
     cwd: PathBuf,
     /// The variables that the line has set.
     variables: BTreeMap<String, String>,
+}
+
+impl State {
+    /// The state in which the rest of a command is expanded after its `assignments`. Shells differ on
+    /// whether the old values or the new ones apply there, so neither is assumed.
+    fn during(&self, assignments: &[(String, Word)]) -> Cow<'_, Self> {
+        let mut state = Cow::Borrowed(self);
+        for (name, _) in assignments {
+            state.to_mut().variables.insert(name.clone(), UNKNOWN_WORDS.into());
+        }
+        state
+    }
 }
 
 #[derive(Default)]
@@ -104,6 +117,8 @@ impl Interpreter<'_, '_> {
         let mut outcome = Outcome::either(states);
         for job in script {
             let states = self.all_states(outcome);
+            // A shell may give a background job /dev/null in place of a pipe.
+            let input = if job.is_background { &Stream::Inherited } else { input };
             outcome = self.run_job(job, states.clone(), input);
             if job.is_background {
                 self.has_background = true;
@@ -164,11 +179,11 @@ impl Interpreter<'_, '_> {
             return Outcome::either(vec![state.clone()]);
         }
         let outer_expands_secret = std::mem::take(&mut self.expands_secret);
-        let expanded = match &command.body {
-            Body::Simple(simple) => self.expand_command(&simple.words, state),
-            _ => ExpandedCommand::default(),
+        let (expanded, assignments) = match &command.body {
+            Body::Simple(simple) => (self.expand_command(&simple.words, state), &simple.assignments[..]),
+            _ => (ExpandedCommand::default(), &[][..]),
         };
-        let kind = self.redirect(&command.redirections, state, &mut input);
+        let kind = self.redirect(&command.redirections, &state.during(assignments), &mut input);
 
         // Several commands may share the input, so none of them is known to get all of it.
         let shared = if matches!(input, Stream::Inherited) { Stream::Inherited } else { Stream::Unknown };
@@ -202,7 +217,11 @@ impl Interpreter<'_, '_> {
             let (target, access) = match redirection {
                 Redirection::Duplicate => continue,
                 Redirection::Text(text) => {
-                    *input = Stream::Text(self.expand_whole(text, state));
+                    let text = self.expand_whole(text, state);
+                    // bash gives an empty here-document as /dev/null, which is not a pipe.
+                    let may_be_empty =
+                        text.chars().all(|letter| matches!(letter, UNKNOWN_TEXT | UNKNOWN_WORDS));
+                    *input = if may_be_empty { Stream::Inherited } else { Stream::Text(text) };
                     continue;
                 }
                 Redirection::Read(target) => {
@@ -266,9 +285,7 @@ impl Interpreter<'_, '_> {
         input: Stream,
     ) -> Outcome {
         let words = &expanded.words[..];
-        let assignments =
-            simple.assignments.iter().map(|(name, value)| (name.clone(), self.expand_whole(value, state)));
-        let assignments = Vec::from_iter(assignments);
+        let assignments = self.expand_assignments(&simple.assignments, state);
         if let Some(outcome) = self.run_builtin(&simple.text, &assignments, words, state) {
             return outcome;
         }
@@ -293,6 +310,10 @@ impl Interpreter<'_, '_> {
         for (cwd, line) in &effects.lines {
             self.run_line(cwd, line);
         }
-        Outcome { output: effects.output, ..Outcome::either(vec![state.clone()]) }
+        let output = match effects.output {
+            Stream::Text(_) if simple.may_fail_to_expand() => Stream::Unknown,
+            output => output,
+        };
+        Outcome { output, ..Outcome::either(vec![state.clone()]) }
     }
 }

@@ -44,6 +44,16 @@ pub struct SimpleCommand {
     pub words: Vec<Word>,
 }
 
+impl SimpleCommand {
+    /// zsh does not run a command if a wildcard matches no file, or if `=name` names no program.
+    pub fn may_fail_to_expand(&self) -> bool {
+        self.words.iter().flatten().any(|part| {
+            !part.is_quoted
+                && matches!(&part.content, Content::Text(text) if text.contains(['*', '?', '[', '=']))
+        })
+    }
+}
+
 pub enum Redirection {
     Read(Word),
     /// `is_error` means that only standard error is redirected.
@@ -58,8 +68,15 @@ pub enum Redirection {
 }
 
 impl Redirection {
+    /// Opening a file can fail, and then the command does not run and prints nothing.
     pub fn leaves_output_alone(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::Text(_) | Self::Write { is_error: true, .. })
+        match self {
+            Self::Text(_) => true,
+            Self::Write { target, is_error: true } => {
+                matches!(&target[..], [Part { content: Content::Text(path), .. }] if path == "/dev/null")
+            }
+            Self::Read(_) | Self::Write { .. } | Self::Duplicate => false,
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::hook::describe::programs::{RIPGREP_FILTER, type_rules};
 const PATTERN_REASON: &str = "The hook cannot tell which files a pattern matches";
 
 /// A glob, split at its first wildcard.
-struct Pattern {
+struct SplitGlob {
     folder: PathBuf,
     /// The last component, if the pattern has a wildcard.
     name: Option<String>,
@@ -84,7 +84,7 @@ impl Call<'_, '_> {
         }
     }
 
-    fn split_pattern(&mut self, root: &Path, pattern: &str) -> Vec<Pattern> {
+    fn split_pattern(&mut self, root: &Path, pattern: &str) -> Vec<SplitGlob> {
         let Some(alternatives) = glob::expand_braces(pattern) else {
             self.inspector.unknown(PATTERN_REASON);
             return Vec::new();
@@ -101,7 +101,7 @@ impl Call<'_, '_> {
             let name = wild.last().map(|name| if name.contains(['(', '/']) { "*" } else { name });
             let folder =
                 self.inspector.environment.expand_home(&literal).unwrap_or_else(|| root.join(&literal));
-            Pattern { folder, name: name.map(str::to_owned) }
+            SplitGlob { folder, name: name.map(str::to_owned) }
         });
         patterns.collect()
     }
@@ -170,7 +170,7 @@ impl Call<'_, '_> {
             // The name of a file is taken literally, whatever characters it has.
             let include = include.replace('\\', "/");
             let include = if cwd.join(&include).is_file() { glob::escape(&include) } else { include };
-            for Pattern { folder, name } in self.split_pattern(&cwd, &include) {
+            for SplitGlob { folder, name } in self.split_pattern(&cwd, &include) {
                 let filter = Filter {
                     follows_links: true,
                     ignore_files,

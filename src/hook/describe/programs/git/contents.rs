@@ -17,7 +17,7 @@ use crate::hook::describe::programs::arguments::Flag;
 use crate::hook::describe::programs::listing::{Listing, Source};
 use crate::hook::describe::programs::{Invocation, Stream};
 
-const UNLISTED_REASON: &str = "The files that git would show or stage could not be listed";
+const UNLISTED_REASON: &str = "The files that git would show, stage or replace could not be listed";
 /// What starting git costs from the inspector's budget.
 const QUERY_COST: usize = 20_000;
 /// How many colons of an operand are tried as the start of a path.
@@ -70,6 +70,14 @@ impl Git<'_> {
     /// Whether git takes all of `words`, which come before any `--`, for files and not for revisions.
     fn are_files(&self, words: &[String]) -> bool {
         words.iter().all(|word| self.arguments.before_separator.is_none() && self.cwd.join(word).exists())
+    }
+
+    /// To git, a relative path that leaves the work tree is outside it, even if it then comes back.
+    fn stays_in_work_tree(&self, path: &str) -> bool {
+        let is_inside = |path: &Path| normalize(&self.cwd.join(path)).starts_with(&self.repository.root);
+        let path = Path::new(path);
+        let mut climbs = path.ancestors().filter(|step| step.ends_with(".."));
+        is_inside(path) && climbs.all(is_inside)
     }
 
     /// Whether the index shows that no tracked file is a secret.
@@ -137,9 +145,14 @@ impl Invocation<'_, '_> {
         let root = &git.repository.root;
         let operands = &git.arguments.operands;
         // Given a path outside the repository, `git diff` compares any two files.
-        if git.name == "diff" && !operands.iter().all(|path| normalize(&git.cwd.join(path)).starts_with(root))
-        {
+        if git.name == "diff" && !operands.iter().all(|path| git.stays_in_work_tree(path)) {
             return self.give_up(operands);
+        }
+        // If git should still take the operands for two such files, it prints them even if they are untracked.
+        if git.name == "diff" && git.prints_changes() && operands.len() == 2 {
+            for path in operands.iter().filter(|path| git.cwd.join(path).is_file()) {
+                self.access(path, Access::Read);
+            }
         }
 
         let mut revisions = git.split_operands().0.to_vec();
@@ -249,11 +262,11 @@ impl Invocation<'_, '_> {
         })
     }
 
-    fn is_changed(&self, git: &Git, change: Change) -> bool {
+    pub(super) fn is_changed(&self, git: &Git, change: Change) -> bool {
         self.inspector.changes.paths(change).any(|path| path == git.repository.root)
     }
 
-    fn ask(&mut self, query: impl FnOnce() -> Answer) -> Vec<String> {
+    pub(super) fn ask(&mut self, query: impl FnOnce() -> Answer) -> Vec<String> {
         let may_run = !self.is_shadowed("git") && self.inspector.spend(QUERY_COST);
         match if may_run { query() } else { Answer::Unknown } {
             Answer::Files(files) => return files,

@@ -1,8 +1,9 @@
 //! The git commands that read or edit the local repository.
 //!
 //! Such a command is a build if it would run a hook or a filter. It also reads each file that it would show
-//! or stage, which `contents` works out.
+//! or stage, which `contents` works out, and writes the protected files that `checkout` finds.
 
+mod checkout;
 mod contents;
 
 use std::path::{Path, PathBuf};
@@ -101,6 +102,7 @@ impl Invocation<'_, '_> {
         self.check_subcommand(&git);
         self.print_git_names(&git);
         if kind == Kind::Edit {
+            self.check_replaced(&git);
             self.record_git_changes(&git);
         }
     }
@@ -136,10 +138,10 @@ impl Invocation<'_, '_> {
         let is_printed = |key: &str| match words[..] {
             ["remote"] if arguments.flags.is_empty() => false,
             ["remote", ..] => key.starts_with("remote.") || key.starts_with("url."),
-            ["config", .., asked] if asked != "list" && !arguments.has("--get-regexp") => {
-                normalize_key(asked) == key
-            }
-            ["config", ..] => true,
+            ["config", "list", ..] => true,
+            ["config", ..] if arguments.has("-l,--list,--get-regexp") => true,
+            // A pattern for the value may follow the key.
+            ["config", ref asked @ ..] => asked.iter().any(|word| normalize_key(word) == key),
             _ => false,
         };
         if config
@@ -196,9 +198,14 @@ impl Invocation<'_, '_> {
         if !git.changes_only_files() {
             self.inspector.record_change(Change::History, &git.repository.root);
         }
+        let creates_branch = git.arguments.has("-b,-c,--create");
+        let has_operands = !git.arguments.operands.is_empty();
+        if matches!(git.name, "add" | "branch" | "tag" | "reset") || (creates_branch && has_operands) {
+            self.inspector.record_change(Change::Revisions, &git.repository.root);
+        }
         let checks_out =
             matches!(git.name, "checkout" | "switch" | "stash" | "merge" | "cherry-pick" | "revert");
-        let only_creates_branch = git.arguments.has("-b,-c,--create") && git.arguments.operands.is_empty();
+        let only_creates_branch = creates_branch && !has_operands;
         if checks_out && !only_creates_branch {
             self.inspector.record_change(Change::Replaced, &git.repository.root);
         }
