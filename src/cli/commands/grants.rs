@@ -3,13 +3,17 @@
 use anyhow::Result;
 use countersign_core::api::{GrantInfo, GrantList, GrantSpec};
 use countersign_core::{Id, Label, Name, Pattern, Timestamp};
+use futures_util::future::join_all;
 
 use super::approvals::fetch_description;
 use crate::cli::duration::parse_time_or_from_now;
-use crate::cli::output::print_line;
-use crate::cli::table::{FieldList, comma_list, or_dash};
+use crate::cli::output::{print_json, print_line};
+use crate::cli::table::{FieldList, Table, comma_list, or_dash};
 use crate::cli::{GlobalOptions, partial_id};
 use crate::client::Client;
+
+/// How many requests `list` fetches at a time, to name the calls of remembered decisions.
+const CONCURRENT_FETCHES: usize = 8;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -79,10 +83,7 @@ impl From<CreateArgs> for GrantSpec {
 impl Command {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         match self {
-            Self::List => {
-                let header = ["ID", "STATUS", "EFFECT", "PRINCIPAL", "RULE", "ACTION", "CALLS", "EXPIRES"];
-                options.print_collection::<GrantList, _>(header, grant_row).await
-            }
+            Self::List => list(options).await,
             Self::Show { id } => {
                 let client = options.user_client()?;
                 let id = resolve_grant(&client, &id).await?;
@@ -111,6 +112,23 @@ impl Command {
     }
 }
 
+async fn list(options: &GlobalOptions) -> Result<()> {
+    let client = options.user_client()?;
+    let pages = client.list_all::<GrantList>().await?;
+    if options.json {
+        return pages.iter().try_for_each(|page| print_json(&page.text));
+    }
+
+    let mut rows = Vec::new();
+    let grants = Vec::from_iter(pages.iter().flat_map(|page| &page.grants));
+    for batch in grants.chunks(CONCURRENT_FETCHES) {
+        rows.extend(join_all(batch.iter().map(|grant| grant_row(&client, grant))).await);
+    }
+    let header =
+        ["ID", "STATUS", "EFFECT", "PRINCIPAL", "RULE", "ACTION", "CALLS", "EXPIRES", "FROM THE CALL"];
+    Table::new(header, rows).print("grants")
+}
+
 async fn resolve_grant(client: &Client, part: &str) -> Result<Id> {
     if let Ok(id) = part.trim().parse() {
         return Ok(id);
@@ -127,7 +145,17 @@ fn format_usage(used: u64, limit: Option<u64>) -> String {
     }
 }
 
-fn grant_row(grant: &GrantInfo) -> [String; 8] {
+/// What a remembered decision holds fixed, if that is not the whole call.
+fn describe_pins(grant: &GrantInfo) -> Option<String> {
+    grant.remember_by.clone().or(grant.shape.as_ref().map(comma_list))
+}
+
+async fn grant_row(client: &Client, grant: &GrantInfo) -> [String; 9] {
+    let call = match grant.request_id {
+        Some(request) => or_dash(fetch_description(client, request).await),
+        None => "-".to_owned(),
+    };
+    let pins = describe_pins(grant).map(|pins| format!(" (pins {pins})")).unwrap_or_default();
     [
         grant.id.to_string(),
         grant.status.to_string(),
@@ -137,6 +165,7 @@ fn grant_row(grant: &GrantInfo) -> [String; 8] {
         grant.action.to_string(),
         format_usage(grant.used_calls, grant.max_calls),
         or_dash(grant.expires_at),
+        call + &pins,
     ]
 }
 
@@ -161,7 +190,7 @@ fn print_grant(grant: &GrantInfo, call: Option<String>) -> Result<()> {
         .optional("Largest amount", grant.max_amount)
         .optional("Remembered", remembered)
         .optional("From the call", call)
-        .optional("Pins", grant.remember_by.clone().or(grant.shape.as_ref().map(comma_list)))
+        .optional("Pins", describe_pins(grant))
         .optional("Session", grant.session.as_ref())
         .field("Made by", comma_list(&grant.approvers))
         .field("Created", grant.created_at)

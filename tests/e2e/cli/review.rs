@@ -1,6 +1,12 @@
 //! `countersign review`, in a terminal.
 
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use serde_json::json;
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 
@@ -61,6 +67,7 @@ async fn remembering_says_what_it_covers_and_then_covers_it() {
     review.press_until('s', "Remembered: session").await;
 
     assert_eq!(agent.submit(bash("make lint")).await["status"], "approved");
+    node.run("grants list").await.expect_output("make test (pins context.project)");
 }
 
 #[tokio::test]
@@ -102,4 +109,51 @@ async fn ctrl_c_ends_the_review() {
     review.type_keys("\x03");
 
     review.wait().await.expect_success();
+}
+
+/// The start of the request lines that a proxy drops, if it drops any.
+type Outage = Arc<Mutex<Option<String>>>;
+
+/// Starts a proxy that, unlike that of `http_proxy`, can keep an event stream open. Returns its URL.
+async fn start_streaming_proxy(node: &Node, outage: Outage) -> String {
+    async fn forward(mut client: TcpStream, node_address: String, outage: Outage) -> io::Result<()> {
+        let mut line = String::new();
+        while !line.ends_with("\r\n") {
+            line.push(client.read_u8().await?.into());
+        }
+        if outage.lock().as_ref().is_some_and(|start| line.starts_with(start)) {
+            return Ok(());
+        }
+        let mut node = TcpStream::connect(node_address).await?;
+        node.write_all(format!("{line}connection: close\r\n").as_bytes()).await?;
+        copy_bidirectional(&mut client, &mut node).await.map(drop)
+    }
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let node_address = node.port.address();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(forward(client, node_address.clone(), outage.clone()));
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_request_is_shown_once_a_transient_failure_to_list_or_fetch_it_ends() {
+    let node = start_and_log_in().await;
+    let id = id_of(&agent_client(&node).await.submit(bash("make test")).await);
+
+    for dropped in ["GET /api/v1/approvals?".to_owned(), format!("GET /api/v1/approvals/{id}")] {
+        let outage = Arc::new(Mutex::new(Some(dropped)));
+        let mut command = node.command("review");
+        command.env("COUNTERSIGN_URL", start_streaming_proxy(&node, outage.clone()).await);
+        let mut review = Process::spawn_in_terminal(command);
+        review.wait_for_output("Trying again").await;
+
+        *outage.lock() = None;
+
+        assert!(!review.wait_for_output(PROMPT).await.contains("Waiting for requests"));
+    }
 }

@@ -14,6 +14,7 @@ use countersign_core::Id;
 use countersign_core::api::{Approval, DecideBody};
 use countersign_core::model::Status;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use self::choice::{Answer, Choice, choices_for};
 use super::approvals::{describe_vote_result, list_pending};
@@ -28,6 +29,8 @@ use crate::client::{self, Client, verified_digest};
 /// before it, or for another window, does not answer it.
 const KEY_GUARD: Duration = Duration::from_millis(500);
 
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+
 pub async fn run(options: &GlobalOptions) -> Result<()> {
     ensure!(
         !options.json,
@@ -40,7 +43,8 @@ pub async fn run(options: &GlobalOptions) -> Result<()> {
     // A signal ends the command by returning, so that the keyboard restores the terminal.
     let mut signals = TerminationSignals::catch()?;
     let (change_sender, changes) = mpsc::channel(1);
-    let mut review = Review { client, keyboard: Keyboard::open()?, changes, passed_over: HashSet::new() };
+    let mut review =
+        Review { client, keyboard: Keyboard::open()?, changes, passed_over: HashSet::new(), status: None };
     tokio::select! {
         _ = signals.recv() => Ok(()),
         result = follow_stream(subscription, change_sender) => result,
@@ -65,6 +69,8 @@ struct Review {
     changes: mpsc::Receiver<()>,
     /// The requests that are not shown again, because the user skipped them or they could not be signed.
     passed_over: HashSet<Id>,
+    /// The line that says why no request is shown, while it is the last thing on the screen.
+    status: Option<String>,
 }
 
 enum Next {
@@ -74,24 +80,42 @@ enum Next {
 
 impl Review {
     async fn run(&mut self) -> Result<()> {
-        let mut is_idle = false;
         loop {
-            let waiting = match self.waiting_requests().await {
-                Ok(waiting) => waiting,
-                // The stream signals a change when the node is back.
-                Err(error) if error.downcast_ref().is_some_and(client::Error::is_transient) => Vec::new(),
-                Err(error) => return Err(error),
+            let next = match self.step().await {
+                Err(error) if is_transient(&error) => self.wait_to_retry(&error).await?,
+                result => result?,
             };
-
-            let next = match waiting.first() {
-                Some(&id) => self.review_request(id, waiting.len()).await?,
-                None => self.wait_for_change(!is_idle).await?,
-            };
-            is_idle = waiting.is_empty();
             if let Next::Quit = next {
                 return Ok(());
             }
         }
+    }
+
+    /// Reviews the oldest request, or waits for one.
+    async fn step(&mut self) -> Result<Next> {
+        let waiting = self.waiting_requests().await?;
+        match waiting.first() {
+            Some(&id) => self.review_request(id, waiting.len()).await,
+            None => {
+                self.announce("Waiting for requests. Press q to quit.".to_owned())?;
+                self.wait_for_change().await
+            }
+        }
+    }
+
+    /// The stream may stay open and silent while other calls fail, so the retry cannot wait for an event.
+    async fn wait_to_retry(&mut self, error: &anyhow::Error) -> Result<Next> {
+        self.announce(format!("countersign: {error:#}. Trying again. Press q to quit."))?;
+        timeout(RETRY_DELAY, self.wait_for_change()).await.unwrap_or(Ok(Next::Continue))
+    }
+
+    /// Prints `status`, unless it is already the last thing on the screen.
+    fn announce(&mut self, status: String) -> Result<()> {
+        if self.status.as_ref() != Some(&status) {
+            print_lines(["", &status])?;
+            self.status = Some(status);
+        }
+        Ok(())
     }
 
     /// The requests that the user's approval would count for, oldest first.
@@ -101,10 +125,7 @@ impl Review {
         Ok(votable.filter(|id| !self.passed_over.contains(id)).collect())
     }
 
-    async fn wait_for_change(&mut self, announce: bool) -> Result<Next> {
-        if announce {
-            print_lines(["", "Waiting for requests. Press q to quit."])?;
-        }
+    async fn wait_for_change(&mut self) -> Result<Next> {
         let since = Instant::now();
         loop {
             tokio::select! {
@@ -116,10 +137,11 @@ impl Review {
         }
     }
 
-    /// Shows one request and carries out the answer. A failure concerns only this request.
+    /// Shows one request and carries out the answer. A permanent failure concerns only this request.
     async fn review_request(&mut self, id: Id, waiting_count: usize) -> Result<Next> {
         match self.show_and_vote(id, waiting_count).await {
-            Err(error) if error.is::<client::Error>() => {
+            Err(error) if error.is::<client::Error>() && !is_transient(&error) => {
+                self.status = None;
                 eprint_line(format_args!("countersign: {error:#}"));
                 eprint_line(format_args!(
                     "It is skipped. `countersign approvals show {id}` shows its state."
@@ -139,6 +161,7 @@ impl Review {
         let digest = verified_digest(&request)?;
 
         let choices = choices_for(&request);
+        self.status = None;
         print_lines(["".to_owned(), format!("---- {id} ({waiting_count} waiting) ----")])?;
         call::print(&request)?;
         print_line("")?;
@@ -188,6 +211,10 @@ impl Review {
             }
         }
     }
+}
+
+fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(client::Error::is_transient)
 }
 
 fn describe_withdrawn(request: &Approval) -> String {
