@@ -4,9 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ValueEnum as _;
 use countersign_core::base::time::parse_duration;
 
 use super::Host;
+use crate::client::profile::AGENT_PROFILE;
 
 /// The hook's `--wait` if the flag is not given.
 pub const DEFAULT_WAIT: &str = "50s";
@@ -45,6 +47,32 @@ impl CommandLine {
             "" => self.arguments.get(index + 1).map(String::as_str),
             rest => rest.strip_prefix('='),
         })
+    }
+
+    /// The host that `--host` selects, or `None` if the hook would reject its value.
+    pub fn host(&self) -> Option<Host> {
+        self.flag("--host").map_or(Some(Host::Claude), |name| Host::from_str(name, true).ok())
+    }
+
+    /// The flags of `init` that give a hook this one's settings, where those are not the defaults. Each is
+    /// a name, and its value if it has one.
+    pub fn init_flags(&self) -> Vec<Vec<&str>> {
+        let mut flags = Vec::new();
+        if self.arguments.iter().any(|word| word == "--auto-allow") {
+            flags.push(vec!["--auto-allow"]);
+        }
+
+        // A profile may be named by its path.
+        let default_profile = format!("countersign/profiles/{AGENT_PROFILE}.toml");
+        for (hook_flag, init_flag, default) in [
+            ("--wait", "--wait", DEFAULT_WAIT),
+            ("--namespace", "--namespace", "default"),
+            ("--profile", "--agent-profile", AGENT_PROFILE),
+        ] {
+            let is_custom = |value: &&str| *value != default && !Path::new(value).ends_with(&default_profile);
+            flags.extend(self.flag(hook_flag).filter(is_custom).map(|value| vec![init_flag, value]));
+        }
+        flags
     }
 
     /// How long the host must wait for this hook.

@@ -22,6 +22,9 @@ use crate::{atomic_file, toml_file};
 /// This limit is far above the size of any real settings file.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
+/// The fields of an entry that make a host run the hook in the background, where it cannot block a call.
+pub(super) const BACKGROUND_FIELDS: [&str; 2] = ["async", "asyncRewake"];
+
 /// An entry in a host's settings that runs `countersign hook`.
 pub struct InstalledHook {
     pub path: PathBuf,
@@ -190,6 +193,9 @@ fn set_hook(host: Host, settings: &CstObject, command: &CommandLine) -> Result<(
         return Ok(());
     }
     for entry in own_entries {
+        for property in BACKGROUND_FIELDS.iter().filter_map(|name| entry.get(name)) {
+            property.remove();
+        }
         for (name, value) in fields.clone() {
             if let Some(property) = entry.get(name) {
                 property.set_value(value);

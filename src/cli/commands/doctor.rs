@@ -15,7 +15,7 @@ use crate::cli::exit::{FAILURE, SilentExit};
 use crate::cli::output::{print_json, print_line};
 use crate::client::profile::AGENT_PROFILE;
 use crate::client::{self, Client, Profile};
-use crate::hook::diagnosis::{self, Finding, Level};
+use crate::hook::diagnosis::{self, CheckResult, Level};
 use crate::hook::settings::{self, InstalledHook};
 use crate::hook::{Host, PolicyInForce};
 
@@ -35,7 +35,7 @@ pub struct DoctorArgs {
 struct Check {
     subject: &'static str,
     #[serde(flatten)]
-    finding: Finding,
+    result: CheckResult,
 }
 
 #[derive(Default)]
@@ -44,8 +44,8 @@ struct Report {
 }
 
 impl Report {
-    fn add(&mut self, subject: &'static str, finding: Finding) {
-        self.checks.push(Check { subject, finding });
+    fn add(&mut self, subject: &'static str, result: CheckResult) {
+        self.checks.push(Check { subject, result });
     }
 }
 
@@ -75,7 +75,7 @@ impl DoctorArgs {
         report.checks.append(&mut host_report.checks);
 
         print_report(&report, options.json)?;
-        let has_problem = report.checks.iter().any(|check| check.finding.level == Level::Problem);
+        let has_problem = report.checks.iter().any(|check| check.result.level == Level::Problem);
         if has_problem { Err(SilentExit(FAILURE).into()) } else { Ok(()) }
     }
 
@@ -93,19 +93,19 @@ impl DoctorArgs {
             for path in paths {
                 match settings::find_hooks(host, &path) {
                     Ok(found) => hooks.extend(found),
-                    Err(error) => report.add(host.name(), Finding::problem(format!("{error:#}"))),
+                    Err(error) => report.add(host.name(), CheckResult::problem(format!("{error:#}"))),
                 }
             }
 
             if hooks.is_empty() && host.user_dir().is_ok_and(|dir| dir.exists()) {
                 let text =
                     format!("It has no hook. To gate it, run `countersign init --host {}`.", host.name());
-                report.add(host.name(), Finding::note(text));
+                report.add(host.name(), CheckResult::note(text));
             }
             for hook in &hooks {
-                report.add(host.name(), Finding::ok(format!("The hook is in {}.", hook.path.display())));
-                for finding in diagnosis::check(host, hook, dir) {
-                    report.add(host.name(), finding);
+                report.add(host.name(), CheckResult::ok(format!("The hook is in {}.", hook.path.display())));
+                for result in diagnosis::check(host, hook, dir) {
+                    report.add(host.name(), result);
                 }
             }
             all_hooks.append(&mut hooks);
@@ -114,7 +114,7 @@ impl DoctorArgs {
         if all_hooks.is_empty() {
             let host = self.host.map_or("HOST", Host::name);
             let text = format!("No call is gated. Run `countersign init --host {host} --starter-policy`.");
-            report.add("hook", Finding::problem(text));
+            report.add("hook", CheckResult::problem(text));
         }
         Ok(all_hooks)
     }
@@ -136,27 +136,27 @@ async fn check_agent(profile_name: Option<&str>, report: &mut Report) -> Option<
         }
     };
 
-    report.add("node", Finding::ok(format!("It answers at {}.", client.url())));
+    report.add("node", CheckResult::ok(format!("It answers at {}.", client.url())));
     if client.sends_key_in_clear() {
         let text = "The API key crosses the network unencrypted. Use the node's https:// URL in the profile.";
-        report.add("node", Finding::problem(text));
+        report.add("node", CheckResult::problem(text));
     }
 
     let Me { principal, tenant, roles, .. } = &me;
     if roles.contains(&Role::Agent) {
-        report.add("agent", Finding::ok(format!("The hook asks as {principal} of the tenant {tenant}.")));
+        report.add("agent", CheckResult::ok(format!("The hook asks as {principal} of the tenant {tenant}.")));
     } else {
         let text = format!("{principal} lacks the role `agent`. Give it with `countersign principals set`.");
-        report.add("agent", Finding::problem(text));
+        report.add("agent", CheckResult::problem(text));
     }
 
     let policy = match PolicyInForce::of(&me) {
-        None => {
-            Finding::problem("The node is of an earlier release, and refuses the hook's calls. Upgrade it.")
-        }
-        Some(PolicyInForce::Starter) => Finding::ok("The starter policy is in force."),
+        None => CheckResult::problem(
+            "The node is of an earlier release, and refuses the hook's calls. Upgrade it.",
+        ),
+        Some(PolicyInForce::Starter) => CheckResult::ok("The starter policy is in force."),
         Some(policy) => {
-            policy.advice().map_or_else(|| Finding::ok("Your own policy is in force."), Finding::note)
+            policy.advice().map_or_else(|| CheckResult::ok("Your own policy is in force."), CheckResult::note)
         }
     };
     report.add("policy", policy);
@@ -164,9 +164,9 @@ async fn check_agent(profile_name: Option<&str>, report: &mut Report) -> Option<
 }
 
 /// Checks that the user's own profile can vote on the agent's requests.
-async fn check_approver(options: &GlobalOptions, agent: &Connection) -> Finding {
+async fn check_approver(options: &GlobalOptions, agent: &Connection) -> CheckResult {
     if !options.has_user_profile().unwrap_or(true) {
-        return Finding::note(format!(
+        return CheckResult::note(format!(
             "You are not logged in on the command line, so approve at {}/console/. To use `countersign review`, \
              make an invite under Account there, and run `countersign login LINK`.",
             agent.client.url()
@@ -181,26 +181,28 @@ async fn check_approver(options: &GlobalOptions, agent: &Connection) -> Finding 
     let tenant_key = async |client: &Client| Some(client.get_tenant_identity().await.ok()?.public_key);
     let remedy = "Run `countersign login --force LINK` with an invite";
     if tenant_key(&client).await != tenant_key(&agent.client).await {
-        Finding::problem(format!("Your profile is not for the hook's tenant and node. {remedy} from there."))
+        CheckResult::problem(format!(
+            "Your profile is not for the hook's tenant and node. {remedy} from there."
+        ))
     } else if me.principal == agent.me.principal {
-        Finding::problem(format!("You are {}, who cannot approve its own calls. {remedy}.", me.principal))
+        CheckResult::problem(format!("You are {}, who cannot approve its own calls. {remedy}.", me.principal))
     } else if !options.user_profile().is_ok_and(|profile| profile.can_sign()) {
-        Finding::problem(format!("Your credential has nothing to sign with. {remedy}."))
+        CheckResult::problem(format!("Your credential has nothing to sign with. {remedy}."))
     } else {
-        Finding::ok(format!("You vote as {}.", me.principal))
+        CheckResult::ok(format!("You vote as {}.", me.principal))
     }
 }
 
-async fn connect(profile: Result<Profile>) -> Result<Connection, Finding> {
+async fn connect(profile: Result<Profile>) -> Result<Connection, CheckResult> {
     let client = profile.and_then(|profile| profile.client());
-    let client = client.map_err(|error| Finding::problem(format!("{error:#}")))?;
+    let client = client.map_err(|error| CheckResult::problem(format!("{error:#}")))?;
     let error = match client.whoami().await {
         Ok(me) => return Ok(Connection { me: me.value, client }),
         Err(error) => error,
     };
 
     let url = client.url();
-    Err(Finding::problem(if error.code() == Some(RefusalCode::Unauthenticated) {
+    Err(CheckResult::problem(if error.code() == Some(RefusalCode::Unauthenticated) {
         format!(
             "{url} does not accept the profile's API key, which was revoked or is another node's. Get another \
              with `countersign principals issue agent` for the hook, or from an invite for yourself."
@@ -230,13 +232,13 @@ fn print_report(report: &Report, json: bool) -> Result<()> {
     if json {
         return print_json(&serde_json::to_string(&report.checks)?);
     }
-    for Check { subject, finding } in &report.checks {
-        let level = match finding.level {
+    for Check { subject, result } in &report.checks {
+        let level = match result.level {
             Level::Ok => "ok",
             Level::Note => "note",
             Level::Problem => "PROBLEM",
         };
-        print_line(format_args!("{level:7}  {subject:8}  {}", finding.text))?;
+        print_line(format_args!("{level:7}  {subject:8}  {}", result.text))?;
     }
     Ok(())
 }

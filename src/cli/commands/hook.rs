@@ -99,7 +99,7 @@ impl HookArgs {
 /// Whether `host`, which has run another host's hook, also runs a hook of its own for every call.
 fn is_gated_by_own_hook(host: Host) -> bool {
     let hooks = host.user_settings_path().and_then(|path| settings::find_hooks(host, &path));
-    let is_own = |hook: &InstalledHook| hook.command.flag("--host") == Some(host.name());
+    let is_own = |hook: &InstalledHook| hook.command.host() == Some(host);
     hooks.is_ok_and(|hooks| hooks.iter().any(|hook| is_own(hook) && hook.applies_to_every_tool()))
 }
 

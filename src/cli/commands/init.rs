@@ -116,7 +116,7 @@ impl InitArgs {
         let dir = std::env::current_dir().context("cannot tell the current folder")?;
         let mut warnings = Vec::new();
         for hook in settings::find_hooks(self.host, path)? {
-            warnings.extend(diagnosis::check(self.host, &hook, &dir).into_iter().map(|finding| finding.text));
+            warnings.extend(diagnosis::check(self.host, &hook, &dir).into_iter().map(|result| result.text));
         }
         if self.auto_allow {
             warnings.extend(self.host.why_hook_cannot_answer_prompt().map(str::to_owned));
@@ -178,24 +178,7 @@ impl InitArgs {
 
 /// The flags of `init` that gave `earlier` a setting which is back at its default in `current`.
 fn dropped_flags(earlier: &CommandLine, current: &CommandLine) -> Vec<String> {
-    let is_auto_allow = |command: &CommandLine| command.arguments.iter().any(|word| word == "--auto-allow");
-    let mut flags = Vec::new();
-    if is_auto_allow(earlier) && !is_auto_allow(current) {
-        flags.push("--auto-allow".to_owned());
-    }
-
-    for (hook_flag, init_flag, default) in [
-        ("--wait", "--wait", DEFAULT_WAIT),
-        ("--namespace", "--namespace", "default"),
-        ("--profile", "--agent-profile", AGENT_PROFILE),
-    ] {
-        // A profile may be named by its path.
-        let is_custom = |value: &&str| Path::new(value).file_stem().is_some_and(|name| name != default);
-        if let Some(value) = earlier.flag(hook_flag).filter(is_custom)
-            && current.flag(hook_flag).filter(is_custom).is_none()
-        {
-            flags.push(format!("{init_flag} {value}"));
-        }
-    }
-    flags
+    let kept = current.init_flags();
+    let is_dropped = |flag: &Vec<&str>| kept.iter().all(|kept| kept[0] != flag[0]);
+    earlier.init_flags().into_iter().filter(is_dropped).map(|flag| flag.join(" ")).collect()
 }

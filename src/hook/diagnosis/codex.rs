@@ -6,20 +6,21 @@ use anyhow::Result;
 use countersign_core::{Digest, Json};
 use serde_json::{Value, json};
 
-use super::{Finding, hooks_turned_off};
+use super::{CheckResult, hooks_turned_off};
 use crate::hook::Host;
 use crate::hook::settings::{self, InstalledHook};
 
-pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<Finding>> {
+pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<CheckResult>> {
     let user_path = Host::Codex.user_dir()?.join("config.toml");
     let user_config = settings::read_toml(&user_path)?;
-    let mut findings = Vec::new();
+    let mut results = Vec::new();
 
     let state = &user_config["hooks"]["state"][state_key(hook)];
     if state["enabled"] == false {
-        findings.push(Finding::problem("No call is gated until you enable the hook: run /hooks in Codex."));
+        results
+            .push(CheckResult::problem("No call is gated until you enable the hook: run /hooks in Codex."));
     } else if state["trusted_hash"] != trust_hash(hook)? {
-        findings.push(Finding::problem("Codex skips the hook until you trust it: run /hooks in Codex."));
+        results.push(CheckResult::problem("Codex skips the hook until you trust it: run /hooks in Codex."));
     }
 
     let mut paths = vec![user_path.clone(), dir.join(".codex/config.toml")];
@@ -28,23 +29,23 @@ pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<Finding>> {
         let features = &settings::read_toml(&path)?["features"];
         for name in ["hooks", "codex_hooks"] {
             if features[name] == false {
-                findings.push(hooks_turned_off(&format!("features.{name}"), &path));
+                results.push(hooks_turned_off(&format!("features.{name}"), &path));
             }
         }
     }
 
     if user_config["features"]["unified_exec_tty"] != false {
-        findings.push(Finding::note(format!(
+        results.push(CheckResult::note(format!(
             "Codex does not show the hook what it types into a running command, so approving a shell or a REPL \
              approves all that is typed into it. To prevent that, set `unified_exec_tty = false` under \
              `[features]` in {}.",
             user_path.display()
         )));
     }
-    findings.push(Finding::note(
+    results.push(CheckResult::note(
         "Codex does not tell the hook when a command asks to leave its sandbox, so leave Codex's own prompt on.",
     ));
-    Ok(findings)
+    Ok(results)
 }
 
 /// The key under which Codex records what its user has decided about a hook.

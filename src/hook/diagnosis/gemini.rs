@@ -4,21 +4,21 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Finding, hooks_turned_off, read_settings_files};
+use super::{CheckResult, hooks_turned_off, read_settings_files};
 use crate::hook::Host;
 use crate::hook::host::path_from_env;
 use crate::hook::settings::{self, InstalledHook};
 
-pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
+pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<CheckResult>> {
+    let mut results = Vec::new();
     for (path, settings) in read_settings_files(Host::Gemini, hook, dir)? {
         let config = &settings["hooksConfig"];
         if config["enabled"] == false {
-            findings.push(hooks_turned_off("hooksConfig.enabled", &path));
+            results.push(hooks_turned_off("hooksConfig.enabled", &path));
         }
         let names_hook = |name| name == &hook.entry["command"] || name == &hook.entry["name"];
         if config["disabled"].as_array().is_some_and(|names| names.iter().any(names_hook)) {
-            findings.push(hooks_turned_off("hooksConfig.disabled", &path));
+            results.push(hooks_turned_off("hooksConfig.disabled", &path));
         }
     }
 
@@ -29,17 +29,17 @@ pub(super) fn check(hook: &InstalledHook, dir: &Path) -> Result<Vec<Finding>> {
         None => trusts_every_folder || is_trusted(dir)?,
     };
     if !trusts_dir {
-        findings.push(Finding::problem(format!(
+        results.push(CheckResult::problem(format!(
             "Gemini CLI skips the hook in a folder that it does not trust, such as {}. Trust it when Gemini CLI \
              asks, or with /permissions.",
             dir.display()
         )));
     } else if !trusts_every_folder {
-        findings.push(Finding::note(
+        results.push(CheckResult::note(
             "Gemini CLI trusts this folder. In one that it does not, it skips the hook.",
         ));
     }
-    Ok(findings)
+    Ok(results)
 }
 
 fn trust_from_environment() -> Option<bool> {

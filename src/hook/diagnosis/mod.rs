@@ -27,12 +27,12 @@ pub enum Level {
 
 /// The result of one check. Unless all is well, `text` also says what to do.
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct CheckResult {
     pub level: Level,
     pub text: String,
 }
 
-impl Finding {
+impl CheckResult {
     pub fn ok(text: impl Into<String>) -> Self {
         Self { level: Level::Ok, text: text.into() }
     }
@@ -47,19 +47,19 @@ impl Finding {
 }
 
 /// Checks `hook`, and the host's other settings for a session that starts in `dir`. Returns only what is amiss.
-pub fn check(host: Host, hook: &InstalledHook, dir: &Path) -> Vec<Finding> {
-    let mut findings = check_entry(host, hook);
+pub fn check(host: Host, hook: &InstalledHook, dir: &Path) -> Vec<CheckResult> {
+    let mut results = check_entry(host, hook);
     let other_settings = match host {
         Host::Claude => check_claude(hook, dir),
         Host::Codex => codex::check(hook, dir),
         Host::Gemini => gemini::check(hook, dir),
         Host::Cursor => Ok(Vec::new()),
     };
-    findings.extend(other_settings.unwrap_or_else(|error| vec![Finding::problem(format!("{error:#}"))]));
-    findings
+    results.extend(other_settings.unwrap_or_else(|error| vec![CheckResult::problem(format!("{error:#}"))]));
+    results
 }
 
-fn check_entry(host: Host, hook: &InstalledHook) -> Vec<Finding> {
+fn check_entry(host: Host, hook: &InstalledHook) -> Vec<CheckResult> {
     let InstalledHook { command, entry, .. } = hook;
     let mut faults = Vec::new();
 
@@ -68,7 +68,7 @@ fn check_entry(host: Host, hook: &InstalledHook) -> Vec<Finding> {
         faults
             .push(format!("The hook's program, {}, is missing, so every call is blocked", program.display()));
     }
-    if !command.flag("--host").unwrap_or("claude").to_lowercase().starts_with(host.name()) {
+    if command.host() != Some(host) {
         faults.push("The hook's --host names another host".to_owned());
     }
 
@@ -78,34 +78,50 @@ fn check_entry(host: Host, hook: &InstalledHook) -> Vec<Finding> {
         faults.push("If the hook fails, the host runs the call".to_owned());
     }
 
+    if let Some(field) = settings::BACKGROUND_FIELDS.iter().find(|field| entry[**field] == true) {
+        faults.push(format!("With `{field}`, the host runs the call without waiting for the hook"));
+    }
+
     let timeout = entry["timeout"].as_u64().map(|count| host.timeout_unit().saturating_mul(count as u32));
     let needed_timeout = command.host_timeout().unwrap_or(Duration::MAX);
     if timeout.is_none_or(|timeout| timeout < needed_timeout) {
         faults.push("The host's timeout is too short for the hook's --wait".to_owned());
     }
 
-    let remedy = format!("Run `countersign init --host {}`.", host.name());
-    let mut findings: Vec<_> =
-        faults.iter().map(|fault| Finding::problem(format!("{fault}. {remedy}"))).collect();
+    let remedy = format!("Run `{}`.", repair_command(host, hook));
+    let mut results: Vec<_> =
+        faults.iter().map(|fault| CheckResult::problem(format!("{fault}. {remedy}"))).collect();
     if let Some(matcher) = hook.matcher.as_ref().filter(|_| !hook.applies_to_every_tool()) {
         let text =
             format!("Only tools that match {matcher:?} are gated. To gate all, remove the hook's `matcher`.");
-        findings.push(Finding::note(text));
+        results.push(CheckResult::note(text));
     }
-    findings
+    results
 }
 
-fn check_claude(hook: &InstalledHook, dir: &Path) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
+/// The command that rewrites `hook` in its own file, and keeps its settings.
+fn repair_command(host: Host, hook: &InstalledHook) -> String {
+    let path = hook.path.to_string_lossy();
+    let mut words = vec!["countersign", "init", "--host", host.name()];
+    if !host.user_settings_path().is_ok_and(|user_path| user_path == hook.path) {
+        words.extend(["--settings", &path]);
+    }
+    words.extend(hook.command.init_flags().concat());
+    // Only a word with a NUL cannot be quoted.
+    shlex::try_join(words.iter().copied()).unwrap_or_else(|_| words.join(" "))
+}
+
+fn check_claude(hook: &InstalledHook, dir: &Path) -> Result<Vec<CheckResult>> {
+    let mut results = Vec::new();
     for (path, settings) in read_settings_files(Host::Claude, hook, dir)? {
         for setting in ["/disableAllHooks", "/allowManagedHooksOnly", "/env/CLAUDE_CODE_SIMPLE"] {
             if settings.pointer(setting).is_some_and(|value| value == true || value == "1" || value == "true")
             {
-                findings.push(hooks_turned_off(&setting[1..].replace('/', "."), &path));
+                results.push(hooks_turned_off(&setting[1..].replace('/', "."), &path));
             }
         }
     }
-    Ok(findings)
+    Ok(results)
 }
 
 /// Reads the hook's own file, and every other JSON settings file that applies in `dir`.
@@ -118,6 +134,6 @@ fn read_settings_files(host: Host, hook: &InstalledHook, dir: &Path) -> Result<V
     paths.into_iter().map(|path| Ok((path.clone(), settings::read_json(host, &path)?))).collect()
 }
 
-fn hooks_turned_off(setting: &str, path: &Path) -> Finding {
-    Finding::problem(format!("No call is gated until you remove `{setting}` from {}.", path.display()))
+fn hooks_turned_off(setting: &str, path: &Path) -> CheckResult {
+    CheckResult::problem(format!("No call is gated until you remove `{setting}` from {}.", path.display()))
 }

@@ -96,6 +96,7 @@ async fn an_entry_that_would_fail_open_or_block_everything_is_a_problem_until_in
     for (old, new, problem) in [
         (r#""block""#, r#""continue""#, "If the hook fails, the host runs the call"),
         (" || exit 2", "", "If the hook fails, the host runs the call"),
+        (r#""block""#, r#""block", "async": true"#, "without waiting for the hook"),
         ("--wait 50s", "--wait 5m", "timeout is too short"),
         ("--host claude", "--host codex", "names another host"),
         ("/countersign hook", "/moved/countersign hook", "is missing"),
@@ -106,6 +107,22 @@ async fn an_entry_that_would_fail_open_or_block_everything_is_a_problem_until_in
         node.run("init --host claude").await.expect_success();
         node.run("doctor").await.expect_success();
     }
+}
+
+#[tokio::test]
+async fn the_remedy_repairs_an_entry_in_its_own_file_and_keeps_its_flags() {
+    let node = start_and_log_in().await;
+    let file = ".claude/settings.local.json";
+    let flags = "--auto-allow --wait 120s --namespace shop";
+    node.run(&format!("init --host claude --settings {file} {flags}")).await.expect_success();
+    let installed = node.read(file);
+    replace_in_file(&node, file, " || exit 2", "");
+
+    let report = node.run("doctor").await.expect_exit(1, "").stdout;
+    let (_, remedy) = report.split_once("runs the call. Run `countersign ").expect(&report);
+    node.run(remedy.split_once('`').unwrap().0).await.expect_success();
+
+    assert_eq!(node.read(file), installed);
 }
 
 #[tokio::test]
