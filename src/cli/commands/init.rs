@@ -47,11 +47,21 @@ impl InitArgs {
             Some(path) => std::path::absolute(path)?,
             None => self.host.user_settings_path()?,
         };
-        let changed = settings::install(self.host, &path, &self.hook_command()?)?;
+        let command = self.hook_command()?;
+        // If the file cannot be read, `install` says why.
+        let earlier_hooks = settings::find_hooks(self.host, &path).unwrap_or_default();
+        let changed = settings::install(self.host, &path, &command)?;
         let state = if changed { "now" } else { "already" };
         options.print_message(format_args!("The hook is {state} in {}.", path.display()))?;
         if changed {
             options.print_message("Restart any session that is running.")?;
+        }
+        if let Some(earlier) = earlier_hooks.first() {
+            for flag in dropped_flags(&earlier.command, &command) {
+                eprint_line(format_args!(
+                    "countersign: the hook no longer has {flag}. To keep it, run `init` again with that flag."
+                ));
+            }
         }
         self.print_warnings(&path)?;
 
@@ -106,7 +116,7 @@ impl InitArgs {
         let dir = std::env::current_dir().context("cannot tell the current folder")?;
         let mut warnings = Vec::new();
         for hook in settings::find_hooks(self.host, path)? {
-            warnings.extend(diagnosis::check(self.host, &hook, &dir).into_iter().map(|finding| finding.text));
+            warnings.extend(diagnosis::check(self.host, &hook, &dir).into_iter().map(|result| result.text));
         }
         if self.auto_allow {
             warnings.extend(self.host.why_hook_cannot_answer_prompt().map(str::to_owned));
@@ -164,4 +174,11 @@ impl InitArgs {
         let message = "The starter policy is in force. `countersign policy get` prints it.";
         options.print_change(&client, &change, message)
     }
+}
+
+/// The flags of `init` that gave `earlier` a setting which is back at its default in `current`.
+fn dropped_flags(earlier: &CommandLine, current: &CommandLine) -> Vec<String> {
+    let kept = current.init_flags();
+    let is_dropped = |flag: &Vec<&str>| kept.iter().all(|kept| kept[0] != flag[0]);
+    earlier.init_flags().into_iter().filter(is_dropped).map(|flag| flag.join(" ")).collect()
 }

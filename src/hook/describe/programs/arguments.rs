@@ -84,7 +84,11 @@ impl Arguments {
             let rule = entry.flag(&name).or(entry.allows_any_flag().then_some(UNLISTED))?;
             let rest = &word[offset + letter.len_utf8()..];
             if rule.role != Role::NoValue || rest.is_empty() {
-                return self.add_flag(&name, rule, Some(rest).filter(|rest| !rest.is_empty()), words);
+                let attached = Some(rest).filter(|rest| !rest.is_empty());
+                if attached.is_some_and(|value| !entry.accepts_attached(rule.role, value)) {
+                    return None;
+                }
+                return self.add_flag(&name, rule, attached, words);
             }
             self.add_flag(&name, rule, None, words)?;
         }
@@ -114,6 +118,11 @@ impl Arguments {
 
     pub fn has(&self, names: &str) -> bool {
         self.named(names).next().is_some()
+    }
+
+    /// Whether every flag has one of the comma-separated `names`.
+    pub fn has_only(&self, names: &str) -> bool {
+        self.flags.iter().all(|flag| is_one_of(names, &flag.name))
     }
 
     pub fn values(&self, names: &str) -> impl Iterator<Item = &str> {

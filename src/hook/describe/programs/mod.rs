@@ -9,6 +9,8 @@ mod files;
 mod find;
 mod git;
 mod languages;
+mod listing;
+mod perl;
 mod runners;
 mod search;
 mod table;
@@ -18,13 +20,14 @@ use std::path::{Path, PathBuf};
 
 use self::arguments::Arguments;
 pub use self::builtins::is_test;
-use self::find::Listing;
+use self::listing::PLACEHOLDER;
+pub use self::listing::{Listing, takes_listing};
 pub use self::search::{RIPGREP_FILTER, type_rules};
 use self::table::{Entry, Operands, Role};
 use super::context::{Access, Kind};
 use super::inspector::Inspector;
 use super::lists;
-use super::value::{UNKNOWN_VALUE_REASON, is_known};
+use super::value::{UNKNOWN_VALUE_REASON, is_known, is_name_letter};
 
 /// How many wrappers, such as `timeout` and `env`, may be stacked.
 const MAX_PROGRAMS: usize = 16;
@@ -39,8 +42,8 @@ pub enum Stream {
     /// Not a pipe. It may be a terminal.
     Inherited,
     Text(String),
-    /// The paths that `find` prints.
-    Files(Listing),
+    /// The names of files, as `find` or `git ls-files` prints them.
+    Files(Box<Listing>),
 }
 
 pub struct Effects {
@@ -57,17 +60,26 @@ pub struct Invocation<'a, 'e> {
     cwd: PathBuf,
     input: Stream,
     effects: Effects,
+    /// Whether the command would write the files of a listing that it is given.
+    writes_placeholder: bool,
 }
 
 impl<'a, 'e> Invocation<'a, 'e> {
     pub fn new(inspector: &'a mut Inspector<'e>, cwd: &Path, input: Stream) -> Self {
         let effects =
             Effects { kind: Kind::Read, output: Stream::Unknown, programs: Vec::new(), lines: Vec::new() };
-        Self { inspector, cwd: cwd.to_owned(), input, effects }
+        Self { inspector, cwd: cwd.to_owned(), input, effects, writes_placeholder: false }
     }
 
     pub fn describe(mut self, words: &[String]) -> Effects {
+        let cwd = self.cwd.clone();
         self.run(words);
+
+        // A command prints nothing if its wrapper fails, or if its program or its folder is missing.
+        let is_direct = self.effects.programs[..] == words[..words.len().min(1)] && self.cwd == cwd;
+        if !is_direct && matches!(self.effects.output, Stream::Text(_)) {
+            self.effects.output = Stream::Unknown;
+        }
         self.effects
     }
 
@@ -75,6 +87,8 @@ impl<'a, 'e> Invocation<'a, 'e> {
     pub fn set_variable(&mut self, name: &str, value: &str) -> Kind {
         if !is_known(value) {
             self.raise(Kind::Unknown);
+        } else if lists::is_listed("number variables", name) {
+            self.require_numbers(&[value.to_owned()]);
         } else if !lists::is_listed("harmless assignments", &format!("{name}={value}")) {
             self.raise(if lists::is_listed("build variables", name) { Kind::Build } else { Kind::Unknown });
             // A search path names many folders, which the command does not use.
@@ -90,6 +104,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
     }
 
     fn access(&mut self, path: &str, access: Access) -> PathBuf {
+        self.writes_placeholder |= access == Access::Write && path == PLACEHOLDER;
         if access == Access::Write && path != "/dev/null" {
             self.raise(Kind::Edit);
         }
@@ -124,9 +139,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
         self.effects.programs.push(name.clone());
         let is_project_file = self.locate_program(program);
 
-        // `cargo +nightly test` selects a toolchain.
-        let selects_toolchain = name == "cargo" && words.first().is_some_and(|word| word.starts_with('+'));
-        let mut words = words[usize::from(selects_toolchain)..].to_vec();
+        let mut words = if name == "cargo" { self.skip_toolchain(words) } else { words }.to_vec();
         let entries = table::entries(&name);
         let mut fitted = None;
         for entry in &entries {
@@ -154,6 +167,16 @@ impl<'a, 'e> Invocation<'a, 'e> {
                 }
             }
         }
+    }
+
+    /// `cargo +nightly test` selects a toolchain. rustup also accepts a path, and runs the programs in it.
+    fn skip_toolchain<'w>(&mut self, words: &'w [String]) -> &'w [String] {
+        let Some(toolchain) = words.first().and_then(|word| word.strip_prefix('+')) else { return words };
+        let is_name = toolchain.starts_with(is_name_letter)
+            && toolchain.chars().all(|letter| is_name_letter(letter) || ".-".contains(letter));
+        self.require_known(is_known(toolchain));
+        self.raise(if is_name { Kind::Build } else { Kind::Unknown });
+        &words[1..]
     }
 
     fn require_known(&mut self, is_known: bool) {
@@ -232,11 +255,14 @@ impl<'a, 'e> Invocation<'a, 'e> {
             Operands::Compare => self.compare(operands),
             Operands::Copy => self.copy(operands, Access::Read),
             Operands::Move => self.copy(operands, Access::Write),
+            Operands::Archive => self.archive(operands, words),
+            Operands::Upload => self.archive(&operands[..operands.len().saturating_sub(1)], words),
             Operands::Chmod => self.chmod(operands),
             Operands::Patch => self.patch(operands),
             Operands::Echo => self.echo(operands),
             Operands::Printf => self.printf(operands),
             Operands::Test => self.test(operands),
+            Operands::Numbers => self.require_numbers(operands),
             Operands::Pwd => self.pwd(),
             Operands::Date => self.date(operands),
             Operands::Variables => self.print_variables(operands),
@@ -245,6 +271,7 @@ impl<'a, 'e> Invocation<'a, 'e> {
             Operands::Find => self.find(operands),
             Operands::Sed => self.sed(arguments),
             Operands::Awk => self.awk(operands),
+            Operands::Perl => self.perl(arguments),
             Operands::Jq => self.jq(operands),
             Operands::Git => self.git(entry.kind, arguments),
             Operands::Wrapper => self.wrap(arguments, operands),

@@ -11,14 +11,16 @@ mod parse;
 mod syntax;
 mod tokens;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use self::expand::ExpandedCommand;
 use self::syntax::{Body, Command, Condition, Job, Pipeline, Redirection, Script, SimpleCommand, Word};
 use super::context::{Access, Kind};
 use super::inspector::Inspector;
 use super::programs::{self, Invocation, Stream};
-use super::value::{UNKNOWN_VALUE_REASON, is_known};
+use super::value::{UNKNOWN_TEXT, UNKNOWN_VALUE_REASON, UNKNOWN_WORDS, is_known};
 
 const MAX_STATES: usize = 8;
 /// How deeply `bash -c` may nest.
@@ -42,6 +44,18 @@ struct State {
     cwd: PathBuf,
     /// The variables that the line has set.
     variables: BTreeMap<String, String>,
+}
+
+impl State {
+    /// The state in which the rest of a command is expanded after its `assignments`. Shells differ on
+    /// whether the old values or the new ones apply there, so neither is assumed.
+    fn during(&self, assignments: &[(String, Word)]) -> Cow<'_, Self> {
+        let mut state = Cow::Borrowed(self);
+        for (name, _) in assignments {
+            state.to_mut().variables.insert(name.clone(), UNKNOWN_WORDS.into());
+        }
+        state
+    }
 }
 
 #[derive(Default)]
@@ -103,6 +117,8 @@ impl Interpreter<'_, '_> {
         let mut outcome = Outcome::either(states);
         for job in script {
             let states = self.all_states(outcome);
+            // A shell may give a background job /dev/null in place of a pipe.
+            let input = if job.is_background { &Stream::Inherited } else { input };
             outcome = self.run_job(job, states.clone(), input);
             if job.is_background {
                 self.has_background = true;
@@ -163,17 +179,17 @@ impl Interpreter<'_, '_> {
             return Outcome::either(vec![state.clone()]);
         }
         let outer_expands_secret = std::mem::take(&mut self.expands_secret);
-        let words = match &command.body {
-            Body::Simple(simple) => self.expand_words(&simple.words, state),
-            _ => Vec::new(),
+        let (expanded, assignments) = match &command.body {
+            Body::Simple(simple) => (self.expand_command(&simple.words, state), &simple.assignments[..]),
+            _ => (ExpandedCommand::default(), &[][..]),
         };
-        let kind = self.redirect(&command.redirections, state, &mut input);
+        let kind = self.redirect(&command.redirections, &state.during(assignments), &mut input);
 
         // Several commands may share the input, so none of them is known to get all of it.
         let shared = if matches!(input, Stream::Inherited) { Stream::Inherited } else { Stream::Unknown };
         let states = vec![state.clone()];
         let mut outcome = match &command.body {
-            Body::Simple(simple) => self.run_simple(simple, &words, kind, state, input),
+            Body::Simple(simple) => self.run_simple(simple, &expanded, kind, state, input),
             Body::Group(script) => self.run_script(script, states, &shared),
             Body::Subshell(script) => {
                 self.run_script(script, states.clone(), &shared);
@@ -201,7 +217,11 @@ impl Interpreter<'_, '_> {
             let (target, access) = match redirection {
                 Redirection::Duplicate => continue,
                 Redirection::Text(text) => {
-                    *input = Stream::Text(self.expand_whole(text, state));
+                    let text = self.expand_whole(text, state);
+                    // bash gives an empty here-document as /dev/null, which is not a pipe.
+                    let may_be_empty =
+                        text.chars().all(|letter| matches!(letter, UNKNOWN_TEXT | UNKNOWN_WORDS));
+                    *input = if may_be_empty { Stream::Inherited } else { Stream::Text(text) };
                     continue;
                 }
                 Redirection::Read(target) => {
@@ -259,14 +279,13 @@ impl Interpreter<'_, '_> {
     fn run_simple(
         &mut self,
         simple: &SimpleCommand,
-        words: &[String],
+        expanded: &ExpandedCommand,
         kind: Kind,
         state: &State,
         input: Stream,
     ) -> Outcome {
-        let assignments =
-            simple.assignments.iter().map(|(name, value)| (name.clone(), self.expand_whole(value, state)));
-        let assignments = Vec::from_iter(assignments);
+        let words = &expanded.words[..];
+        let assignments = self.expand_assignments(&simple.assignments, state);
         if let Some(outcome) = self.run_builtin(&simple.text, &assignments, words, state) {
             return outcome;
         }
@@ -276,7 +295,10 @@ impl Interpreter<'_, '_> {
         for (name, value) in &assignments {
             invocation.set_variable(name, value);
         }
-        let effects = invocation.describe(words);
+        let effects = match &expanded.listing {
+            Some(listing) => invocation.describe_with_listing(words, listing),
+            None => invocation.describe(words),
+        };
         self.inspector.changes.set_author(None);
 
         let only_tests = words.first().is_some_and(|program| programs::is_test(program));
@@ -288,6 +310,10 @@ impl Interpreter<'_, '_> {
         for (cwd, line) in &effects.lines {
             self.run_line(cwd, line);
         }
-        Outcome { output: effects.output, ..Outcome::either(vec![state.clone()]) }
+        let output = match effects.output {
+            Stream::Text(_) if simple.may_fail_to_expand() => Stream::Unknown,
+            output => output,
+        };
+        Outcome { output, ..Outcome::either(vec![state.clone()]) }
     }
 }

@@ -7,15 +7,17 @@ use std::path::Path;
 
 use super::{Git, is_pattern};
 use crate::hook::describe::changes::Change;
-use crate::hook::describe::context::Access;
+use crate::hook::describe::context::{Access, Kind};
 use crate::hook::describe::files::resolve::normalize;
 use crate::hook::describe::files::sensitive::{SecretScan, Secrets, split_name};
 use crate::hook::describe::git::query::{self, Answer};
+use crate::hook::describe::git::repository::{self, Discovery};
 use crate::hook::describe::inspector::CHANGED_REASON;
-use crate::hook::describe::programs::Invocation;
 use crate::hook::describe::programs::arguments::Flag;
+use crate::hook::describe::programs::listing::{Listing, Source};
+use crate::hook::describe::programs::{Invocation, Stream};
 
-const UNLISTED_REASON: &str = "The files that git would show or stage could not be listed";
+const UNLISTED_REASON: &str = "The files that git would show, stage or replace could not be listed";
 /// What starting git costs from the inspector's budget.
 const QUERY_COST: usize = 20_000;
 /// How many colons of an operand are tried as the start of a path.
@@ -28,7 +30,37 @@ enum Version {
     Any,
 }
 
+/// The arguments with which to ask git for the names that a command prints. Git is asked only if another
+/// command uses the names.
+#[derive(Clone)]
+pub enum GitListing {
+    Files(Vec<String>),
+    Changes(Vec<String>),
+}
+
 impl Git<'_> {
+    /// Returns `None` unless the command prints only the names of files.
+    fn listing(&self) -> Option<GitListing> {
+        let arguments = self.arguments;
+        let (before, after) = self.split_operands();
+        let separator = ["--".to_owned()];
+        let only_selects = |flag: &Flag| flag.rule.set == "git-selection" || flag.name == "--name-only";
+        match self.name {
+            "ls-files" if arguments.has_only("-[cmoz],--cached,--modified,--others,--exclude-standard") => {
+                let flags = Vec::from_iter(arguments.flags.iter().map(to_word));
+                Some(GitListing::Files([&flags[..], &separator, before, after].concat()))
+            }
+            "grep" if arguments.has("-l,--name-only") && arguments.has_only("-[eEFiIlPw],--name-only") => {
+                let paths = before.get(usize::from(!arguments.has("-e"))..)?;
+                self.are_files(paths).then(|| GitListing::Files([&separator[..], paths, after].concat()))
+            }
+            "diff" if arguments.has("--name-only") && arguments.flags.iter().all(only_selects) => {
+                Some(GitListing::Changes(self.selection(before)))
+            }
+            _ => None,
+        }
+    }
+
     /// The operands before and after `--`.
     fn split_operands(&self) -> (&[String], &[String]) {
         let operands = &self.arguments.operands;
@@ -38,6 +70,14 @@ impl Git<'_> {
     /// Whether git takes all of `words`, which come before any `--`, for files and not for revisions.
     fn are_files(&self, words: &[String]) -> bool {
         words.iter().all(|word| self.arguments.before_separator.is_none() && self.cwd.join(word).exists())
+    }
+
+    /// To git, a relative path that leaves the work tree is outside it, even if it then comes back.
+    fn stays_in_work_tree(&self, path: &str) -> bool {
+        let is_inside = |path: &Path| normalize(&self.cwd.join(path)).starts_with(&self.repository.root);
+        let path = Path::new(path);
+        let mut climbs = path.ancestors().filter(|step| step.ends_with(".."));
+        is_inside(path) && climbs.all(is_inside)
     }
 
     /// Whether the index shows that no tracked file is a secret.
@@ -105,9 +145,14 @@ impl Invocation<'_, '_> {
         let root = &git.repository.root;
         let operands = &git.arguments.operands;
         // Given a path outside the repository, `git diff` compares any two files.
-        if git.name == "diff" && !operands.iter().all(|path| normalize(&git.cwd.join(path)).starts_with(root))
-        {
+        if git.name == "diff" && !operands.iter().all(|path| git.stays_in_work_tree(path)) {
             return self.give_up(operands);
+        }
+        // If git should still take the operands for two such files, it prints them even if they are untracked.
+        if git.name == "diff" && git.prints_changes() && operands.len() == 2 {
+            for path in operands.iter().filter(|path| git.cwd.join(path).is_file()) {
+                self.access(path, Access::Read);
+            }
         }
 
         let mut revisions = git.split_operands().0.to_vec();
@@ -187,11 +232,41 @@ impl Invocation<'_, '_> {
         self.record_secrets(&git.repository.root, &files, Version::Current);
     }
 
-    fn is_changed(&self, git: &Git, change: Change) -> bool {
+    /// In a subfolder, some commands print names that are relative to it and others do not.
+    pub(super) fn print_git_names(&mut self, git: &Git) {
+        let is_understood = git.cwd == git.repository.root && self.effects.kind < Kind::Unknown;
+        if let Some(listing) = git.listing().filter(|_| is_understood) {
+            self.effects.output = Stream::Files(Box::new(Listing {
+                cwd: self.cwd.clone(),
+                source: Source::Git(listing),
+                is_null_separated: git.arguments.has("-z"),
+            }));
+        }
+    }
+
+    pub(in crate::hook::describe::programs) fn listed_by_git(&mut self, listing: &GitListing) -> Vec<String> {
+        let cwd = self.inspector.real_path(&self.cwd);
+        // Git answers for the files as they are before the line runs.
+        let changes = [Change::Written, Change::Replaced, Change::Index];
+        if changes.into_iter().any(|change| self.inspector.changes.paths(change).next().is_some()) {
+            self.inspector.unknown(CHANGED_REASON);
+        }
+        let environment = self.inspector.environment;
+        let Discovery::Found(repository) = repository::discover(&cwd, environment) else {
+            self.inspector.unknown(UNLISTED_REASON);
+            return Vec::new();
+        };
+        self.ask(|| match listing {
+            GitListing::Files(words) => query::list_files(&repository, &cwd, words),
+            GitListing::Changes(words) => query::list_changes(&repository, &cwd, &["diff"], words),
+        })
+    }
+
+    pub(super) fn is_changed(&self, git: &Git, change: Change) -> bool {
         self.inspector.changes.paths(change).any(|path| path == git.repository.root)
     }
 
-    fn ask(&mut self, query: impl FnOnce() -> Answer) -> Vec<String> {
+    pub(super) fn ask(&mut self, query: impl FnOnce() -> Answer) -> Vec<String> {
         let may_run = !self.is_shadowed("git") && self.inspector.spend(QUERY_COST);
         match if may_run { query() } else { Answer::Unknown } {
             Answer::Files(files) => return files,

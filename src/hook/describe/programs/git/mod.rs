@@ -1,12 +1,14 @@
 //! The git commands that read or edit the local repository.
 //!
 //! Such a command is a build if it would run a hook or a filter. It also reads each file that it would show
-//! or stage, which `contents` works out.
+//! or stage, which `contents` works out, and writes the protected files that `checkout` finds.
 
+mod checkout;
 mod contents;
 
 use std::path::{Path, PathBuf};
 
+pub use self::contents::GitListing;
 use super::arguments::Arguments;
 use super::{Invocation, Stream};
 use crate::hook::describe::changes::Change;
@@ -98,7 +100,9 @@ impl Invocation<'_, '_> {
         self.check_credentials(&git.repository.config, arguments);
         self.check_named_objects(&git);
         self.check_subcommand(&git);
+        self.print_git_names(&git);
         if kind == Kind::Edit {
+            self.check_replaced(&git);
             self.record_git_changes(&git);
         }
     }
@@ -112,11 +116,17 @@ impl Invocation<'_, '_> {
             self.raise(Kind::Build);
         }
 
+        // An edit of a whole folder does not name the included config files that are in it.
+        let edits_included_config = git.repository.config.files.iter().any(|file| {
+            let real = self.inspector.real_path(file);
+            !self.inspector.is_protected(&real)
+                && self.inspector.changes.paths(Change::Written).any(|path| real.starts_with(path))
+        });
         let changes = &self.inspector.changes;
         let is_config =
             |path: &Path| git.repository.config.files.iter().any(|file| file.file_name() == path.file_name());
         let is_moved = changes.paths(Change::Replaced).any(|path| path != root && git.cwd.starts_with(path));
-        if is_moved || changes.paths(Change::Written).any(is_config) {
+        if is_moved || edits_included_config || changes.paths(Change::Written).any(is_config) {
             self.inspector.unknown(CHANGED_REASON);
         }
     }
@@ -128,10 +138,10 @@ impl Invocation<'_, '_> {
         let is_printed = |key: &str| match words[..] {
             ["remote"] if arguments.flags.is_empty() => false,
             ["remote", ..] => key.starts_with("remote.") || key.starts_with("url."),
-            ["config", .., asked] if asked != "list" && !arguments.has("--get-regexp") => {
-                normalize_key(asked) == key
-            }
-            ["config", ..] => true,
+            ["config", "list", ..] => true,
+            ["config", ..] if arguments.has("-l,--list,--get-regexp") => true,
+            // A pattern for the value may follow the key.
+            ["config", ref asked @ ..] => asked.iter().any(|word| normalize_key(word) == key),
             _ => false,
         };
         if config
@@ -184,12 +194,18 @@ impl Invocation<'_, '_> {
     }
 
     fn record_git_changes(&mut self, git: &Git) {
+        self.inspector.record_change(Change::Index, &git.repository.root);
         if !git.changes_only_files() {
             self.inspector.record_change(Change::History, &git.repository.root);
         }
+        let creates_branch = git.arguments.has("-b,-c,--create");
+        let has_operands = !git.arguments.operands.is_empty();
+        if matches!(git.name, "add" | "branch" | "tag" | "reset") || (creates_branch && has_operands) {
+            self.inspector.record_change(Change::Revisions, &git.repository.root);
+        }
         let checks_out =
             matches!(git.name, "checkout" | "switch" | "stash" | "merge" | "cherry-pick" | "revert");
-        let only_creates_branch = git.arguments.has("-b,-c,--create") && git.arguments.operands.is_empty();
+        let only_creates_branch = creates_branch && !has_operands;
         if checks_out && !only_creates_branch {
             self.inspector.record_change(Change::Replaced, &git.repository.root);
         }
