@@ -80,7 +80,7 @@ impl DataDir {
         let storage = Storage { disk, keyring: keyring.clone(), host: Arc::new(SystemHost) };
         let is_old_format = manifest.format < FORMAT;
         if is_old_format {
-            format1::migrate(&config.data_dir, &storage, master_key)
+            format1::migrate(&config.data_dir, &storage, master_key, &config.topology)
                 .context("it could not be migrated to format 2, and is still in format 1")?;
             // Until this write, the previous release can still open the directory.
             write_manifest(config, keyring.current(), true)?;
@@ -93,6 +93,11 @@ impl DataDir {
         }
         if has_old_files || manifest.key_check != key_check(keyring.current()) {
             write_manifest(config, keyring.current(), false)?;
+        }
+        if !config.old_key_files.is_empty() {
+            tracing::info!(
+                "old_key_files is set: files may be under an old master key until `countersign compact` has run"
+            );
         }
         Ok(Self { keyring, _lock: lock })
     }
@@ -131,10 +136,12 @@ impl RestoreTarget {
 
 /// Reads the current master key and the old ones.
 pub fn load_keyring(config: &Config) -> Result<Keyring> {
-    let read =
-        |path: &PathBuf| read_key_file(path).with_context(|| format!("the master key {}", path.display()));
-    let current = read(&config.master_key_path())?;
-    Ok(Keyring::new(current, config.old_key_files.iter().map(read).collect::<Result<_>>()?))
+    let path = config.master_key_path();
+    let current = read_key_file(&path).with_context(|| format!("the master key {}", path.display()))?;
+    let read_old = |path: &PathBuf| {
+        read_key_file(path).with_context(|| format!("the key {} in old_key_files", path.display()))
+    };
+    Ok(Keyring::new(current, config.old_key_files.iter().map(read_old).collect::<Result<_>>()?))
 }
 
 /// Fails if the node that uses `config` has not been restarted since the binary was upgraded.
@@ -210,6 +217,11 @@ fn claim_unused_dir(config: &Config) -> Result<()> {
         let is_allowed = name == "lost+found"
             || name.as_encoded_bytes().starts_with(b".")
             || entry.path().canonicalize().is_ok_and(|path| own_files.contains(&path));
+        ensure!(
+            is_allowed || !name.as_encoded_bytes().starts_with(b"shard-"),
+            "it holds {name:?} and no {MANIFEST_FILE}: if it is a node's, put that file back, and if it is a \
+             foreign folder, use an empty one"
+        );
         ensure!(
             is_allowed,
             "it holds {name:?} and no {MANIFEST_FILE}, so it is a foreign folder: use an empty one"

@@ -1,5 +1,4 @@
-//! Writes the files of the current format beside those of format 1, whose records stay as they are. The old
-//! files are still opened for writing, because redb must recover a file that a crash left.
+//! Writes the files of the current format beside those of format 1, which stay as they are.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,18 +12,25 @@ use countersign_actors::store::{
 use countersign_actors::{Batch, Storage, disk_fault};
 use countersign_core::base::encoding::decode;
 use countersign_core::machine::Operation;
+use countersign_core::model::ClusterPlan;
+use countersign_core::state::table::PLAN;
 use countersign_core::{Error, Id, IdKey, MasterKey, Result, TenantId, Timestamp, machine};
 use openraft::EntryPayload;
 use redb::{
-    Database, ReadOnlyTable, ReadableDatabase as _, ReadableTable as _, ReadableTableMetadata as _,
-    TableDefinition, TableError,
+    Database, DatabaseError, ReadOnlyTable, ReadableDatabase as _, ReadableTable as _,
+    ReadableTableMetadata as _, TableDefinition, TableError,
 };
 use serde::Deserialize;
 
-use super::commands::Command;
+use super::commands::{self, Command, PlanUpdate};
+use super::completeness;
+use super::copy_on_write::CopyOnWriteFile;
 use super::records::convert_value;
 use super::values::{Context, read};
-use crate::raft::{Entry, EntryBatch, LogFiles, LogId, Membership, Metadata, ReplicaIdentity, entry_size};
+use crate::Topology;
+use crate::raft::{
+    AppliedState, Entry, EntryBatch, LogFiles, LogId, Membership, Metadata, ReplicaIdentity, entry_size,
+};
 
 const ROWS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("countersign.rows");
 /// Has one row, under the format's number.
@@ -44,11 +50,11 @@ struct StateHeader {
 }
 
 #[derive(Deserialize)]
-struct JournalHeader {
+pub struct JournalHeader {
     _format: u32,
-    cluster_id: Id,
+    pub cluster_id: Id,
     member: u64,
-    metadata: Metadata,
+    pub metadata: Metadata,
 }
 
 #[derive(Deserialize)]
@@ -67,13 +73,20 @@ pub fn is_old_file(name: &str) -> bool {
 }
 
 /// Converts every shard in `directory`, which `storage` also refers to. The files are under `master_key`.
-/// It first removes whatever an earlier attempt wrote. This blocks.
-pub fn migrate(directory: &Path, storage: &Storage, master_key: &MasterKey) -> Result<()> {
+/// It refuses an incomplete directory, and otherwise first removes whatever an earlier attempt wrote. This
+/// blocks.
+pub fn migrate(
+    directory: &Path,
+    storage: &Storage,
+    master_key: &MasterKey,
+    topology: &Topology,
+) -> Result<()> {
     let is_new_file = |name: &str| name.starts_with("shard-") && !is_old_file(name);
     let mut names = storage.disk.list().map_err(disk_fault)?;
     if names.iter().any(|name| is_new_file(name)) && !names.iter().any(|name| is_old_file(name)) {
         return Err(Error::conflict("its manifest says format 1, but its files have format 2"));
     }
+    completeness::check(directory, &names, master_key, topology)?;
     storage.remove_files(is_new_file)?;
 
     names.sort();
@@ -82,7 +95,10 @@ pub fn migrate(directory: &Path, storage: &Storage, master_key: &MasterKey) -> R
         else {
             return Ok(());
         };
-        let open = || OldFile::open(directory, name, master_key);
+        let open = || {
+            tracing::info!("migrating {name} to format 2");
+            OldFile::open(directory, name, master_key)
+        };
         match (number.parse(), extension) {
             (Ok(shard), "state") => open()?.migrate_state(storage, shard),
             (Ok(shard), "journal") => open()?.migrate_journal(storage, shard),
@@ -97,21 +113,20 @@ pub fn migrate(directory: &Path, storage: &Storage, master_key: &MasterKey) -> R
     result
 }
 
-struct OldFile<'a> {
-    name: &'a str,
+pub struct OldFile<'a> {
+    name: String,
     database: Database,
     master_key: &'a MasterKey,
     mac_key: MacKey,
 }
 
 impl<'a> OldFile<'a> {
-    fn open(directory: &Path, name: &'a str, master_key: &'a MasterKey) -> Result<Self> {
-        tracing::info!("migrating {name} to format 2");
-        let database = Database::builder()
-            .set_cache_size(PAGE_CACHE_BYTES)
-            .open(directory.join(name))
+    pub fn open(directory: &Path, name: &str, master_key: &'a MasterKey) -> Result<Self> {
+        let database = CopyOnWriteFile::open(&directory.join(name))
+            .map_err(DatabaseError::from)
+            .and_then(|file| Database::builder().set_cache_size(PAGE_CACHE_BYTES).create_with_backend(file))
             .map_err(|cause| Error::storage(format!("{name} cannot be opened: {cause}")))?;
-        Ok(Self { name, database, master_key, mac_key: MacKey::new(&master_key.derive("seal")) })
+        Ok(Self { name: name.into(), database, master_key, mac_key: MacKey::new(&master_key.derive("seal")) })
     }
 
     fn tampered(&self) -> Error {
@@ -143,14 +158,34 @@ impl<'a> OldFile<'a> {
         read(verified.ok_or_else(|| self.tampered())?.0)
     }
 
-    fn migrate_state(&self, storage: &Storage, shard: u32) -> Result<()> {
-        let Some(rows) = self.open_table(ROWS)? else { return Ok(()) };
+    fn state_header(&self) -> Result<StateHeader> {
         let header_table = self.open_table(STATE_HEADER)?.ok_or_else(|| self.tampered())?;
         let record = header_table.get(1).map_err(disk_fault)?;
         let encrypted: Bytes =
             self.read_record(self.name.as_bytes(), record.as_ref().map(|it| it.value()))?;
-        let header = self.context(TenantId::DEFAULT).decrypt(&encrypted);
-        let StateHeader { position, hashes } = header.ok_or_else(|| self.tampered())?;
+        self.context(TenantId::DEFAULT).decrypt(&encrypted).ok_or_else(|| self.tampered())
+    }
+
+    /// The last journal entry that this state file includes.
+    pub fn last_applied(&self) -> Result<Option<LogId>> {
+        if self.open_table(ROWS)?.is_none() {
+            return Ok(None);
+        }
+        Ok(AppliedState::from_position(&self.state_header()?.position)?.last_applied)
+    }
+
+    /// The plan in this state file. A damaged row gives `None`, because it fails only its own tenant.
+    pub fn plan(&self) -> Result<Option<ClusterPlan>> {
+        let Some(rows) = self.open_table(ROWS)? else { return Ok(None) };
+        let key = PLAN.key(TenantId::DEFAULT, &());
+        let Some(record) = rows.get(&key[..]).map_err(disk_fault)? else { return Ok(None) };
+        let Some(row) = self.convert_row(&key, record.value())?.verified else { return Ok(None) };
+        Ok(Some(decode(&row.value)?))
+    }
+
+    fn migrate_state(&self, storage: &Storage, shard: u32) -> Result<()> {
+        let Some(rows) = self.open_table(ROWS)? else { return Ok(()) };
+        let StateHeader { position, hashes } = self.state_header()?;
 
         let total_rows = rows.len().map_err(disk_fault)?;
         let mut converted_rows = rows.iter().map_err(disk_fault)?.map(|row| {
@@ -189,20 +224,48 @@ impl<'a> OldFile<'a> {
         Ok(row)
     }
 
-    fn migrate_journal(&self, storage: &Storage, shard: u32) -> Result<()> {
-        let Some(table) = self.open_table(JOURNAL)? else { return Ok(()) };
+    /// Returns `None` if this journal was never written.
+    pub fn journal_header(&self) -> Result<Option<JournalHeader>> {
+        let Some(table) = self.open_table(JOURNAL)? else { return Ok(None) };
         let record = table.get(u64::MAX).map_err(disk_fault)?;
-        let JournalHeader { cluster_id, member, metadata, .. } =
-            self.read_record(self.name.as_bytes(), record.as_ref().map(|it| it.value()))?;
+        self.read_record(self.name.as_bytes(), record.as_ref().map(|it| it.value())).map(Some)
+    }
+
+    fn entries(&self, header: &JournalHeader) -> Result<impl Iterator<Item = Result<(LogId, Payload)>>> {
+        let table = self.open_table(JOURNAL)?.ok_or_else(|| self.tampered())?;
+        Ok(header.metadata.indexes().map(move |index| {
+            let location = [&b"journal"[..], &header.member.to_be_bytes(), &index.to_be_bytes()].concat();
+            let record = table.get(index).map_err(disk_fault)?;
+            self.read_record(&location, record.as_ref().map(|it| it.value()))
+        }))
+    }
+
+    /// The shards whose founding is in this journal, and so perhaps not yet in the state file's plan.
+    pub fn founded_shards(&self, header: &JournalHeader) -> Result<Vec<u32>> {
+        let mut shards = Vec::new();
+        for entry in self.entries(header)? {
+            let (_, Payload::Commands(_, batch)) = entry? else { continue };
+            for command in batch {
+                if let commands::Operation::UpdatePlan(PlanUpdate::SetFounders { shard, .. }) =
+                    command.operation
+                {
+                    shards.push(shard as u32);
+                }
+            }
+        }
+        Ok(shards)
+    }
+
+    fn migrate_journal(&self, storage: &Storage, shard: u32) -> Result<()> {
+        let Some(header) = self.journal_header()? else { return Ok(()) };
+        let JournalHeader { cluster_id, member, metadata, .. } = header;
 
         let identity = ReplicaIdentity { cluster_id, member, id_key: IdKey::new(self.master_key.expose()) };
         let files = LogFiles::create(storage, shard, identity)?;
         let mut entries = Vec::new();
         let mut entry_bytes = 0;
-        for index in metadata.indexes() {
-            let location = [&b"journal"[..], &member.to_be_bytes(), &index.to_be_bytes()].concat();
-            let record = table.get(index).map_err(disk_fault)?;
-            let (log_id, payload) = self.read_record(&location, record.as_ref().map(|it| it.value()))?;
+        for old_entry in self.entries(&header)? {
+            let (log_id, payload) = old_entry?;
             let entry = self.convert_entry(log_id, payload)?;
             entry_bytes += entry_size(&entry);
             entries.push(entry);

@@ -17,6 +17,8 @@
 
 mod backup;
 mod commands;
+mod completeness;
+mod copy_on_write;
 mod files;
 mod records;
 mod values;

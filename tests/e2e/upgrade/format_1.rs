@@ -4,6 +4,8 @@
 //! The stored webhooks, peers and cluster plan name fixed ports. A test lets its nodes connect to loopback
 //! only while it has reserved those ports.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 
 use aws_lc_rs::hmac;
@@ -92,6 +94,54 @@ async fn a_killed_node_replays_to_exactly_what_it_acknowledged() {
     let removed = record.removed_request.as_ref().unwrap();
     aged.try_get(&format!("/approvals/{removed}")).await.expect_error(404, "not_found");
     assert_eq!(aged.get(&format!("/audit?request={removed}")).await["entries"][0]["request_id"], *removed);
+}
+
+/// Asserts that the node refuses to start because of `cause`, and changes no byte of its data.
+async fn assert_refused_unchanged(node: &mut Node, cause: &str) {
+    let read_files = |node: &Node| -> BTreeMap<OsString, Vec<u8>> {
+        let entries = fs::read_dir(node.path("data")).unwrap().map(Result::unwrap);
+        entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
+    };
+    let before = read_files(node);
+
+    let error = node.expect_start_failure().await;
+    assert_contains(&error, "is still in format 1");
+    assert_contains(&error, cause);
+    assert!(read_files(node) == before, "the directory changed, although it was refused with {cause:?}");
+}
+
+#[tokio::test]
+async fn an_incomplete_directory_is_refused_unchanged_and_migrates_once_it_is_whole() {
+    let mut node = Node::new();
+    node.configure(&admin_config());
+    extract(&fixture_path("format-1-lone"), &node).await;
+
+    for (files, cause) in [
+        (&["shard-1.state"][..], "shard-1.state is missing"),
+        (&["shard-1.journal"], "shard-1.journal is missing"),
+        (&["shard-0.state"], "shard-0.state is missing"),
+        (&["shard-2.journal"], "shard-2.journal"),
+        (&["shard-0.state", "shard-0.journal"], "shard-0.state and shard-0.journal are missing"),
+        (&["shard-2.state", "shard-2.journal"], "shard-2.state and shard-2.journal are missing"),
+    ] {
+        for file in files {
+            fs::rename(node.path("data").join(file), node.path(file)).unwrap();
+        }
+        assert_refused_unchanged(&mut node, cause).await;
+        for file in files {
+            fs::rename(node.path(file), node.path("data").join(file)).unwrap();
+        }
+    }
+
+    let state = node.read("data/shard-1.state");
+    for length in [0, state.len() / 2] {
+        node.write("data/shard-1.state", &state[..length]);
+        assert_refused_unchanged(&mut node, "shard-1.state").await;
+    }
+    node.write("data/shard-1.state", state);
+
+    let Opened { node, admin, record } = Opened::start(node).await;
+    record.assert_unchanged(&admin, &node).await;
 }
 
 #[tokio::test]
