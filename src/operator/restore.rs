@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use countersign_actors::{Keyring, Settings};
 use countersign_cluster::{Node, Topology};
 use countersign_core::api::PrincipalInfo;
@@ -53,6 +53,16 @@ pub async fn restore(config: &Config, path: &Path, on_progress: impl Fn()) -> Re
         }
         None => load_keyring(config)?,
     });
+    if let Some(master_key) = &reader.header.master_key {
+        let fingerprint = MasterKey::parse(master_key).with_context(describe_backup)?.fingerprint();
+        ensure!(
+            keyring.find(fingerprint).is_some(),
+            "{} was made under another master key than {}, and holds that key: restore it without key_file \
+             into an empty folder, or list its key in old_key_files",
+            describe_backup(),
+            key_path.display()
+        );
+    }
     let summary = archive::verify(path, &keyring).with_context(describe_backup)?;
 
     let target = RestoreTarget::open(config)?;

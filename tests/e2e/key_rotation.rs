@@ -93,10 +93,18 @@ async fn the_log_keeps_its_origin_and_verifies_under_the_first_key() {
 
     let third_key = admin.tenant_public_key().await;
     assert_contains(&output, &third_key);
-    for key in [&first_key, &second_key, &third_key] {
+    for (key, warning) in [
+        (&first_key, Some("the key that you gave is older than the key that entry")),
+        (&second_key, Some("the key that you gave is the key that entry")),
+        (&third_key, None),
+    ] {
         let report = verify(&node, &admin, key, "--checkpoint earlier.txt").await;
         assert_contains(&report, &third_key);
         assert_contains(&report, "leaked");
+        match warning {
+            Some(warning) => assert_contains(&report, warning),
+            None => assert!(!report.contains("Warning"), "{report}"),
+        }
     }
 
     let latest = admin.get("/audit/checkpoint").await.text;

@@ -121,7 +121,10 @@ impl Checkpoint {
                 return Ok(checkpoint);
             }
             Some(_) => "its signature does not match: it was changed after signing",
-            None => "it has no signature by this public key: check that the key is this tenant's",
+            None => {
+                "it has no signature by this public key: check that the key is this tenant's and is not newer \
+                 than the checkpoint"
+            }
         };
         Err(Refusal::new(RefusalCode::BadSignature, problem))
     }

@@ -1,8 +1,8 @@
 //! `countersign identity`: shows and rotates the tenant's signing key.
 
-use anyhow::{Result, ensure};
-use countersign_core::Name;
+use anyhow::{Result, bail, ensure};
 use countersign_core::api::{PeerList, RotateKeyBody, peer_warning};
+use countersign_core::{Name, RefusalCode};
 
 use crate::cli::GlobalOptions;
 use crate::cli::output::eprint_line;
@@ -45,7 +45,13 @@ pub(super) async fn show(options: &GlobalOptions) -> Result<()> {
 }
 
 async fn rotate(options: &GlobalOptions, leaked: bool, is_confirmed: bool) -> Result<()> {
-    let pages = options.user_client()?.list_all::<PeerList>().await?;
+    let pages = match options.user_client()?.list_all::<PeerList>().await {
+        // The refusal names the role that listing peers needs, which is not enough to rotate.
+        Err(error) if error.code() == Some(RefusalCode::Forbidden) => {
+            bail!("this takes the role owner in every namespace: ask an owner")
+        }
+        result => result?,
+    };
     let peers: Vec<Name> =
         pages.iter().flat_map(|page| page.value.items()).map(|peer| peer.name.clone()).collect();
     if let Some(warning) = peer_warning(&peers) {
@@ -55,9 +61,10 @@ async fn rotate(options: &GlobalOptions, leaked: bool, is_confirmed: bool) -> Re
 
     let client = options.signing_client()?;
     let change = client.rotate_key(&RotateKeyBody { leaked }).await?;
+    let label = if change.proposal.is_some() { "Proposed public key" } else { "New public key" };
     options.print_change_with_details(&client, &change, "The signing key is rotated.", |key| {
         FieldList::default()
-            .field("New public key", key.public_key)
+            .field(label, key.public_key)
             .optional("Send it to", (!key.peers.is_empty()).then(|| comma_list(&key.peers)))
             .print()
     })

@@ -145,6 +145,7 @@ async fn restore(options: &GlobalOptions, config: &Config, file: &Path) -> Resul
         "Tenants restored: {}. Their open requests, allow grants and invites have been ended.",
         restored.summary.tenants
     ))?;
+    print_line("Repeat any erasure, and any rotation of a signing key, that was made after the backup.")?;
     print_line(
         "These credentials work again, with these roles. Take away anew whatever was taken away since:",
     )?;

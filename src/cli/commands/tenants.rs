@@ -27,15 +27,15 @@ pub enum Command {
 pub struct SetArgs {
     name: Name,
     /// The most pending requests
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
     pending: Option<u64>,
     /// The most pending requests of one agent
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
     pending_per_agent: Option<u64>,
     /// The most open streams
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
     subscribers: Option<u64>,
-    /// The most submits in a second, or none
+    /// The most submits in a second, or none for no limit. 0 refuses every submit
     #[arg(long, value_name = "N", value_parser = parse_count_limit)]
     submits_per_second: Option<Limit>,
     /// The most bytes stored, or none
@@ -55,18 +55,22 @@ type Limit = Option<u64>;
 /// The word that unsets a [`Limit`].
 const NO_LIMIT: &str = "none";
 
+fn parse_count(text: &str) -> Result<u64> {
+    text.parse().context("use a whole number: this quota cannot be unset")
+}
+
 fn parse_count_limit(text: &str) -> Result<Limit> {
-    if text == NO_LIMIT {
+    if text.eq_ignore_ascii_case(NO_LIMIT) {
         return Ok(None);
     }
     Ok(Some(text.parse().context("use a whole number, or none")?))
 }
 
 fn parse_duration_limit(text: &str) -> Result<Limit> {
-    if text == NO_LIMIT {
+    if text.eq_ignore_ascii_case(NO_LIMIT) {
         return Ok(None);
     }
-    Ok(Some(parse_duration(text)?))
+    Ok(Some(parse_duration(text).context("use a duration such as 90d, or none to keep requests for ever")?))
 }
 
 impl Command {

@@ -147,6 +147,26 @@ async fn a_tenant_can_be_created_updated_listed_and_deleted() {
 }
 
 #[tokio::test]
+async fn a_proposal_shows_all_of_a_tenants_settings_as_they_would_be() {
+    let node = Node::start().await;
+    let admin = node.admin();
+    admin.create_tenant("acme", json!({"retain": 604_800, "quotas": {"submits_per_second": 5}})).await;
+    admin.create_principal("other", "owner").await;
+    admin.set_policy("[admin]\napprovals = 2").await;
+
+    let command = "tenants set acme --retain none --submits-per-second None --pending 7 --json";
+    let proposed = run_as_admin(&node, command).await.expect_json();
+
+    let arguments = &proposed["approval"]["arguments"];
+    let mut expected = arguments["before"].clone();
+    assert_eq!(expected["retain"], 604_800);
+    expected["retain"] = json!(null);
+    expected["quotas"]["submits_per_second"] = json!(null);
+    expected["quotas"]["pending"] = json!(7);
+    assert_eq!(arguments["after"], expected);
+}
+
+#[tokio::test]
 async fn a_standalone_node_is_a_cluster_of_one_that_cannot_be_removed() {
     let node = Node::start().await;
 

@@ -78,7 +78,7 @@ fn subject(change: &Change) -> Value {
     }
 }
 
-/// The subject after the change, or `null` if it is removed.
+/// The subject after the change, or `null` if it is removed. For a tenant, this is only the update.
 fn after(txn: &Txn<'_>, change: &Change) -> Value {
     match change {
         Change::SetPolicy { text, .. } => json!(text),
@@ -198,6 +198,17 @@ pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Res
             (principal, credential.key != VerificationKey::None)
         }
         Change::Invite { principal, .. } => (principal, true),
+        // A proposal of format 1 showed the update itself, and its digest is in the audit log.
+        Change::PutTenant { name, update, if_new } if !txn.is_migrated => {
+            let existing = txn.view().get(table::DIRECTORY, name)?;
+            let mut settings = existing.map_or_else(|| if_new.settings.clone(), |entry| entry.settings);
+            update.apply_to(&mut settings);
+            arguments["after"] = json!(settings);
+            if let Some(shard) = update.shard {
+                arguments["after"]["shard"] = json!(shard);
+            }
+            return Ok(Description { arguments: Json::of(&arguments)?, warning: None });
+        }
         Change::Erase(erasure) => return erasure_for_voters(txn, erasure, arguments),
         Change::RotateKey { .. } => {
             let warning = peer_warning(&txn.tenant().peers);

@@ -5,7 +5,7 @@ mod format;
 mod pretty_json;
 mod watch;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use countersign_core::api::{ListQuery, Order};
 use countersign_core::model::{ActionClass, Mode, RiskTier, Status};
 use countersign_core::{Id, Label, Timestamp};
@@ -47,8 +47,13 @@ pub enum Command {
     /// Remove a closed request's arguments, summary and outcome's detail for good
     Erase {
         /// Its whole id, because this cannot be undone
+        #[arg(value_parser = parse_whole_id)]
         id: Id,
     },
+}
+
+fn parse_whole_id(text: &str) -> Result<Id> {
+    text.parse().ok().context("give the request's whole id, because an erasure cannot be undone")
 }
 
 #[derive(clap::Args)]
@@ -132,7 +137,8 @@ impl Command {
                 let client = options.signing_client()?;
                 let change = client.erase(id).await?;
                 let message = format!(
-                    "{id} is erased. Its data leaves the disks within a day, or with `countersign compact`."
+                    "{id} is erased, and any approval or denial that was remembered from it has ended. Its data \
+                     leaves the disks within a day, or with `countersign compact`."
                 );
                 options.print_change(&client, &change, &message)
             }

@@ -42,7 +42,24 @@ pub fn run(
     } else {
         print_failure(&report)?;
     }
-    if report.ok { Ok(()) } else { Err(SilentExit(FAILURE).into()) }
+    if !report.ok {
+        return Err(SilentExit(FAILURE).into());
+    }
+    leak_warning(&report.rotations, key).map_or(Ok(()), |warning| options.print_message(warning))
+}
+
+/// Whoever has a leaked key can forge a log that verifies under that key, or under any earlier one.
+fn leak_warning(rotations: &[KeyRotation], key: PublicKey) -> Option<String> {
+    let introduced_by = rotations.iter().position(|rotation| rotation.public_key == key);
+    let later_rotations = &rotations[introduced_by.map_or(0, |position| position + 1)..];
+    let (position, leak) = later_rotations.iter().enumerate().find(|(_, rotation)| rotation.leaked)?;
+
+    let relation = if position == 0 { "is the key" } else { "is older than the key" };
+    Some(format!(
+        "Warning: the key that you gave {relation} that entry {} marks as leaked. Whoever has the leaked key \
+         could have forged this export. Get a key from after the leak from the tenant's owner, and verify again.",
+        leak.entry
+    ))
 }
 
 /// Reads the signed note in a file that is either a checkpoint or an export.
@@ -133,12 +150,6 @@ fn print_rotations(rotations: &[KeyRotation]) -> Result<()> {
         ]
     });
     Table::new(["ENTRY", "ROTATED AT", "BY", "NEW TENANT KEY", "OLD KEY"], rows).print("rotations")?;
-
-    if rotations.iter().any(|rotation| rotation.leaked) {
-        print_line(
-            "Whoever has a leaked key can forge a log under it. Verify with a key from after the leak.",
-        )?;
-    }
     print_line("")
 }
 
