@@ -180,6 +180,8 @@ async fn run_slowly(mut check: HashCheck, host: &dyn Host) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::mem::ManuallyDrop;
+
     use bytes::Bytes;
     use countersign_core::state::Source as _;
 
@@ -211,6 +213,8 @@ mod tests {
             garbled[offset] ^= 1;
             std::fs::write(&path, garbled).unwrap();
             let Ok(store) = Store::open(&storage, 0) else { continue };
+            // Dropping the store would commit, and redb aborts a commit if its list of free pages is garbled.
+            let store = ManuallyDrop::new(store);
 
             if let Err(error) = store.verify_tenant(TENANT, usize::MAX) {
                 noticed += usize::from(error.is_integrity_fault());
