@@ -39,7 +39,9 @@ test("markup and invisible characters from an agent are shown as text", async (t
     await page.getByText("Ids, digest and exact JSON").click();
     await page.getByLabel("Remember").selectOption("session");
 
-    assert.deepEqual(await textsOf(page, ".row :is(code, bdi)"), Array(4).fill(DISPLAYED));
+    // The row lists the arguments, shortest first, and is cut off within the last one's name.
+    const description = `host: "p\u0430U+0430ypal.com", argv: ["ls","${DISPLAYED}"], ${MARKUP}…`;
+    assert.deepEqual(await textsOf(page, ".row :is(code, bdi)"), [DISPLAYED, description, DISPLAYED, DISPLAYED]);
     assert.deepEqual(await textsOf(page, "article h1, .agent-summary blockquote"), [DISPLAYED, DISPLAYED]);
     assert.deepEqual(await textsOf(page, ".requester code"), [DISPLAYED, "bot", DISPLAYED]);
     assert.deepEqual(await textsOf(page, ".call :is(pre, .string)"), [
