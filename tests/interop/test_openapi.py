@@ -182,6 +182,7 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
 
     bot("cancel", 200, {"reason": "done"}, id=third)
     assert api("erase", 200, {}, id=third)["erased"]
+    api("rotateKey", 200, {})
     bot("endSession", 204, session="default")
     api("revokeGrant", 204, id=grant)
     api("revokeCredential", 204, name="admin", id=device)
