@@ -186,8 +186,10 @@ impl Drop for Permit {
 pub(crate) struct Lane {
     calls: Arc<Budget>,
     bytes: Arc<Budget>,
-    /// Held by the one job of this lane that may run on a blocking thread.
+    // Each is held by the lane's one running job of that kind.
     pub compute_lock: Arc<AsyncMutex<()>>,
+    pub signed_lock: Arc<AsyncMutex<()>>,
+    pub inbox_lock: Arc<AsyncMutex<()>>,
 }
 
 impl Lane {
@@ -224,6 +226,8 @@ impl Lanes {
             calls: Budget::fixed(CALLS_PER_LANE),
             bytes: Budget::new(GUARANTEED_BYTES, byte_pool.clone()),
             compute_lock: Arc::default(),
+            signed_lock: Arc::default(),
+            inbox_lock: Arc::default(),
         };
         Self { approvers: lane(), agents: lane(), readers: lane() }
     }

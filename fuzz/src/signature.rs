@@ -90,5 +90,6 @@ fn credential_with(key: VerificationKey) -> Credential {
         created_at: Timestamp::default(),
         state: CredentialState::Active,
         unused: false,
+        retired: None,
     }
 }

@@ -3,7 +3,8 @@
 //! A *sweep* records the deadlines that have passed and prunes old rows. A *re-evaluation* judges the open
 //! requests again after a change, such as a new policy. *Upkeep* ends obsolete grants and indexes closed
 //! requests. All are committed as a series of commands that each do bounded work, so that other tenants'
-//! commands can run in between. A round does one chunk of each, so that none of them waits for another.
+//! commands can run in between. A round records every deadline that has passed, and then does one chunk of
+//! each of the other two.
 
 use std::sync::Arc;
 use std::time::Duration;

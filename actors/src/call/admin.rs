@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use countersign_core::api::{Approval, EraseBody, WebhookTest};
-use countersign_core::commands::admin::prepare;
+use countersign_core::commands::admin::{prepare, quota};
 use countersign_core::machine::SignedOperation;
 use countersign_core::model::{
     Caller, Change, ChangeEffect, CommandOutput, SignedPayload, VerifiedSignature,
@@ -11,7 +11,8 @@ use countersign_core::model::{
 use countersign_core::queries::notify::{WebhookMessage, get_webhook};
 use countersign_core::{Error, Id, Name, Result};
 
-use super::{ALWAYS_OFFLOAD, CallContext};
+use super::CallContext;
+use crate::tenant::WorkKind;
 use crate::{BODY_LIMIT, NodeContext, resolving_for};
 
 /// The result of an administrative change.
@@ -44,15 +45,19 @@ impl CallContext {
         // Even a short policy is expensive to compile, so every body is parsed on a blocking thread. A
         // revocation has no body, and therefore never waits behind the tenant's other blocking work.
         let body_size = body.len();
-        let cost = if body.is_empty() { 0 } else { ALWAYS_OFFLOAD };
         let caller = self.caller.clone();
         let node = self.node_context().clone();
-        let parsed = self.offload_if_large(cost, move || parse(&body, &caller, &node)).await;
+        let parse = move || parse(&body, &caller, &node);
+        let parsed = if body_size == 0 {
+            parse()
+        } else {
+            self.offload(WorkKind::Signed(self.lane()), |_| parse()).await
+        };
         let checked = parsed.and_then(|(change, reply_data)| {
-            if !change.is_exempt_from_quotas() {
+            if !self.read(|view| quota::is_exempt(view, &change))? {
                 self.check_disk()?;
+                self.read(|view| quota::precheck_storage(view, body_size))?;
             }
-            self.read(|view| prepare::precheck_quota(view, &change, body_size))?;
             Ok((change, reply_data))
         });
         let (change, reply_data) = match checked {

@@ -40,7 +40,7 @@ impl CallContext {
 
     /// The inbox never waits for a search of the history.
     fn kind_of_list(&self, is_inbox: bool) -> WorkKind<'_> {
-        if is_inbox { WorkKind::Compute(self.lane()) } else { WorkKind::Scan }
+        if is_inbox { WorkKind::Inbox(self.lane()) } else { WorkKind::Scan }
     }
 
     /// Reads a page and encodes it. After an integrity failure, the result is an empty page that gives

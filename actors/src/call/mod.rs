@@ -158,12 +158,20 @@ impl CallContext {
         if bytes <= SMALL_BYTES {
             return Either::Left(std::future::ready(job()));
         }
-        Either::Right(Box::pin(async move {
-            if self.has_committed() {
-                return self.node_context().host.offload(job).await;
-            }
-            self.tenant_context().run_blocking(WorkKind::Compute(self.lane()), |_| job()).await
-        }))
+        Either::Right(Box::pin(self.offload(WorkKind::Compute(self.lane()), |_| job())))
+    }
+
+    /// Runs `job` on a blocking thread. It waits for its turn, which can fail, unless a command has committed.
+    async fn offload<T: Send + 'static>(
+        &self,
+        kind: WorkKind<'_>,
+        job: impl FnOnce(&TenantContext) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.has_committed() {
+            let tenant = self.tenant_context().clone();
+            return self.node_context().host.offload(move || job(&tenant)).await;
+        }
+        self.tenant_context().run_blocking(kind, job).await
     }
 
     /// Parses a body as strict JSON.

@@ -34,7 +34,11 @@ impl CallContext {
         if size <= held + SMALL_BYTES {
             return Ok(());
         }
-        let mut permit = self.lane().acquire_bytes(size - held).await.ok_or_else(out_of_bytes)?;
+        let mut permit = if self.has_committed() {
+            self.lane().force_bytes(size)
+        } else {
+            self.lane().acquire_bytes(size - held).await.ok_or_else(out_of_bytes)?
+        };
         permit.resize(size);
         self.permits.lock().bytes = Some(permit);
         Ok(())
@@ -69,9 +73,12 @@ impl CallContext {
         if reply_size <= SMALL_BYTES {
             return Ok(None);
         }
-        if bytes.is_some() || self.has_committed() {
+        let held = bytes.as_ref().map_or(0, Permit::amount);
+        if (held > 0 && reply_size <= held + SMALL_BYTES) || self.has_committed() {
             return Ok(Some(self.lane().force_bytes(reply_size)));
         }
-        self.lane().try_acquire_bytes(reply_size).ok_or_else(out_of_bytes).map(Some)
+        let mut permit = self.lane().try_acquire_bytes(reply_size - held).ok_or_else(out_of_bytes)?;
+        permit.resize(reply_size);
+        Ok(Some(permit))
     }
 }

@@ -6,6 +6,7 @@ use countersign_core::{Error, Id, Refusal, RefusalCode, Result};
 
 use super::CallContext;
 use crate::SMALL_BYTES;
+use crate::tenant::WorkKind;
 
 impl CallContext {
     /// Verifies the signature of `call`, and rejects it if the nonce cache knows it as a replay.
@@ -25,7 +26,9 @@ impl CallContext {
             // All tenants share the verifiers, so they take only small bodies.
             let id_key = node.id_key()?.clone();
             let now = node.host.now();
-            Box::pin(self.compute(move |_, caller| call.verify(&caller.credential, &id_key, now))).await
+            let caller = self.caller.clone();
+            let verify = move |_: &_| call.verify(&caller.credential, &id_key, now);
+            Box::pin(self.offload(WorkKind::Signed(self.lane()), verify)).await
         } else if credential.key.public_key().is_none() {
             // Computing the HMAC of a small body takes less time than waking a verifier.
             call.verify(credential, node.id_key()?, node.host.now())

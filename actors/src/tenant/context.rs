@@ -25,8 +25,12 @@ const BLOCKING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
 /// core. The kinds are separate so that none of them waits for another.
 #[derive(Clone, Copy)]
 pub(crate) enum WorkKind<'a> {
-    /// Work that grows with the size of one call, or that reads the inbox. Each lane counts as a kind.
+    /// Work that grows with the size of one call. Each lane has its own turn at this and the next two.
     Compute(&'a Lane),
+    /// Verifying and parsing a signed body, such as a policy.
+    Signed(&'a Lane),
+    /// Reading a page of the pending requests.
+    Inbox(&'a Lane),
     /// Reading a page of the tenant's history.
     Scan,
     /// Compiling the policy in force.
@@ -125,6 +129,8 @@ impl TenantContext {
     ) -> Result<T> {
         let lock = match kind {
             WorkKind::Compute(lane) => lane.compute_lock.clone(),
+            WorkKind::Signed(lane) => lane.signed_lock.clone(),
+            WorkKind::Inbox(lane) => lane.inbox_lock.clone(),
             WorkKind::Compile => self.compile_lock.clone(),
             WorkKind::Background => self.background_lock.clone(),
             WorkKind::Scan => self.scan_lock.clone(),

@@ -124,32 +124,6 @@ pub enum Change {
     },
 }
 
-impl Change {
-    /// Whether the change takes something away, or is how a quota is raised. No quota refuses such a change.
-    pub fn is_exempt_from_quotas(&self) -> bool {
-        match self {
-            Self::DeletePrincipal { .. }
-            | Self::RevokeCredential { .. }
-            | Self::RevokeGrant { .. }
-            | Self::DeleteWebhook { .. }
-            | Self::DeleteTenant { .. }
-            | Self::DeletePeer { .. }
-            | Self::DeleteNode { .. }
-            | Self::Erase(_)
-            | Self::RotateKey { .. }
-            | Self::PutTenant { .. }
-            | Self::PutNode { .. } => true,
-            Self::SetPolicy { .. }
-            | Self::PutPrincipal { .. }
-            | Self::IssueCredential { .. }
-            | Self::Invite { .. }
-            | Self::CreateGrant(_)
-            | Self::PutWebhook { .. }
-            | Self::PutPeer { .. } => false,
-        }
-    }
-}
-
 /// The erasure of a closed request's contents.
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Erasure {

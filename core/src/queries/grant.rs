@@ -1,7 +1,7 @@
 //! Reading grants.
 
 use crate::api::{GrantInfo, GrantList, PageQuery, PageSize};
-use crate::model::{Grant, GrantStatus, Principal, Role};
+use crate::model::{Grant, GrantStatus, Principal, Role, TenantCounters};
 use crate::state::{Direction, View, table};
 use crate::{Id, Result, Timestamp};
 
@@ -9,16 +9,15 @@ use crate::{Id, Result, Timestamp};
 const MAX_GRANTS_READ: usize = 10_000;
 
 /// An obsolete grant is shown as ended, even if the review has yet to record that.
-fn render(view: View<'_>, mut grant: Grant, now: Timestamp) -> Result<GrantInfo> {
-    let may_be_obsolete = grant.ended.is_none() && view.counters()?.grant_review.is_some();
-    if may_be_obsolete && view.why_obsolete(&grant, now)?.is_some() {
+fn render(view: View<'_>, counters: &TenantCounters, mut grant: Grant, now: Timestamp) -> Result<GrantInfo> {
+    if view.why_obsolete(&grant, counters, now)?.is_some() {
         grant.ended = Some(GrantStatus::Ended);
     }
     Ok(grant.snapshot(now).into())
 }
 
 pub fn get(view: View<'_>, reader: &Principal, id: Id, now: Timestamp) -> Result<GrantInfo> {
-    render(view, view.visible_grant(reader, id)?, now)
+    render(view, &view.counters()?, view.visible_grant(reader, id)?, now)
 }
 
 /// Lists grants, newest first.
@@ -27,6 +26,7 @@ pub fn list(view: View<'_>, reader: &Principal, query: &PageQuery<Id>, now: Time
     let limit = PageSize::STANDARD.resolve(query.limit)?;
     let rows = view.rows(table::GRANTS).in_direction(Direction::Descending).after(query.cursor.as_ref());
 
+    let counters = view.counters()?;
     let mut grants = Vec::<GrantInfo>::new();
     for (index, grant) in rows.values().enumerate() {
         let grant = grant?;
@@ -39,7 +39,7 @@ pub fn list(view: View<'_>, reader: &Principal, query: &PageQuery<Id>, now: Time
         if grants.len() == limit {
             return Ok(GrantList { next: grants.last().map(|last| last.id), grants });
         }
-        grants.push(render(view, grant, now)?);
+        grants.push(render(view, &counters, grant, now)?);
     }
     Ok(GrantList { grants, next: None })
 }

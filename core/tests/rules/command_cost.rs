@@ -127,3 +127,14 @@ submit r1\napprove r1 by=approver1/grandchild\nwait 2m",
         assert!(output.contains("quorum_lost"), "{revoked}: {output}");
     }
 }
+
+#[test]
+fn a_proposal_from_a_retired_device_issues_no_credential_that_would_escape_a_revocation() {
+    let mut runner = new_tenant();
+    runner.run_lines(
+        "add second owner\npolicy '[admin]\\napprovals = 2'
+invite admin/device\nredeem admin/device\nissue admin/new by=admin/device\nsign_out admin/device",
+    );
+    runner.repeat(25, |n| format!("invite admin/{n} lifetime=1s\nredeem admin/{n}\nwait 2s"));
+    assert!(runner.run_lines("approve p1 by=second").contains("has long since ended"));
+}

@@ -189,7 +189,8 @@ async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
     let is_refused = async || {
         let mut connection =
             RawConnection::send_head(agent, "POST /approvals", "content-length: 1000000\r\n").await;
-        connection.read_reply().await.expect_error_containing(429, "overloaded", "large bodies");
+        let reply = connection.read_reply().await;
+        assert_eq!((reply.status, reply.code()), (429, "overloaded"));
     };
     is_refused().await;
 
@@ -290,6 +291,8 @@ async fn a_nearly_full_disk_refuses_only_what_would_store_more() {
     owner.approve(&request).await.expect(200);
     agent.consume(&request, "first").await.expect(200);
     owner.post_signed(&request_path(&request, "/erase"), json!({})).await.expect(200);
+    owner.put("/principals/bot", json!({"roles": ["viewer"]})).await.expect_error(429, "quota_exceeded");
+    owner.put("/principals/bot", json!({"roles": ["agent"], "namespaces": ["dev"]})).await.expect(200);
     owner.delete("/principals/bot").await.expect(204);
     node.run_with_config("backup backup").await.expect_success();
 }

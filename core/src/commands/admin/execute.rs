@@ -1,7 +1,6 @@
 //! Makes a change that has been authorized, and logs it.
 
 use super::{describe, lockout};
-use crate::Result;
 use crate::commands::approval::erase::erase;
 use crate::commands::authorization::Authorization;
 use crate::commands::federation::peer;
@@ -10,6 +9,7 @@ use crate::commands::tenant::{directory, rotate_key};
 use crate::commands::{audit, cluster, grant, notify, policy};
 use crate::model::{AuditEvent, Change, ChangeEffect, Entry, Provenance};
 use crate::state::Txn;
+use crate::{Error, Result};
 
 /// This can fail after it has written, so the caller must discard the transaction's changes on an error.
 pub(super) fn execute(
@@ -53,8 +53,13 @@ fn write_change(
         Change::DeletePrincipal { name } => principal::delete(txn, name).map(done),
         Change::IssueCredential { principal, credential } => {
             let holder = txn.view().principal(principal)?.reference();
+            let provenance = Provenance::from_issuer(issuer, holder.serial);
+            // A proposal can outlast its author's device. Revoking an ancestor would then miss the new one.
+            if provenance.parent.is_some() && issuer.retired.is_some() {
+                return Err(Error::conflict("the device that proposed it has long since ended"));
+            }
+            credential::issue(txn, &holder, credential, provenance)?;
             credential::retire_ended(txn, &holder)?;
-            credential::issue(txn, &holder, credential, Provenance::from_issuer(issuer, holder.serial))?;
             Ok(ChangeEffect::Created)
         }
         Change::RevokeCredential { principal, id } => {

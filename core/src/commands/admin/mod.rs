@@ -10,6 +10,7 @@ mod lockout;
 mod permission;
 pub mod prepare;
 mod proposal;
+pub mod quota;
 
 pub(crate) use self::lockout::sign_out;
 use self::permission::Requirement;
@@ -33,6 +34,7 @@ pub(crate) fn execute_or_propose(
 
     txn.atomically(|txn| {
         let stored_before = txn.counters.stored_bytes;
+        let is_exempt = quota::is_exempt(txn.view(), change)?;
         let output = match permission::check(txn, change, author)? {
             Requirement::AuthorAlone => {
                 ChangeOutput { effect: execute::execute(txn, change, &authorization)?, proposal: None }
@@ -50,7 +52,7 @@ pub(crate) fn execute_or_propose(
         };
 
         let has_grown = txn.counters.stored_bytes > stored_before;
-        if has_grown && !change.is_exempt_from_quotas() && !txn.is_migrated {
+        if has_grown && !is_exempt && !txn.is_migrated {
             quotas::check_storage(txn.counters.stored_bytes, &txn.tenant().settings.quotas)?;
         }
         Ok(output)

@@ -3,8 +3,7 @@
 use crate::api::PeerSpec;
 use crate::base::PublicKey;
 use crate::commands::approval::erase::load_erasable;
-use crate::commands::approval::quotas;
-use crate::model::{Change, Erasure, MAX_ORDINARY_ENTRY_SIZE, Principal, Role};
+use crate::model::{Change, Erasure, Principal, Role};
 use crate::policy::Policy;
 use crate::state::{View, table};
 use crate::{Error, Id, Name, Result};
@@ -47,13 +46,4 @@ pub fn erase(view: View<'_>, id: Id, author: &Principal) -> Result<Change> {
         }
     }
     Ok(Change::Erase(Erasure { request: id, grants }))
-}
-
-/// Refuses a large change that cannot fit in the quota `stored_bytes`, before it costs a write to the journal.
-/// The audit entry of a change holds the body that was signed.
-pub fn precheck_quota(view: View<'_>, change: &Change, body_size: usize) -> Result<()> {
-    if body_size <= MAX_ORDINARY_ENTRY_SIZE || change.is_exempt_from_quotas() {
-        return Ok(());
-    }
-    quotas::check_storage(view.counters()?.stored_bytes + body_size as u64, &view.tenant()?.settings.quotas)
 }

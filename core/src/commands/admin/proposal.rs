@@ -2,7 +2,7 @@
 //! deciding vote makes the change and consumes the request, in one command.
 
 use super::permission::{self, ProposalQuorum};
-use super::{describe, execute};
+use super::{describe, execute, quota};
 use crate::commands::approval::evaluation::{self, Settlement};
 use crate::commands::approval::transitions::{self, Cause};
 use crate::commands::approval::{Submit, quotas, record};
@@ -28,9 +28,9 @@ pub(super) fn create(
     let ProposalQuorum { kind, mut verdict, namespace } = quorum;
     verdict.terms.remember = Remember::Once;
     let name = &author.principal.name;
-    if !change.is_exempt_from_quotas() || txn.is_migrated {
-        quotas::check_pending_per_agent(txn, author.principal.serial, name)?;
-    }
+    let has_allowance = quota::is_exempt(txn.view(), change)? && !txn.is_migrated;
+    let allowance = if has_allowance { quota::EXEMPT_PROPOSALS } else { 0 };
+    quotas::check_pending_per_agent(txn, author.principal.serial, name, allowance)?;
 
     let description = describe::for_voters(txn, change, name)?;
     let call = Call {

@@ -39,12 +39,18 @@ pub(crate) fn check_pending(txn: &Txn<'_>, requester: Serial, agent_id: &str) ->
     if txn.counters.count(Status::Pending) >= limit {
         return Err(exceeded("pending", limit, "wait until some are decided"));
     }
-    check_pending_per_agent(txn, requester, agent_id)
+    check_pending_per_agent(txn, requester, agent_id, 0)
 }
 
-pub(crate) fn check_pending_per_agent(txn: &Txn<'_>, requester: Serial, agent_id: &str) -> Result<()> {
+/// `allowance` is by how many requests the quota may be exceeded.
+pub(crate) fn check_pending_per_agent(
+    txn: &Txn<'_>,
+    requester: Serial,
+    agent_id: &str,
+    allowance: u64,
+) -> Result<()> {
     let limit = txn.tenant().settings.quotas.pending_per_agent;
-    if indexes::pending_of_agent(txn, requester, agent_id)? >= limit {
+    if indexes::pending_of_agent(txn, requester, agent_id)? >= limit.saturating_add(allowance) {
         return Err(exceeded("pending_per_agent", limit, "wait until some are decided, or cancel some"));
     }
     Ok(())

@@ -252,7 +252,7 @@ fn pull_back_deadlines(txn: &Txn<'_>, request: &mut Request) -> bool {
     let now = txn.now;
     let approved_at = request.resolution.as_ref().map(|resolution| resolution.at);
     let mut times = request.votes.iter().map(|vote| vote.at).chain(approved_at).chain([request.created_at]);
-    if txn.is_migrated || !request.status.is_open() || !times.any(|at| at.is_ahead_of(now)) {
+    if !request.status.is_open() || !times.any(|at| txn.counters.is_from_wrong_clock(at, now)) {
         return false;
     }
 

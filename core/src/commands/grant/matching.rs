@@ -130,8 +130,7 @@ fn tally_if_approves(txn: &Txn<'_>, grant: &Grant, request: &Request) -> Result<
         && grant.rule == verdict.terms.rule
         && request.mode <= grant.mode
         && grant.max_amount.is_none_or(|cap| verdict.amount.is_some_and(|amount| amount <= cap));
-    let may_be_obsolete = txn.counters.grant_review.is_some();
-    if !covers || (may_be_obsolete && txn.view().why_obsolete(grant, txn.now)?.is_some()) {
+    if !covers || txn.view().why_obsolete(grant, &txn.counters, txn.now)?.is_some() {
         return Ok(None);
     }
 

@@ -28,7 +28,7 @@ pub(crate) fn continue_review(txn: &mut Txn<'_>) -> Result<()> {
     let keys = txn.view().rows(table::LIVE_GRANTS).after(after.as_ref()).up_to(CHUNK_SIZE)?;
     for (key, ()) in &keys {
         let grant = txn.view().require(table::GRANTS, &key.grant)?;
-        match txn.view().why_obsolete(&grant, txn.now)? {
+        match txn.view().why_obsolete(&grant, &txn.counters, txn.now)? {
             Some(cause) => end_because(txn, grant, cause),
             None if txn.counters.has_indexed_sessions.is_none() => index_session(txn, &grant),
             None => {}

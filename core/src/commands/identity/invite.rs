@@ -54,7 +54,7 @@ impl Redeem {
     pub(crate) fn apply(&self, txn: &mut Txn<'_>) -> Result<CommandOutput> {
         let Invite { holder, mut provenance, lifetime, expires_at, .. } =
             txn.view().redeemable_invite(self.invite, txn.now)?;
-        if expires_at.minus_seconds(INVITE_LIFETIME).is_ahead_of(txn.now) && !txn.is_migrated {
+        if txn.counters.is_from_wrong_clock(expires_at.minus_seconds(INVITE_LIFETIME), txn.now) {
             return Err(Invite::not_found());
         }
         let end_of_lifetime = lifetime.map(|seconds| txn.now.plus_seconds(seconds));

@@ -58,7 +58,7 @@ impl Request {
     }
 }
 
-/// The positions of a facet's bits in a filter. The hash is keyed with the tenant's random id.
+/// The positions of a facet's bits in a filter. The hash is salted with the tenant's random id.
 #[derive(Clone, Copy)]
 pub struct FacetHash([usize; BITS_PER_FACET]);
 

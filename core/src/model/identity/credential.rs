@@ -91,11 +91,11 @@ pub struct Credential {
     pub unused: bool,
     /// Set once it has ended and left its holder's index, where a revocation would look for it.
     #[n(9)]
-    pub(crate) retired: Option<Retired>,
+    pub retired: Option<Retired>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Retired {
+pub struct Retired {
     /// The credential counts as revoked as soon as its parent does.
     #[n(0)]
     pub parent: Option<CredentialRef>,

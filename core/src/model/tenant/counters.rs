@@ -56,7 +56,10 @@ pub struct TenantCounters {
     pub(crate) has_indexed_sessions: Option<bool>,
     /// The leader's time at the latest command.
     #[n(18)]
-    pub(crate) last_command_at: Option<Timestamp>,
+    last_command_at: Option<Timestamp>,
+    /// Set once a command has been dated well before the one that preceded it.
+    #[n(19)]
+    has_seen_clock_set_back: Option<bool>,
 }
 
 /// Closed requests are indexed as soon as there are this many that are not.
@@ -131,14 +134,19 @@ impl TenantCounters {
     }
 
     fn clock_was_set_back(&self, now: Timestamp) -> bool {
-        let last_id_at = Timestamp::from_millis(self.last_id_tick >> Id::TICK_BITS);
-        self.last_command_at.unwrap_or(last_id_at).is_ahead_of(now)
+        self.last_command_at.is_some_and(|at| at.is_ahead_of(now))
+    }
+
+    /// Whether `at` was read from a clock that has since been set back.
+    pub(crate) fn is_from_wrong_clock(&self, at: Timestamp, now: Timestamp) -> bool {
+        self.has_seen_clock_set_back.is_some() && at.is_ahead_of(now)
     }
 
     /// Records the time of a command. If the clock has been set back, what was given a lifetime under the
     /// wrong time is looked at again.
     pub(crate) fn observe_clock(&mut self, now: Timestamp) {
         if self.clock_was_set_back(now) {
+            self.has_seen_clock_set_back = Some(true);
             self.start_reevaluation();
             self.start_grant_review();
             self.schedule_prune(now);

@@ -1,6 +1,8 @@
 //! Looking up requests and grants.
 
-use crate::model::{Call, Effect, Grant, MAX_SIZE_READ_IN_LISTS, Principal, Request, Role, describe_call};
+use crate::model::{
+    Call, Effect, Grant, MAX_SIZE_READ_IN_LISTS, Principal, Request, Role, TenantCounters, describe_call,
+};
 use crate::state::{View, table};
 use crate::{Error, Id, Json, Result, Timestamp};
 
@@ -47,7 +49,15 @@ impl View<'_> {
     }
 
     /// Why a live grant must end, as a code for the audit log. Only during a review can there be a reason.
-    pub(crate) fn why_obsolete(self, grant: &Grant, now: Timestamp) -> Result<Option<&'static str>> {
+    pub(crate) fn why_obsolete(
+        self,
+        grant: &Grant,
+        counters: &TenantCounters,
+        now: Timestamp,
+    ) -> Result<Option<&'static str>> {
+        if grant.ended.is_some() || counters.grant_review.is_none() {
+            return Ok(None);
+        }
         if self.find_principal(&grant.principal)?.is_none() {
             return Ok(Some("principal_deleted"));
         }
@@ -59,7 +69,7 @@ impl View<'_> {
         }
         // Its lifetime was counted from a wrong time. The author of a grant by patterns named a date.
         let has_lifetime = grant.remembered_call().is_some() && grant.expires_at.is_some();
-        Ok((has_lifetime && grant.created_at.is_ahead_of(now)).then_some("clock_set_back"))
+        Ok((has_lifetime && counters.is_from_wrong_clock(grant.created_at, now)).then_some("clock_set_back"))
     }
 
     pub fn visible_grant(self, reader: &Principal, id: Id) -> Result<Grant> {

@@ -86,8 +86,17 @@ impl Replay {
     fn set_policy(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
         let authorization = self.check_admin_authorization(entry, proposal, "policy.set");
         let LoggedChange::<String> { after: text, .. } = parse_change(entry)?;
-        self.policy = Policy::compile_stored(&text, 0)
+        let policy = Policy::compile_stored(&text, 0)
             .map_err(|refusal| format!("its policy cannot be read: {}", quote(&refusal.message)))?;
+
+        // The grants of a changed rule end now, although their own entries may come later.
+        if !self.grants.is_empty() {
+            let before = self.policy.summary();
+            let after = policy.summary();
+            let is_unchanged = |rule: &_| before.fingerprint_of(rule) == after.fingerprint_of(rule);
+            self.grants.retain(|_, grant| is_unchanged(&grant.snapshot.rule));
+        }
+        self.policy = policy;
         authorization?.check_author_signed("PUT", "/api/v1/policy", |body| body == text)
     }
 
@@ -130,6 +139,7 @@ impl Replay {
         let LoggedChange { name, after: () } = parse_change(entry)?;
         let principal = if entry.event == AuditEvent::PeerDeleted { name.as_peer() } else { name };
         self.principals.delete(&principal);
+        self.grants.retain(|_, grant| grant.snapshot.principal != principal.to_label());
         signed
     }
 

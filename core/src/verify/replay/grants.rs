@@ -16,7 +16,7 @@ pub(super) const GRANT_ACTION: &str = "countersign.grant.create";
 
 /// An allow grant that has not ended.
 pub(super) struct LiveGrant {
-    snapshot: GrantSnapshot,
+    pub snapshot: GrantSnapshot,
     pub approvals: Vec<LoggedApproval>,
     used_calls: u64,
 }

@@ -108,14 +108,10 @@ pub fn request_details(client: &Client, request: &Approval) -> FieldList {
     let is_pending = request.status == Status::Pending;
     let voter_list = |names: &[_]| (is_pending && !names.is_empty()).then(|| comma_list(names));
 
-    // A proposal's summary is the node's own.
-    let summary_label =
-        if request.action.starts_with(RESERVED_ACTION_PREFIX) { "Warning" } else { "Agent says" };
-
     FieldList::default()
         .field("Request", request.id)
         .field("Status", describe_status(request))
-        .optional(summary_label, request.summary.as_ref())
+        .optional(summary_label(request), request.summary.as_ref())
         .field("Agent", describe_agent(request))
         .optional("From", request.origin.as_ref().map(describe_origin))
         .field("Namespace", format_args!("{} in the tenant {}", request.namespace, request.tenant))
@@ -148,4 +144,9 @@ fn describe_vote(vote: &VoteInfo) -> String {
     let validity = if vote.counts { "" } else { ", no longer counted" };
     let reason = vote.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     format!("{} by {}{mode} at {}{validity}{reason}", vote.decision, vote.by, vote.at)
+}
+
+/// A proposal's summary is the node's own.
+pub fn summary_label(request: &Approval) -> &'static str {
+    if request.action.starts_with(RESERVED_ACTION_PREFIX) { "Warning" } else { "Agent says" }
 }

@@ -12,7 +12,7 @@ use countersign_core::{Id, Label, Timestamp};
 
 pub use self::decide::describe_vote_result;
 pub use self::format::{
-    context_lines, describe_agent, describe_covered_calls, describe_origin, fetch_description,
+    context_lines, describe_agent, describe_covered_calls, describe_origin, fetch_description, summary_label,
 };
 pub use self::pretty_json::pretty_json_lines;
 pub use self::watch::list_pending;

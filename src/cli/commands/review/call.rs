@@ -13,7 +13,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use similar::TextDiff;
 
-use crate::cli::commands::approvals::{context_lines, describe_agent, describe_origin, pretty_json_lines};
+use crate::cli::commands::approvals::{
+    context_lines, describe_agent, describe_origin, pretty_json_lines, summary_label,
+};
 use crate::cli::table::FieldList;
 
 /// After this long, the difference is still correct but may not be the shortest.
@@ -25,7 +27,7 @@ pub fn print(request: &Approval) -> Result<()> {
     let approvals = (quorum.required > 1).then(|| format!("{} of {}", quorum.received, quorum.required));
 
     let fields = FieldList::default()
-        .optional("Agent says", request.summary.as_ref())
+        .optional(summary_label(request), request.summary.as_ref())
         .field("Agent", format_args!("{}, in {namespace} of the tenant {tenant}", describe_agent(request)))
         .optional("From", request.origin.as_ref().map(describe_origin))
         .field("Rule", format_args!("{rule} ({risk_tier} risk)"))

@@ -52,15 +52,13 @@ pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
         .await
 }
 
-async fn read_principal(call: &ApiCall, name: Name) -> Result<PrincipalInfo> {
-    let now = call.now();
-    call.context
-        .compute(move |view, caller| identity::get_principal(view, &caller.principal, &name, now))
-        .await
-}
-
 pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&read_principal(&call, call.existing(0)?).await?))
+    let name = call.existing(0)?;
+    let now = call.now();
+    let principal = call
+        .context
+        .compute(move |view, caller| identity::get_principal(view, &caller.principal, &name, now));
+    Ok(HttpResponse::json(&principal.await?))
 }
 
 pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
@@ -74,7 +72,10 @@ pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
     let (outcome, mut principal) = change.await?;
 
     // A principal that is only proposed cannot be read yet, and has no credentials.
-    if let Ok(stored) = read_principal(&call, principal.name.clone()).await {
+    let stored = call
+        .context
+        .read(|view| identity::get_principal(view, call.principal(), &principal.name, call.now()));
+    if let Ok(stored) = stored {
         principal.credentials = stored.credentials;
     }
     Ok(HttpResponse::for_change(outcome, principal))
