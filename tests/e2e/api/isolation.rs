@@ -182,17 +182,14 @@ async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
     for number in 0..10 {
         let owner = node.admin().create_tenant(&format!("noisy{number}"), json!({})).await;
         let agent = owner.create_principal("bot", "agent").await;
+        let path = request_path(&agent.submit(large_call()).await, "");
         stall_uploads(&agent, &mut uploads).await;
-        noisy.push((owner, agent));
+        noisy.push((owner, agent, path));
     }
-    let (owner, agent) = noisy.last().unwrap();
-    let is_refused = async || {
-        let mut connection =
-            RawConnection::send_head(agent, "POST /approvals", "content-length: 1000000\r\n").await;
-        let reply = connection.read_reply().await;
-        assert_eq!((reply.status, reply.code()), (429, "overloaded"));
-    };
-    is_refused().await;
+    for (_, agent, path) in &noisy[8..] {
+        wait_until_refused(agent, path).await.expect_error_containing(429, "overloaded", "large bodies");
+    }
+    let (owner, agent, path) = noisy.last().unwrap();
 
     // Together they have borrowed all that the node lends.
     let neighbour = node.admin().create_principal("bot", "agent").await;
@@ -201,13 +198,10 @@ async fn stalled_uploads_hold_up_only_the_large_calls_of_their_own_lanes() {
     let request = agent.submit(deploy()).await;
     owner.submit(large_call()).await;
     owner.deny(&request, "it floods").await.expect(200);
-    is_refused().await;
+    agent.get(path).await.expect_error(429, "overloaded");
 
     uploads.shutdown().await;
-    wait_until("the budget is free again", async || {
-        agent.post("/approvals", large_call()).await.status == 201
-    })
-    .await;
+    wait_until("the budget is free again", async || agent.get(path).await.status == 200).await;
 }
 
 /// Pipelines `GET path` without end and reads nothing. However much the kernel buffers, the node is eventually
