@@ -20,7 +20,7 @@ use countersign_core::{Id, Result};
 use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 
-use super::maintenance;
+use super::{maintenance, wake};
 use crate::Permit;
 use crate::notify::Outboxes;
 use crate::supervisor::{ActorResult, ReplySender};
@@ -90,7 +90,7 @@ impl Actor for Collector {
                 state.next_round.push(reply);
                 self.start_maintenance(myself, state);
             }
-            CollectorMessage::StateChanged => self.wake_long_polls(state),
+            CollectorMessage::StateChanged => self.wake_long_polls(state).await,
             CollectorMessage::WorkDue => self.start_due_work(myself, state),
             CollectorMessage::MaintenanceDone(result) => {
                 for waiter in state.current_round.take().unwrap_or_default() {
@@ -129,13 +129,17 @@ impl Collector {
             state.feed_cursor = latest_event;
         }
         let long_polls = state.long_polls.entry(request_id).or_default();
-        long_polls.retain(|other| !other.is_closed());
+        // Removing the abandoned long polls only when the vector is full amortises the cost of the pass.
+        if long_polls.len() == long_polls.capacity() {
+            long_polls.retain(|other| !other.is_closed());
+            long_polls.reserve(long_polls.len());
+        }
         long_polls.push(reply);
     }
 
     /// Wakes the long polls of the requests that have new events. Waking too many is harmless, so this
     /// wakes all of them when it cannot tell which.
-    fn wake_long_polls(&self, state: &mut CollectorState) {
+    async fn wake_long_polls(&self, state: &mut CollectorState) {
         if state.long_polls.is_empty() {
             return;
         }
@@ -155,9 +159,11 @@ impl Collector {
             _ => to_wake.extend(std::mem::take(&mut state.long_polls).into_values()),
         }
 
-        for long_poll in to_wake.into_iter().flatten() {
+        let long_polls: Vec<_> = to_wake.into_iter().flatten().collect();
+        wake::in_groups(long_polls, |long_poll| {
             let _ = long_poll.send(());
-        }
+        })
+        .await;
     }
 
     fn is_maintenance_due(&self) -> bool {

@@ -5,6 +5,7 @@ mod fan_out;
 mod inbox;
 mod maintenance;
 mod subscription;
+mod wake;
 
 pub(crate) use collector::{Collector, CollectorMessage};
 pub(crate) use fan_out::{FanOut, FanOutMessage};

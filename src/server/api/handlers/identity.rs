@@ -107,20 +107,20 @@ pub async fn revoke_credential(call: ApiCall) -> Result<HttpResponse> {
 
 pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
     let principal = call.existing(0);
-    let tenant = call.context.tenant_id();
+    let tenant_id = call.context.tenant_id();
+    let tenant_name = call.context.tenant.name.clone();
     let change = call.change(move |body, _, node| {
         let lifetime = parse_body::<InviteSpec>(body)?.lifetime.map(u64::from);
-        let code = TokenKind::InviteCode.mint(tenant, node.host.random());
-        Ok((
-            Change::Invite { principal: principal?, id: node.id_key()?.token_id(code.expose()), lifetime },
-            code,
-        ))
+        let code = TokenKind::InviteCode.mint(tenant_id, node.host.random());
+        let id = node.id_key()?.token_id(code.expose());
+        let url = invite_url(&node.settings.public_url, &tenant_name, &code);
+        // Encoding is slow, so it belongs in this closure, which runs off the HTTP threads.
+        let qr_code = qr_code::encode(url.expose());
+        Ok((Change::Invite { principal: principal?, id, lifetime }, (code, url, qr_code)))
     });
-    let (outcome, code) = change.await?;
+    let (outcome, (code, url, qr_code)) = change.await?;
 
     let ChangeEffect::Invite { expires_at } = outcome.effect else { return Err(outcome.effect.unexpected()) };
-    let url = invite_url(&call.context.node_context().settings.public_url, &call.context.tenant.name, &code);
-    let qr_code = qr_code::encode(url.expose());
     Ok(HttpResponse::for_change(outcome, IssuedInvite { code, url, qr_code, expires_at }))
 }
 
