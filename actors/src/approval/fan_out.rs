@@ -33,7 +33,6 @@ use countersign_core::{IdKey, Label, Result, Serial, Timestamp};
 use ractor::{Actor, ActorRef};
 
 use super::inbox::{EncodedFrame, Inbox};
-use super::wake;
 use crate::supervisor::{ActorResult, ReplySender};
 use crate::tenant::TenantContext;
 
@@ -75,13 +74,6 @@ pub(super) fn visible_frames(events: &[FeedEvent], reader: &Principal) -> impl I
         .iter()
         .filter(|event| reader.can_see(event.requester, &event.namespace))
         .map(|event| event.frame.clone())
-}
-
-/// The events after the fan-out's cursor, up to the number `end`.
-struct Chunk {
-    events: Vec<FeedEvent>,
-    end: u64,
-    is_last: bool,
 }
 
 pub(crate) enum FanOutMessage {
@@ -181,37 +173,19 @@ impl FanOut {
 
     async fn deliver_new_events(&self, state: &mut FanOutState) {
         loop {
-            let chunk = match self.tenant.read(|view| self.next_chunk(view, state)) {
-                Ok(Some(chunk)) => chunk,
-                Ok(None) => return,
+            match self.tenant.read(|view| self.deliver_chunk(view, state)) {
+                Ok(true) => tokio::task::yield_now().await,
+                Ok(false) => return,
                 Err(_) => {
                     state.subscribers.clear();
                     return;
                 }
-            };
-
-            let capacity = self.tenant.node().settings.stream_capacity;
-            let deliver = |subscriber: &Subscriber| {
-                if let Some(inbox) = subscriber.inbox.upgrade() {
-                    inbox.push(
-                        visible_frames(&chunk.events, &subscriber.caller.principal),
-                        chunk.end,
-                        capacity,
-                    );
-                }
-            };
-            wake::in_groups(&state.subscribers, deliver).await;
-            state.cursor = chunk.end;
-
-            if chunk.is_last {
-                return;
             }
-            tokio::task::yield_now().await;
         }
     }
 
-    /// Drops the subscribers that have lost their access, and reads the next events for the others.
-    fn next_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<Option<Chunk>> {
+    /// Delivers the next chunk of events, and returns whether more events remain.
+    fn deliver_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<bool> {
         let node = self.tenant.node();
         let counters = view.counters()?;
         let latest_event = counters.last_event;
@@ -230,11 +204,19 @@ impl FanOut {
                 && (!identities_changed || subscriber.is_unchanged(view, now))
         });
         if state.subscribers.is_empty() || state.cursor >= latest_event {
-            return Ok(None);
+            return Ok(false);
         }
 
-        let end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
-        let events = load_events(view, node.id_key()?, state.cursor + 1..=end)?;
-        Ok(Some(Chunk { events, end, is_last: end == latest_event }))
+        let chunk_end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
+        let events = load_events(view, node.id_key()?, state.cursor + 1..=chunk_end)?;
+        for subscriber in &state.subscribers {
+            if let Some(inbox) = subscriber.inbox.upgrade() {
+                let frames = visible_frames(&events, &subscriber.caller.principal);
+                inbox.push(frames, chunk_end, node.settings.stream_capacity);
+            }
+        }
+
+        state.cursor = chunk_end;
+        Ok(chunk_end < latest_event)
     }
 }
