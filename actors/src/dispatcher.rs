@@ -11,8 +11,8 @@ use countersign_core::model::TenantCounters;
 use countersign_core::{Result, TenantId, Timestamp};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::Shard;
 use crate::store::Snapshot;
+use crate::{NodeContext, Shard};
 
 /// How often the timers are checked. This is short enough to record a deadline within a second.
 const TICK: Duration = Duration::from_millis(250);
@@ -89,7 +89,7 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
     for tenant in tenants {
         // A tenant that is damaged or is not served here has no work.
         let counters = counters_if_served(shard, &snapshot, tenant).ok();
-        let due = counters.as_ref().and_then(|counters| next_work_time(counters, now));
+        let due = counters.as_ref().and_then(|counters| next_work_time(&shard.context.node, counters, now));
         timers.set(tenant, due);
 
         if counters.is_some_and(|counters| counters.unpublished_key.is_some()) {
@@ -114,12 +114,12 @@ fn counters_if_served(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> R
     view.counters()
 }
 
-fn next_work_time(counters: &TenantCounters, now: Timestamp) -> Option<Timestamp> {
+fn next_work_time(node: &NodeContext, counters: &TenantCounters, now: Timestamp) -> Option<Timestamp> {
     if counters.backlog > 0 {
         // Deliveries have no deadline, so they are due immediately.
         return Some(Timestamp::default());
     }
-    counters.next_maintenance(now)
+    node.next_maintenance(counters, now)
 }
 
 fn on_tick(shard: &Shard, is_leader: bool, last_eviction: &mut Instant) {

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use countersign_core::base::encoding::{decode, encode};
 use countersign_core::machine::Command;
 use countersign_core::model::CommandOutput;
 use countersign_core::{Result, Timestamp};
@@ -22,18 +24,38 @@ pub struct Batch {
     pub commands: Vec<Arc<Command>>,
 }
 
+/// A command with its encoding. Whoever proposes a command encodes it, so that the shard's thread need not.
+#[derive(Clone)]
+pub struct EncodedCommand {
+    pub command: Arc<Command>,
+    pub bytes: Bytes,
+}
+
+impl EncodedCommand {
+    pub fn new(command: Arc<Command>) -> Self {
+        Self { bytes: encode(&*command), command }
+    }
+
+    pub fn decode(bytes: Bytes) -> Result<Self> {
+        Ok(Self { command: Arc::new(decode(&bytes)?), bytes })
+    }
+}
+
 pub trait Journal: Send + Sync + 'static {
     /// Makes `commands` durable, and returns their answers once this node has applied them. After an
     /// error, the commands may or may not take effect.
     fn commit(
         &self,
-        commands: Vec<Arc<Command>>,
+        commands: Vec<EncodedCommand>,
         deadline: Instant,
     ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>>;
 
     /// A read barrier: waits until this node has applied every write that any node had acknowledged
     /// when this was called.
     fn barrier(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// Whether this node has applied every acknowledged write at all times, as the only replica has.
+    fn is_always_current(&self) -> bool;
 
     /// Whether this node is the shard's leader, and so must run its maintenance and deliveries.
     fn leads(&self) -> bool;

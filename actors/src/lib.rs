@@ -3,7 +3,7 @@
 //! An authenticated API call works through a [`CallContext`], and a write takes this path:
 //!
 //! ```text
-//! CallContext ─► verifier ─► nonce cache ─► collector ─► queue ─► journal ─► writer ─► fan-out, outboxes
+//! CallContext ─► verifier ─► nonce cache ─► queue ─► journal ─► writer ─► collector, fan-out, outboxes
 //!                (signed API calls only)
 //! ```
 //!
@@ -44,9 +44,9 @@ pub use call::{CallContext, ChangeOutcome, ErasureOutcome};
 pub use disk::{Disk, DiskSpace, LocalDisk, Storage, disk_fault};
 pub use dns::{resolve, resolving_for};
 pub use host::{Executor, Host, SystemHost};
-pub use journal::{Batch, COMMIT_TIMEOUT, Journal};
+pub use journal::{Batch, COMMIT_TIMEOUT, EncodedCommand, Journal};
 pub use keyring::Keyring;
 pub use metrics::TenantMetrics;
 pub use node::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};
 pub use notify::{PeerTransport, WebhookSender};
-pub use shard::Shard;
+pub use shard::{Freshness, Shard};

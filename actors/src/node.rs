@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use countersign_core::commands::sweep::Sweep;
-use countersign_core::machine::{self, Command, Operation};
-use countersign_core::{Error, IdKey, Result};
+use countersign_core::machine;
+use countersign_core::model::TenantCounters;
+use countersign_core::{Error, IdKey, Result, Timestamp};
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
@@ -126,16 +127,27 @@ impl NodeContext {
         self.cluster_version.fetch_max(version, Ordering::Relaxed);
     }
 
-    /// Fails if some node of the cluster may not know `command`, which must then not be proposed.
-    pub(crate) fn check_cluster_knows(&self, command: &Command) -> Result<()> {
-        // An update of the plan is how the cluster's version is raised in the first place.
-        let is_plan_update = matches!(command.operation, Operation::UpdatePlan(_));
-        if is_plan_update || command.version() <= self.cluster_version.load(Ordering::Relaxed) {
+    /// Fails if some node of the cluster may not know the commands of `version`, which must then not be proposed.
+    pub fn check_cluster_knows(&self, version: u32) -> Result<()> {
+        if self.cluster_knows(version) {
             return Ok(());
         }
         Err(Error::unavailable(
             "this needs a release that not every node of the cluster is known to run: upgrade and start them all",
         ))
+    }
+
+    pub(crate) fn cluster_knows(&self, version: u32) -> bool {
+        version <= self.cluster_version.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn can_summarize(&self, counters: &TenantCounters) -> bool {
+        counters.next_summary_block().is_some() && self.cluster_knows(machine::SUMMARY_BLOCKS_VERSION)
+    }
+
+    /// When the tenant with `counters` next needs maintenance, given that it is `now`.
+    pub(crate) fn next_maintenance(&self, counters: &TenantCounters, now: Timestamp) -> Option<Timestamp> {
+        if self.can_summarize(counters) { Some(Timestamp::default()) } else { counters.next_maintenance(now) }
     }
 
     /// Fails if this release cannot apply the commands of `version`, or read the records that they wrote.

@@ -27,19 +27,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_core::base::encoding::encoded_size;
 use countersign_core::machine::Command;
 use countersign_core::model::CommandOutput;
 use countersign_core::{Error, Result, TenantId};
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, SetOnce, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::supervisor::ReplySender;
 use crate::work::{Flow, ORDINARY_WORK, WorkHistory};
-use crate::{COMMIT_TIMEOUT, Journal, Permit};
+use crate::{COMMIT_TIMEOUT, EncodedCommand, Journal, Permit};
 
 /// A batch is full once it has this much work, which bounds how long it delays the next batch.
 const BATCH_WORK: usize = 128 * ORDINARY_WORK;
@@ -47,7 +46,7 @@ const BATCH_WORK: usize = 128 * ORDINARY_WORK;
 const COSTLY_WORK: usize = 4 * ORDINARY_WORK;
 /// How much costly work a tenant may commit while the store is behind.
 const THROTTLE_ALLOWANCE: usize = BATCH_WORK;
-/// With two batches in flight, one can be fsynced while the previous one is applied. An oversized command
+/// With two batches in flight, one can be replicated while the previous one is applied. An oversized command
 /// does not count towards this limit.
 const MAX_BATCHES_IN_FLIGHT: usize = 2;
 /// A command with less time than this left is rejected. A batch has the earliest deadline of its
@@ -57,9 +56,7 @@ const MIN_TIME_TO_COMMIT: Duration = Duration::from_secs(1);
 const THROTTLE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 struct QueuedCommand {
-    command: Arc<Command>,
-    /// The encoded size in bytes.
-    size: usize,
+    encoded: EncodedCommand,
     deadline: Instant,
     reply: ReplySender<Result<CommandOutput>>,
     _permit: Option<Arc<Permit>>,
@@ -81,8 +78,6 @@ struct QueueState {
     virtual_time: u64,
     /// The costly work that each tenant has sent since throttling began, or `None` if there is no throttling.
     throttle: Option<BTreeMap<TenantId, usize>>,
-    /// The error for all commands, once the queue is closed.
-    closed: Option<Error>,
 }
 
 impl QueueState {
@@ -92,7 +87,7 @@ impl QueueState {
             self.flows.remove(&flow);
             return;
         };
-        let work = history.predict(flow, first.size).max(flow.min_work());
+        let work = history.predict(flow, first.encoded.bytes.len()).max(flow.min_work());
         self.turns.insert((self.virtual_time + work as u64, flow));
     }
 
@@ -112,44 +107,55 @@ pub(crate) struct CommitQueue {
     state: Mutex<QueueState>,
     history: Arc<WorkHistory>,
     command_added: Notify,
+    /// The error for all commands, once the queue is closed.
+    closed: SetOnce<Error>,
 }
 
 impl CommitQueue {
     pub fn new(history: Arc<WorkHistory>) -> Self {
-        Self { state: Mutex::default(), history, command_added: Notify::new() }
+        Self { state: Mutex::default(), history, command_added: Notify::new(), closed: SetOnce::new() }
     }
 
-    /// Adds a command, whose answer will be sent to `reply`. The permit is held until then.
-    pub fn push(
+    /// Returns the answer to `command`. The permit stays held until then, even if this future is dropped.
+    pub async fn commit(&self, command: Arc<Command>, permit: Option<Arc<Permit>>) -> Result<CommandOutput> {
+        let (reply, answer) = oneshot::channel();
+        self.push(command.clone(), reply, permit);
+        match answer.await {
+            Ok(answer) => answer,
+            // Only a queue that is closed, or about to be, drops a command.
+            Err(_) => Err(self.closed.wait().await.clone()),
+        }
+    }
+
+    fn push(
         &self,
         command: Arc<Command>,
         reply: ReplySender<Result<CommandOutput>>,
         permit: Option<Arc<Permit>>,
     ) {
-        let size = encoded_size(&*command);
+        let flow = Flow::of(&command);
+        let encoded = EncodedCommand::new(command);
+        let deadline = Instant::now() + COMMIT_TIMEOUT;
+
         let mut state = self.state.lock();
-        if let Some(cause) = &state.closed {
-            let _ = reply.send(Err(cause.clone()));
+        if self.closed.initialized() {
             return;
         }
 
-        let flow = Flow::of(&command);
-        let deadline = Instant::now() + COMMIT_TIMEOUT;
         let commands = state.flows.entry(flow).or_default();
-        commands.push_back(QueuedCommand { command, size, deadline, reply, _permit: permit });
+        commands.push_back(QueuedCommand { encoded, deadline, reply, _permit: permit });
         if commands.len() == 1 {
             state.schedule(flow, &self.history);
         }
+        // The thread that this wakes needs the lock.
+        drop(state);
         self.command_added.notify_one();
     }
 
-    /// Rejects the queued commands, and all future ones, with `cause`.
+    /// Rejects the unanswered commands, and all future ones, with `cause`. Call it when [`CommitQueue::run`] ends.
     pub fn close(&self, cause: Error) {
-        let closed = QueueState { closed: Some(cause.clone()), ..QueueState::default() };
-        let previous = std::mem::replace(&mut *self.state.lock(), closed);
-        for queued in previous.flows.into_values().flatten() {
-            let _ = queued.reply.send(Err(cause.clone()));
-        }
+        let _ = self.closed.set(cause);
+        *self.state.lock() = QueueState::default();
     }
 
     /// Sends batches to `journal` for as long as the future is polled. `store_is_behind` reports whether
@@ -158,9 +164,6 @@ impl CommitQueue {
         let mut batches_in_flight = FuturesUnordered::new();
         let mut oversized_in_flight = FuturesUnordered::new();
         loop {
-            // Let the API calls that are ready run first, so that their commands share a batch.
-            tokio::task::yield_now().await;
-
             let is_throttled = *store_is_behind.borrow_and_update();
             self.set_throttled(is_throttled);
 
@@ -210,7 +213,7 @@ impl CommitQueue {
         {
             let commands = state.flows.entry(flow).or_default();
             reject_late_commands(commands, now);
-            if let Some(size) = commands.front().map(|first| first.size) {
+            if let Some(size) = commands.front().map(|first| first.encoded.bytes.len()) {
                 let work = self.history.predict(flow, size);
                 let is_oversized = work > BATCH_WORK;
                 let fits = !is_oversized || (may_be_oversized && batch.commands.is_empty());
@@ -241,14 +244,16 @@ fn reject_late_commands(commands: &mut VecDeque<QueuedCommand>, now: Instant) {
 }
 
 async fn commit_batch(journal: &dyn Journal, batch: Vec<QueuedCommand>, deadline: Instant) {
-    let commands = batch.iter().map(|queued| queued.command.clone()).collect();
+    let commands = batch.iter().map(|queued| queued.encoded.clone()).collect();
     let answers = match journal.commit(commands, deadline).await {
         Ok(answers) => answers,
         Err(error) => vec![Err(error); batch.len()],
     };
 
-    for (queued, answer) in batch.into_iter().zip(answers) {
-        let _ = queued.reply.send(answer);
+    for (QueuedCommand { encoded, reply, _permit: permit, .. }, answer) in batch.into_iter().zip(answers) {
+        // The caller then holds the last references, and frees the command on the thread that allocated it.
+        drop((encoded, permit));
+        let _ = reply.send(answer);
     }
 }
 
@@ -258,7 +263,6 @@ mod tests {
     use countersign_core::model::CredentialRef;
     use countersign_core::{Id, Result, Serial};
     use futures_util::future::BoxFuture;
-    use tokio::sync::oneshot;
 
     use super::*;
 
@@ -283,7 +287,7 @@ mod tests {
     /// Takes the next batch, and returns each command's tenant and size in KiB.
     fn next_batch(queue: &CommitQueue, may_be_oversized: bool) -> Vec<(TenantId, usize)> {
         let batch = queue.next_batch(may_be_oversized).commands;
-        batch.iter().map(|queued| (queued.command.tenant, queued.size >> 10)).collect()
+        batch.iter().map(|queued| (queued.encoded.command.tenant, queued.encoded.bytes.len() >> 10)).collect()
     }
 
     #[test]
@@ -343,7 +347,7 @@ mod tests {
     impl Journal for InstantJournal {
         fn commit(
             &self,
-            commands: Vec<Arc<Command>>,
+            commands: Vec<EncodedCommand>,
             _: Instant,
         ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>> {
             Box::pin(async move { Ok(vec![Ok(CommandOutput::MoreToDo); commands.len()]) })
@@ -351,6 +355,10 @@ mod tests {
 
         fn barrier(&self) -> BoxFuture<'_, Result<()>> {
             Box::pin(async { Ok(()) })
+        }
+
+        fn is_always_current(&self) -> bool {
+            true
         }
 
         fn leads(&self) -> bool {

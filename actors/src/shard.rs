@@ -10,13 +10,11 @@ use countersign_core::model::CommandOutput;
 use countersign_core::state::View;
 use countersign_core::{Error, Id, Name, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::identity::NonceCache;
 use crate::queue::CommitQueue;
 use crate::store::{Snapshot, Store, Writer};
-use crate::supervisor::ReplySender;
 use crate::tenant::TenantActors;
 use crate::{COMMIT_TIMEOUT, CallContext, Journal, NodeContext, Permit, dispatcher};
 
@@ -49,30 +47,24 @@ impl ShardContext {
         Sweep { may_prune, ..self.node.sweep_command() }
     }
 
-    /// Queues a command, whose answer will be sent to `reply`. The permit is held until then.
-    pub fn propose(
-        &self,
-        command: Arc<Command>,
-        reply: ReplySender<Result<CommandOutput>>,
-        permit: Option<Arc<Permit>>,
-    ) {
-        match self.node.check_cluster_knows(&command) {
-            Ok(()) => self.queue.push(command, reply, permit),
-            Err(error) => {
-                let _ = reply.send(Err(error));
-            }
+    /// Commits a command. The permit stays held for as long as the command is queued.
+    pub async fn commit(&self, command: Arc<Command>, permit: Option<Arc<Permit>>) -> Result<CommandOutput> {
+        // An update of the plan is how the cluster's version is raised in the first place.
+        if !matches!(command.operation, Operation::UpdatePlan(_)) {
+            self.node.check_cluster_knows(command.version())?;
         }
+        self.queue.commit(command, permit).await
     }
+}
 
-    /// Commits a command that holds no admission permit.
-    pub async fn commit(&self, command: Arc<Command>) -> Result<CommandOutput> {
-        let (reply, answer) = oneshot::channel();
-        self.propose(command, reply, None);
-        match answer.await {
-            Ok(answer) => answer,
-            Err(_) => Err(Error::unavailable("the shard stopped, so this may or may not have been done")),
-        }
-    }
+/// How new the state must be against which an API call is authenticated and prepared.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freshness {
+    /// It has every acknowledged write. In a cluster, that costs a round trip to a majority.
+    Current,
+    /// It is whatever this replica has applied. That suits an API call which only commits one command,
+    /// because the state machine checks everything again. See [`CallContext::may_be_stale`].
+    Local,
 }
 
 /// A running replica. If its files have to be reopened, a new `Shard` replaces it.
@@ -151,22 +143,14 @@ impl Shard {
     /// Returns a snapshot with every acknowledged write, after running the tenant's initial integrity
     /// check if that is still due. A failed check is recorded in the store, and is not an error here.
     async fn current_snapshot(&self, tenant: TenantId) -> Result<Arc<Snapshot>> {
-        let ShardContext { node, store, journal, .. } = &*self.context;
+        let ShardContext { store, journal, .. } = &*self.context;
         countersign_core::planted!(ReadFromDeposedLeader => if journal.leads() { return Ok(store.snapshot()) });
         journal.barrier().await?;
 
-        if let Some(lock) = store.integrity.initial_check_lock(tenant) {
-            let guard = lock.lock_owned().await;
-            let store = store.clone();
-            let check = move || {
-                let _guard = guard;
-                store.ensure_verified(tenant)
-            };
-            if let Err(error) = node.host.offload(check).await
-                && !error.is_integrity_fault()
-            {
-                return Err(error);
-            }
+        if let Err(error) = store.run_initial_check(tenant).await
+            && !error.is_integrity_fault()
+        {
+            return Err(error);
         }
         Ok(store.snapshot())
     }
@@ -205,22 +189,48 @@ impl Shard {
 
     /// Commits a command that does not come from a [`CallContext`].
     pub async fn commit(&self, command: Arc<Command>) -> Result<CommandOutput> {
-        self.context.commit(command).await
+        self.context.commit(command, None).await
     }
 
     /// Authenticates the credential whose id `find_credential` returns, and creates its [`CallContext`].
     pub async fn authenticate(
         &self,
         tenant: TenantId,
-        find_credential: impl FnOnce(View<'_>) -> Result<Id>,
+        freshness: Freshness,
+        find_credential: impl Fn(View<'_>) -> Result<Id>,
     ) -> Result<CallContext> {
-        let snapshot = self.current_snapshot(tenant).await?;
-        let view = snapshot.view(tenant);
-        let epoch = view.serving_epoch()?;
+        let ShardContext { node, store, journal, .. } = &*self.context;
+        let create_context = |snapshot: Arc<Snapshot>, freshness| {
+            let view = snapshot.view(tenant);
+            let epoch = view.serving_epoch()?;
+            let caller = view.authenticate(find_credential(view)?, node.host.now())?;
+            Ok::<_, Error>(CallContext::new(
+                self.tenant_actors(tenant),
+                caller,
+                view.tenant()?,
+                epoch,
+                freshness,
+            ))
+        };
 
-        let credential_id = find_credential(view)?;
-        let caller = view.authenticate(credential_id, self.context.node.host.now())?;
-        CallContext::open(self.tenant_actors(tenant), caller, view.tenant()?, epoch).await
+        // A replica that is cut off takes the barrier, whose error says that nothing was written.
+        let may_skip_barrier = freshness == Freshness::Local
+            && !journal.is_always_current()
+            && journal.is_connected()
+            && store.integrity.initial_check_lock(tenant).is_none();
+        if may_skip_barrier
+            && let Ok(context) = create_context(store.snapshot(), Freshness::Local)
+            && !context.caller.credential.unused
+        {
+            return Ok(context);
+        }
+
+        let context = create_context(self.current_snapshot(tenant).await?, Freshness::Current)?;
+        if context.caller.credential.unused {
+            // Boxed so that this rare step does not enlarge the future of every API call.
+            Box::pin(context.record_first_use()).await?;
+        }
+        Ok(context)
     }
 
     /// Redeems an invite, and returns the names of its tenant and its principal.

@@ -14,8 +14,10 @@
 use minicbor::{Decode, Encode};
 
 use crate::base::SecretKey;
+use crate::base::encoding::encode;
 use crate::commands::Applied;
 use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
+use crate::commands::audit_summary::StoreSummaryBlock;
 use crate::commands::cluster::PlanUpdate;
 use crate::commands::identity::{self, Redeem};
 use crate::commands::notify::{self, DeliveryAttempt};
@@ -29,7 +31,7 @@ use crate::commands::vote::CastVote;
 use crate::commands::{admin, grant};
 use crate::model::{
     Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, Placement, StoredResult,
-    VerifiedSignature,
+    TenantCounters, VerifiedSignature,
 };
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
@@ -37,7 +39,13 @@ use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Time
 /// The version of the commands that a node proposes before it has learnt what the other nodes know.
 pub const BASE_VERSION: u32 = 1;
 /// The newest version of the commands that this release knows. See [`Command::version`].
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+/// The first version in which a tenant is copied while it is served.
+pub const LIVE_COPY_VERSION: u32 = 3;
+/// The first version in which the audit log is summarised in blocks.
+pub const SUMMARY_BLOCKS_VERSION: u32 = 3;
+/// The first version in which a new policy can come with the rows of its rules.
+pub const RULE_ROWS_VERSION: u32 = 3;
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Command {
@@ -62,6 +70,8 @@ impl Command {
             // This stops an older node that joins the cluster later, before it meets any newer record.
             Operation::UpdatePlan(PlanUpdate::Agree { version, .. }) => *version,
             Operation::Signed(_, operation) => operation.version(),
+            Operation::Transfer(Transfer::Copy(_)) => LIVE_COPY_VERSION,
+            Operation::Maintenance(Maintenance::StoreSummaryBlock(_)) => SUMMARY_BLOCKS_VERSION,
             _ => BASE_VERSION,
         }
     }
@@ -189,6 +199,8 @@ pub enum Maintenance {
     /// Reviews one chunk of the grants, and indexes one chunk of the closed requests.
     #[n(7)]
     Upkeep,
+    #[n(8)]
+    StoreSummaryBlock(#[n(0)] Box<StoreSummaryBlock>),
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -196,18 +208,54 @@ pub enum Maintenance {
 /// A refusal is a normal result, and can come with writes, such as a spent nonce. An `Err` means that
 /// nothing changes.
 pub fn apply(source: &dyn Source, now: Timestamp, command: &Command) -> Result<Applied> {
-    apply_operation(source, now, command, &command.operation)
+    let mut counters = HeldCounters::default();
+    let mut applied = counters.apply(source, now, command)?;
+    applied.writes.extend(counters.release());
+    Ok(applied)
+}
+
+/// A tenant's counters, kept decoded across a run of its API calls so that their row is written only once.
+#[derive(Default)]
+pub struct HeldCounters(Option<(TenantId, TenantCounters)>);
+
+impl HeldCounters {
+    /// Whether `command` can continue the run. If not, store the result of [`HeldCounters::release`] first.
+    pub fn can_apply(&self, command: &Command) -> bool {
+        let is_api_call = matches!(command.operation, Operation::Authenticated(..) | Operation::Signed(..));
+        self.0.as_ref().is_none_or(|(tenant, _)| is_api_call && *tenant == command.tenant)
+    }
+
+    /// Like [`apply`], but holds the counters back from the writes.
+    pub fn apply(&mut self, source: &dyn Source, now: Timestamp, command: &Command) -> Result<Applied> {
+        assert!(self.can_apply(command), "the command would read outdated counters");
+        let held = self.0.as_ref().map(|(_, counters)| counters);
+        let mut applied = apply_operation(source, held, now, command, &command.operation)?;
+        if let Some(changed) = applied.counters.take() {
+            self.0 = Some(changed);
+        }
+        Ok(applied)
+    }
+
+    /// Ends the run, and returns the row to write.
+    pub fn release(&mut self) -> Writes {
+        let to_row = |(tenant, counters)| (table::COUNTERS.key(tenant, &()), Some(encode(&counters)));
+        self.0.take().into_iter().map(to_row).collect()
+    }
 }
 
 fn apply_operation(
     source: &dyn Source,
+    held_counters: Option<&TenantCounters>,
     now: Timestamp,
     command: &Command,
     operation: &Operation,
 ) -> Result<Applied> {
     let view = View::new(source, command.tenant);
     let begin_in_any_placement = || {
-        let mut txn = Txn::begin(view, now, command.id)?;
+        let mut txn = match held_counters {
+            Some(counters) => Txn::with_counters(view, now, command.id, counters.clone())?,
+            None => Txn::begin(view, now, command.id)?,
+        };
         txn.is_migrated = matches!(command.operation, Operation::Migrated(_));
         if !txn.is_migrated {
             txn.counters.observe_clock(now);
@@ -222,7 +270,7 @@ fn apply_operation(
     };
 
     match operation {
-        Operation::Migrated(operation) => apply_operation(source, now, command, operation),
+        Operation::Migrated(operation) => apply_operation(source, held_counters, now, command, operation),
         Operation::Authenticated(credential, operation) => {
             apply_once(begin()?, command.id, |txn| operation.apply(txn, *credential))
         }
@@ -258,7 +306,7 @@ fn apply_once(
     operation: impl FnOnce(&mut Txn<'_>) -> Result<CommandOutput>,
 ) -> Result<Applied> {
     if let Some(stored) = txn.view().get(table::RESULTS, &command_id)? {
-        return Ok(Applied { writes: Writes::new(), result: stored.result, erases: false });
+        return Ok(Applied::of_writes(Writes::new(), stored.result));
     }
 
     let result = match operation(&mut txn) {
@@ -292,11 +340,12 @@ impl AuthenticatedOperation {
 }
 
 impl SignedOperation {
-    /// Every release of format 2 knows version 2. These two changes have it so that the simulation can play
-    /// a release that does not, and so test a rolling upgrade.
     fn version(&self) -> u32 {
         let Self::Change { change, .. } = self else { return BASE_VERSION };
         match &**change {
+            Change::SetPolicy { summary, .. } if summary.rule_rows.is_some() => RULE_ROWS_VERSION,
+            // Every release of format 2 knows version 2. These two changes have it so that the simulation can
+            // play a release that does not, and so test a rolling upgrade.
             Change::Erase(_) => 2,
             Change::PutTenant { update, .. } if update.unset.is_some() => 2,
             _ => BASE_VERSION,
@@ -343,6 +392,7 @@ impl Maintenance {
                 tenant::directory::update_key(txn, *tenant, *generation, seed)?;
             }
             Self::MarkKeyPublished { generation } => tenant::mark_key_published(txn, *generation),
+            Self::StoreSummaryBlock(store) => store.apply(txn),
             Self::Upkeep => {
                 grant::continue_review(txn)?;
                 approval::history::index_next(txn)?;

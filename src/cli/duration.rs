@@ -4,10 +4,9 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use countersign::client::now;
 use countersign_core::Timestamp;
 use countersign_core::base::time::{DAY, HOUR, MINUTE, parse_duration};
-
-use crate::client::now;
 
 /// Parses a duration of at least one second, such as `10m`, into seconds.
 pub fn parse_nonzero_seconds(text: &str) -> Result<NonZeroU64> {

@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
+use countersign::client;
+
 use super::output::{eprint_line, print_json};
-use crate::client;
 
 /// Any failure that has no status of its own.
 pub const FAILURE: u8 = 1;

@@ -42,6 +42,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a node
     Serve {
@@ -109,22 +110,29 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
 
-    // The hook must block the tool call on any failure, so its guard is installed before the runtime starts.
-    if let Command::Hook(args) = &command {
-        let guard = args.install_guard();
-        return guard.report_result(run_to_completion(command, &options));
+    match command {
+        Command::Hook(args) => {
+            // The hook must block the tool call on any failure, so its guard is installed before the runtime starts.
+            let guard = args.install_guard();
+            guard.report_result(run_to_completion(Builder::new_current_thread(), args.run(&options)))
+        }
+        command => run_command(command, &options),
     }
-    exit::report_result(run_to_completion(command, &options), options.json)
 }
 
-fn run_to_completion(command: Command, options: &GlobalOptions) -> Result<()> {
-    let mut builder = match command {
+/// This is apart from `main`, so that the hook does not pay for the large stack frames of the other commands.
+fn run_command(command: Command, options: &GlobalOptions) -> ExitCode {
+    let builder = match command {
         Command::Serve { .. } => Builder::new_multi_thread(),
         // The other commands are clients, which start faster without worker threads.
         _ => Builder::new_current_thread(),
     };
+    exit::report_result(run_to_completion(builder, dispatch(command, options)), options.json)
+}
+
+fn run_to_completion(mut builder: Builder, command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = builder.enable_all().build()?;
-    let result = runtime.block_on(dispatch(command, options));
+    let result = runtime.block_on(Box::pin(command));
 
     // A DNS lookup or a read of standard input cannot be interrupted, and must not delay the exit.
     runtime.shutdown_background();
@@ -140,7 +148,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Init(args) => args.run(options).await,
         Command::Doctor(args) => args.run(options).await,
         Command::Review => review::run(options).await,
-        Command::Hook(args) => args.run(options).await,
+        Command::Hook(_) => unreachable!("`main` runs the hook"),
         Command::McpProxy(args) => args.run(options).await,
         Command::Mcp => mcp::run_approver_server(options).await,
         Command::Approvals(command) => command.run(options).await,

@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use anyhow::Result;
+use countersign::client::profile::{AGENT_PROFILE, USER_PROFILE};
+use countersign::client::{ApiResponse, ChangeResponse, Client, Page, Profile};
+use countersign::environment;
 
 use super::output::{eprint_line, print_json, print_line};
 use super::passphrase;
 use super::table::Table;
-use crate::client::profile::{AGENT_PROFILE, USER_PROFILE};
-use crate::client::{ApiResponse, ChangeResponse, Client, Page, Profile};
-use crate::environment;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]

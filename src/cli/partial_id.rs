@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use countersign::client::Client;
 use countersign_core::Id;
 use countersign_core::api::{ApprovalList, ListQuery};
 use countersign_core::base::text::quote;
@@ -11,7 +12,6 @@ use countersign_core::model::Status;
 
 use super::search::search_requests;
 use super::table::comma_list;
-use crate::client::Client;
 
 /// How many of the matching ids are listed in the error for an ambiguous part.
 const MAX_MATCHES_SHOWN: usize = 5;

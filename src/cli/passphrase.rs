@@ -4,11 +4,11 @@
 //! an environment variable.
 
 use anyhow::{Context as _, Result, bail};
+use countersign::client::Profile;
 use countersign_core::Secret;
 use countersign_core::base::signature::SigningSecret;
 
 use super::output::eprint_line;
-use crate::client::Profile;
 
 const MAX_ATTEMPTS: usize = 3;
 

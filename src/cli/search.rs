@@ -5,10 +5,9 @@
 //! and join the pages into one response.
 
 use anyhow::Result;
+use countersign::client::{ApiResponse, Client};
 use countersign_core::api::{ApprovalList, DeliveryList, DeliveryQuery, ListQuery, Order, PageSize};
 use indicatif::ProgressBar;
-
-use crate::client::{ApiResponse, Client};
 
 /// Lists requests, and shows how far the search has got if standard error is a terminal.
 ///

@@ -13,6 +13,6 @@ export default [
       "no-implied-eval": "error",
     },
   },
-  { files: ["src/console/**/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["src/lib/console/**/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["tests/console/**/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -7,7 +7,7 @@ import openapiTypeScript, { astToString } from "openapi-typescript";
 
 import { TestNode } from "./harness/node.js";
 
-const OUTPUT = new URL("../../src/console/api.d.ts", import.meta.url);
+const OUTPUT = new URL("../../src/lib/console/api.d.ts", import.meta.url);
 const HEADER = "// Generated from the OpenAPI document by `.ci/generate`. Edit the types in `core/src/api`, not this file.\n\n";
 
 async function fetchDocument() {
@@ -31,6 +31,6 @@ const text = HEADER + astToString(types);
 if (!process.argv.includes("--check")) {
   writeFileSync(OUTPUT, text);
 } else if (readFileSync(OUTPUT, "utf8") !== text) {
-  console.error("src/console/api.d.ts is out of date: run .ci/generate");
+  console.error("src/lib/console/api.d.ts is out of date: run .ci/generate");
   process.exitCode = 1;
 }

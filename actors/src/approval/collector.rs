@@ -1,8 +1,7 @@
 //! The threshold collector: the actor that manages one tenant's open requests.
 //!
-//! The collector has four jobs:
+//! The collector has three jobs:
 //!
-//! - It passes the tenant's votes and other commands to the shard's [queue](crate::queue).
 //! - It wakes the long polls that wait for a request to be decided.
 //! - It runs [maintenance](super::maintenance), one round at a time.
 //! - It keeps an outbox running for each of the tenant's webhooks and peers.
@@ -13,15 +12,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use countersign_core::machine::Command;
-use countersign_core::model::{CommandOutput, Status};
+use countersign_core::model::Status;
 use countersign_core::state::table;
 use countersign_core::{Id, Result};
 use ractor::{Actor, ActorRef};
 use tokio::task::JoinSet;
 
 use super::{maintenance, wake};
-use crate::Permit;
 use crate::notify::Outboxes;
 use crate::supervisor::{ActorResult, ReplySender};
 use crate::tenant::TenantContext;
@@ -30,8 +27,6 @@ use crate::tenant::TenantContext;
 const MAX_EVENTS_TO_READ: usize = 1024;
 
 pub(crate) enum CollectorMessage {
-    /// Commits a command. The permit stays held for as long as the command is queued.
-    Commit { command: Arc<Command>, permit: Option<Arc<Permit>>, reply: ReplySender<Result<CommandOutput>> },
     /// Replies when the request may no longer be pending. The sender must read the request again.
     WaitWhilePending { request_id: Id, reply: ReplySender<()> },
     /// Replies after a round of maintenance, which records every deadline that has passed.
@@ -80,9 +75,6 @@ impl Actor for Collector {
         state: &mut CollectorState,
     ) -> ActorResult {
         match message {
-            CollectorMessage::Commit { command, permit, reply } => {
-                self.tenant.shard.propose(command, reply, permit);
-            }
             CollectorMessage::WaitWhilePending { request_id, reply } => {
                 self.add_long_poll(state, request_id, reply);
             }
@@ -167,9 +159,10 @@ impl Collector {
     }
 
     fn is_maintenance_due(&self) -> bool {
-        let now = self.tenant.node().host.now();
+        let node = self.tenant.node();
+        let now = node.host.now();
         let counters = self.tenant.read(|view| view.counters());
-        counters.is_ok_and(|counters| counters.next_maintenance(now).is_some_and(|due| due <= now))
+        counters.is_ok_and(|counters| node.next_maintenance(&counters, now).is_some_and(|due| due <= now))
     }
 
     fn start_due_work(&self, myself: ActorRef<CollectorMessage>, state: &mut CollectorState) {

@@ -33,6 +33,7 @@ use countersign_core::{IdKey, Label, Result, Serial, Timestamp};
 use ractor::{Actor, ActorRef};
 
 use super::inbox::{EncodedFrame, Inbox};
+use super::wake;
 use crate::supervisor::{ActorResult, ReplySender};
 use crate::tenant::TenantContext;
 
@@ -172,20 +173,38 @@ impl FanOut {
     }
 
     async fn deliver_new_events(&self, state: &mut FanOutState) {
+        let capacity = self.tenant.node().settings.stream_capacity;
         loop {
-            match self.tenant.read(|view| self.deliver_chunk(view, state)) {
-                Ok(true) => tokio::task::yield_now().await,
-                Ok(false) => return,
+            let chunk = match self.tenant.read(|view| self.read_chunk(view, state)) {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => return,
                 Err(_) => {
                     state.subscribers.clear();
                     return;
                 }
+            };
+
+            wake::in_groups(&state.subscribers, |subscriber| {
+                if let Some(inbox) = subscriber.inbox.upgrade() {
+                    inbox.push(
+                        visible_frames(&chunk.events, &subscriber.caller.principal),
+                        chunk.end,
+                        capacity,
+                    );
+                }
+            })
+            .await;
+
+            state.cursor = chunk.end;
+            if !chunk.has_more {
+                return;
             }
+            tokio::task::yield_now().await;
         }
     }
 
-    /// Delivers the next chunk of events, and returns whether more events remain.
-    fn deliver_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<bool> {
+    /// Drops the subscribers that may not continue, and reads the next events if there is anyone to send them to.
+    fn read_chunk(&self, view: View<'_>, state: &mut FanOutState) -> Result<Option<Chunk>> {
         let node = self.tenant.node();
         let counters = view.counters()?;
         let latest_event = counters.last_event;
@@ -204,19 +223,18 @@ impl FanOut {
                 && (!identities_changed || subscriber.is_unchanged(view, now))
         });
         if state.subscribers.is_empty() || state.cursor >= latest_event {
-            return Ok(false);
+            return Ok(None);
         }
 
-        let chunk_end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
-        let events = load_events(view, node.id_key()?, state.cursor + 1..=chunk_end)?;
-        for subscriber in &state.subscribers {
-            if let Some(inbox) = subscriber.inbox.upgrade() {
-                let frames = visible_frames(&events, &subscriber.caller.principal);
-                inbox.push(frames, chunk_end, node.settings.stream_capacity);
-            }
-        }
-
-        state.cursor = chunk_end;
-        Ok(chunk_end < latest_event)
+        let end = latest_event.min(state.cursor + EVENTS_PER_CHUNK);
+        let events = load_events(view, node.id_key()?, state.cursor + 1..=end)?;
+        Ok(Some(Chunk { events, end, has_more: end < latest_event }))
     }
+}
+
+struct Chunk {
+    events: Vec<FeedEvent>,
+    /// The number of its last event, which may have been pruned.
+    end: u64,
+    has_more: bool,
 }

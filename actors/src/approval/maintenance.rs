@@ -4,12 +4,13 @@
 //! requests again after a change, such as a new policy. *Upkeep* ends obsolete grants and indexes closed
 //! requests. All are committed as a series of commands that each do bounded work, so that other tenants'
 //! commands can run in between. A round records every deadline that has passed, and then does one chunk of
-//! each of the other two.
+//! each of the other two. Unless an API call is waiting, it also summarises one block of the audit log.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_core::Result;
+use countersign_core::commands::audit_summary::StoreSummaryBlock;
 use countersign_core::commands::reevaluate::ReevaluationChunk;
 use countersign_core::machine::Maintenance;
 use countersign_core::model::CommandOutput;
@@ -27,6 +28,9 @@ pub(super) async fn run_round(tenant: &Arc<TenantContext>, has_waiters: bool) ->
         reevaluate_chunk(tenant).await?;
         if tenant.read(|view| view.counters())?.needs_upkeep() {
             tenant.commit_maintenance(Maintenance::Upkeep).await?;
+        }
+        if !has_waiters {
+            summarize_block(tenant).await?;
         }
         Ok(())
     };
@@ -69,6 +73,17 @@ async fn reevaluate_chunk(tenant: &Arc<TenantContext>) -> Result<()> {
         Err(error) if !error.is_outdated() => Err(error),
         _ => Ok(()),
     }
+}
+
+async fn summarize_block(tenant: &Arc<TenantContext>) -> Result<()> {
+    if !tenant.node().can_summarize(&tenant.read(|view| view.counters())?) {
+        return Ok(());
+    }
+    let prepare = |tenant: &TenantContext| tenant.read(StoreSummaryBlock::prepare);
+    if let Some(store) = tenant.run_blocking(WorkKind::Background, prepare).await? {
+        tenant.commit_maintenance(Maintenance::StoreSummaryBlock(Box::new(store))).await?;
+    }
+    Ok(())
 }
 
 /// Returns the current version of the policy if a re-evaluation is in progress.

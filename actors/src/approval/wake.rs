@@ -1,4 +1,4 @@
-//! Wakes a tenant's long polls a few at a time.
+//! Wakes a tenant's long polls and streams a few at a time.
 //!
 //! All tenants' tasks share the runtime's queue. If thousands were woken at once, every step of another
 //! tenant's API call would wait behind them.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use countersign_core::api::{Approval, EraseBody, WebhookTest};
 use countersign_core::commands::admin::{prepare, quota};
-use countersign_core::machine::SignedOperation;
+use countersign_core::machine::{RULE_ROWS_VERSION, SignedOperation};
 use countersign_core::model::{
     Caller, Change, ChangeEffect, CommandOutput, SignedPayload, VerifiedSignature,
 };
@@ -12,7 +12,7 @@ use countersign_core::queries::notify::{WebhookMessage, get_webhook};
 use countersign_core::{Error, Id, Name, Result};
 
 use super::CallContext;
-use crate::tenant::WorkKind;
+use crate::tenant::{TenantContext, WorkKind};
 use crate::{BODY_LIMIT, NodeContext, resolving_for};
 
 /// The result of an administrative change.
@@ -46,12 +46,17 @@ impl CallContext {
         // revocation has no body, and therefore never waits behind the tenant's other blocking work.
         let body_size = body.len();
         let caller = self.caller.clone();
-        let node = self.node_context().clone();
-        let parse = move || parse(&body, &caller, &node);
+        let parse = move |tenant: &TenantContext| {
+            let (mut change, reply_data) = parse(&body, &caller, tenant.node())?;
+            if tenant.node().cluster_knows(RULE_ROWS_VERSION) {
+                tenant.read(|view| prepare::add_rule_rows(view, &mut change))?;
+            }
+            Ok((change, reply_data))
+        };
         let parsed = if body_size == 0 {
-            parse()
+            parse(self.tenant_context())
         } else {
-            self.offload(WorkKind::Signed(self.lane()), |_| parse()).await
+            self.offload(WorkKind::Signed(self.lane()), parse).await
         };
         let checked = parsed.and_then(|(change, reply_data)| {
             if !self.read(|view| quota::is_exempt(view, &change))? {

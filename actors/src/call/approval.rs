@@ -13,7 +13,7 @@ use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submi
 use countersign_core::commands::vote::CastVote;
 use countersign_core::machine::{AuthenticatedOperation, Operation, SignedOperation};
 use countersign_core::model::{
-    Caller, CommandOutput, Decision, Placement, Request, SignedPayload, Status, Verdict,
+    CommandOutput, Decision, Placement, Principal, Request, SignedPayload, Status, Verdict,
 };
 use countersign_core::policy::Policy;
 use countersign_core::queries::approval::RequestReader;
@@ -89,18 +89,16 @@ impl CallContext {
             let must_reply = Instant::now() >= deadline || !context.is_available();
 
             // The caller is authenticated again, because it may have lost its access during the wait.
-            let (reader, request, policy_version) = self.read(|view| {
+            let (reader, request) = self.read(|view| {
                 let reader = view.authenticate(self.caller.credential.id, self.node_context().host.now())?;
                 let request = view.visible_request(&reader.principal, id)?;
-                Ok((reader, request, view.tenant()?.policy_version))
+                Ok((reader, request))
             })?;
 
             if must_reply || request.status != Status::Pending {
-                let drifted = request.policy_version != policy_version;
                 let snapshot = context.shard.store.snapshot();
                 self.reserve_bytes(request.size as usize).await?;
-                let rendered = self.render(snapshot, request, Arc::new(reader)).await?;
-                return Ok(Approval { drifted, ..rendered });
+                return self.render(snapshot, request, reader.principal).await;
             }
 
             // A long poll gives up its memory and its permits, so that it does not keep out API calls
@@ -250,12 +248,14 @@ impl CallContext {
         // The key is at least as new as the release, so the JWKS lists it for longer than the receipt lives.
         let mut receipt = None;
         if released {
-            let record = view.get(table::TENANT, &())?.ok_or_else(Placement::not_served_here)?;
+            let record = view.find_tenant()?.ok_or_else(Placement::not_served_here)?;
             receipt =
                 sign_receipt(&request, view.context(&request)?, &self.tenant_context().signing_key(&record));
         }
 
-        let rendered = self.render(snapshot, request, self.caller.clone()).await?;
+        let principal = &self.caller.principal;
+        let reader = view.find_principal(&principal.reference())?.unwrap_or_else(|| principal.clone());
+        let rendered = self.render(snapshot, request, reader).await?;
         Ok(Approval { receipt, ..rendered })
     }
 
@@ -264,15 +264,14 @@ impl CallContext {
         &self,
         snapshot: Arc<Snapshot>,
         request: Request,
-        reader: Arc<Caller>,
+        reader: Principal,
     ) -> impl Future<Output = Result<Approval>> {
         let context = self.tenant_context().clone();
-        let tenant = self.tenant.clone();
         self.offload_if_large(request.size as usize, move || {
             let view = snapshot.view(context.id);
+            let tenant = view.find_tenant()?.ok_or_else(Placement::not_served_here)?;
             let roster = context.roster(view)?;
-            RequestReader { view, tenant: &tenant, roster: &roster, principal: &reader.principal }
-                .render(request)
+            RequestReader { view, tenant: &tenant, roster: &roster, principal: &reader }.render(request)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! [`CallContext`]: everything that one authenticated API call can do, whether it came by HTTP, by A2A
 //! or from a peer.
 //!
-//! A context is created after a read barrier, so its reads include every write that had been
+//! A context is normally created after a read barrier, so its reads include every write that had been
 //! acknowledged when the API call arrived. For a write, the context does the expensive work in advance
 //! (parsing, checking signatures, evaluating the policy) and puts the results in a command. The state
 //! machine then checks that those results still hold, and makes every decision.
@@ -18,13 +18,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use countersign_core::api::TestReply;
 use countersign_core::base::TenantKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::machine::{AuthenticatedOperation, Command, Operation};
 use countersign_core::model::{Caller, CommandOutput, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
-use countersign_core::{Id, Result, TenantId};
+use countersign_core::{Error, Id, Result, TenantId, queries};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -35,7 +36,7 @@ pub use admin::{ChangeOutcome, ErasureOutcome};
 use self::permits::HeldPermits;
 use crate::approval::CollectorMessage;
 use crate::tenant::{TenantActors, TenantContext, WorkKind};
-use crate::{NodeContext, SMALL_BYTES};
+use crate::{Freshness, NodeContext, SMALL_BYTES};
 
 /// The size to give [`CallContext::offload_if_large`] for work that is expensive on any input.
 const ALWAYS_OFFLOAD: usize = usize::MAX;
@@ -51,34 +52,41 @@ pub struct CallContext {
     permits: Mutex<HeldPermits>,
     /// Set once a command has taken effect. From then on, nothing may refuse the API call for lack of capacity.
     has_committed: AtomicBool,
+    may_be_stale: AtomicBool,
     /// The epoch of the tenant's placement. Commands carry it, so that they fail if the tenant has moved.
     epoch: u64,
     actors: Arc<TenantActors>,
 }
 
 impl CallContext {
-    /// Creates the context of an authenticated caller, and records the first use of its credential.
-    pub(crate) async fn open(
+    pub(crate) fn new(
         actors: Arc<TenantActors>,
         caller: Caller,
         tenant: Tenant,
         epoch: u64,
-    ) -> Result<Self> {
-        let context = Self {
+        freshness: Freshness,
+    ) -> Self {
+        Self {
             caller: Arc::new(caller),
             tenant: Arc::new(tenant),
             permits: Mutex::default(),
             has_committed: AtomicBool::new(false),
+            may_be_stale: AtomicBool::new(freshness == Freshness::Local),
             epoch,
             actors,
-        };
-
-        if context.caller.credential.unused {
-            // Boxed so that this rare step does not enlarge the future of every API call.
-            Box::pin(context.execute(AuthenticatedOperation::MarkUsed)).await?;
-            context.has_committed.store(false, Ordering::Relaxed);
         }
-        Ok(context)
+    }
+
+    pub(crate) async fn record_first_use(&self) -> Result<()> {
+        self.execute(AuthenticatedOperation::MarkUsed).await?;
+        self.has_committed.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether the API call has had neither a read barrier nor an answer from the state machine. A refusal
+    /// may then rest on outdated state, so the call must be run again with [`Freshness::Current`].
+    pub fn may_be_stale(&self) -> bool {
+        self.may_be_stale.load(Ordering::Relaxed)
     }
 
     fn tenant_context(&self) -> &Arc<TenantContext> {
@@ -184,6 +192,14 @@ impl CallContext {
         self.tenant_context().policy(self.tenant.policy_version).await
     }
 
+    /// Judges the call in `body`, under the policy in `body` or else the one in force.
+    pub async fn test_policy(&self, body: Bytes) -> Result<TestReply> {
+        let in_force = self.policy().await?;
+        let caller = self.caller.clone();
+        let job = move |_: &_| queries::policy::test(&body, &caller.principal, &in_force);
+        self.tenant_context().run_blocking(WorkKind::PolicyTest(self.lane()), job).await
+    }
+
     /// Waits until every deadline that has passed is recorded and, for a moment, until no request has an
     /// outdated verdict.
     pub async fn catch_up(&self) -> Result<()> {
@@ -218,11 +234,12 @@ impl CallContext {
         self.check_integrity()?;
 
         let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, operation });
-        let message =
-            |reply| CollectorMessage::Commit { command: command.clone(), permit: self.call_permit(), reply };
-        let output = self.actors.collector.ask(message).await??;
-        self.has_committed.store(true, Ordering::Relaxed);
-        Ok(output)
+        let answer = self.tenant_context().shard.commit(command, self.call_permit()).await;
+        if matches!(answer, Ok(_) | Err(Error::Refused(_))) {
+            self.may_be_stale.store(false, Ordering::Relaxed);
+        }
+        self.has_committed.fetch_or(answer.is_ok(), Ordering::Relaxed);
+        answer
     }
 
     /// Commits the operation that `prepare` builds from the policy, and retries if the state machine

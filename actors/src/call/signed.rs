@@ -103,7 +103,7 @@ impl CallContext {
                 | RefusalCode::FutureSignature
                 | RefusalCode::SignatureReplay
         );
-        if is_signature_error {
+        if is_signature_error && !self.may_be_stale() {
             tracing::warn!(
                 tenant = %self.tenant.name,
                 principal = %self.caller.principal.name,

@@ -56,6 +56,8 @@ impl Store {
 
         let changed_tenants: Vec<_> =
             self.snapshot().tenants().into_iter().chain(flushed.tenants()).collect();
+        let mut trackers = self.trackers.lock();
+        trackers.invalidate();
         self.publish(|snapshot| *snapshot = Snapshot::new(flushed, self.integrity.clone()));
         self.record_flush(progress.position);
         self.announce_changes(changed_tenants);

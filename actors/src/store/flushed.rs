@@ -1,20 +1,15 @@
 //! [`FlushedState`]: a read transaction on the state file, which checks the MAC of each row it reads.
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use countersign_core::state::{Direction, Key, KeyRange, table};
 use countersign_core::{Error, Result, TenantId};
-use parking_lot::RwLock;
 use redb::{ReadOnlyTable, ReadableTable as _, StorageError};
 
 use super::file::{Header, Progress, StateFile};
-use super::mac::{StoredRow, VerifiedValue};
+use super::mac::StoredRow;
 use crate::disk_fault;
-
-const MAX_CACHED_ROWS: usize = 16_384;
-const MAX_CACHED_VALUE_BYTES: usize = 1024;
 
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -24,9 +19,6 @@ pub struct FlushedState {
     pub(super) header: Header,
     /// A file that a compaction has replaced stays open until its last reader is done.
     pub(super) file: Arc<StateFile>,
-    /// Rows that nearly every API call reads, such as credentials, with their MACs already checked. The
-    /// rows of this transaction never change, so the cache needs no invalidation.
-    cache: RwLock<HashMap<Key, VerifiedValue>>,
 }
 
 impl FlushedState {
@@ -35,7 +27,7 @@ impl FlushedState {
         header: Header,
         file: Arc<StateFile>,
     ) -> Self {
-        Self { rows, header, file, cache: RwLock::default() }
+        Self { rows, header, file }
     }
 
     pub fn progress(&self) -> &Progress {
@@ -47,26 +39,8 @@ impl FlushedState {
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<StoredRow>> {
-        let is_cacheable = table::is_read_mostly(key);
-        if is_cacheable && let Some(cached) = self.cache.read().get(key) {
-            return Ok(Some(StoredRow { key: Key::from_slice(key), verified: Some(cached.clone()) }));
-        }
-
         let verify = |record: &[u8]| self.file.mac_key.verify_row(key, record);
-        let Some(row) = read_pages(|| Ok(self.rows.get(key)?.map(|record| verify(record.value()))))? else {
-            return Ok(None);
-        };
-
-        if is_cacheable
-            && let Some(verified) = &row.verified
-            && verified.value.len() <= MAX_CACHED_VALUE_BYTES
-        {
-            let mut cache = self.cache.write();
-            if cache.len() < MAX_CACHED_ROWS {
-                cache.insert(row.key.clone(), verified.clone());
-            }
-        }
-        Ok(Some(row))
+        read_pages(|| Ok(self.rows.get(key)?.map(|record| verify(record.value()))))
     }
 
     /// Whether a lookup of `key` reaches a row. Only the leaves of the tree have MACs, so a damaged branch

@@ -26,7 +26,6 @@ pub struct StoredRow {
     pub verified: Option<VerifiedValue>,
 }
 
-#[derive(Clone)]
 pub struct VerifiedValue {
     pub value: Bytes,
     /// The row's contribution to its tenant's multiset hash.

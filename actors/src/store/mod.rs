@@ -25,6 +25,7 @@
 //!
 //! `docs/storage.md` describes the file format and the commit protocol.
 
+mod changes;
 mod compaction;
 mod copy;
 mod file;
@@ -50,6 +51,7 @@ use countersign_core::{Error, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
+pub use changes::{ChangeTracker, Changes, MissedChanges};
 pub use copy::OutgoingCopy;
 pub use file::Progress;
 pub use flushed::{FlushedState, take_chunk};
@@ -59,6 +61,7 @@ pub use pages::EncryptedPages;
 pub use snapshot::Snapshot;
 pub use writer::Writer;
 
+use self::changes::Trackers;
 use self::compaction::Erasures;
 use self::file::StateFile;
 use self::integrity::IntegrityStatus;
@@ -79,6 +82,7 @@ pub struct Store {
     /// The file that the running compaction is writing, or else why none is running.
     compaction: Mutex<Result<NewStateFile>>,
     erasures: Mutex<Erasures>,
+    trackers: Mutex<Trackers>,
     changed_tenants: Mutex<BTreeSet<TenantId>>,
     /// Wakes the dispatcher, which then calls [`Store::take_changed_tenants`].
     pub(crate) tenants_changed: Notify,
@@ -110,6 +114,7 @@ impl Store {
             storage: storage.clone(),
             compaction: Mutex::new(Err(compaction::not_running())),
             erasures: Mutex::new(erasures),
+            trackers: Mutex::default(),
             integrity,
             flush_lock: Arc::default(),
             is_behind: watch::Sender::new(false),

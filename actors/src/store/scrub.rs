@@ -7,6 +7,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use countersign_core::base::encoding::decode;
+use countersign_core::model::{Placement, PlacementState};
 use countersign_core::state::{Direction, Key, KeyRange, table};
 use countersign_core::{Error, Result, TenantId};
 
@@ -94,12 +96,35 @@ impl HashCheck {
         let arguments_key = table::ARGUMENTS.key(self.tenant, &request_id);
         match self.flushed.get(&arguments_key)? {
             Some(row) if row.verified.is_some() => Ok(()),
+            None if self.has_incomplete_rows()? => Ok(()),
             _ => Err(bad_mac(&arguments_key)),
         }
+    }
+
+    /// Whether the tenant is still being copied to this shard, or is being removed from it.
+    fn has_incomplete_rows(&self) -> Result<bool> {
+        let row = self.flushed.get(&table::PLACEMENT.key(self.tenant, &()))?;
+        let Some(verified) = row.and_then(|row| row.verified) else { return Ok(false) };
+        Ok(matches!(
+            decode::<Placement>(&verified.value)?.state,
+            PlacementState::Copying { .. } | PlacementState::Gone
+        ))
     }
 }
 
 impl Store {
+    /// Runs the tenant's initial check on a blocking thread, if that is still due.
+    pub(crate) async fn run_initial_check(self: &Arc<Self>, tenant: TenantId) -> Result<()> {
+        let Some(lock) = self.integrity.initial_check_lock(tenant) else { return Ok(()) };
+        let guard = lock.lock_owned().await;
+        let store = self.clone();
+        let check = move || {
+            let _guard = guard;
+            store.ensure_verified(tenant)
+        };
+        self.storage.host.offload(check).await
+    }
+
     /// Returns an error if the tenant is damaged. This blocks if the initial check has yet to be run.
     pub(crate) fn ensure_verified(&self, tenant: TenantId) -> Result<()> {
         if self.integrity.initial_check_lock(tenant).is_some() {
@@ -140,16 +165,8 @@ impl Store {
     }
 
     async fn scrub_tenant(self: &Arc<Self>, host: &dyn Host, tenant: TenantId) -> Result<()> {
-        let guard = match self.integrity.initial_check_lock(tenant) {
-            Some(lock) => Some(lock.lock_owned().await),
-            None => None,
-        };
-        let store = self.clone();
-        let initial_check = move || {
-            let _guard = guard;
-            store.ensure_verified(tenant)
-        };
-        host.offload(initial_check).await?;
+        self.run_initial_check(tenant).await?;
+        self.integrity.check(tenant)?;
 
         let checks = HashCheck::for_tenant(self.snapshot().flushed.clone(), tenant);
         for check in checks {

@@ -10,14 +10,18 @@
 //!   flushes do not change what a snapshot reads, and cloning a snapshot copies no rows.
 //! - A row from the file is returned only if its MAC is correct. A wrong MAC fails the read, and marks
 //!   the tenant as damaged.
+//! - Snapshots share a [`RecordCache`] only if their read-mostly rows are the same.
 //! - A scan records long runs of tombstones as [gaps](super::gaps), so that later scans can skip them.
 //!   This never changes the result of a scan.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_core::state::{Direction, KeyRange, Row, Source, View, tenant_of};
+use countersign_core::state::{
+    Direction, KeyRange, RecordCache, Row, Source, View, Writes, table, tenant_of,
+};
 use countersign_core::{Error, Result, TenantId};
 
 use super::flushed::bad_mac;
@@ -40,12 +44,13 @@ pub struct Snapshot {
     /// Whether scans return the file's rows with empty values and ignore their MACs. A purge sets this,
     /// because it needs only the keys and must be able to delete damaged rows.
     pub(super) keys_only: bool,
+    cache: Arc<RecordCache>,
     integrity: Arc<IntegrityStatus>,
 }
 
 struct ScanResult {
     rows: Vec<Row>,
-    /// The work that the scan wasted. Tests use this to check that gaps are skipped.
+    /// The work that the scan wasted.
     tombstones_visited: usize,
 }
 
@@ -58,6 +63,7 @@ impl Snapshot {
             progress: flushed.progress().clone(),
             flushed,
             keys_only: false,
+            cache: Arc::default(),
             integrity,
         }
     }
@@ -65,6 +71,21 @@ impl Snapshot {
     /// Returns a view that can read only the rows of `tenant`.
     pub fn view(&self, tenant: TenantId) -> View<'_> {
         View::new(self, tenant)
+    }
+
+    /// Adds writes to the version of the overlay that the writer has begun.
+    pub(super) fn write(&mut self, writes: Writes) {
+        if writes.keys().any(|key| table::is_read_mostly(key)) {
+            self.cache = Arc::default();
+        }
+        self.active.write(writes);
+    }
+
+    /// Takes over what was written to `working`. A flush may have replaced the lower layers since that was
+    /// cloned, so they are left as they are.
+    pub(super) fn adopt_writes(&mut self, working: Self) {
+        self.active = working.active;
+        self.cache = working.cache;
     }
 
     /// Every tenant that has rows in this shard, or has had any.
@@ -179,6 +200,39 @@ impl Source for Snapshot {
     fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
         Ok(self.scan_rows(range.clone(), direction, limit)?.rows)
     }
+
+    fn cache_for(&self, _: &[u8]) -> Option<&RecordCache> {
+        Some(&self.cache)
+    }
+}
+
+/// Reads a snapshot, and counts the tombstones that its scans pass. A caller sees nothing of that work.
+pub(super) struct TombstoneCounter<'a> {
+    snapshot: &'a Snapshot,
+    pub count: Cell<usize>,
+}
+
+impl<'a> TombstoneCounter<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, count: Cell::new(0) }
+    }
+}
+
+impl Source for TombstoneCounter<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.snapshot.get(key)
+    }
+
+    fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        let ScanResult { rows, tombstones_visited } =
+            self.snapshot.scan_rows(range.clone(), direction, limit)?;
+        self.count.update(|count| count + tombstones_visited);
+        Ok(rows)
+    }
+
+    fn cache_for(&self, key: &[u8]) -> Option<&RecordCache> {
+        self.snapshot.cache_for(key)
+    }
 }
 
 /// One sorted input of a [`Merge`].
@@ -229,7 +283,9 @@ impl Merge<'_> {
 
 #[cfg(test)]
 mod tests {
-    use countersign_core::state::{Key, MemorySource, Writes};
+    use countersign_core::base::encoding::encode;
+    use countersign_core::model::{Placement, PlacementState};
+    use countersign_core::state::{Key, MemorySource};
     use rand::rngs::StdRng;
     use rand::{RngExt as _, SeedableRng as _};
     use tempfile::TempDir;
@@ -315,6 +371,24 @@ mod tests {
         assert_eq!(tombstones_visited(&reader), usize::from(ROWS_IN_FILE - 1));
         tombstones_visited(&writer);
         assert!(tombstones_visited(&reader) < 2 * TOMBSTONES_PER_GAP_CHECK);
+    }
+
+    #[test]
+    fn a_changed_record_is_cached_apart_from_the_snapshots_before_it() {
+        let tenant = TenantId([2; 8]);
+        let with_epoch = |previous: &Snapshot, epoch| {
+            let placement = Placement { epoch, state: PlacementState::Serving };
+            let mut next = Snapshot { active: previous.active.begin_version(), ..previous.clone() };
+            next.write(Writes::from([(table::PLACEMENT.key(tenant, &()), Some(encode(&placement)))]));
+            next
+        };
+        let epoch_in = |snapshot: &Snapshot| snapshot.view(tenant).serving_epoch().unwrap();
+
+        let file = TestFile::new();
+        let first = with_epoch(&file.to_snapshot(), 1);
+        assert_eq!(epoch_in(&first), 1);
+        let second = with_epoch(&first, 2);
+        assert_eq!([epoch_in(&second), epoch_in(&first), epoch_in(&second)], [2, 1, 2]);
     }
 
     /// A snapshot, with a plain map of the rows that it should show.

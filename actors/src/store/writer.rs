@@ -1,4 +1,4 @@
-//! The store writer: the actor that applies committed batches to a shard's state, on its own thread.
+//! The store writer: the actor that applies committed batches to a shard's state, on the shard's thread.
 //!
 //! For each group of batches, the writer begins a new version of the overlay, runs every command through
 //! the state machine in `core`, and publishes the version as the store's current snapshot. It also
@@ -22,20 +22,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use countersign_core::commands::Applied;
 use countersign_core::commands::tenant::Transfer;
-use countersign_core::machine::{Command, Operation};
+use countersign_core::machine::{Command, HeldCounters, Operation};
 use countersign_core::model::CommandOutput;
-use countersign_core::state::{Meter, Writes};
-use countersign_core::{Error, Result, TenantId, Timestamp, machine};
+use countersign_core::state::{Meter, WORK_PER_ROW, Writes};
+use countersign_core::{Error, Result, TenantId, Timestamp};
 use parking_lot::Mutex;
 use ractor::{Actor, ActorRef};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
+use super::snapshot::TombstoneCounter;
 use super::{NewStateFile, Progress, Snapshot, Store, flush};
 use crate::disk_guard::DiskGuard;
 use crate::supervisor::{ActorHandle, ActorResult, ReplySender, Scope};
 use crate::work::{Flow, WorkHistory};
-use crate::{Batch, NodeContext, disk_fault};
+use crate::{Batch, Executor, NodeContext, disk_fault};
 
 /// A shard that has been idle for this long is flushed, so that its journal can be purged.
 const IDLE_FLUSH_DELAY: Duration = Duration::from_secs(2);
@@ -50,9 +51,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(node: &NodeContext, store: Arc<Store>) -> Result<Arc<Self>> {
+    pub fn start(node: &NodeContext, store: Arc<Store>, executor: Arc<Executor>) -> Arc<Self> {
         let name = format!("writer {}", store.shard);
-        let executor = Arc::new(node.host.new_executor(&name).map_err(disk_fault)?);
         let work_history = Arc::<WorkHistory>::default();
         let prototype = WriterActor {
             store: store.clone(),
@@ -61,7 +61,7 @@ impl Writer {
             disk_guard: node.disk_guard.clone(),
         };
         let actor = node.supervisor.supervise(name, Scope::Node(executor), prototype);
-        Ok(Arc::new(Self { store, work_history, actor }))
+        Arc::new(Self { store, work_history, actor })
     }
 
     /// Applies `batches`, which bring the state to `progress`, and returns the answers of each batch.
@@ -165,6 +165,7 @@ impl Actor for WriterActor {
                 if self.overlay_size() >= 2 * self.flush_bytes {
                     self.wait_and_start_flush(timers).await;
                 }
+                self.run_initial_checks(&batches).await;
                 timers.last_apply = Instant::now();
                 let _ = reply.send(self.apply_batches(&batches, progress, replicated));
             }
@@ -215,6 +216,16 @@ impl WriterActor {
         flush::start(&self.store, flush_guard);
     }
 
+    /// Verifies the tenants that are used for the first time. That can take seconds, during which Raft needs
+    /// this thread. Applying a tenant's command meets any error again.
+    async fn run_initial_checks(&self, batches: &[Arc<Batch>]) {
+        for command in batches.iter().flat_map(|batch| &batch.commands) {
+            if !is_purge(command) {
+                let _ = self.store.run_initial_check(command.tenant).await;
+            }
+        }
+    }
+
     fn apply_batches(
         &self,
         batches: &[Arc<Batch>],
@@ -225,35 +236,47 @@ impl WriterActor {
         let mut working = Snapshot::clone(&self.store.snapshot());
         working.active = working.active.begin_version();
 
+        let mut trackers = self.store.trackers.lock();
+        let mut write = |working: &mut Snapshot, writes, erases| {
+            trackers.record(&writes, erases);
+            working.write(writes);
+        };
+
+        let mut counters = HeldCounters::default();
         let mut changed_tenants = Vec::new();
         let mut answers_by_batch = Vec::with_capacity(batches.len());
         for batch in batches {
             let mut answers = Vec::with_capacity(batch.commands.len());
             for command in &batch.commands {
-                let (writes, answer) = match self.run_state_machine(&mut working, batch.at, command) {
-                    Ok(Applied { writes, result, erases }) => {
+                if !counters.can_apply(command) {
+                    write(&mut working, counters.release(), false);
+                }
+                let answer = match self.run_state_machine(&mut working, &mut counters, batch.at, command) {
+                    Ok(Applied { writes, result, erases, .. }) => {
                         if erases {
                             self.store.record_erasure(batch.at);
                         }
-                        (writes, result.map_err(Error::from))
+                        write(&mut working, writes, erases);
+                        result.map_err(Error::from)
                     }
                     Err(error) => {
                         self.check_every_replica_gets(&error, command.tenant, replicated)?;
-                        (Writes::new(), Err(error))
+                        // A command that fails still takes room in the journal, so it brings the next flush nearer.
+                        write(&mut working, Writes::new(), false);
+                        Err(error)
                     }
                 };
-                if !writes.is_empty() && changed_tenants.last() != Some(&command.tenant) {
+                if changed_tenants.last() != Some(&command.tenant) {
                     changed_tenants.push(command.tenant);
                 }
-                working.active.write(writes);
                 answers.push(answer);
             }
             answers_by_batch.push(answers);
         }
 
-        // A flush may have replaced the other layers in the meantime, so they are left as they are.
+        write(&mut working, counters.release(), false);
         self.store.publish(|current| {
-            current.active = working.active;
+            current.adopt_writes(working);
             current.progress = progress;
         });
         self.store.announce_changes(changed_tenants);
@@ -281,6 +304,7 @@ impl WriterActor {
     fn run_state_machine(
         &self,
         working: &mut Snapshot,
+        counters: &mut HeldCounters,
         now: Timestamp,
         command: &Command,
     ) -> Result<Applied> {
@@ -290,8 +314,9 @@ impl WriterActor {
         }
 
         // The command is in the journal, so a panic that escaped would recur on every replay.
-        let meter = Meter::new(working);
-        let Ok(result) = catch_unwind(AssertUnwindSafe(|| machine::apply(&meter, now, command))) else {
+        let tombstones = TombstoneCounter::new(working);
+        let meter = Meter::new(&tombstones);
+        let Ok(result) = catch_unwind(AssertUnwindSafe(|| counters.apply(&meter, now, command))) else {
             return Err(Error::unavailable("the node failed at this call, and changed nothing: see its log"));
         };
 
@@ -299,7 +324,7 @@ impl WriterActor {
             meter.add_writes(writes);
             self.disk_guard.record_write(command.tenant, writes.values().flatten().map(Bytes::len).sum());
         }
-        self.work_history.record(Flow::of(command), meter.work());
+        self.work_history.record(Flow::of(command), meter.work() + tombstones.count.get() * WORK_PER_ROW);
         result
     }
 

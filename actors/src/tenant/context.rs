@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
 
-use crate::NodeContext;
 use crate::admission::{Budget, GUARANTEED_CONNECTIONS, Lane, Lanes};
 use crate::shard::ShardContext;
+use crate::{Host, NodeContext};
 
 /// How long a blocking job waits for the tenant's earlier jobs of the same kind.
 const BLOCKING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,6 +31,8 @@ pub(crate) enum WorkKind<'a> {
     Signed(&'a Lane),
     /// Reading a page of the pending requests.
     Inbox(&'a Lane),
+    /// Trying out a policy. It takes the lane's turn at `Compute`.
+    PolicyTest(&'a Lane),
     /// Reading a page of the tenant's history.
     Scan,
     /// Compiling the policy in force.
@@ -128,7 +130,7 @@ impl TenantContext {
         job: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let lock = match kind {
-            WorkKind::Compute(lane) => lane.compute_lock.clone(),
+            WorkKind::Compute(lane) | WorkKind::PolicyTest(lane) => lane.compute_lock.clone(),
             WorkKind::Signed(lane) => lane.signed_lock.clone(),
             WorkKind::Inbox(lane) => lane.inbox_lock.clone(),
             WorkKind::Compile => self.compile_lock.clone(),
@@ -145,7 +147,10 @@ impl TenantContext {
             let _guard = guard;
             job(&tenant)
         };
-        self.node().host.offload(job).await
+        // Compiling a policy can keep a core busy for a second, and should not slow the shard's writer.
+        let may_compile = matches!(kind, WorkKind::Signed(_) | WorkKind::Compile | WorkKind::PolicyTest(_));
+        let spawn = if may_compile { Host::spawn_at_low_priority } else { Host::spawn_blocking };
+        self.node().host.offload_with(spawn, job).await
     }
 
     /// Returns the compiled policy, at `min_version` or newer. Each version is compiled only once.
@@ -204,6 +209,6 @@ impl TenantContext {
         let id = self.node().host.new_id();
         let epoch = self.read(|view| view.serving_epoch())?;
         let command = Command { id, tenant: self.id, epoch, operation: Operation::Maintenance(operation) };
-        self.shard.commit(Arc::new(command)).await
+        self.shard.commit(Arc::new(command), None).await
     }
 }

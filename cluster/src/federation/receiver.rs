@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_actors::{CallContext, Shard};
+use countersign_actors::{CallContext, Freshness, Shard};
 use countersign_core::api::{ErrorBody, MAX_PEER_MESSAGE_SIZE, PeerMessage};
 use countersign_core::base::{PublicKey, TenantKey};
 use countersign_core::model::DirectoryEntry;
@@ -169,7 +169,9 @@ pub(crate) async fn process_messages(
     peer_key: PublicKey,
     messages: Bytes,
 ) -> Result<Acks> {
-    let context = shard.authenticate(tenant, |view| Ok(view.peer_with_key(peer_key)?.credential.id)).await?;
+    let context = shard
+        .authenticate(tenant, Freshness::Current, |view| Ok(view.peer_with_key(peer_key)?.credential.id))
+        .await?;
     context.reserve_bytes(messages.len()).await?;
     context.admit(messages.len()).await?;
 

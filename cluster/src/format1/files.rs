@@ -9,7 +9,7 @@ use bytes::Bytes;
 use countersign_actors::store::{
     MacKey, MultisetHash, NewStateFile, Progress, StoredRow, TenantHashes, take_chunk,
 };
-use countersign_actors::{Batch, Storage, disk_fault};
+use countersign_actors::{EncodedCommand, Storage, disk_fault};
 use countersign_core::base::encoding::decode;
 use countersign_core::machine::Operation;
 use countersign_core::model::ClusterPlan;
@@ -295,9 +295,10 @@ impl<'a> OldFile<'a> {
                         Operation::Transfer(_) | Operation::UpdatePlan(_) => command.operation,
                         operation => Operation::Migrated(Box::new(operation)),
                     };
-                    commands.push(Arc::new(machine::Command { operation, ..command }));
+                    commands.push(EncodedCommand::new(Arc::new(machine::Command { operation, ..command })));
                 }
-                EntryPayload::Normal(EntryBatch::new(Batch { at, commands }))
+                let (batch, _) = EntryBatch::new(at, commands);
+                EntryPayload::Normal(batch)
             }
         };
         Ok(Entry { log_id, payload })

@@ -49,7 +49,7 @@ pub fn convert_value(master_key: &MasterKey, key: &[u8], value: &[u8]) -> Result
         0xa0 => context.convert(&read::<Delivery>(value)?),
         0xa2 => context.convert(&read::<QueuedMessage>(value)?),
         0x12 | 0x15 | 0x21 | 0x22 | 0x31 | 0xa1 => context.convert(&read::<()>(value)?),
-        0x90 => Ok(encode(&StoredLeaf::Json(read(value)?))),
+        0x90 => Ok(encode(&StoredLeaf::Json(read(value)?)).into()),
         _ => Err(unreadable(format!("there is no table {table_tag}"))),
     }
 }

@@ -32,8 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use countersign_actors::store::Store;
-use countersign_actors::{Host, Journal};
-use countersign_core::machine::Command;
+use countersign_actors::{EncodedCommand, Host, Journal};
 use countersign_core::model::{CommandOutput, MemberId};
 use countersign_core::{Error, Result};
 use futures_util::FutureExt as _;
@@ -104,7 +103,7 @@ impl Group {
     pub async fn run(&self, log: &Log, flush_bytes: usize) -> Error {
         tokio::select! {
             biased;
-            error = self.publish_status() => error,
+            error = self.publish_status(log) => error,
             never = self.serve_reads() => never,
             never = self.probe_majority() => never,
             never = self.purge_log(log, flush_bytes) => never,
@@ -185,16 +184,14 @@ impl Group {
 impl Journal for Group {
     fn commit(
         &self,
-        commands: Vec<Arc<Command>>,
+        commands: Vec<EncodedCommand>,
         deadline: Instant,
     ) -> BoxFuture<'_, Result<Vec<Result<CommandOutput>>>> {
         Box::pin(self.commit_and_apply(commands, deadline))
     }
 
     fn barrier(&self) -> BoxFuture<'_, Result<()>> {
-        // With no other member, every write is acknowledged here. One confirmed read index shows that the
-        // log has been replayed, and from then on this replica is always up to date.
-        if self.is_only_member() && self.last_confirmed().is_some() {
+        if self.is_always_current() {
             return Box::pin(std::future::ready(Ok(())));
         }
 
@@ -202,6 +199,12 @@ impl Journal for Group {
             self.read_index().await?;
             Ok(())
         })
+    }
+
+    /// With no other member, every write is acknowledged here. One confirmed read index shows that the log
+    /// has been replayed.
+    fn is_always_current(&self) -> bool {
+        self.is_only_member() && self.last_confirmed().is_some()
     }
 
     fn leads(&self) -> bool {

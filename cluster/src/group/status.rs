@@ -6,7 +6,7 @@ use openraft::async_runtime::WatchReceiver as _;
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-use crate::raft::Raft;
+use crate::raft::{Log, Raft};
 
 /// A member of a group, and the node that it is on. Sent by position, so the fields must keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl Group {
     }
 
     /// Keeps [`Group::status`] up to date. Returns only when Raft has stopped, with the cause.
-    pub(super) async fn publish_status(&self) -> Error {
+    pub(super) async fn publish_status(&self, log: &Log) -> Error {
         let mut metrics = self.raft.server_metrics();
         loop {
             let status = self.current_status();
@@ -77,6 +77,9 @@ impl Group {
                     "the leader changed"
                 );
             }
+            let leads = status.leader.is_some_and(|leader| leader.id == self.member);
+            log.set_has_followers(leads && status.members.len() > 1);
+
             self.status.send_if_modified(|published| {
                 let changed = *published != status;
                 *published = status;

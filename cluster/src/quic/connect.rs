@@ -1,7 +1,7 @@
 //! Makes an outgoing connection by trying all the addresses of its destination at once.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use countersign_actors::resolving_for;
@@ -10,7 +10,7 @@ use countersign_core::base::{PublicKey, TenantKey};
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use quinn::{ClientConfig, Connection};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{QuicEndpoint, connection_lost, remote_key, tls, transport_config};
 use crate::error::{no_response, unavailable};
@@ -18,6 +18,13 @@ use crate::error::{no_response, unavailable};
 /// The round-trip time that is assumed until one is measured. It is well below QUIC's default of 333 ms,
 /// so that a lost handshake packet is resent sooner.
 const INITIAL_RTT: Duration = Duration::from_millis(50);
+
+/// A handshake takes about a millisecond of the HTTP threads. Those of one tenant start this far apart, so that
+/// a tenant with many peers and addresses cannot fill those threads.
+const HANDSHAKE_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Held by the handshake that started last, for the [`HANDSHAKE_INTERVAL`].
+pub(super) type Pacer = tokio::sync::Mutex<()>;
 
 pub(crate) struct ConnectOptions {
     /// The ALPN name.
@@ -59,10 +66,16 @@ impl QuicEndpoint {
     ) -> Result<Connection> {
         let config = options.client_config()?;
         let verify_error = Mutex::new(None);
+        let pacer = self.pacer_of(options.key.public());
 
         let connect_to_socket = async |socket: SocketAddr| {
             check_address(socket)?;
-            let connecting = self.endpoint.connect_with(config.clone(), socket, &options.server_name);
+            let connecting = {
+                let _turn = pacer.lock().await;
+                let connecting = self.endpoint.connect_with(config.clone(), socket, &options.server_name);
+                sleep(HANDSHAKE_INTERVAL).await;
+                connecting
+            };
             let connection = connecting.map_err(unavailable)?.await.map_err(connection_lost)?;
 
             if let Err(error) = verify(connection.clone(), remote_key(&connection)?).await {
@@ -83,6 +96,17 @@ impl QuicEndpoint {
 
         // An error from an address that responded says more than the silence of another address.
         result.map_err(|error| verify_error.lock().take().unwrap_or(error))
+    }
+
+    fn pacer_of(&self, key: PublicKey) -> Arc<Pacer> {
+        let mut pacers = self.pacers.lock();
+        if let Some(pacer) = pacers.get(&key).and_then(Weak::upgrade) {
+            return pacer;
+        }
+        pacers.retain(|_, pacer| pacer.strong_count() > 0);
+        let pacer = Arc::default();
+        pacers.insert(key, Arc::downgrade(&pacer));
+        pacer
     }
 }
 

@@ -26,17 +26,21 @@ mod network;
 mod pool;
 mod tls;
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use countersign_actors::Keyring;
 use countersign_core::Error;
+use countersign_core::base::PublicKey;
+use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig};
 use quinn_proto::RandomConnectionIdGenerator;
 
 pub(crate) use self::connect::ConnectOptions;
+use self::connect::Pacer;
 pub use self::frames::{FrameReceiver, FrameSender, FrameStream};
 pub(crate) use self::keys::{ClusterKey, ServerKeys, tenant_hash_in, tenant_server_name};
 pub use self::network::{Network, UdpNetwork};
@@ -69,6 +73,8 @@ pub(crate) struct QuicEndpoint {
     pub endpoint: Endpoint,
     pub keys: Arc<ServerKeys>,
     network: Arc<dyn Network>,
+    /// By the key that the handshakes present.
+    pacers: Mutex<BTreeMap<PublicKey, Weak<Pacer>>>,
 }
 
 impl QuicEndpoint {
@@ -91,7 +97,7 @@ impl QuicEndpoint {
         config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(CONNECTION_ID_BYTES)));
 
         let endpoint = network.bind(config, server)?;
-        Ok(Arc::new(Self { endpoint, keys, network }))
+        Ok(Arc::new(Self { endpoint, keys, network, pacers: Mutex::default() }))
     }
 }
 

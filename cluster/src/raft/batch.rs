@@ -1,16 +1,16 @@
 //! [`EntryBatch`]: the commands in one entry of the Raft log.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use countersign_actors::Batch;
-use countersign_core::base::encoding::{decode, encode_shared};
+use countersign_actors::{Batch, EncodedCommand};
+use countersign_core::base::encoding::{decode, encode_list};
 use countersign_core::machine::{BASE_VERSION, Command};
 use countersign_core::{Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// The leader encodes the commands once, and the log and the network treat them as bytes. So a replica can
+/// The commands are encoded once, and the log and the network treat them as bytes. So a replica can
 /// store an entry from a newer release, and finds out from its version that it must not apply it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct EntryBatch {
@@ -19,16 +19,19 @@ pub struct EntryBatch {
     at: Timestamp,
     /// A CBOR array of commands.
     commands: Bytes,
-    /// Saves the leader from decoding what it has just encoded.
+    /// Saves the leader from decoding the commands, for as long as their proposer waits.
     #[serde(skip)]
-    decoded: Option<Arc<Batch>>,
+    decoded: Weak<Batch>,
 }
 
 impl EntryBatch {
-    pub fn new(batch: Batch) -> Self {
-        let commands: Vec<&Command> = batch.commands.iter().map(Arc::as_ref).collect();
-        let version = commands.iter().map(|command| command.version()).max().unwrap_or(BASE_VERSION);
-        Self { version, at: batch.at, commands: encode_shared(&commands), decoded: Some(Arc::new(batch)) }
+    /// Also returns the decoded batch. Hold that until the entry has been applied.
+    pub fn new(at: Timestamp, commands: Vec<EncodedCommand>) -> (Self, Arc<Batch>) {
+        let version = commands.iter().map(|encoded| encoded.command.version()).max().unwrap_or(BASE_VERSION);
+        let list = encode_list(commands.iter().map(|encoded| &encoded.bytes));
+        let batch =
+            Arc::new(Batch { at, commands: commands.into_iter().map(|encoded| encoded.command).collect() });
+        (Self { version, at, commands: list, decoded: Arc::downgrade(&batch) }, batch)
     }
 
     pub fn size(&self) -> usize {
@@ -37,7 +40,7 @@ impl EntryBatch {
 
     /// Check [`EntryBatch::version`] first, because decoding ignores the fields that it does not know.
     pub fn decode(self) -> Result<Arc<Batch>> {
-        if let Some(batch) = self.decoded {
+        if let Some(batch) = self.decoded.upgrade() {
             return Ok(batch);
         }
         let commands: Vec<Command> = decode(&self.commands)?;

@@ -44,7 +44,11 @@ impl StoreBuilder<TypeConfig, Log, StateMachine, Guard> for EmptyStorage {
         let settings = Settings::new(String::new());
         let context = NodeContext::start(environment, peer_transport, keyring, settings).await.unwrap();
 
-        let writer = Writer::start(&context, Store::open(&context.storage, 0).unwrap()).unwrap();
+        let writer = Writer::start(
+            &context,
+            Store::open(&context.storage, 0).unwrap(),
+            Arc::new(countersign_actors::Executor::current()),
+        );
         let identity = ReplicaIdentity { cluster_id: Id::default(), member: 0, id_key: IdKey::new(b"") };
         let log = Log::open(context.storage.clone(), 0, Some(identity), FirstFault::default()).await;
         let state_machine = StateMachine::new(writer, context.clone(), 0, FirstFault::default());

@@ -1,5 +1,9 @@
 //! One shard's files on this node, and the task that keeps them open.
 //!
+//! Each replica has one thread, on which its commit queue, Raft, its log and the store's writer all run. A
+//! write therefore changes threads only twice: from its HTTP thread to this one, and back. Only a leader with
+//! followers fsyncs on another thread, so that it can replicate in the meantime.
+//!
 //! After a failed write or fsync, nothing in memory can be assumed to match the disk. So a replica never
 //! repairs itself in place. It closes everything, and opens its files again as it would after a crash.
 //!
@@ -22,7 +26,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_actors::store::Store;
-use countersign_actors::{Disk, NodeContext, disk_fault};
+use countersign_actors::{Disk, Executor, NodeContext, disk_fault};
 use countersign_core::{Error, Result};
 use futures_util::future::join_all;
 use tokio::sync::watch;
@@ -56,6 +60,7 @@ pub(crate) struct Replica {
     delete_on_stop: AtomicBool,
     context: Arc<NodeContext>,
     rpc: Arc<RpcClient>,
+    executor: Arc<Executor>,
 }
 
 impl Replica {
@@ -67,7 +72,8 @@ impl Replica {
         shard: u32,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
-        let opened = match OpenReplica::open(&context, &rpc, shard, create_as).await {
+        let executor = Arc::new(context.host.new_executor(&format!("shard {shard}")).map_err(disk_fault)?);
+        let opened = match OpenReplica::open(&context, &rpc, &executor, shard, create_as).await {
             Ok(Some(open)) => Ok(open),
             Ok(None) => return Ok(None),
             // Damaged files need not stop the node from starting, if other nodes may be able to rebuild them.
@@ -86,8 +92,9 @@ impl Replica {
             delete_on_stop: AtomicBool::new(false),
             context,
             rpc,
+            executor,
         });
-        tokio::spawn(replica.clone().supervise(opened));
+        replica.executor.spawn(replica.clone().supervise(opened));
         Ok(Some(replica))
     }
 
@@ -182,7 +189,7 @@ impl Replica {
     }
 
     async fn reopen(&self) -> Result<Arc<OpenReplica>> {
-        let opened = OpenReplica::open(&self.context, &self.rpc, self.shard, None).await?;
+        let opened = OpenReplica::open(&self.context, &self.rpc, &self.executor, self.shard, None).await?;
         let open = opened.ok_or_else(|| disk_fault("its files are gone"))?;
         tracing::info!(shard = self.shard, "the replica is open again");
         Ok(open)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use countersign_actors::disk::TemporaryName;
 use countersign_actors::store::{Store, Writer};
-use countersign_actors::{NodeContext, Shard};
+use countersign_actors::{Executor, NodeContext, Shard};
 use countersign_core::{Error, Result};
 use futures_util::future::BoxFuture;
 
@@ -31,21 +31,26 @@ impl OpenReplica {
     /// Opens a shard's files. If they were never written, this creates them with the identity `create_as`,
     /// or returns `None` if no identity is given. Unless it returns a replica, it leaves its files closed.
     ///
+    /// Raft and the store's writer are started on `executor`, which is the shard's thread.
+    ///
     /// The future is boxed because an `async fn` is compiled again in every crate that awaits it, and this one
     /// contains all of Raft.
     #[inline(never)]
     pub(super) fn open<'a>(
-        context: &'a Arc<NodeContext>,
-        rpc: &'a Arc<RpcClient>,
+        context: &Arc<NodeContext>,
+        rpc: &Arc<RpcClient>,
+        executor: &'a Arc<Executor>,
         shard: u32,
         create_as: Option<ReplicaIdentity>,
     ) -> BoxFuture<'a, Result<Option<Arc<Self>>>> {
-        Box::pin(Self::open_files(context, rpc, shard, create_as))
+        let open = Self::open_files(context.clone(), rpc.clone(), executor.clone(), shard, create_as);
+        Box::pin(executor.run(Box::pin(open)))
     }
 
     async fn open_files(
-        context: &Arc<NodeContext>,
-        rpc: &Arc<RpcClient>,
+        context: Arc<NodeContext>,
+        rpc: Arc<RpcClient>,
+        executor: Arc<Executor>,
         shard: u32,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
@@ -56,7 +61,7 @@ impl OpenReplica {
         };
         let store = context.host.offload(open_store).await?;
 
-        let result = Self::open_with_store(context, rpc, store.clone(), create_as).await;
+        let result = Self::open_with_store(&context, &rpc, executor, store.clone(), create_as).await;
         if !matches!(result, Ok(Some(_))) {
             store.close().await;
         }
@@ -66,6 +71,7 @@ impl OpenReplica {
     async fn open_with_store(
         context: &Arc<NodeContext>,
         rpc: &Arc<RpcClient>,
+        executor: Arc<Executor>,
         store: Arc<Store>,
         create_as: Option<ReplicaIdentity>,
     ) -> Result<Option<Arc<Self>>> {
@@ -87,7 +93,7 @@ impl OpenReplica {
         let start = async {
             check_files_match(rpc, store.shard, &log, &applied)?;
             context.adopt_id_key(log.identity().id_key.clone());
-            Self::start(context, rpc, store, log.clone(), first_fault).await
+            Self::start(context, rpc, executor, store, log.clone(), first_fault).await
         };
         match start.await {
             Ok(replica) => Ok(Some(Arc::new(replica))),
@@ -102,6 +108,7 @@ impl OpenReplica {
     async fn start(
         context: &Arc<NodeContext>,
         rpc: &Arc<RpcClient>,
+        executor: Arc<Executor>,
         store: Arc<Store>,
         log: Log,
         first_fault: FirstFault,
@@ -109,7 +116,7 @@ impl OpenReplica {
         let member = log.identity().member;
         let host = &context.host;
 
-        let writer = Writer::start(context, store.clone())?;
+        let writer = Writer::start(context, store.clone(), executor);
         let state_machine = StateMachine::new(writer.clone(), context.clone(), member, first_fault.clone())?;
         let applied_count = state_machine.applied_count.clone();
         let network = NetworkFactory { store: store.clone(), rpc: rpc.clone(), host: host.clone() };

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use countersign_core::base::PublicKey;
 use countersign_core::machine::Command;
-use countersign_core::model::{MemberId, NodeId};
+use countersign_core::model::{DirectoryEntry, MemberId, NodeId};
 use countersign_core::state::Key;
 use countersign_core::{Id, IdKey, TenantId};
 use serde::{Deserialize, Serialize};
@@ -50,9 +50,9 @@ pub(crate) enum Rpc {
     /// Carries one of Raft's own messages to `member`.
     Raft { shard: u32, member: MemberId, rpc: Box<RaftRpc> },
 
-    /// Makes the shard's leader commit the commands as one entry. Returns
+    /// Makes the shard's leader commit the encoded commands as one entry. Returns
     /// `group::write::Committed`.
-    Commit { shard: u32, commands: Vec<Arc<Command>> },
+    Commit { shard: u32, commands: Vec<Bytes> },
 
     /// Asks the shard's leader how many entries a replica must have applied before it serves a read.
     /// Returns a `u64`.
@@ -86,4 +86,8 @@ pub(crate) enum Rpc {
 
     /// Makes the node compact all its replicas. Returns `()` when that is done.
     Compact,
+
+    /// Asks a node that serves the shard in `entry` to copy the tenant to `new_shard`. Returns `()`. The node
+    /// starts when it is sent `()`, and returns `()` again once the tenant is activated.
+    CopyTenant { entry: Box<DirectoryEntry>, new_shard: u32 },
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use countersign_actors::Journal as _;
+use countersign_actors::{EncodedCommand, Journal as _};
 use countersign_core::base::PublicKey;
 use countersign_core::model::MemberId;
 use countersign_core::{Error, Id, IdKey, Result};
@@ -80,7 +80,10 @@ async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
             Err(error) => respond_with_error(stream, error).await,
         },
         Rpc::Commit { shard, commands } => {
-            let commit = async { leader_replica(node, shard)?.group.commit_as_leader(commands).await };
+            let commit = async {
+                let commands = commands.into_iter().map(EncodedCommand::decode).collect::<Result<_>>()?;
+                leader_replica(node, shard)?.group.commit_as_leader(commands).await
+            };
             respond(stream, commit.await).await
         }
         Rpc::ReadIndex { shard } => {
@@ -108,6 +111,7 @@ async fn serve_stream(node: &Node, mut stream: FrameStream) -> Result<()> {
         }
         Rpc::CheckCanLead { shard } => respond(stream, check_can_lead(node, shard).await).await,
         Rpc::ExportTenant { shard, tenant } => node.serve_export(stream, shard, tenant).await,
+        Rpc::CopyTenant { entry, new_shard } => node.serve_copy(stream, &entry, new_shard).await,
         Rpc::Capabilities => respond(stream, Ok(node.capabilities())).await,
         Rpc::Compact => respond(stream, node.compact_replicas().await).await,
     }

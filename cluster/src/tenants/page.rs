@@ -9,7 +9,7 @@ use crate::Node;
 use crate::rpc::Rpc;
 
 /// A page is full once its rows reach this size.
-const PAGE_BYTES: usize = 256 << 10;
+pub(super) const PAGE_BYTES: usize = 256 << 10;
 /// One row can be large, so only a few are read between checks of the page's size.
 const ROWS_PER_SCAN: usize = 8;
 

@@ -3,10 +3,13 @@
 //! Records and commands are CBOR, with a number for each field and variant, so that they can gain more.
 //! `docs/storage.md` has the rules. Values whose bytes must never change, such as the input of a stored
 //! hash, use [`encode_fixed`].
+//!
+//! The generic functions are `#[inline(never)]`, which lets other crates reuse this crate's compiled copies.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use minicbor::encode::Write;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,35 +26,66 @@ impl<T: for<'bytes> minicbor::Decode<'bytes, ()>> Decodable for T {}
 
 const ALWAYS_ENCODES: &str = "encoding into memory cannot fail";
 
-pub fn encode(value: &impl Encodable) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(encoded_size(value));
-    minicbor::encode(value, &mut bytes).expect(ALWAYS_ENCODES);
-    bytes
+const MAX_HEADER_BYTES: usize = 9;
+
+const CHUNK_BYTES: usize = 32 << 10;
+/// A chunk with less room than this is replaced. A value that outgrows its chunk has to be moved.
+const MIN_ROOM_BYTES: usize = 1 << 10;
+
+thread_local! {
+    /// A command writes many small rows. They are cut from one chunk of memory, to save an allocation for each.
+    static CHUNK: Cell<BytesMut> = Cell::default();
 }
 
-pub fn encode_shared(value: &impl Encodable) -> Bytes {
-    encode(value).into()
-}
+struct Output(BytesMut);
 
-pub fn encoded_size(value: &impl Encodable) -> usize {
-    struct ByteCounter(usize);
+impl Write for Output {
+    type Error = Infallible;
 
-    impl Write for ByteCounter {
-        type Error = Infallible;
-
-        fn write_all(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
-            self.0 += bytes.len();
-            Ok(())
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
+        if bytes.len() > CHUNK_BYTES {
+            // This leaves room for the fields that follow, so that the large one is not moved.
+            self.0.reserve(bytes.len() + CHUNK_BYTES / 4);
         }
+        self.0.extend_from_slice(bytes);
+        Ok(())
     }
+}
 
-    let mut counter = ByteCounter(0);
-    minicbor::encode(value, &mut counter).expect(ALWAYS_ENCODES);
-    counter.0
+/// The result shares its memory with other results. Copy it if it is to be kept for long.
+#[inline(never)]
+pub fn encode(value: &impl Encodable) -> Bytes {
+    let mut output = Output(CHUNK.take());
+    if output.0.capacity() < MIN_ROOM_BYTES {
+        output.0 = BytesMut::with_capacity(CHUNK_BYTES);
+    }
+    minicbor::encode(value, &mut output).expect(ALWAYS_ENCODES);
+
+    let Output(mut chunk) = output;
+    if chunk.len() > CHUNK_BYTES {
+        // Small values that shared this buffer would keep it alive.
+        return chunk.freeze();
+    }
+    let encoded = chunk.split().freeze();
+    CHUNK.set(chunk);
+    encoded
+}
+
+/// Joins encoded values into the encoding of their list.
+pub fn encode_list<'a>(items: impl ExactSizeIterator<Item = &'a Bytes> + Clone) -> Bytes {
+    let size = MAX_HEADER_BYTES + items.clone().map(Bytes::len).sum::<usize>();
+    let mut output = Output(BytesMut::with_capacity(size));
+    minicbor::Encoder::new(&mut output).array(items.len() as u64).expect(ALWAYS_ENCODES);
+    for item in items {
+        output.0.extend_from_slice(item);
+    }
+    output.0.freeze()
 }
 
 /// Decodes bytes that have been authenticated. A failure therefore does not mean that they were tampered
 /// with, but that this release does not understand them.
+#[inline(never)]
 pub fn decode<T: Decodable>(bytes: &[u8]) -> Result<T> {
     minicbor::decode(bytes).map_err(|error| {
         let kind = std::any::type_name::<T>();

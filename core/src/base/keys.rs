@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair as _};
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair as _, UnparsedPublicKey};
 use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use ed25519_dalek::{Signature, SigningKey, VerifyingKey};
+use curve25519_dalek::constants::EIGHT_TORSION;
+use ed25519_dalek::{SigningKey, VerifyingKey};
 
 use super::{Digest, Name, Refusal, SecretKey};
 use crate::{cbor_as, named_schema, serde_as_string};
@@ -27,9 +29,16 @@ impl PublicKey {
         BASE64_URL_SAFE_NO_PAD.encode(Digest::of(jwk.as_bytes()).0)
     }
 
+    /// Verifies strictly: neither the key nor the signature's point `R` may have a small order, and both must
+    /// be encoded canonically. Batch verification cannot apply these rules, so it is not used.
     pub fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        VerifyingKey::from_bytes(&self.0)
-            .is_ok_and(|key| key.verify_strict(message, &Signature::from_bytes(signature)).is_ok())
+        static SMALL_ORDER_POINTS: LazyLock<[[u8; 32]; 8]> =
+            LazyLock::new(|| EIGHT_TORSION.map(|point| point.compress().0));
+
+        // aws-lc is twice as fast as `VerifyingKey::verify_strict`, but does not look at the order of a point.
+        let has_small_order =
+            SMALL_ORDER_POINTS.iter().any(|point| *point == self.0 || signature.starts_with(point));
+        !has_small_order && UnparsedPublicKey::new(&ED25519, self.0).verify(message, signature).is_ok()
     }
 }
 
@@ -100,5 +109,47 @@ impl TenantKey {
     /// Each kind of message must have its own prefix, so that one kind cannot be passed off as another.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.pair.sign(message).as_ref().try_into().expect("a signature has 64 bytes")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use curve25519_dalek::Scalar;
+    use ed25519_dalek::Signer as _;
+    use sha2::{Digest as _, Sha512};
+
+    use super::*;
+
+    const MESSAGE: &[u8] = b"approve";
+
+    fn is_valid_without_strictness(key: PublicKey, signature: &[u8; 64]) -> bool {
+        UnparsedPublicKey::new(&ED25519, key.0).verify(MESSAGE, signature).is_ok()
+    }
+
+    fn signature_of(point: [u8; 32], scalar: Scalar) -> [u8; 64] {
+        [point, scalar.to_bytes()].concat().try_into().unwrap()
+    }
+
+    #[test]
+    fn a_signature_whose_point_has_a_small_order_is_refused() {
+        let secret = SigningKey::from_bytes(&[7; 32]);
+        let key = PublicKey::from(&secret);
+        assert!(key.verifies(MESSAGE, &secret.sign(MESSAGE).to_bytes()));
+
+        let identity = EIGHT_TORSION[0].compress().0;
+        let challenge = Sha512::digest([&identity, &key.0, MESSAGE].concat());
+        let signature =
+            signature_of(identity, Scalar::from_bytes_mod_order_wide(&challenge.into()) * secret.to_scalar());
+        assert!(is_valid_without_strictness(key, &signature));
+        assert!(!key.verifies(MESSAGE, &signature));
+    }
+
+    #[test]
+    fn a_key_of_small_order_verifies_nothing() {
+        let key = PublicKey(EIGHT_TORSION[0].compress().0);
+        let base_point = curve25519_dalek::constants::ED25519_BASEPOINT_COMPRESSED.0;
+        let signature = signature_of(base_point, Scalar::ONE);
+        assert!(is_valid_without_strictness(key, &signature));
+        assert!(!key.verifies(MESSAGE, &signature));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use minicbor::{Decode, Encode};
 
 use super::Applied;
-use crate::base::encoding::encode_shared;
+use crate::base::encoding::encode;
 use crate::base::network::check_address;
 use crate::model::{
     ChangeEffect, CommandOutput, MAX_CLUSTER_SIZE, MemberId, NodeId, ShardPlan, is_single_node,
@@ -77,8 +77,8 @@ impl PlanUpdate {
                 plan.master_key = master_key.or(plan.master_key);
             }
         }
-        let writes = Writes::from([(table::PLAN.key(view.tenant_id, &()), Some(encode_shared(&plan)))]);
-        Ok(Applied { writes, result: Ok(CommandOutput::Done), erases: false })
+        let writes = Writes::from([(table::PLAN.key(view.tenant_id, &()), Some(encode(&plan)))]);
+        Ok(Applied::of_writes(writes, Ok(CommandOutput::Done)))
     }
 }
 

@@ -11,7 +11,7 @@
 //! peer_message  reevaluate  sweep  restore     commands that span several subjects
 //! vote                                         a vote, which may pass a proposal
 //! admin                                        administrative changes and proposals
-//! federation  tenant  cluster  notify  policy
+//! federation  tenant  cluster  notify  policy  audit_summary
 //! identity                                     principals, credentials, invites and nonces
 //! approval                                     a request's transitions: submit, consume and close
 //! grant
@@ -22,6 +22,7 @@
 pub mod admin;
 pub mod approval;
 mod audit;
+pub mod audit_summary;
 mod authorization;
 pub mod cluster;
 mod deadlines;
@@ -39,23 +40,34 @@ pub mod sweep;
 pub mod tenant;
 pub mod vote;
 
-use crate::model::{CommandOutput, CommandResult};
+use crate::TenantId;
+use crate::model::{CommandOutput, CommandResult, TenantCounters};
 use crate::state::{Txn, Writes};
 
 /// The effect of one command.
 pub struct Applied {
     pub writes: Writes,
+    /// The tenant's new counters, which the state machine turns into a row.
+    pub(crate) counters: Option<(TenantId, TenantCounters)>,
     pub result: CommandResult,
     /// Whether the writes remove data that must also disappear from the disk, by a compaction.
     pub erases: bool,
 }
 
 impl Applied {
+    /// The effect of a command that needed no transaction.
+    pub(crate) fn of_writes(writes: Writes, result: CommandResult) -> Self {
+        Self { writes, counters: None, result, erases: false }
+    }
+
     pub(crate) fn new(txn: Txn<'_>, output: CommandOutput) -> Self {
         Self::with_result(txn, Ok(output))
     }
 
     pub(crate) fn with_result(txn: Txn<'_>, result: CommandResult) -> Self {
-        Self { erases: txn.erases, writes: txn.into_writes(), result }
+        let erases = txn.erases;
+        let tenant = txn.tenant_id;
+        let (writes, counters) = txn.finish();
+        Self { writes, counters: Some((tenant, counters)), result, erases }
     }
 }

@@ -6,6 +6,7 @@
 mod admin;
 mod approval;
 mod audit;
+mod audit_summary;
 mod cluster;
 mod federation;
 mod grant;
@@ -18,6 +19,7 @@ mod tenant;
 pub use self::admin::*;
 pub use self::approval::*;
 pub use self::audit::*;
+pub use self::audit_summary::*;
 pub use self::cluster::*;
 pub use self::federation::*;
 pub use self::grant::*;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
 use super::{Principal, Role};
@@ -205,6 +206,23 @@ pub struct PolicySummary {
     pub(crate) rules: BTreeMap<Label, RuleSummary>,
     #[n(1)]
     pub(crate) admin: Option<RuleTerms>,
+    /// If this is set, it has the rules, and `rules` is empty.
+    #[n(2)]
+    pub(crate) rule_rows: Option<RuleRows>,
+}
+
+/// The rows that replace the rules of one version of the policy with those of the next. Building them takes
+/// long for a large policy, so that is done before the command, and again only if the version has changed.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(crate) struct RuleRows {
+    #[n(0)]
+    pub previous_version: u64,
+    /// Each encoded [`RuleBucket`] by its number, or `None` to remove it.
+    #[n(1)]
+    pub buckets: BTreeMap<u8, Option<ByteVec>>,
+    /// Whether any earlier rule has changed or is gone.
+    #[n(2)]
+    pub has_changed_rules: bool,
 }
 
 impl PolicySummary {
@@ -236,8 +254,6 @@ pub(crate) struct RuleSummary {
 pub struct RuleBucket(#[n(0)] pub(crate) BTreeMap<Label, RuleSummary>);
 
 impl RuleBucket {
-    pub(crate) const COUNT: usize = 256;
-
     pub(crate) fn number_for(rule: &Label) -> u8 {
         Digest::of(rule.as_bytes()).0[0]
     }

@@ -66,6 +66,7 @@ impl Policy {
         PolicySummary {
             rules: self.rules_that_ask().map(|rule| (rule.terms.rule.clone(), rule.summary())).collect(),
             admin: self.admin.clone(),
+            rule_rows: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use bytes::Bytes;
 
-use super::{Direction, KeyRange, Row, Source, Writes};
+use super::{Direction, KeyRange, RecordCache, Row, Source, Writes};
 use crate::Result;
 
 /// Work is counted in bytes. Finding a row takes about as long as handling this many of them.
@@ -50,5 +50,11 @@ impl Source for Meter<'_> {
             self.add_row(Some(value));
         }
         Ok(rows)
+    }
+
+    /// A cached record counts as one row, so that the cache cannot hide a command's work.
+    fn cache_for(&self, key: &[u8]) -> Option<&RecordCache> {
+        self.add_row(None);
+        self.source.cache_for(key)
     }
 }

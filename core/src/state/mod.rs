@@ -4,6 +4,7 @@
 //! keys. A [`View`] reads rows and a [`Txn`] changes them. Both are bound to one tenant, and have no way
 //! to name another tenant's rows.
 
+mod cache;
 mod key;
 mod lookups;
 mod meter;
@@ -12,6 +13,7 @@ pub mod table;
 mod txn;
 mod view;
 
+pub use self::cache::RecordCache;
 pub use self::key::{Key, KeyPart, KeyRange, tenant_of};
 pub use self::meter::{Meter, WORK_PER_ROW};
 pub use self::source::{Direction, MemorySource, Row, Source, Writes, row_list};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{Key, KeyRange};
+use super::{Key, KeyRange, RecordCache};
 use crate::Result;
 
 pub type Row = (Key, Bytes);
@@ -52,6 +52,11 @@ pub trait Source {
 
     /// The first `limit` rows of `range`, in the given direction of their keys.
     fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>>;
+
+    /// Where the decoded form of the read-mostly row at `key` may be kept, if anywhere.
+    fn cache_for(&self, _key: &[u8]) -> Option<&RecordCache> {
+        None
+    }
 }
 
 /// Rows in a map, such as those fetched from another node, or the whole state in a test.

@@ -12,9 +12,10 @@ use super::{Key, KeyPart, KeyRange};
 use crate::model::{
     ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock,
     Invite, MemberId, Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request,
-    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, Tenant, TenantCounters, Trail, Webhook,
+    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, SummaryBlock, Tenant, TenantCounters,
+    Trail, Webhook,
 };
-use crate::{Digest, Id, Json, Label, Name, Serial, TenantId, Timestamp};
+use crate::{Digest, Error, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 
 pub const FIRST_HISTORY_TAG: u8 = 0x80;
 
@@ -42,6 +43,10 @@ impl<K: KeyPart, V> Table<K, V> {
         KeyRange::with_prefix(&self.prefix(tenant, &()))
     }
 
+    pub(super) fn missing_row(&self) -> Error {
+        Error::integrity(format!("a record is missing from {}", self.name))
+    }
+
     /// `None` if `key` does not belong to this table.
     pub fn decode_key(&self, key: &[u8]) -> Option<K> {
         let (&tag, mut parts) = key.get(size_of::<TenantId>()..)?.split_first()?;
@@ -58,7 +63,8 @@ pub fn is_live(key: &[u8]) -> bool {
     tag_of(key).is_some_and(|tag| tag < FIRST_HISTORY_TAG)
 }
 
-/// Whether the row at `key` is worth caching, because nearly every API call reads it and few change it.
+/// Whether the row at `key` may be cached, because nearly every API call reads it and few change it. Writing
+/// such a row empties the cache.
 pub fn is_read_mostly(key: &[u8]) -> bool {
     let tags = [PLACEMENT.tag, TENANT.tag, PRINCIPALS.tag, CREDENTIALS.tag, DIRECTORY.tag, TENANT_NAMES.tag];
     tag_of(key).is_some_and(|tag| tags.contains(&tag))
@@ -183,6 +189,8 @@ tables! {
     AUDIT = 0x90: u64 => StoredLeaf;
     /// The roots of the log's larger perfect subtrees, by height and position.
     SUBTREES = 0x91: (u8, u64) => Digest;
+    /// The statistics of each full block of audit entries, by the block's number.
+    SUMMARY_BLOCKS = 0x92: u64 => SummaryBlock;
 
     DELIVERIES = 0xa0: DeliveryId => Delivery;
     /// The deliveries that each webhook has yet to send, by channel and position.

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::table::{self, Table};
-use super::{Direction, Key, KeyPart, KeyRange, MemorySource, Row, Source, View, Writes};
-use crate::base::encoding::{Encodable, encode_shared};
+use super::{Direction, Key, KeyPart, KeyRange, MemorySource, RecordCache, Row, Source, View, Writes};
+use crate::base::encoding::{Encodable, encode};
 use crate::model::{Tenant, TenantCounters};
 use crate::{Id, Result, Serial, TenantId, Timestamp};
 
@@ -35,8 +35,18 @@ pub struct Txn<'a> {
 impl<'a> Txn<'a> {
     /// Starts a transaction on an existing tenant.
     pub(crate) fn begin(view: View<'a>, now: Timestamp, seed: Id) -> Result<Self> {
+        Self::with_counters(view, now, seed, view.counters()?)
+    }
+
+    /// Like [`Txn::begin`], with counters that may be newer than the tenant's row of them.
+    pub(crate) fn with_counters(
+        view: View<'a>,
+        now: Timestamp,
+        seed: Id,
+        counters: TenantCounters,
+    ) -> Result<Self> {
         let txn = Self::for_new_tenant(view, now, seed, view.tenant()?);
-        Ok(Self { counters: view.counters()?, tenant_changed: false, ..txn })
+        Ok(Self { counters, tenant_changed: false, ..txn })
     }
 
     pub(crate) fn for_new_tenant(view: View<'a>, now: Timestamp, seed: Id, tenant: Tenant) -> Self {
@@ -54,12 +64,12 @@ impl<'a> Txn<'a> {
         }
     }
 
-    pub(crate) fn into_writes(mut self) -> Writes {
+    /// Returns the counters separately, because the next command may change them again.
+    pub(crate) fn finish(mut self) -> (Writes, TenantCounters) {
         if self.tenant_changed {
-            self.writes.insert(table::TENANT.key(self.tenant_id, &()), Some(encode_shared(&self.tenant)));
+            self.writes.insert(table::TENANT.key(self.tenant_id, &()), Some(encode(&self.tenant)));
         }
-        self.writes.insert(table::COUNTERS.key(self.tenant_id, &()), Some(encode_shared(&self.counters)));
-        self.writes
+        (self.writes, self.counters)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -76,7 +86,12 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn put<K: KeyPart, V: Encodable>(&mut self, table: &Table<K, V>, key: &K, value: &V) {
-        self.writes.insert(table.key(self.tenant_id, key), Some(encode_shared(value)));
+        self.writes.insert(table.key(self.tenant_id, key), Some(encode(value)));
+    }
+
+    /// Like [`Txn::put`], for a value that is already encoded.
+    pub(crate) fn put_encoded<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K, value: &[u8]) {
+        self.writes.insert(table.key(self.tenant_id, key), Some(Bytes::copy_from_slice(value)));
     }
 
     pub(crate) fn remove<K: KeyPart, V>(&mut self, table: &Table<K, V>, key: &K) {
@@ -112,6 +127,7 @@ impl<'a> Txn<'a> {
 
 impl Source for Txn<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        debug_assert!(table::COUNTERS.decode_key(key).is_none(), "the row of counters may be outdated");
         match self.writes.get(key) {
             Some(written) => Ok(written.clone()),
             None => self.source.get(key),
@@ -133,5 +149,9 @@ impl Source for Txn<'_> {
         let mut merged = MemorySource(stored.into_iter().collect());
         merged.write(written);
         merged.scan(range, direction, limit)
+    }
+
+    fn cache_for(&self, key: &[u8]) -> Option<&RecordCache> {
+        if self.writes.contains_key(key) { None } else { self.source.cache_for(key) }
     }
 }

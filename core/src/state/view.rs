@@ -23,10 +23,29 @@ impl<'a> View<'a> {
         self.source.get(&table.key(self.tenant_id, key))?.map(|bytes| decode(&bytes)).transpose()
     }
 
+    /// Like [`View::get`], for a [read-mostly](table::is_read_mostly) row. It is usually decoded already.
+    pub(crate) fn get_cached<K: KeyPart, V>(self, table: &Table<K, V>, key: &K) -> Result<Option<V>>
+    where
+        V: Decodable + Clone + Send + Sync + 'static,
+    {
+        let key = table.key(self.tenant_id, key);
+        assert!(table::is_read_mostly(&key), "a change to {} would leave the cache stale", table.name);
+        let cache = self.source.cache_for(&key);
+        if let Some(record) = cache.and_then(|cache| cache.get(&key)) {
+            return Ok(Some(record));
+        }
+
+        let Some(bytes) = self.source.get(&key)? else { return Ok(None) };
+        let record = decode(&bytes)?;
+        if let Some(cache) = cache {
+            cache.insert(key, &record, bytes.len());
+        }
+        Ok(Some(record))
+    }
+
     /// Reads a row that must exist because another row refers to it. Its absence is an integrity fault.
     pub fn require<K: KeyPart, V: Decodable>(self, table: &Table<K, V>, key: &K) -> Result<V> {
-        self.get(table, key)?
-            .ok_or_else(|| Error::integrity(format!("a record is missing from {}", table.name)))
+        self.get(table, key)?.ok_or_else(|| table.missing_row())
     }
 
     /// A table's rows in the order of their keys.

@@ -44,7 +44,7 @@ impl TestTenant {
         });
         let mut counters = self.view().counters().unwrap();
         counters.audit_log = write_log(&mut self.state, leaves);
-        self.state.0.insert(table::COUNTERS.key(TENANT, &()), encode(&counters).into());
+        self.state.0.insert(table::COUNTERS.key(TENANT, &()), encode(&counters));
     }
 }
 

@@ -92,7 +92,7 @@ fn the_entries_of_a_request_are_still_listed_after_retain_deletes_it() {
     let id = release_request(&mut tenant);
     let mut record = tenant.view().tenant().unwrap();
     record.settings.retain = Some(7 * DAY);
-    tenant.state.0.insert(table::TENANT.key(TENANT, &()), encode(&record).into());
+    tenant.state.0.insert(table::TENANT.key(TENANT, &()), encode(&record));
     assert!(tenant.view().get(table::CLOSED, &id).unwrap().is_some());
 
     tenant.advance_clock(8 * DAY);

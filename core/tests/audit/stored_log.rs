@@ -17,13 +17,10 @@ pub fn write_log(state: &mut MemorySource, leaves: impl IntoIterator<Item = Vec<
         for Subtree { height, root } in tree.push(leaf_hash(&leaf)) {
             if height >= MIN_STORED_HEIGHT {
                 let key = table::SUBTREES.key(TenantId::DEFAULT, &(height, index >> height));
-                state.0.insert(key, encode(&root).into());
+                state.0.insert(key, encode(&root));
             }
         }
-        state.0.insert(
-            table::AUDIT.key(TenantId::DEFAULT, &index),
-            encode(&StoredLeaf::Json(leaf.into())).into(),
-        );
+        state.0.insert(table::AUDIT.key(TenantId::DEFAULT, &index), encode(&StoredLeaf::Json(leaf.into())));
     }
     tree
 }

@@ -4,11 +4,12 @@ use countersign_core::api::{Point, Step, Summary, TimeToDecide};
 use countersign_core::base::time::{DAY, HOUR};
 use countersign_core::model::AuditEvent;
 use countersign_core::queries::audit::SummaryBuilder;
+use countersign_core::state::table;
 use countersign_core::{Id, Timestamp};
 use serde_json::{Value, json};
 
 use crate::sample_log::SampleLog;
-use crate::tenant::{TestTenant, from_json};
+use crate::tenant::{TENANT, TestTenant, from_json};
 
 fn summarize(tenant: &TestTenant, query: Value) -> Summary {
     let reader = tenant.principal("admin");
@@ -169,4 +170,43 @@ fn the_series_keeps_only_the_newest_thousand_points() {
     let summary = summarize(&tenant, json!({"step": "hour"}));
     assert_eq!(summary.series.len(), 1000);
     assert_eq!(summary.series[999].at, tenant.now.plus_seconds(3000 * HOUR));
+}
+
+/// A request is consumed 100 seconds after its submit, and many blocks therefore end in the middle of its life.
+#[test]
+fn stored_blocks_give_the_summary_of_their_entries_without_reading_them() {
+    const REQUESTS: usize = 1500;
+    let mut tenant = TestTenant::new();
+    tenant.enrol_with_hmac("voter", "approver");
+    let start = tenant.now;
+
+    let mut ids = Vec::new();
+    for number in 0..REQUESTS + 110 {
+        ids.extend((number < REQUESTS).then(|| tenant.submit("deploy")));
+        let submitted_before = |seconds| ids.get(number.checked_sub(seconds)?).copied();
+        if let Some(id) = submitted_before(100) {
+            tenant.approve("voter", id);
+            tenant.consume(id, "first").unwrap();
+        }
+        if let Some(id) = submitted_before(110).filter(|_| number % 2 == 0) {
+            tenant.report_success(id, "first");
+        }
+        tenant.advance_clock(1);
+    }
+
+    let queries = [json!({}), json!({"since": start.plus_seconds(300)})];
+    let from_entries = queries.clone().map(|query| json!(summarize(&tenant, query)));
+    assert_eq!(tenant.store_summary_blocks(), 3);
+    // This entry is in the second block, and the search for the start of a period does not visit it.
+    tenant.state.0.remove(&table::AUDIT.key(TENANT, &4000)).unwrap();
+    assert_eq!(queries.map(|query| json!(summarize(&tenant, query))), from_entries);
+
+    for (summary, requests) in from_entries.iter().zip([REQUESTS, REQUESTS - 300]) {
+        assert_eq!(summary["requests"], requests);
+        assert_eq!(summary["releases"], requests);
+        assert_eq!(summary["releases_without_outcome"], requests / 2);
+        assert_eq!(summary["without_outcome"], json!(Vec::from_iter(ids.iter().rev().step_by(2).take(100))));
+        let waits = json!({"count": requests, "median_ms": 100_000, "p90_ms": 100_000, "max_ms": 100_000});
+        assert_eq!(summary["time_to_decide"], waits);
+    }
 }

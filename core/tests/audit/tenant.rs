@@ -11,6 +11,7 @@ use countersign_core::base::signature::SigningSecret;
 use countersign_core::base::{PublicKey, TenantKey};
 use countersign_core::commands::admin::prepare;
 use countersign_core::commands::approval::{Consume, ReportOutcome, Submit, Submitter};
+use countersign_core::commands::audit_summary::StoreSummaryBlock;
 use countersign_core::commands::peer_message::MessageReceiver;
 use countersign_core::commands::sweep::Sweep;
 use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential};
@@ -129,6 +130,16 @@ impl TestTenant {
     pub fn sweep(&mut self) {
         let sweep = Sweep { trusted_now: self.now, may_delete_requests: true, may_prune: true };
         self.apply(Operation::Maintenance(Maintenance::Sweep(sweep))).unwrap();
+    }
+
+    /// Stores the statistics of every full block of the log, and returns how many blocks that was.
+    pub fn store_summary_blocks(&mut self) -> usize {
+        let mut count = 0;
+        while let Some(store) = StoreSummaryBlock::prepare(self.view()).unwrap() {
+            self.apply(Operation::Maintenance(Maintenance::StoreSummaryBlock(Box::new(store)))).unwrap();
+            count += 1;
+        }
+        count
     }
 
     fn apply(&mut self, operation: Operation) -> Result<CommandOutput> {

@@ -138,3 +138,27 @@ invite admin/device\nredeem admin/device\nissue admin/new by=admin/device\nsign_
     runner.repeat(25, |n| format!("invite admin/{n} lifetime=1s\nredeem admin/{n}\nwait 2s"));
     assert!(runner.run_lines("approve p1 by=second").contains("has long since ended"));
 }
+
+fn policy_of(rules: std::ops::Range<usize>, action: &str) -> String {
+    let rules: String = rules
+        .map(|number| format!("[[rule]]\\nname = \"r{number}\"\\naction = \"{action}{number}\"\\n"))
+        .collect();
+    format!("policy '{rules}'")
+}
+
+#[test]
+fn a_policy_leaves_the_same_rules_whenever_its_rows_were_built() {
+    let [first, second, third] = [policy_of(0..40, "a"), policy_of(10..20, "a"), policy_of(5..30, "a")];
+    let rules_after = |script: String| {
+        let mut runner = new_tenant();
+        peak_rows(&mut runner, &format!("{first}\n{script}"));
+        let rules = runner.node.view(TenantId::DEFAULT).rows(table::RULES).up_to(256).unwrap();
+        format!("{rules:?}")
+    };
+
+    let built_beforehand = rules_after(format!("{second}\n{third}"));
+    assert_eq!(built_beforehand.matches("since: Some(2)").count(), 10);
+    assert_eq!(built_beforehand.matches("since: Some(4)").count(), 15);
+    assert_eq!(rules_after(format!("{second}\n{third} [without_rows]")), built_beforehand);
+    assert_eq!(rules_after(format!("{third} [hold]\n{second}\nresume")), built_beforehand);
+}

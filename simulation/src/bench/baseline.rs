@@ -13,8 +13,8 @@ use tempfile::TempDir;
 use super::CONNECTIONS;
 use super::connection::{Connection, HttpRequest};
 use super::load::measure_rate;
-use super::process::{Process, free_address, temp_dir, wait_for_startup};
-use super::report::{Baseline, Report};
+use super::process::{Process, free_address, run, temp_dir, wait_for_startup};
+use super::rates::{CONNECTION_GOALS, Rate, Rates};
 
 const SCHEMA: &str = "
     create table requests (id bigint generated always as identity primary key, status text not null,
@@ -34,15 +34,6 @@ insert into audit (request, event) select id, 'consumed' from r;
 
 /// The user and group id for PostgreSQL if the benchmark runs as root, which PostgreSQL refuses.
 const NOBODY: u32 = 65_534;
-
-/// Runs a command to completion, and returns its standard output.
-fn run(command: &mut Command) -> Result<String> {
-    let program = command.get_program().to_owned();
-    let output =
-        command.output().with_context(|| format!("cannot run {program:?}: see docs/performance.md"))?;
-    ensure!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8_lossy(&output.stdout).into())
-}
 
 /// The directory, port and user that all PostgreSQL's programs are run with.
 struct Postgres {
@@ -85,7 +76,7 @@ impl Postgres {
     }
 }
 
-pub async fn postgres(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn postgres(rates: &mut Rates, duration: Duration) -> Result<()> {
     let postgres = Postgres::new()?;
     run(postgres.command("initdb").args(["-D", "data", "-U", "bench", "-A", "trust"]))?;
 
@@ -95,19 +86,15 @@ pub async fn postgres(report: &mut Report, duration: Duration) -> Result<()> {
     wait_for_startup(async || run(postgres.command("psql").args(["-X", "-c", SCHEMA]))).await?;
 
     std::fs::write(postgres.dir.path().join("cycle.sql"), CYCLE_SCRIPT)?;
-    let concurrent = postgres.cycle_rate(CONNECTIONS, duration)?;
-    let sequential = postgres.cycle_rate(1, duration / 3)?;
-
-    let version = run(postgres.command("postgres").arg("-V"))?;
-    let label = format!("Cycles/s, {}, 64 clients; 1", version.trim());
-    report.set_baseline(Baseline::Postgres, concurrent);
-    report.row(&label, &format!("{concurrent:.0}; {sequential:.0}"));
+    for (clients, _) in CONNECTION_GOALS {
+        rates.record(Rate::Postgres(clients), postgres.cycle_rate(clients, duration)?);
+    }
 
     run(postgres.command("pg_ctl").args(["stop", "-D", "data", "-m", "immediate"]))?;
     Ok(())
 }
 
-pub async fn etcd(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn etcd(rates: &mut Rates, duration: Duration) -> Result<()> {
     let dir = temp_dir()?;
     let client_addresses = [free_address()?, free_address()?, free_address()?];
     let peer_addresses = [free_address()?, free_address()?, free_address()?];
@@ -122,11 +109,7 @@ pub async fn etcd(report: &mut Report, duration: Duration) -> Result<()> {
     }
 
     let rate = measure_rate(&client_addresses, CONNECTIONS, duration, create_etcd_key).await?;
-
-    let version = run(Command::new("etcd").arg("--version"))?;
-    let version = version.lines().next().unwrap_or("etcd").replace(" Version:", "");
-    report.set_baseline(Baseline::Etcd, rate);
-    report.row(&format!("Writes/s, three nodes of {version}"), &format!("{rate:.0}"));
+    rates.record(Rate::Etcd, rate);
     Ok(())
 }
 

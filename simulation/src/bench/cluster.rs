@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use countersign_core::api::{ClusterInfo, ShardInfo};
 
 use super::CONNECTIONS;
@@ -11,13 +11,14 @@ use super::connection::Connection;
 use super::load::{measure_rate, run_closed_loop};
 use super::node::{Node, operator};
 use super::process::{free_address, wait_for_startup};
-use super::report::{Baseline, Report, percentile_ms};
+use super::rates::{Rate, Rates};
+use super::report::{Report, percentile_ms};
 
 const FAILOVERS: usize = 7;
 const WRITES_PER_CYCLE: f64 = 3.0;
 
 /// Returns the nodes in the order of their ids, which start at 1.
-async fn start_cluster(size: usize, shards: usize, replicas: usize) -> Result<Vec<Node>> {
+pub async fn start_cluster(size: usize, shards: usize, replicas: usize) -> Result<Vec<Node>> {
     let addresses = (0..size).map(|_| free_address()).collect::<Result<Vec<_>>>()?;
     let members: Vec<_> = (1..).zip(&addresses).map(|(id, address)| format!("{id} = '{address}'")).collect();
     let layout = format!("shards = {shards}, replicas = {replicas}, nodes = {{ {} }}", members.join(", "));
@@ -54,7 +55,7 @@ async fn shard_info(node: &Node) -> Result<ShardInfo> {
     cluster.shards.pop().context("no shard")
 }
 
-pub async fn writes(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn writes(rates: &mut Rates, duration: Duration) -> Result<()> {
     let nodes = start_cluster(3, 1, 3).await?;
     let tenant = nodes[0].create_tenant("acme").await?;
     let addresses: Vec<_> = nodes.iter().map(|node| node.address).collect();
@@ -62,10 +63,10 @@ pub async fn writes(report: &mut Report, duration: Duration) -> Result<()> {
 
     let cycle = async |connection: &mut Connection| tenant.cycle(connection).await;
     let cycles = measure_rate(&addresses, CONNECTIONS, duration, cycle).await?;
-    report.at_least("Writes/s, three nodes", WRITES_PER_CYCLE * cycles, 2.0, Baseline::Etcd);
+    rates.record(Rate::Cluster, WRITES_PER_CYCLE * cycles);
 
     let elections = shard_info(&nodes[0]).await?.term - term_before;
-    report.row_with_goal("Elections under that load", &elections.to_string(), "0", elections == 0);
+    ensure!(elections == 0, "the load caused {elections} elections");
     Ok(())
 }
 

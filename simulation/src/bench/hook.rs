@@ -31,8 +31,7 @@ pub async fn measure(report: &mut Report) -> Result<()> {
 
     let mut hook = Command::new(countersign_binary()?);
     hook.arg("hook").env("HOME", home.path());
-    hook.env("COUNTERSIGN_URL", format!("http://{}", node.address));
-    hook.env("COUNTERSIGN_API_KEY", tenant.agent.api_key.expose());
+    hook.envs(node.client_environment(&tenant.agent));
     let mut baseline = Command::new("cat");
 
     let mut hook_times = Vec::new();
@@ -45,6 +44,10 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     node.check_releases_stored(&tenant, RUNS).await?;
 
     report.row("`cat` as the hook, p99", &format!("{:.1} ms", percentile_ms(&mut baseline_times, 99)));
+    report.row(
+        "The hook, on a call that policy allows, median",
+        &format!("{:.1} ms", percentile_ms(&mut hook_times, 50)),
+    );
     report.at_most(
         "The hook, on a call that policy allows, p99",
         percentile_ms(&mut hook_times, 99),

@@ -56,7 +56,7 @@ pub async fn vote_to_frame(report: &mut Report, duration: Duration) -> Result<()
 
     let expected = CYCLES_PER_SECOND * duration.as_secs_f64();
     ensure!(latencies.len() as f64 >= 0.95 * expected, "the node fell short of the rate");
-    report.at_most("Decide → frame at 1,000 cycles/s, p99", percentile_ms(&mut latencies, 99), 5.0, "ms");
+    report.at_most("Decide → frame at 1,000 cycles/s, p99", percentile_ms(&mut latencies, 99), 2.0, "ms");
     Ok(())
 }
 

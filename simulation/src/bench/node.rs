@@ -96,6 +96,18 @@ impl Node {
         Connection::open(self.address).await
     }
 
+    pub fn process(&self) -> Result<&Process> {
+        self.process.as_ref().context("it is not running")
+    }
+
+    /// The variables with which a client program reaches this node.
+    pub fn client_environment(&self, credential: &Credential) -> [(&'static str, String); 2] {
+        [
+            ("COUNTERSIGN_URL", format!("http://{}", self.address)),
+            ("COUNTERSIGN_API_KEY", credential.api_key.expose().into()),
+        ]
+    }
+
     pub fn resident_mb(&self) -> Result<f64> {
         self.memory_mb("VmRSS")
     }
@@ -106,8 +118,7 @@ impl Node {
 
     /// Reads a field of `/proc/PID/status`.
     fn memory_mb(&self, field: &str) -> Result<f64> {
-        let process = self.process.as_ref().context("it is not running")?;
-        let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process()?.id()))?;
 
         let line = status.lines().find(|line| line.starts_with(field));
         let value = line.and_then(|line| line.split_whitespace().nth(1)).context("no such figure")?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
@@ -23,6 +23,16 @@ impl Process {
     pub fn id(&self) -> u32 {
         self.0.id()
     }
+
+    /// The time that it has spent on a CPU, in the kernel or not.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        // These are the fields `utime` and `stime`, which count hundredths of a second.
+        let (_, after_name) = stat.rsplit_once(')').context("no process name")?;
+        let ticks: Result<u64, _> =
+            after_name.split_whitespace().skip(11).take(2).map(str::parse::<u64>).sum();
+        Ok(Duration::from_millis(10 * ticks?))
+    }
 }
 
 impl Drop for Process {
@@ -31,6 +41,15 @@ impl Drop for Process {
             let _ = self.0.wait();
         }
     }
+}
+
+/// Runs a command to completion, and returns its standard output.
+pub fn run(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output =
+        command.output().with_context(|| format!("cannot run {program:?}: see docs/performance.md"))?;
+    ensure!(output.status.success(), "{program:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
 /// Raises the soft limit to the hard limit. Child processes inherit it.

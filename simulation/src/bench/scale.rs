@@ -48,7 +48,7 @@ pub async fn million_requests(report: &mut Report, duration: Duration, shrink: u
     let node = Node::start().await?;
     let tenant = Tenant { call_size: CallSize::Typical, ..node.create_tenant("acme").await? };
     let needle = plant_needle(&node, &tenant).await?;
-    let mut store = GrowingStore { node, tenant, releases: Cell::new(0) };
+    let mut store = GrowingStore::new(node, tenant);
 
     store.grow_to(100_000 / shrink as u64).await?;
     let small_rate = store.grow_for(duration).await?;
@@ -76,13 +76,21 @@ pub async fn million_requests(report: &mut Report, duration: Duration, shrink: u
 }
 
 /// A node that is being filled with one tenant's requests.
-struct GrowingStore {
-    node: Node,
-    tenant: Tenant,
+pub struct GrowingStore {
+    pub node: Node,
+    pub tenant: Tenant,
     releases: Cell<u64>,
 }
 
 impl GrowingStore {
+    pub fn new(node: Node, tenant: Tenant) -> Self {
+        Self { node, tenant, releases: Cell::new(0) }
+    }
+
+    pub fn releases(&self) -> u64 {
+        self.releases.get()
+    }
+
     async fn grow_while(&self, should_continue: impl Fn() -> bool) -> Result<()> {
         let cycle = async |connection: &mut Connection| {
             self.tenant.cycle(connection).await?;
@@ -92,7 +100,7 @@ impl GrowingStore {
         run_closed_loop(&[self.node.address], CONNECTIONS, should_continue, cycle).await
     }
 
-    async fn grow_to(&self, releases: u64) -> Result<()> {
+    pub async fn grow_to(&self, releases: u64) -> Result<()> {
         self.grow_while(|| self.releases.get() < releases).await
     }
 
@@ -123,7 +131,7 @@ impl GrowingStore {
     }
 
     /// Returns the time from the node's death until it has completed a cycle again.
-    async fn kill_and_recover(&mut self) -> Result<Duration> {
+    pub async fn kill_and_recover(&mut self) -> Result<Duration> {
         self.node.kill();
         let killed_at = Instant::now();
         self.node.restart().await?;

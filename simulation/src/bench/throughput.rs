@@ -1,6 +1,7 @@
-//! Measures the throughput of a single node.
+//! Measures the throughput of a single node, and of the floor.
 
-use std::net::TcpListener;
+use std::cell::Cell;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,9 +10,11 @@ use serde_json::{Value, json};
 
 use super::CONNECTIONS;
 use super::connection::Connection;
+use super::floor::Floor;
 use super::load::measure_rate;
 use super::node::{ALLOW_ALL_POLICY, Node};
-use super::report::{Baseline, Report};
+use super::process::Process;
+use super::rates::{CONNECTION_GOALS, Rate, Rates};
 use super::tenant::Tenant;
 
 pub async fn cycle_rate(node: &Node, tenant: &Tenant, duration: Duration) -> Result<f64> {
@@ -23,22 +26,61 @@ async fn create_tenants(node: &Node, count: usize) -> Result<Vec<Tenant>> {
     try_join_all((0..count).map(async |number| node.create_tenant(&format!("tenant{number}")).await)).await
 }
 
-pub async fn cycles(report: &mut Report, duration: Duration) -> Result<()> {
-    let node = Node::start().await?;
-    let tenant = node.create_tenant("acme").await?;
+struct CycleCost {
+    per_second: f64,
+    cpu_microseconds: f64,
+    /// How many cycles ran, including those of the warm-up.
+    count: u64,
+}
 
-    let rate = cycle_rate(&node, &tenant, duration).await?;
-    node.check_releases_stored(&tenant, (rate * duration.as_secs_f64()) as u64).await?;
-    report.set_baseline(Baseline::OneTenant, rate);
-    report.at_least("Cycles/s, one node, 64 connections", rate, 2.0, Baseline::Postgres);
+async fn cycle_cost(
+    server: &Process,
+    address: SocketAddr,
+    tenant: &Tenant,
+    connections: usize,
+    duration: Duration,
+) -> Result<CycleCost> {
+    let count = Cell::new(0);
+    let cycle = async |connection: &mut Connection| {
+        count.update(|count| count + 1);
+        tenant.cycle(connection).await
+    };
 
-    let cycle = async |connection: &mut Connection| tenant.cycle(connection).await;
-    let sequential_rate = measure_rate(&[node.address], 1, duration / 3, cycle).await?;
-    report.row("Cycles/s, one node, 1 connection", &format!("{sequential_rate:.0}"));
+    let cpu_before = server.cpu_time()?;
+    let per_second = measure_rate(&[address], connections, duration, cycle).await?;
+    let cpu = server.cpu_time()? - cpu_before;
+    Ok(CycleCost {
+        per_second,
+        cpu_microseconds: cpu.as_secs_f64() * 1e6 / count.get() as f64,
+        count: count.get(),
+    })
+}
+
+pub async fn floor(rates: &mut Rates, duration: Duration) -> Result<()> {
+    let floor = Floor::start().await?;
+    for (connections, _) in CONNECTION_GOALS {
+        let cost = cycle_cost(&floor.process, floor.address, &floor.tenant, connections, duration).await?;
+        rates.record(Rate::Floor(connections), cost.per_second);
+        rates.record(Rate::FloorCpu(connections), cost.cpu_microseconds);
+    }
     Ok(())
 }
 
-pub async fn many_tenants(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn cycles(rates: &mut Rates, duration: Duration) -> Result<()> {
+    let node = Node::start().await?;
+    let tenant = node.create_tenant("acme").await?;
+
+    let mut releases = 0;
+    for (connections, _) in CONNECTION_GOALS {
+        let cost = cycle_cost(node.process()?, node.address, &tenant, connections, duration).await?;
+        rates.record(Rate::Node(connections), cost.per_second);
+        rates.record(Rate::NodeCpu(connections), cost.cpu_microseconds);
+        releases += cost.count;
+    }
+    node.check_releases_stored(&tenant, releases).await
+}
+
+pub async fn many_tenants(rates: &mut Rates, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
     let tenants = create_tenants(&node, 500).await?;
 
@@ -47,11 +89,11 @@ pub async fn many_tenants(report: &mut Report, duration: Duration) -> Result<()>
         tenant.cycle(connection).await
     };
     let rate = measure_rate(&[node.address], CONNECTIONS, duration, cycle).await?;
-    report.at_least("Cycles/s over 500 tenants", rate, 0.7, Baseline::OneTenant);
+    rates.record(Rate::ManyTenants, rate);
     Ok(())
 }
 
-pub async fn idle_subscribers(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn idle_subscribers(rates: &mut Rates, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
     let idle_tenants = create_tenants(&node, 50).await?;
     let subscribers = idle_tenants.iter().cycle().take(1000);
@@ -60,7 +102,7 @@ pub async fn idle_subscribers(report: &mut Report, duration: Duration) -> Result
 
     let tenant = node.create_tenant("acme").await?;
     let rate = cycle_rate(&node, &tenant, duration).await?;
-    report.at_least("Cycles/s with 1,000 idle subscribers of other tenants", rate, 0.9, Baseline::OneTenant);
+    rates.record(Rate::IdleSubscribers, rate);
     Ok(())
 }
 
@@ -74,9 +116,9 @@ async fn allowed_call_rate(policy: &str, duration: Duration) -> Result<f64> {
     measure_rate(&[node.address], CONNECTIONS, duration, submit).await
 }
 
-pub async fn allowed_calls(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn allowed_calls(rates: &mut Rates, duration: Duration) -> Result<()> {
     let rate = allowed_call_rate(ALLOW_ALL_POLICY, duration).await?;
-    report.at_least("Policy-allowed calls/s with a receipt", rate, 4.0, Baseline::Postgres);
+    rates.record(Rate::Allowed, rate);
     Ok(())
 }
 
@@ -87,7 +129,7 @@ fn allow_rule(number: usize, action: &str) -> String {
 }
 
 /// Compares a policy of one rule with a policy in which that rule comes after 999 that do not match.
-pub async fn many_rules(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn many_rules(rates: &mut Rates, duration: Duration) -> Result<()> {
     let matching_rule = allow_rule(0, "stripe.refund");
     let mut large_policy = String::new();
     for number in 1..1000 {
@@ -96,26 +138,22 @@ pub async fn many_rules(report: &mut Report, duration: Duration) -> Result<()> {
     }
     large_policy += &matching_rule;
 
-    let small_rate = allowed_call_rate(&matching_rule, duration / 2).await?;
-    let large_rate = allowed_call_rate(&large_policy, duration / 2).await?;
-
-    let slowdown = small_rate / large_rate;
-    let label = "Cost of a submit under 1,000 rules, against one";
-    report.row_with_goal(label, &format!("{slowdown:.2}×"), "2×", slowdown <= 2.0);
+    rates.record(Rate::OneRule, allowed_call_rate(&matching_rule, duration / 2).await?);
+    rates.record(Rate::ManyRules, allowed_call_rate(&large_policy, duration / 2).await?);
     Ok(())
 }
 
-pub async fn ed25519_votes(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn ed25519_votes(rates: &mut Rates, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
     let mut tenant = node.create_tenant("acme").await?;
     tenant.approver = node.create_ed25519_credential(&tenant).await?;
 
     let rate = cycle_rate(&node, &tenant, duration).await?;
-    report.at_least("Cycles/s with Ed25519 votes", rate, 1.3, Baseline::Postgres);
+    rates.record(Rate::Ed25519, rate);
     Ok(())
 }
 
-pub async fn unresponsive_webhook(report: &mut Report, duration: Duration) -> Result<()> {
+pub async fn unresponsive_webhook(rates: &mut Rates, duration: Duration) -> Result<()> {
     let node = Node::start().await?;
     let tenant = node.create_tenant("acme").await?;
 
@@ -127,6 +165,6 @@ pub async fn unresponsive_webhook(report: &mut Report, duration: Duration) -> Re
     let rate = cycle_rate(&node, &tenant, duration).await?;
     let list: Value = node.get(&tenant.approver, "/deliveries?limit=1").await?;
     ensure!(list["deliveries"][0]["state"] == "queued", "nothing waits for the webhook: {list}");
-    report.at_least("Cycles/s with a webhook that never answers", rate, 0.8, Baseline::OneTenant);
+    rates.record(Rate::UnresponsiveWebhook, rate);
     Ok(())
 }

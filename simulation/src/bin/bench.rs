@@ -3,8 +3,6 @@
 use clap::Parser as _;
 use countersign_simulation::bench::Bench;
 
-/// The load generator uses one thread, to take as little CPU as possible from the nodes.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
-    Bench::parse().run().await
+fn main() -> anyhow::Result<()> {
+    Bench::parse().run()
 }

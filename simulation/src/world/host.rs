@@ -60,6 +60,10 @@ impl Host for Process {
         });
     }
 
+    fn run_in_place(&self, job: Box<dyn FnOnce() + Send>) {
+        self.spawn_blocking(job);
+    }
+
     fn new_executor(&self, _: &str) -> std::io::Result<Executor> {
         Ok(Executor::current())
     }

@@ -13,7 +13,8 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt as _};
 use super::{DiskSpeed, World, host_name};
 
 /// The steps of a tenant move, as the node that coordinates the move logs them.
-pub const MOVE_STEPS: [&str; 6] = ["listed", "frozen", "copied", "activated", "switched", "purged"];
+pub const MOVE_STEPS: [&str; 7] =
+    ["listed", "copying", "frozen", "copied", "activated", "switched", "purged"];
 
 /// Log lines that are counted: a part of the line's text, and the name of the event.
 const COUNTED_LINES: [(&str, &str); 4] = [

@@ -1,6 +1,7 @@
 //! `countersign deliveries`: lists webhook deliveries, and retries those that failed.
 
 use anyhow::Result;
+use countersign::client::Client;
 use countersign_core::api::{DeliveryInfo, DeliveryList, DeliveryQuery};
 use countersign_core::model::DeliveryState;
 
@@ -8,7 +9,6 @@ use crate::cli::output::{eprint_line, print_line};
 use crate::cli::search::search_deliveries;
 use crate::cli::table::{Table, or_dash};
 use crate::cli::{GlobalOptions, partial_id};
-use crate::client::Client;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

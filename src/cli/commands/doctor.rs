@@ -5,6 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum as _;
+use countersign::client::profile::AGENT_PROFILE;
+use countersign::client::{self, Client, Profile};
+use countersign::hook::diagnosis::{self, CheckResult, Level};
+use countersign::hook::settings::{self, InstalledHook};
+use countersign::hook::{Host, PolicyInForce};
 use countersign_core::RefusalCode;
 use countersign_core::api::Me;
 use countersign_core::model::Role;
@@ -13,11 +18,6 @@ use serde::Serialize;
 use crate::cli::GlobalOptions;
 use crate::cli::exit::{FAILURE, SilentExit};
 use crate::cli::output::{print_json, print_line};
-use crate::client::profile::AGENT_PROFILE;
-use crate::client::{self, Client, Profile};
-use crate::hook::diagnosis::{self, CheckResult, Level};
-use crate::hook::settings::{self, InstalledHook};
-use crate::hook::{Host, PolicyInForce};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -9,6 +9,7 @@ use std::num::NonZeroU64;
 use std::process::ExitStatus;
 
 use anyhow::{Context as _, Result, bail};
+use countersign::client::gate::{Gate, GateError, Progress, Release};
 use countersign_core::api::SubmitBody;
 use countersign_core::base::text::shorten;
 use countersign_core::model::OutcomeState;
@@ -20,7 +21,6 @@ use crate::cli::duration::parse_nonzero_seconds;
 use crate::cli::exit::{NOT_APPROVED, SilentExit, UNAVAILABLE};
 use crate::cli::output::eprint_line;
 use crate::cli::signals::{TerminationSignals, forward_signal};
-use crate::client::gate::{Gate, GateError, Progress, Release};
 
 /// The summary holds this much of the command line. The request's arguments hold all of it.
 const MAX_SUMMARY_CHARS: usize = 500;

@@ -1,6 +1,7 @@
 //! `countersign grants`: manages grants, which approve a class of calls in advance.
 
 use anyhow::Result;
+use countersign::client::Client;
 use countersign_core::api::{GrantInfo, GrantList, GrantSpec};
 use countersign_core::{Id, Label, Name, Pattern, Timestamp};
 use futures_util::future::join_all;
@@ -10,7 +11,6 @@ use crate::cli::duration::parse_time_or_from_now;
 use crate::cli::output::{print_json, print_line};
 use crate::cli::table::{FieldList, Table, comma_list, or_dash};
 use crate::cli::{GlobalOptions, partial_id};
-use crate::client::Client;
 
 /// How many requests `list` fetches at a time, to name the calls of remembered decisions.
 const CONCURRENT_FETCHES: usize = 8;

@@ -6,13 +6,20 @@
 //! a reason, before the host's timeout.
 
 use std::fmt::Display;
+use std::io::{Read as _, stdin};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use countersign::client::gate::GateError;
+use countersign::client::resume;
+use countersign::hook::command_line::DEFAULT_WAIT;
+use countersign::hook::describe::{Context, ToolKind};
+use countersign::hook::settings::{self, InstalledHook};
+use countersign::hook::{HookInput, Host, MAX_INPUT_BYTES};
 use countersign_core::Label;
 use countersign_core::api::SubmitBody;
-use tokio::io::{AsyncReadExt as _, stdin};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use crate::cli::GlobalOptions;
@@ -20,12 +27,6 @@ use crate::cli::duration::parse_wait;
 use crate::cli::output::{eprint_line, print_json};
 use crate::cli::signals::TerminationSignals;
 use crate::cli::table::comma_list;
-use crate::client::gate::GateError;
-use crate::client::resume;
-use crate::hook::command_line::DEFAULT_WAIT;
-use crate::hook::describe::{Context, ToolKind};
-use crate::hook::settings::{self, InstalledHook};
-use crate::hook::{HookInput, Host, MAX_INPUT_BYTES};
 
 /// The exit status that makes a host block the tool call.
 const BLOCK_STATUS: u8 = 2;
@@ -83,7 +84,7 @@ impl HookArgs {
         let (body, context) = input.to_request(host)?;
         let body = SubmitBody { namespace: self.namespace.clone(), ..body };
         let client = options.agent_client()?.failing_fast();
-        let release = resume::wait_for_release(&client, &body, &[], deadline, |_| {}).await;
+        let release = resume::wait_for_release(&client, &body, &[], deadline, &mut |_| {}).await;
         let release = release.map_err(|error| add_remedy(error, &context))?;
 
         let approved_by_people = release.request.decided_by.is_some_and(|name| name.as_str() != "policy");
@@ -121,13 +122,14 @@ fn add_remedy(error: anyhow::Error, context: &Context) -> anyhow::Error {
 
 /// Reads at most one byte more than the limit, which is enough to tell that the input is too large.
 async fn read_stdin(deadline: Instant) -> Result<Vec<u8>> {
-    let mut input = Vec::new();
-    let mut limited_stdin = stdin().take(MAX_INPUT_BYTES as u64 + 1);
-    let Ok(result) = timeout_at(deadline, limited_stdin.read_to_end(&mut input)).await else {
+    let read = spawn_blocking(|| {
+        let mut input = Vec::new();
+        stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut input).map(|_| input)
+    });
+    let Ok(result) = timeout_at(deadline, read).await else {
         bail!("standard input stayed open: write one tool call to it, and close it");
     };
-    result.context("cannot read standard input")?;
-    Ok(input)
+    result?.context("cannot read standard input")
 }
 
 /// Turns any failure of the hook into the output and the exit status that block the tool call.

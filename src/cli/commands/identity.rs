@@ -1,13 +1,13 @@
 //! `countersign identity`: shows and rotates the tenant's signing key.
 
 use anyhow::{Result, bail, ensure};
+use countersign::client::Page as _;
 use countersign_core::api::{PeerList, RotateKeyBody, peer_warning};
 use countersign_core::{Name, RefusalCode};
 
 use crate::cli::GlobalOptions;
 use crate::cli::output::eprint_line;
 use crate::cli::table::{FieldList, comma_list};
-use crate::client::Page as _;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

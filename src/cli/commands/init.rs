@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use countersign::client::profile::{AGENT_PROFILE, Profile};
+use countersign::environment;
+use countersign::hook::command_line::{CommandLine, DEFAULT_WAIT};
+use countersign::hook::{Host, PolicyInForce, STARTER_POLICY, diagnosis, settings};
 use countersign_core::Label;
 
 use crate::cli::GlobalOptions;
 use crate::cli::duration::parse_wait;
 use crate::cli::output::eprint_line;
-use crate::client::profile::{AGENT_PROFILE, Profile};
-use crate::environment;
-use crate::hook::command_line::{CommandLine, DEFAULT_WAIT};
-use crate::hook::{Host, PolicyInForce, STARTER_POLICY, diagnosis, settings};
 
 #[derive(clap::Args)]
 pub struct InitArgs {

@@ -11,6 +11,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use countersign::server::config::ENV_PREFIX;
+use countersign::server::data_dir::random_secret;
 use futures_util::future::try_join_all;
 use tokio::io::AsyncReadExt as _;
 use tokio::process::{Child, Command};
@@ -18,8 +20,6 @@ use tokio::process::{Child, Command};
 use crate::cli::child::remove_env_with_prefix;
 use crate::cli::output::{print_line, print_lines};
 use crate::cli::signals::TerminationSignals;
-use crate::server::config::ENV_PREFIX;
-use crate::server::data_dir::random_secret;
 
 /// How long a node stays down after it exits. This is long enough to watch the others take over.
 const RESTART_DELAY: Duration = Duration::from_secs(5);

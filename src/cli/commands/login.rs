@@ -3,6 +3,9 @@
 //! An invite works only once, so every local step that can fail is done before it is redeemed.
 
 use anyhow::{Context as _, Result, ensure};
+use countersign::client::profile::USER_PROFILE;
+use countersign::client::stored_key::StoredKey;
+use countersign::client::{Client, Profile};
 use countersign_core::api::RedeemBody;
 use countersign_core::{Label, Secret};
 use ed25519_dalek::SigningKey;
@@ -10,9 +13,6 @@ use url::Url;
 
 use crate::cli::output::print_line;
 use crate::cli::{GlobalOptions, passphrase};
-use crate::client::profile::USER_PROFILE;
-use crate::client::stored_key::StoredKey;
-use crate::client::{Client, Profile};
 
 #[derive(clap::Args)]
 pub struct LoginArgs {

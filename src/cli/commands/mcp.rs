@@ -3,22 +3,21 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt as _;
 use std::path::Path;
-use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use countersign::mcp_proxy::{self, ProxyConfig};
 use countersign_core::Label;
 use tokio::time::timeout;
 
+use super::mcp_approver;
 use crate::cli::GlobalOptions;
 use crate::cli::child::{command_without_credentials, shell_status};
 use crate::cli::duration::parse_wait;
 use crate::cli::exit::SilentExit;
 use crate::cli::output::eprint_line;
 use crate::cli::signals::{TerminationSignals, forward_signal};
-use crate::mcp::approver;
-use crate::mcp::proxy::{self, ProxyConfig};
 
 /// After the server exits, this is how long the proxy has to relay its remaining output and report the
 /// outcomes. The wait is bounded because the server's own children may hold the pipe open for ever.
@@ -30,7 +29,7 @@ pub async fn run_approver_server(options: &GlobalOptions) -> Result<()> {
         "this key has a passphrase, which an MCP host cannot type: make another profile with \
          `countersign login --no-passphrase --profile NAME LINK`, and pass --profile NAME",
     )?;
-    approver::serve(profile.client()?.with_signing_secret(secret)).await
+    mcp_approver::serve(profile.client()?.with_signing_secret(secret)).await
 }
 
 #[derive(clap::Args)]
@@ -67,7 +66,7 @@ impl ProxyArgs {
         let server_stdin = server.stdin.take().context("it has no pipes")?;
         let server_stdout = server.stdout.take().context("it has no pipes")?;
 
-        let mut relay = pin!(proxy::relay(config, server_stdin, server_stdout));
+        let mut relay = mcp_proxy::relay(config, server_stdin, server_stdout);
         let mut relay_finished = false;
         let status = loop {
             tokio::select! {

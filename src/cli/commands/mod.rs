@@ -15,6 +15,7 @@ pub mod init;
 mod local_cluster;
 pub mod login;
 pub mod mcp;
+mod mcp_approver;
 pub mod operator;
 pub mod peers;
 pub mod policy;

@@ -4,6 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use countersign::operator::{self, RestoredTenant, SavedBackup, SigningKeyAction, SigningKeyOutcome};
+use countersign::server::config::Config;
 use countersign_core::Name;
 use countersign_core::api::{CredentialInfo, PrincipalInfo, peer_warning};
 use countersign_core::model::CredentialState;
@@ -13,8 +15,6 @@ use serde_json::json;
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::table::{Table, comma_list};
-use crate::operator::{self, RestoredTenant, SavedBackup, SigningKeyAction, SigningKeyOutcome};
-use crate::server::config::Config;
 
 #[derive(clap::Args)]
 pub struct NodeArgs {
@@ -99,7 +99,7 @@ impl Command {
 async fn back_up(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
     let progress = spinner("{spinner} {bytes} copied")?;
     let SavedBackup { path, summary } =
-        operator::back_up(config, file, |bytes| progress.inc(bytes as u64)).await?;
+        operator::back_up(config, file, &|bytes| progress.inc(bytes as u64)).await?;
     progress.finish_and_clear();
 
     if options.json {
@@ -127,7 +127,7 @@ async fn back_up(options: &GlobalOptions, config: &Config, file: &Path) -> Resul
 
 async fn restore(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
     let progress = spinner("{spinner} {pos} parts restored")?;
-    let restored = operator::restore(config, file, || progress.inc(1)).await?;
+    let restored = operator::restore(config, file, &|| progress.inc(1)).await?;
     progress.finish_and_clear();
 
     for tenant in &restored.summary.damaged {

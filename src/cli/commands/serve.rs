@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use countersign::server;
+use countersign::server::config::{Config, LogFormat};
 
 use crate::cli::exit::{FAILURE, SilentExit};
-use crate::server;
-use crate::server::config::{Config, LogFormat};
 
 pub async fn run(config_path: Option<&Path>) -> Result<()> {
     let config = Config::load(config_path, std::env::vars_os())?;

@@ -37,7 +37,7 @@ export async function newProfile(t, { allowPolicyViolations = false, ...contextO
   if (process.env.CONSOLE_FROM_DISK) {
     await context.route("**/console/assets/**", (route) => {
       const name = route.request().url().split("/assets/")[1];
-      return route.fulfill({ path: `src/console/${name}` });
+      return route.fulfill({ path: `src/lib/console/${name}` });
     });
   }
 

@@ -12,5 +12,6 @@ mod membership;
 mod network_proxy;
 mod partition;
 mod recovery;
+mod stale_follower;
 mod tenant_moves;
 mod workload;

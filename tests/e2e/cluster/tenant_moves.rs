@@ -1,7 +1,7 @@
 //! A tenant moves between shards while it is in use.
 //!
-//! A move freezes the tenant on its old shard, copies its requests to the new shard, and then activates it
-//! there. The leader of shard 0 logs each step before it begins the next.
+//! A move copies the tenant's rows to the new shard, freezes it on the old one, copies its last changes, and
+//! then activates it. Each step is logged before the next begins.
 
 use reqwest::Method;
 use serde_json::json;
@@ -10,9 +10,9 @@ use super::network_proxy::NetworkProxy;
 use super::workload::Workload;
 use crate::harness::*;
 
-/// These requests give a move 1.2 MB to copy while the tenant is frozen.
-const LARGE_REQUESTS: usize = 6;
-const LARGE_REQUEST_BYTES: usize = 200_000;
+/// These requests give a move 5.6 MB to copy, which is more than one round of pages.
+const LARGE_REQUESTS: usize = 140;
+const LARGE_REQUEST_BYTES: usize = 40_000;
 
 /// How much the nodes may send each other between two looks at their logs. This is far less than the copy.
 const BYTES_PER_STEP: usize = 128 << 10;
@@ -36,9 +36,9 @@ fn step_is_logged(cluster: &Cluster, step: &str, from_shard: u32) -> bool {
     cluster.nodes.values().any(|node| node.log().contains(&fields))
 }
 
-/// Starts a move, and kills every node after the tenant is frozen but before it has been copied.
+/// Starts a move, and kills every node after the copy has begun but before it has ended.
 ///
-/// The network is advanced in steps, and only while no node has logged the freeze. At most one step of the
+/// The network is advanced in steps, and only while no node has logged the start of the copy. At most one step of the
 /// copy can therefore happen before the kill, however late this test is scheduled.
 async fn kill_all_during_move(cluster: &mut Cluster, network: &NetworkProxy, from: u32, to: u32) {
     let admin = cluster.admin();
@@ -47,22 +47,22 @@ async fn kill_all_during_move(cluster: &mut Cluster, network: &NetworkProxy, fro
         start_move(&admin, to).await;
         std::future::pending().await
     };
-    let step_until_frozen = wait_until("the tenant is frozen", async || {
-        let frozen = step_is_logged(cluster, "frozen", from);
-        if !frozen {
+    let step_until_copying = wait_until("the copy has begun", async || {
+        let is_copying = step_is_logged(cluster, "copying", from);
+        if !is_copying {
             network.allow_bytes(BYTES_PER_STEP);
         }
-        frozen
+        is_copying
     });
     tokio::select! {
         () = request_move => {}
-        () = step_until_frozen => {}
+        () = step_until_copying => {}
     }
 
     for node in cluster.nodes.values_mut() {
         node.kill();
     }
-    assert!(!step_is_logged(cluster, "copied", from), "the copy finished before the kill");
+    assert!(!step_is_logged(cluster, "frozen", from), "the copy finished before the kill");
     network.heal();
 }
 

@@ -47,6 +47,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use countersign_actors::{Host, Storage, disk_fault};
 use countersign_core::Result;
@@ -76,6 +77,7 @@ pub(crate) struct Log {
 struct Shared {
     files: LogFiles,
     tail: Mutex<Tail>,
+    has_followers: AtomicBool,
     host: Arc<dyn Host>,
     first_fault: FirstFault,
 }
@@ -106,7 +108,8 @@ impl Log {
         let Some(files) = host.offload(open_files).await? else { return Ok(None) };
 
         let tail = Mutex::new(Tail::new(files.metadata()));
-        let shared = Arc::new(Shared { files, tail, host, first_fault });
+        let shared =
+            Arc::new(Shared { files, tail, has_followers: AtomicBool::new(false), host, first_fault });
         let (writes, queue) = mpsc::unbounded_channel();
         tokio::spawn(run_writer(shared.clone(), queue));
         Ok(Some(Self { shared, writes }))
@@ -114,6 +117,10 @@ impl Log {
 
     pub fn identity(&self) -> &ReplicaIdentity {
         &self.shared.files.identity
+    }
+
+    pub fn set_has_followers(&self, has_followers: bool) {
+        self.shared.has_followers.store(has_followers, Ordering::Relaxed);
     }
 
     pub fn last_purged(&self) -> Option<LogId> {
@@ -218,6 +225,7 @@ async fn run_writer(shared: Arc<Shared>, mut queue: mpsc::UnboundedReceiver<Queu
             on_done(Ok(()));
         });
 
+        let (finished, result) = oneshot::channel();
         let job_shared = shared.clone();
         let job = move || {
             let result = match failure {
@@ -227,9 +235,17 @@ async fn run_writer(shared: Arc<Shared>, mut queue: mpsc::UnboundedReceiver<Queu
             for write in batch {
                 (write.on_done)(result.clone().map_err(|error| job_shared.first_fault.record(error)));
             }
-            result
+            let _ = finished.send(result);
         };
-        failure = shared.host.offload(job).await.err();
+
+        // A leader must send entries and heartbeats during its fsync. Any other replica has nothing to do
+        // until the fsync ends, so it blocks the shard's thread, which is quicker than waking another.
+        if shared.has_followers.load(Ordering::Relaxed) {
+            shared.host.spawn_blocking(Box::new(job));
+        } else {
+            shared.host.run_in_place(Box::new(job));
+        }
+        failure = result.await.unwrap_or_else(|_| Err(disk_fault("a write to the journal panicked"))).err();
     }
 }
 

@@ -67,6 +67,7 @@ crate::cbor_as!(Json, str, |json| json.as_str(), |text| Some(Self(text.into())))
 crate::named_schema!(Json, { "description": "Any JSON value. Integers must fit in 64 bits" });
 
 /// Parses the body of an API call, which is one strict JSON object. An empty body counts as `{}`.
+#[inline(never)]
 pub fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let text = if body.trim_ascii().is_empty() { "{}".to_owned() } else { canonicalize(body)? };

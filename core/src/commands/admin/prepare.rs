@@ -3,6 +3,7 @@
 use crate::api::PeerSpec;
 use crate::base::PublicKey;
 use crate::commands::approval::erase::load_erasable;
+use crate::commands::policy::build_rule_rows;
 use crate::model::{Change, Erasure, Principal, Role};
 use crate::policy::Policy;
 use crate::state::{View, table};
@@ -17,6 +18,16 @@ pub fn set_policy(body: &[u8], author: &Principal) -> Result<Change> {
         Error::invalid(format!("line {line}: it is not UTF-8: save the policy as that"))
     })?;
     Ok(Change::SetPolicy { summary: Policy::compile(text)?.summary(), text: text.into() })
+}
+
+/// Does the work of a change that grows with a policy's rules, so that the state machine need not. The command
+/// then has the [`RULE_ROWS_VERSION`](crate::machine::RULE_ROWS_VERSION).
+pub fn add_rule_rows(view: View<'_>, change: &mut Change) -> Result<()> {
+    if let Change::SetPolicy { summary, .. } = change {
+        let rules = std::mem::take(&mut summary.rules);
+        summary.rule_rows = Some(build_rule_rows(view, rules, view.tenant()?.policy_version)?);
+    }
+    Ok(())
 }
 
 /// Refuses a peer with the tenant's `own_key`.

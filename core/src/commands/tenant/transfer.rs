@@ -1,8 +1,8 @@
 //! The steps that move a tenant between shards, or delete it. Each step is safe to repeat.
 //!
 //! ```text
-//! old shard, epoch e:        Serving ─Freeze─► Frozen ──────────────────────────────── Purge ─► Gone
-//! new shard, epoch e + 1:                        └─ Import… ─► Arriving ─Activate─► Serving
+//! old shard, epoch e:        Serving ────────────── Freeze ─► Frozen ───────────────── Purge ─► Gone
+//! new shard, epoch e + 1:       └─ Copy… ─► Copying ─────────────┴─ Copy… ─► Serving
 //! ```
 //!
 //! No step ever thaws a frozen tenant, and the new shard is activated only after the freeze. So two shards
@@ -11,8 +11,9 @@
 
 use minicbor::{Decode, Encode};
 
+use super::CopyStep;
 use crate::Result;
-use crate::base::encoding::encode_shared;
+use crate::base::encoding::encode;
 use crate::commands::Applied;
 use crate::model::{CommandOutput, Placement, PlacementState};
 use crate::state::{Row, View, Writes, row_list, table, tenant_of};
@@ -23,27 +24,41 @@ const PURGE_CHUNK: usize = 1024;
 /// The command's epoch is the one that the tenant has, or is to have, on this shard.
 #[derive(Clone, Debug, Encode, Decode)]
 pub enum Transfer {
-    /// Stops all changes, so that the rows can be copied.
+    /// Stops all changes, so that the last of them can be copied.
     #[n(0)]
     Freeze,
-    /// Stores rows that were copied from the frozen shard, or from a backup.
+    /// Stores rows from a backup.
     #[n(1)]
     Import(#[cbor(n(0), with = "row_list")] Vec<Row>),
-    /// Starts serving the imported rows.
+    /// Starts serving imported rows. Only a journal from before version 3 has this step.
     #[n(2)]
     Activate,
     /// Stops serving for good, and removes one chunk of rows.
     #[n(3)]
     Purge,
+    #[n(4)]
+    Copy(#[n(0)] Box<CopyStep>),
 }
 
 /// Whether the shard can start importing the tenant. If it held the tenant before, every old row must be
 /// gone, or a request that has since been consumed could reappear as approved.
-fn is_vacant(view: View<'_>, placement: Option<Placement>, epoch: u64) -> Result<bool> {
+pub(super) fn is_vacant(view: View<'_>, placement: Option<Placement>, epoch: u64) -> Result<bool> {
     let Some(placement) = placement else { return Ok(true) };
     Ok(placement.epoch < epoch
         && placement.state == PlacementState::Gone
         && view.raw_rows(&[], 1)?.is_empty())
+}
+
+/// The writes that remove one chunk of the tenant's rows, and whether there may be more rows.
+pub(super) fn remove_chunk(view: View<'_>) -> Result<(Writes, bool)> {
+    let writes: Writes = view.raw_rows(&[], PURGE_CHUNK)?.into_iter().map(|(key, _)| (key, None)).collect();
+    let more_to_do = writes.len() == PURGE_CHUNK;
+    Ok((writes, more_to_do))
+}
+
+pub(super) fn with_placement(view: View<'_>, mut writes: Writes, placement: Placement) -> Applied {
+    writes.insert(table::PLACEMENT.key(view.tenant_id, &()), Some(encode(&placement)));
+    Applied::of_writes(writes, Ok(CommandOutput::Done))
 }
 
 impl Transfer {
@@ -63,18 +78,17 @@ impl Transfer {
             }
             Self::Activate if is_in(Arriving) || is_in(Serving) => Serving,
             Self::Purge if placement.is_none_or(|placement| placement.epoch <= epoch) => {
-                writes.extend(view.raw_rows(&[], PURGE_CHUNK)?.into_iter().map(|(key, _)| (key, None)));
-                more_to_do = writes.len() == PURGE_CHUNK;
+                (writes, more_to_do) = remove_chunk(view)?;
                 Gone
             }
+            Self::Copy(step) => return step.apply(view, epoch),
             _ => return Err(Placement::not_served_here()),
         };
 
-        writes.insert(
-            table::PLACEMENT.key(view.tenant_id, &()),
-            Some(encode_shared(&Placement { epoch, state })),
-        );
-        let erases = matches!(self, Self::Purge);
-        Ok(Applied { writes, erases, result: Ok(CommandOutput::after_chunk(more_to_do)) })
+        Ok(Applied {
+            erases: matches!(self, Self::Purge),
+            result: Ok(CommandOutput::after_chunk(more_to_do)),
+            ..with_placement(view, writes, Placement { epoch, state })
+        })
     }
 }

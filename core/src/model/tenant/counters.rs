@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 
 use crate::base::merkle::Frontier;
-use crate::model::{GrantKey, IndexedHistory, PrunedNonces, Status, StatusCounts};
+use crate::model::{GrantKey, IndexedHistory, PrunedNonces, SUMMARY_BLOCK_ENTRIES, Status, StatusCounts};
 use crate::{Id, Timestamp};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -60,6 +60,9 @@ pub struct TenantCounters {
     /// Set once a command has been dated well before the one that preceded it.
     #[n(19)]
     has_seen_clock_set_back: Option<bool>,
+    /// How many blocks of the audit log have been summarised, if any.
+    #[n(20)]
+    pub(crate) summary_blocks: Option<u64>,
 }
 
 /// Closed requests are indexed as soon as there are this many that are not.
@@ -131,6 +134,12 @@ impl TenantCounters {
             Status::ALL.iter().filter(|status| !status.is_open()).map(|&it| self.count(it)).sum();
         let indexed = self.indexed_history.map_or(0, |indexed| indexed.count);
         closed >= indexed + UNINDEXED_HISTORY_LIMIT as u64
+    }
+
+    /// The number of the audit log's first block that is full but has not been summarised.
+    pub fn next_summary_block(&self) -> Option<u64> {
+        let number = self.summary_blocks.unwrap_or(0);
+        (number < self.audit_log.size() / SUMMARY_BLOCK_ENTRIES).then_some(number)
     }
 
     fn clock_was_set_back(&self, now: Timestamp) -> bool {

@@ -98,15 +98,23 @@ pub enum PlacementState {
     /// The tenant is being copied to another shard, so nothing may change.
     #[n(1)]
     Frozen,
-    /// The tenant is being copied to this shard.
+    /// The tenant is being restored to this shard from a backup.
     #[n(2)]
     Arriving,
     /// The tenant was deleted or moved away. This record stays so that a late command cannot recreate it.
     #[n(3)]
     Gone,
+    /// The tenant is being copied to this shard from another, by the steps of one attempt in their order.
+    #[n(4)]
+    Copying {
+        #[n(0)]
+        attempt: Id,
+        #[n(1)]
+        next_step: u64,
+    },
 }
 
-crate::serde_as_cbor!(Placement);
+crate::serde_as_cbor!(DirectoryEntry, Placement);
 
 impl Placement {
     pub fn not_served_here() -> Error {

@@ -10,7 +10,7 @@ impl View<'_> {
     /// The caller whose API key has the keyed hash `credential_id`.
     pub fn authenticate(self, credential_id: Id, now: Timestamp) -> Result<Caller> {
         let credential = self
-            .get(table::CREDENTIALS, &credential_id)?
+            .get_cached(table::CREDENTIALS, &credential_id)?
             .filter(|credential| credential.is_active(now))
             .ok_or_else(Caller::unauthenticated)?;
         let principal = self.find_principal(&credential.holder)?.ok_or_else(Caller::unauthenticated)?;
@@ -32,13 +32,13 @@ impl View<'_> {
 
     /// `None` if the principal was deleted, even if another one now has its name.
     pub fn find_principal(self, wanted: &PrincipalRef) -> Result<Option<Principal>> {
-        Ok(self.get(table::PRINCIPALS, &wanted.name)?.filter(|found| found.serial == wanted.serial))
+        Ok(self.get_cached(table::PRINCIPALS, &wanted.name)?.filter(|found| found.serial == wanted.serial))
     }
 
     /// `None` if the credential was revoked.
     pub fn find_credential(self, wanted: CredentialRef) -> Result<Option<Credential>> {
         let find_unrevoked = |wanted: CredentialRef| -> Result<Option<Credential>> {
-            let found = self.get(table::CREDENTIALS, &wanted.id)?;
+            let found = self.get_cached(table::CREDENTIALS, &wanted.id)?;
             Ok(found.filter(|found| found.serial == wanted.serial && found.state != CredentialState::Revoked))
         };
         let Some(credential) = find_unrevoked(wanted)? else { return Ok(None) };

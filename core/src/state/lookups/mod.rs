@@ -3,6 +3,7 @@
 //! A method named `find_…` returns `None` for a record that does not exist. The others return an error.
 
 mod approval;
+mod audit;
 mod identity;
 mod outbound;
 mod policy;

@@ -6,7 +6,12 @@ use crate::{Error, Id, Name, Result, TenantId};
 
 impl View<'_> {
     pub fn tenant(self) -> Result<Tenant> {
-        self.require(table::TENANT, &())
+        self.find_tenant()?.ok_or_else(|| table::TENANT.missing_row())
+    }
+
+    /// `None` if this shard has no rows of the tenant.
+    pub fn find_tenant(self) -> Result<Option<Tenant>> {
+        self.get_cached(table::TENANT, &())
     }
 
     pub fn counters(self) -> Result<TenantCounters> {
@@ -15,7 +20,7 @@ impl View<'_> {
 
     /// The placement epoch under which this shard serves the tenant. It is an error if the shard does not.
     pub fn serving_epoch(self) -> Result<u64> {
-        let placement = self.get(table::PLACEMENT, &())?.ok_or_else(Placement::not_served_here)?;
+        let placement = self.get_cached(table::PLACEMENT, &())?.ok_or_else(Placement::not_served_here)?;
         crate::planted!(ServeInBothShards => if placement.state == PlacementState::Frozen {
             return Ok(placement.epoch);
         });
@@ -36,7 +41,8 @@ impl View<'_> {
     }
 
     pub fn find_directory_entry_by_id(self, id: TenantId) -> Result<Option<DirectoryEntry>> {
-        self.get(table::TENANT_NAMES, &id)?.map(|name| self.require(table::DIRECTORY, &name)).transpose()
+        let Some(name) = self.get_cached(table::TENANT_NAMES, &id)? else { return Ok(None) };
+        self.get_cached(table::DIRECTORY, &name)?.map(Some).ok_or_else(|| table::DIRECTORY.missing_row())
     }
 
     pub fn find_directory_entry_by_name_hash(self, hash: Id) -> Result<Option<DirectoryEntry>> {

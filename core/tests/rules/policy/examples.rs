@@ -5,7 +5,7 @@ use countersign_core::policy::Policy;
 
 use super::call;
 
-const LAPTOP: &str = include_str!("../../../../src/hook/laptop.toml");
+const LAPTOP: &str = include_str!("../../../../src/lib/hook/laptop.toml");
 const REFUNDS: &str = include_str!("../../../../docs/policies/refunds.toml");
 const DEPLOYS: &str = include_str!("../../../../docs/policies/deploys.toml");
 const POLICY_PAGE: &str = include_str!("../../../../docs/policy.md");

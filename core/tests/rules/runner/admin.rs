@@ -172,12 +172,16 @@ impl ScriptRunner {
         self.propose_as(line, &caller, AuthenticatedOperation::MarkUsed)
     }
 
-    /// `policy TOML`
+    /// `policy TOML`. With `[without_rows]`, the command is that of a cluster with an older node.
     pub(super) fn set_policy(&mut self, line: &mut Line) -> Output {
         let signer = line.take_or("by", "admin");
         let text: String = line.take_word();
         let summary = Policy::compile(&text)?.summary();
-        self.sign_change(line, &signer, Change::SetPolicy { text, summary })
+        let mut change = Change::SetPolicy { text, summary };
+        if !line.has_tag("without_rows") {
+            prepare::add_rule_rows(self.node.view(line.tenant), &mut change)?;
+        }
+        self.sign_change(line, &signer, change)
     }
 
     /// `grant rule=RULE [principal=bot] [for=1h] [in=DURATION] FIELD=VALUE…`, where `for` and `in` set

@@ -150,6 +150,8 @@ impl ScriptRunner {
             "tenant" => self.put_tenant(line),
             "delete_tenant" => self.delete_tenant(line),
             "transfer" => self.transfer(line),
+            "copy" => self.copy(line),
+            "summarize" => self.summarize(line),
             "wait" => self.wait(line),
             "rewind" => self.rewind(line),
             "sweep" => self.sweep(line),

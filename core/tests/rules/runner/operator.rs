@@ -4,13 +4,16 @@
 use countersign_core::api::TenantSpec;
 use countersign_core::base::SecretKey;
 use countersign_core::base::time::parse_duration;
+use countersign_core::commands::audit_summary::StoreSummaryBlock;
 use countersign_core::commands::reevaluate::ReevaluationChunk;
 use countersign_core::commands::sweep::Sweep;
-use countersign_core::commands::tenant::{Bootstrap, ConfiguredCredential, Provision, Transfer};
+use countersign_core::commands::tenant::{
+    Bootstrap, ConfiguredCredential, CopiedRows, CopyAction, CopyStep, Provision, Transfer,
+};
 use countersign_core::machine::{Command, Maintenance, Operation};
 use countersign_core::model::{Change, CommandOutput, DirectoryEntry, DirectoryState, Signing};
 use countersign_core::state::{View, table};
-use countersign_core::{Name, Result, TenantId};
+use countersign_core::{Digest, Name, Result, TenantId};
 
 use super::node::all_rows;
 use super::{Line, Output, ScriptRunner};
@@ -121,7 +124,31 @@ impl ScriptRunner {
             "purge" => Transfer::Purge,
             other => panic!("a transfer has no step {other}"),
         };
+        self.apply_transfer(line, step)
+    }
 
+    /// `copy clear|write|activate epoch=N attempt=NAME step=N` runs one step of a copy on the current shard. A
+    /// write makes the rows those of the other shard.
+    pub(super) fn copy(&mut self, line: &mut Line) -> Output {
+        let action = match line.take_word::<String>().as_str() {
+            "clear" => CopyAction::Clear,
+            "write" => {
+                let rows = View::new(&self.other_shard, line.tenant).raw_rows(&[], usize::MAX)?;
+                let own_keys =
+                    self.node.view(line.tenant).raw_rows(&[], usize::MAX)?.into_iter().map(|(key, _)| key);
+                let removed = own_keys.filter(|key| !self.other_shard.0.contains_key(key));
+                let removed = removed.map(|key| key.to_vec().into()).collect();
+                CopyAction::Write(CopiedRows { rows, removed, erases: line.has_tag("erases") })
+            }
+            "activate" => CopyAction::Activate,
+            other => panic!("a copy has no action {other}"),
+        };
+        let attempt = Digest::of(line.take_or("attempt", "first").as_bytes()).truncate();
+        let step = CopyStep { attempt, number: line.take("step").unwrap(), action };
+        self.apply_transfer(line, Transfer::Copy(step.into()))
+    }
+
+    fn apply_transfer(&mut self, line: &mut Line, step: Transfer) -> Output {
         let command = Command {
             id: self.node.new_id(),
             tenant: line.tenant,
@@ -165,6 +192,17 @@ impl ScriptRunner {
     pub(super) fn upkeep(&mut self, line: &Line) -> Output {
         while self.node.view(line.tenant).counters()?.needs_upkeep() {
             self.node.run_maintenance(line.tenant, Maintenance::Upkeep)?;
+        }
+        Ok(String::new())
+    }
+
+    /// `summarize` stores the statistics of the audit log's next full block, and then repeats that command.
+    pub(super) fn summarize(&mut self, line: &Line) -> Output {
+        let Some(store) = StoreSummaryBlock::prepare(self.node.view(line.tenant))? else {
+            return Ok("no block is full".into());
+        };
+        for _ in 0..2 {
+            self.node.run_maintenance(line.tenant, Maintenance::StoreSummaryBlock(store.clone().into()))?;
         }
         Ok(String::new())
     }

@@ -6,6 +6,7 @@
 use std::num::NonZeroU64;
 
 use anyhow::{Context as _, Result};
+use countersign::client::{Client, verified_digest};
 use countersign_core::api::{Choice, DecideBody, Decided};
 use countersign_core::model::{Mode, Remember, Status};
 use countersign_core::{Digest, Id};
@@ -16,7 +17,6 @@ use crate::cli::exit::{self, SilentExit};
 use crate::cli::output::{eprint_line, print_line};
 use crate::cli::partial_id::resolve_request;
 use crate::cli::{GlobalOptions, passphrase};
-use crate::client::{Client, verified_digest};
 
 #[derive(clap::Args)]
 pub struct VoteArgs {

@@ -1,5 +1,6 @@
 //! Formats approval requests for people: as rows of a table, or one request in full.
 
+use countersign::client::{Client, now};
 use countersign_core::Id;
 use countersign_core::api::{Approval, OriginInfo, VoteInfo};
 use countersign_core::base::text::shorten;
@@ -8,7 +9,6 @@ use countersign_core::model::{RESERVED_ACTION_PREFIX, Status, describe_call};
 use super::pretty_json::{outline_json_lines, pretty_json_lines};
 use crate::cli::duration::format_seconds;
 use crate::cli::table::{FieldList, Table, comma_list};
-use crate::client::{Client, now};
 
 /// Free text in a row is truncated to this many characters.
 pub const MAX_CELL_CHARS: usize = 48;

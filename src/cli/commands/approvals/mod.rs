@@ -20,7 +20,7 @@ use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::partial_id::{check_integrity, resolve_request};
 use crate::cli::search::search_requests;
-use crate::client::Client;
+use countersign::client::Client;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -4,6 +4,8 @@
 //! none is missed.
 
 use anyhow::Result;
+use countersign::client::stream::StreamItem;
+use countersign::client::{Client, now};
 use countersign_core::api::{Approval, FrameData, ListQuery, Order};
 use countersign_core::base::text::shorten;
 use countersign_core::model::Status;
@@ -12,8 +14,6 @@ use super::format::{MAX_CELL_CHARS, fetch_description, request_table};
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
 use crate::cli::partial_id::check_integrity;
-use crate::client::stream::StreamItem;
-use crate::client::{Client, now};
 
 pub async fn run(options: &GlobalOptions, client: &Client) -> Result<()> {
     let mut subscription = client.subscribe().await?;

@@ -6,12 +6,12 @@
 use std::io::{IsTerminal as _, stdout};
 
 use anyhow::{Context as _, Result, ensure};
+use countersign::client::Client;
 use countersign_core::api::{AuditQuery, Checkpoint, PageSize};
 use indicatif::ProgressBar;
 
 use super::{print_checkpoint_json, progress_bar};
 use crate::cli::output::print_raw;
-use crate::client::Client;
 
 pub async fn run(client: &Client) -> Result<()> {
     let checkpoint = client.get_checkpoint().await?.text;

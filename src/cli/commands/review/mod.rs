@@ -10,6 +10,8 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use countersign::client::stream::{StreamItem, Subscription};
+use countersign::client::{self, Client, verified_digest};
 use countersign_core::Id;
 use countersign_core::api::{Approval, DecideBody};
 use countersign_core::model::Status;
@@ -22,8 +24,6 @@ use crate::cli::GlobalOptions;
 use crate::cli::keyboard::Keyboard;
 use crate::cli::output::{eprint_line, print_line, print_lines, print_raw};
 use crate::cli::signals::TerminationSignals;
-use crate::client::stream::{StreamItem, Subscription};
-use crate::client::{self, Client, verified_digest};
 
 /// Keys are ignored for this long after a request appears, so that a key that was meant for the request
 /// before it, or for another window, does not answer it.

@@ -1,0 +1,241 @@
+//! Classifies the JSON-RPC messages that cross the proxy, and builds the proxy's own responses.
+//!
+//! Invariant: a line from the host is forwarded without approval only if no JSON parser could read it
+//! as a tool call. Parsers disagree on duplicate keys, on the letter case of keys and on where a line
+//! ends, so a message that depends on any of these is rejected or normalized.
+
+use countersign_core::Json;
+use countersign_core::base::json::string_literal;
+use countersign_core::base::text::quote;
+use countersign_core::model::OutcomeState;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::raw_object::{RawObject, fold_case};
+
+/// The error codes of JSON-RPC.
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+const INTERNAL_ERROR: i32 = -32603;
+
+const TOOL_CALL_METHOD: &str = "tools/call";
+const CANCEL_METHOD: &str = "notifications/cancelled";
+
+/// A JSON-RPC request id in canonical JSON, so that different spellings of one id compare equal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct RpcId(String);
+
+impl RpcId {
+    /// Returns `None` unless `id` is a string or a number.
+    fn parse(id: &RawValue) -> Option<Self> {
+        if !id.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
+            return None;
+        }
+        let canonical = Json::parse(id.get().as_bytes()).ok()?;
+        Some(Self(canonical.to_string()))
+    }
+}
+
+/// A line from the host.
+pub enum HostMessage {
+    /// A tool call, which is forwarded only once it is approved.
+    ToolCall(ToolCall),
+    /// A cancellation, which is forwarded unless it names a call that the server has not been sent.
+    Cancellation(RpcId),
+    /// Any other valid message, which is forwarded as it is.
+    Other,
+    /// A message that must not be forwarded. There is no `response` to a notification.
+    Rejected { reason: String, response: Option<String> },
+}
+
+pub struct ToolCall {
+    pub id: RpcId,
+    pub tool_name: String,
+    pub arguments: Option<Json>,
+    /// The message to send to the server. Its arguments are spelled exactly as approvers see them.
+    pub server_message: String,
+    /// The id as the host spelled it, for use in responses.
+    raw_id: Box<RawValue>,
+    progress_token: Option<Box<RawValue>>,
+    /// Whether the host expects a task in response, and so could not parse a tool result.
+    expects_task: bool,
+    /// Whether the host speaks version 2026-07-28 of the protocol or later, in which results have a type.
+    expects_result_type: bool,
+}
+
+impl ToolCall {
+    /// Builds the response that tells the host why this call was not run.
+    pub fn not_run_response(&self, reason: &str) -> String {
+        if self.expects_task {
+            return error_response(self.raw_id.get(), INTERNAL_ERROR, reason);
+        }
+        let mut result =
+            json!({"content": [{"type": "text", "text": not_run_text(reason)}], "isError": true});
+        if self.expects_result_type {
+            result["resultType"] = "complete".into();
+        }
+        format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, self.raw_id)
+    }
+
+    /// Builds the progress notification numbered `sequence`, or `None` if the host did not ask for any.
+    pub fn progress_notification(&self, sequence: u32, message: &str) -> Option<String> {
+        let token = self.progress_token.as_ref()?;
+        // Progress must increase, and the server's own notifications follow under the same token. Tiny
+        // values stay below the server's.
+        let progress = f64::from(sequence) / 1e6;
+        let message = string_literal(message);
+        let params = format!(r#"{{"progressToken":{token},"progress":{progress},"message":{message}}}"#);
+        Some(format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#))
+    }
+}
+
+/// Classifies a line from the host.
+///
+/// Any carriage return inside `line` is replaced with a space. JSON treats it as whitespace, but some
+/// servers treat it as the start of another message.
+pub fn parse_host_line(line: &mut [u8]) -> HostMessage {
+    if let Err(error) = serde_json::from_slice::<&RawValue>(line) {
+        let reason = format!("the line is not JSON: {error}");
+        let response = error_response("null", PARSE_ERROR, &reason);
+        return HostMessage::Rejected { reason, response: Some(response) };
+    }
+
+    let content_length = line.trim_ascii_end().len();
+    for byte in &mut line[..content_length] {
+        if *byte == b'\r' {
+            *byte = b' ';
+        }
+    }
+
+    let text = String::from_utf8_lossy(line);
+    if let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(&text) {
+        return classify_batch(&batch);
+    }
+    match parse_message(&text) {
+        Ok(message) => message,
+        Err(reason) => HostMessage::Rejected { response: rejection_response(&text, &reason), reason },
+    }
+}
+
+/// A batch is forwarded or rejected as a whole, so it may hold only messages that need no handling.
+fn classify_batch(batch: &[&RawValue]) -> HostMessage {
+    let Err(reason) = check_batch(batch) else { return HostMessage::Other };
+
+    let responses: Vec<_> =
+        batch.iter().filter_map(|message| rejection_response(message.get(), &reason)).collect();
+    let response = if responses.is_empty() { None } else { Some(format!("[{}]", responses.join(","))) };
+    HostMessage::Rejected { reason, response }
+}
+
+fn check_batch(batch: &[&RawValue]) -> Result<(), String> {
+    for message in batch {
+        if !matches!(parse_message(message.get())?, HostMessage::Other) {
+            return Err("a tool call or a cancellation is in a batch: send it on a line of its own".into());
+        }
+    }
+    Ok(())
+}
+
+/// Parses one message. An error is the reason to reject it.
+fn parse_message(text: &str) -> Result<HostMessage, String> {
+    let message = RawObject::parse_unambiguous(text, &["id", "method", "params"])?;
+    let Some(method) = message.get("method") else { return Ok(HostMessage::Other) };
+    let method: String = serde_json::from_str(method.get()).map_err(|_| "the method must be a string")?;
+
+    match method.as_str() {
+        TOOL_CALL_METHOD => parse_tool_call(&message).map(HostMessage::ToolCall),
+        CANCEL_METHOD => Ok(cancelled_id(&message).map_or(HostMessage::Other, HostMessage::Cancellation)),
+        _ if fold_case(&method).contains(TOOL_CALL_METHOD) => {
+            Err(format!("the method {} must be spelled {TOOL_CALL_METHOD}", quote(&method)))
+        }
+        _ => Ok(HostMessage::Other),
+    }
+}
+
+fn cancelled_id(message: &RawObject<'_>) -> Option<RpcId> {
+    RpcId::parse(message.get_object("params")?.get("requestId")?)
+}
+
+fn parse_tool_call(message: &RawObject<'_>) -> Result<ToolCall, String> {
+    let raw_id = message.get("id").ok_or("a tool call was sent as a notification: give it an id")?;
+    let params = message.get("params").ok_or("a tool call must have params")?;
+    let params = RawObject::parse_unambiguous(params.get(), &["name", "arguments"])?;
+
+    let arguments = match params.get("arguments") {
+        Some(raw) => Some(Json::parse(raw.get().as_bytes()).map_err(|error| format!("arguments: {error}"))?),
+        None => None,
+    };
+    let id = RpcId::parse(raw_id).ok_or("the id must be a string or a number")?;
+    let tool_name = params
+        .get("name")
+        .and_then(|name| serde_json::from_str(name.get()).ok())
+        .ok_or("a tool call must have a name, as a string")?;
+
+    let canonical_params = params.to_json_replacing("arguments", arguments.as_ref().map_or("", Json::as_str));
+    let meta = params.get_object("_meta").unwrap_or_default();
+    Ok(ToolCall {
+        id,
+        tool_name,
+        arguments,
+        server_message: message.to_json_replacing("params", &canonical_params),
+        raw_id: raw_id.to_owned(),
+        progress_token: meta.get("progressToken").map(RawValue::to_owned),
+        expects_task: params.get_object("task").is_some(),
+        expects_result_type: meta.get("io.modelcontextprotocol/protocolVersion").is_some(),
+    })
+}
+
+/// Builds the response to a rejected message, or `None` if it is a notification or itself a response.
+fn rejection_response(message: &str, reason: &str) -> Option<String> {
+    let id = match serde_json::from_str::<RawObject<'_>>(message) {
+        Ok(object) if object.get("method").is_none() => return None,
+        Ok(object) => object.get("id")?.get(),
+        Err(_) => "null",
+    };
+    Some(error_response(id, INVALID_REQUEST, reason))
+}
+
+fn error_response(id: &str, code: i32, reason: &str) -> String {
+    let error = json!({"code": code, "message": not_run_text(reason)});
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
+}
+
+fn not_run_text(reason: &str) -> String {
+    format!("countersign: not run: {reason}")
+}
+
+/// The server's response to one of the host's requests.
+pub struct ServerResponse {
+    pub id: RpcId,
+    /// The outcome to record, if the request was a tool call.
+    pub outcome: OutcomeState,
+}
+
+/// Returns `None` if the server's line is not a response.
+pub fn parse_server_response(line: &[u8]) -> Option<ServerResponse> {
+    let message = serde_json::from_slice::<RawObject<'_>>(line).ok()?;
+    if message.get("method").is_some() {
+        return None;
+    }
+    let id = RpcId::parse(message.get("id")?)?;
+    let outcome = match message.get_object("result") {
+        Some(result) => outcome_of(&result),
+        None => OutcomeState::Failed,
+    };
+    Some(ServerResponse { id, outcome })
+}
+
+fn outcome_of(result: &RawObject<'_>) -> OutcomeState {
+    let field = |name| result.get(name).map(RawValue::get);
+
+    // If the result is a task or a question for the user, the work has not finished yet.
+    let is_unfinished =
+        field("task").is_some() || field("resultType").is_some_and(|kind| kind != r#""complete""#);
+    if field("isError") == Some("true") {
+        OutcomeState::Failed
+    } else if is_unfinished {
+        OutcomeState::Unknown
+    } else {
+        OutcomeState::Succeeded
+    }
+}

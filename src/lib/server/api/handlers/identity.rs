@@ -1,0 +1,162 @@
+//! The routes of principals, credentials and invites, and of the tenant's own key.
+
+use std::sync::Arc;
+
+use countersign_cluster::Located;
+use countersign_core::api::{
+    InviteSpec, IssuedInvite, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody, RotatedKey,
+    TenantIdentity, invite_url,
+};
+use countersign_core::base::SecretKey;
+use countersign_core::base::json::parse_body;
+use countersign_core::base::token::TokenKind;
+use countersign_core::commands::identity::{Redeem, mint_credential};
+use countersign_core::model::{
+    Change, ChangeEffect, Invite, NewCredential, PrincipalSettings, VerificationKey,
+};
+use countersign_core::queries::identity;
+use countersign_core::{Name, Result};
+
+use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, qr_code, relay};
+
+/// The largest body of a redemption, in bytes. Anyone may send one.
+const MAX_REDEEM_BODY_SIZE: usize = 8 << 10;
+
+pub async fn me(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&call.context.read(|view| identity::me(view, &call.context.caller))?))
+}
+
+pub async fn tenant_identity(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&TenantIdentity::from(&*call.context.tenant_key()?)))
+}
+
+pub async fn rotate_key(call: ApiCall) -> Result<HttpResponse> {
+    let tenant = call.context.tenant.clone();
+    let change = call.change(move |body, _, node| {
+        let RotateKeyBody { leaked } = parse_body(body)?;
+        let seed = SecretKey(node.host.random());
+        let rotated = RotatedKey::new(&tenant.key_from_seed(&seed), tenant.peers.clone());
+        Ok((Change::RotateKey { seed, leaked }, rotated))
+    });
+    let (outcome, rotated) = change.await?;
+    Ok(HttpResponse::for_change(outcome, rotated))
+}
+
+pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
+    let query = call.head.query()?;
+    let now = call.now();
+    call.context
+        .scan(move |view, caller| {
+            Ok(HttpResponse::json(&identity::list_principals(view, &caller.principal, &query, now)?))
+        })
+        .await
+}
+
+pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {
+    let name = call.existing(0)?;
+    let now = call.now();
+    call.context
+        .compute(move |view, caller| {
+            Ok(HttpResponse::json(&identity::get_principal(view, &caller.principal, &name, now)?))
+        })
+        .await
+}
+
+pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
+    let name = call.param::<Name>(0);
+    let change = call.change(|body, _, _| {
+        let name = name?;
+        let settings = PrincipalSettings::from(parse_body::<PrincipalSpec>(body)?);
+        let requested = PrincipalInfo::without_credentials(name.clone(), settings.clone());
+        Ok((Change::PutPrincipal { name, settings }, requested))
+    });
+    let (outcome, mut principal) = change.await?;
+
+    // A principal that is only proposed cannot be read yet, and has no credentials.
+    let stored = call
+        .context
+        .read(|view| identity::get_principal(view, call.principal(), &principal.name, call.now()));
+    if let Ok(stored) = stored {
+        principal.credentials = stored.credentials;
+    }
+    Ok(HttpResponse::for_change(outcome, principal))
+}
+
+pub async fn delete_principal(call: ApiCall) -> Result<HttpResponse> {
+    let change = call.existing(0).map(|name| Change::DeletePrincipal { name });
+    Ok(HttpResponse::for_deletion(call.delete(change).await?))
+}
+
+pub async fn issue_credential(call: ApiCall) -> Result<HttpResponse> {
+    let principal = call.existing(0);
+    let tenant = call.context.tenant_id();
+    let change = call.change(move |body, _, node| {
+        let (credential, issued) =
+            mint_credential(parse_body(body)?, node.id_key()?, tenant, || node.host.random())?;
+        Ok((Change::IssueCredential { principal: principal?, credential }, issued))
+    });
+    let (outcome, issued) = change.await?;
+    Ok(HttpResponse::for_change(outcome, issued))
+}
+
+pub async fn revoke_credential(call: ApiCall) -> Result<HttpResponse> {
+    let change = call
+        .existing(0)
+        .and_then(|principal| Ok(Change::RevokeCredential { principal, id: call.existing(1)? }));
+    Ok(HttpResponse::for_deletion(call.delete(change).await?))
+}
+
+pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
+    let principal = call.existing(0);
+    let tenant_id = call.context.tenant_id();
+    let tenant_name = call.context.tenant.name.clone();
+    let change = call.change(move |body, _, node| {
+        let lifetime = parse_body::<InviteSpec>(body)?.lifetime.map(u64::from);
+        let code = TokenKind::InviteCode.mint(tenant_id, node.host.random());
+        let id = node.id_key()?.token_id(code.expose());
+        let url = invite_url(&node.settings.public_url, &tenant_name, &code);
+        // Encoding is slow, so it belongs in this closure, which runs off the HTTP threads.
+        let qr_code = qr_code::encode(url.expose());
+        Ok((Change::Invite { principal: principal?, id, lifetime }, (code, url, qr_code)))
+    });
+    let (outcome, (code, url, qr_code)) = change.await?;
+
+    let ChangeEffect::Invite { expires_at } = outcome.effect else { return Err(outcome.effect.unexpected()) };
+    Ok(HttpResponse::for_change(outcome, IssuedInvite { code, url, qr_code, expires_at }))
+}
+
+pub async fn redeem(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
+    redeem_and_render(api, request, |redeemed| HttpResponse::json(&redeemed)).await
+}
+
+/// Redeems an invite. `render` chooses how much of the new credential the caller is told.
+pub async fn redeem_and_render(
+    api: Arc<Api>,
+    mut request: HttpRequest,
+    render: fn(Redeemed) -> HttpResponse,
+) -> Result<HttpResponse> {
+    let node = &api.node.context;
+    let body = request.read_body(MAX_REDEEM_BODY_SIZE).await?;
+    let RedeemBody { code, public_key, label } = parse_body(&body)?;
+
+    let tenant = TokenKind::InviteCode.tenant_of(code.expose());
+    let api_key = TokenKind::ApiKey.mint(tenant, node.host.random());
+    let id = api.node.id_key()?.token_id(api_key.expose());
+    let redeem = Redeem {
+        invite: api.node.id_key()?.token_id(code.expose()),
+        credential: NewCredential { id, key: VerificationKey::Ed25519(public_key), label },
+    };
+
+    let command_id = node.host.new_id();
+    match api
+        .node
+        .locate(tenant, async |shard| shard.redeem(tenant, command_id, redeem.clone()).await)
+        .await?
+    {
+        Located::Local((tenant, principal)) => {
+            Ok(render(Redeemed { tenant, principal, id, api_key }).created_if(true))
+        }
+        Located::Remote(shard) => relay::forward(&api, shard, request.copy_with_body(body)).await,
+        Located::NotFound => Err(Invite::not_found()),
+    }
+}

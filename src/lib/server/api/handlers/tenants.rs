@@ -1,0 +1,87 @@
+//! The routes that manage tenants, and the public route for a tenant's keys.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use countersign_cluster::Located;
+use countersign_core::api::{KeySet, TenantInfo, TenantList, TenantSpec};
+use countersign_core::base::json::parse_body;
+use countersign_core::model::{Change, ChangeEffect};
+use countersign_core::queries::tenant::{self, Page};
+use countersign_core::state::View;
+use countersign_core::{Error, Name, Result};
+use futures_util::{StreamExt as _, stream};
+use hyper::StatusCode;
+
+use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, relay};
+
+/// For how many tenants the shards are asked for their usage at the same time.
+const USAGE_CONCURRENCY: usize = 256;
+
+pub async fn list(call: ApiCall) -> Result<HttpResponse> {
+    let operator = call.node_operator()?;
+    let query = call.head.query()?;
+    let Page { rows, next } = call.context.scan(move |view, _| tenant::list(view, operator, &query)).await?;
+    let with_usage = stream::iter(rows).map(|entry| call.api.node.tenant_info(entry));
+    let tenants = with_usage.buffered(USAGE_CONCURRENCY).collect().await;
+    Ok(HttpResponse::json(&TenantList { tenants, next }))
+}
+
+pub async fn get(call: ApiCall) -> Result<HttpResponse> {
+    let operator = call.node_operator()?;
+    let name = call.existing(0)?;
+    let entry = call.context.read(|view| tenant::get(view, operator, &name))?;
+    Ok(HttpResponse::json(&call.api.node.tenant_info(entry).await))
+}
+
+pub async fn put(call: ApiCall) -> Result<HttpResponse> {
+    let name = call.param::<Name>(0);
+    let operator = call.node_operator();
+    let node = call.api.node.clone();
+    let change = call.change(move |body, _, _| {
+        let name = name?;
+        let update = parse_body::<TenantSpec>(body)?.into();
+        let if_new = Box::new(node.new_directory_entry(operator?, name.clone())?);
+        Ok((Change::PutTenant { name, update, if_new }, ()))
+    });
+    let (outcome, ()) = change.await?;
+    let ChangeEffect::Tenant(entry) = outcome.effect else { return Err(outcome.effect.unexpected()) };
+
+    let info = match outcome.approval {
+        Some(approval) => TenantInfo { approval: Some(approval), ..TenantInfo::new(entry, None) },
+        None => {
+            let owner = call.api.node.apply_directory_entry(&entry).await?;
+            TenantInfo { owner, ..call.api.node.tenant_info(entry).await }
+        }
+    };
+    let response = HttpResponse::json(&info);
+    if info.approval.is_some() || info.moving_to.is_some() {
+        return Ok(response.with_status(StatusCode::ACCEPTED));
+    }
+    Ok(response.created_if(info.owner.is_some()))
+}
+
+pub async fn delete(call: ApiCall) -> Result<HttpResponse> {
+    let outcome = call.delete(call.existing(0).map(|name| Change::DeleteTenant { name })).await?;
+    let ChangeEffect::Tenant(entry) = &outcome.effect else { return Err(outcome.effect.unexpected()) };
+    if outcome.approval.is_none() {
+        call.api.node.apply_directory_entry(entry).await?;
+    }
+    Ok(HttpResponse::for_deletion(outcome))
+}
+
+/// The keys are read from the tenant's own shard, because the directory lags behind a rotation.
+pub async fn jwks(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
+    let name = request.path_params[0].parse().map_err(|_| Error::not_found("there is no such tenant"))?;
+    let tenant = api.node.read_directory(|view| view.directory_entry(&name)).await?.id;
+
+    let read_keys = |view: View<'_>| {
+        view.serving_epoch()?;
+        Ok(KeySet::of(&view.tenant()?, api.node.context.host.now()))
+    };
+    match api.node.locate(tenant, async |shard| shard.read_unchecked(tenant, read_keys).await).await? {
+        Located::Local(keys) => Ok(HttpResponse::json(&keys)),
+        Located::Remote(shard) => relay::forward(&api, shard, request.copy_with_body(Bytes::new())).await,
+        Located::NotFound => Err(Error::not_found(format!("there is no tenant {name}"))),
+    }
+}
