@@ -147,7 +147,7 @@ impl Client {
         self.fetch_text(ApiRequest::get("/audit/checkpoint")).await
     }
 
-    /// This route has a long timeout, because the node reads every audit entry in the period.
+    /// This route has a long timeout, because the node reads every entry that it has yet to summarise.
     pub async fn get_audit_summary(&self, query: &SummaryQuery) -> Result<ApiResponse<Summary>> {
         let request = ApiRequest::get("/audit/summary").query(query)?.extend_timeout(10 * SLOW_ROUTE_TIMEOUT);
         self.fetch_json(request).await

@@ -180,6 +180,10 @@ impl<'a> RetryLoop<'a> {
                 }
                 Err(AttemptError::NotSent { cause }) => cause,
                 Err(AttemptError::RateLimited { error, retry_after }) => {
+                    // A quota's refusal spends the signature, and the node would log its return as a replay.
+                    if error.code() == Some(RefusalCode::QuotaExceeded) && self.first_doubt.is_none() {
+                        self.signed_at = now().seconds().max(self.signed_at + 1);
+                    }
                     let cause = error.to_string();
                     round.rate_limit = Some(error);
                     round.retry_after = round.retry_after.max(retry_after);

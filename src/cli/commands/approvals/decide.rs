@@ -139,6 +139,9 @@ async fn show_requests(
 pub fn describe_vote_result(decided: &Decided, requested_remember: Option<Remember>) -> String {
     let Decided { id, status, votes, quorum, remember, .. } = decided;
     let state = match status {
+        Status::Pending if votes >= quorum => {
+            return format!("{id} has your vote, but is still pending: `approvals show` says what it needs.");
+        }
         Status::Pending => return format!("{id} has your vote, and {votes} of {quorum} approvals."),
         // Only a proposal for an administrative change is consumed by the vote that decides it.
         Status::Consumed => "approved, and its change is made",

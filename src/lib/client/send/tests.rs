@@ -173,10 +173,13 @@ async fn a_503_with_a_long_retry_after_is_not_retried() {
 }
 
 #[tokio::test]
-async fn a_429_with_a_short_retry_after_is_retried() {
+async fn a_429_with_a_short_retry_after_is_retried_with_a_new_signature() {
     let rate_limited = Step::Respond { status: "429 Too Many\r\nretry-after: 0", body: QUOTA_EXCEEDED_BODY };
     let server = MockServer::start(&[rate_limited, SUCCESS]).await;
     send_signed(&server.url).await.unwrap();
+
+    let signatures = server.received_headers(SIGNATURE_HEADER);
+    assert_ne!(signatures[0], signatures[1]);
 }
 
 #[tokio::test]
