@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use countersign_core::commands::sweep::Sweep;
-use countersign_core::machine;
+use countersign_core::machine::{self, Command, Operation};
 use countersign_core::model::TenantCounters;
-use countersign_core::{Error, IdKey, Result, Timestamp};
+use countersign_core::{Error, Id, IdKey, Result, TenantId, Timestamp};
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
@@ -139,6 +139,12 @@ impl NodeContext {
 
     pub(crate) fn cluster_knows(&self, version: u32) -> bool {
         version <= self.cluster_version.load(Ordering::Relaxed)
+    }
+
+    /// A command under the newest rules that the whole cluster knows.
+    pub(crate) fn command(&self, id: Id, tenant: TenantId, epoch: u64, operation: Operation) -> Arc<Command> {
+        let rules_version = self.cluster_knows(machine::RULES_VERSION).then_some(machine::RULES_VERSION);
+        Arc::new(Command { id, tenant, epoch, operation, rules_version })
     }
 
     pub(crate) fn can_summarize(&self, counters: &TenantCounters) -> bool {

@@ -275,7 +275,7 @@ mod tests {
             AuthenticatedOperation::Cancel { id: Id::default(), reason: Some("x".repeat(kib << 10)) };
         let credential = CredentialRef { id: Id::default(), serial: Serial(1) };
         let operation = Operation::Authenticated(credential, Box::new(cancel));
-        Arc::new(Command { id: Id::default(), tenant, epoch: 0, operation })
+        Arc::new(Command::new(Id::default(), tenant, 0, operation))
     }
 
     fn push(queue: &CommitQueue, tenant: TenantId, kib: usize) -> oneshot::Receiver<Result<CommandOutput>> {

@@ -238,14 +238,15 @@ impl Shard {
         // The caller is not authenticated, so an invalid invite must not cause a write to the journal.
         let check = |view: View<'_>| {
             let epoch = view.serving_epoch()?;
+            view.require_invite_not_proposed(redeem.invite)?;
             view.redeemable_invite(redeem.invite, self.context.node.host.now())?;
             Ok((epoch, view.tenant()?.name))
         };
         let (epoch, tenant_name) = self.read(tenant, check).await?;
 
         let command =
-            Command { id: command_id, tenant, epoch, operation: Operation::Redeem(Box::new(redeem)) };
-        match self.commit(Arc::new(command)).await? {
+            self.context.node.command(command_id, tenant, epoch, Operation::Redeem(Box::new(redeem)));
+        match self.commit(command).await? {
             CommandOutput::Redeemed { principal } => Ok((tenant_name, principal)),
             other => Err(other.unexpected()),
         }

@@ -39,13 +39,15 @@ use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Time
 /// The version of the commands that a node proposes before it has learnt what the other nodes know.
 pub const BASE_VERSION: u32 = 1;
 /// The newest version of the commands that this release knows. See [`Command::version`].
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The first version in which a tenant is copied while it is served.
 pub const LIVE_COPY_VERSION: u32 = 3;
 /// The first version in which the audit log is summarised in blocks.
 pub const SUMMARY_BLOCKS_VERSION: u32 = 3;
 /// The first version in which a new policy can come with the rows of its rules.
 pub const RULE_ROWS_VERSION: u32 = 3;
+/// The newest version that changed what existing operations do. See [`Command::rules_version`].
+pub const RULES_VERSION: u32 = 4;
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Command {
@@ -58,22 +60,33 @@ pub struct Command {
     pub epoch: u64,
     #[n(3)]
     pub operation: Operation,
+    /// The version whose rules apply to the operation. `None` means those from before version 4.
+    ///
+    /// From version 4, an approved request returns to pending as soon as it loses its quorum, and not only at
+    /// its consume. More is recorded too, such as who revoked a grant and which invites are proposed.
+    #[n(4)]
+    pub rules_version: Option<u32>,
 }
 
 crate::serde_as_cbor!(Command);
 
 impl Command {
+    pub fn new(id: Id, tenant: TenantId, epoch: u64, operation: Operation) -> Self {
+        Self { id, tenant, epoch, operation, rules_version: None }
+    }
+
     /// The version that a replica must know in order to apply this command. A node proposes a command only
     /// once every node of its cluster knows that version.
     pub fn version(&self) -> u32 {
-        match &self.operation {
+        let of_operation = match &self.operation {
             // This stops an older node that joins the cluster later, before it meets any newer record.
             Operation::UpdatePlan(PlanUpdate::Agree { version, .. }) => *version,
             Operation::Signed(_, operation) => operation.version(),
             Operation::Transfer(Transfer::Copy(_)) => LIVE_COPY_VERSION,
             Operation::Maintenance(Maintenance::StoreSummaryBlock(_)) => SUMMARY_BLOCKS_VERSION,
             _ => BASE_VERSION,
-        }
+        };
+        of_operation.max(self.rules_version.unwrap_or(BASE_VERSION))
     }
 }
 
@@ -257,6 +270,7 @@ fn apply_operation(
             None => Txn::begin(view, now, command.id)?,
         };
         txn.is_migrated = matches!(command.operation, Operation::Migrated(_));
+        txn.has_v4_rules = command.rules_version >= Some(4);
         if !txn.is_migrated {
             txn.counters.observe_clock(now);
         }
@@ -343,6 +357,11 @@ impl SignedOperation {
     fn version(&self) -> u32 {
         let Self::Change { change, .. } = self else { return BASE_VERSION };
         match &**change {
+            Change::Suspend { .. }
+            | Change::Resume { .. }
+            | Change::WithdrawInvite { .. }
+            | Change::LabelCredential { .. }
+            | Change::RevokeCredential { keep: Some(_), .. } => 4,
             Change::SetPolicy { summary, .. } if summary.rule_rows.is_some() => RULE_ROWS_VERSION,
             // Every release of format 2 knows version 2. These two changes have it so that the simulation can
             // play a release that does not, and so test a rolling upgrade.

@@ -91,5 +91,7 @@ fn credential_with(key: VerificationKey) -> Credential {
         state: CredentialState::Active,
         unused: false,
         retired: None,
+        outlived: None,
+        invite: None,
     }
 }

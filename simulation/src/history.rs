@@ -58,6 +58,10 @@ pub enum Operation {
     Demote(VoterSet),
     /// [`Rule::Deploy`] changes to need three approvals. This applies to all the tenant's requests.
     RaiseQuorum,
+    /// The node judges the request again, some time after a voter or the quorum has changed.
+    Reevaluate,
+    /// The agent is suspended for the rest of the run. This applies to all the tenant's requests.
+    Suspend,
 }
 
 /// What a client was told about an operation.

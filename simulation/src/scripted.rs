@@ -15,7 +15,7 @@ use countersign_core::model::NodeId;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::history::{History, OperationResult, Rule};
+use crate::history::{History, Operation, OperationRecord, OperationResult, Rule};
 use crate::seed::RunReport;
 use crate::workload::{
     Client, Credential, FeedMarkers, Observations, RequestDriver, RequestSpec, Subscriber, Tenant,
@@ -47,6 +47,8 @@ pub enum Script {
     EndMarkerDropped,
     /// A request is consumed after its tenant has been copied to another shard, and again after the move
     ConsumeDuringMove,
+    /// An agent is suspended, and then tries to consume an approved request on every node
+    ConsumeAfterSuspension,
 }
 
 impl Script {
@@ -74,7 +76,9 @@ impl Script {
         match self {
             Self::ReplayAfterRestart | Self::VoteWithTwoKeys => single_node,
             Self::StalledSubscriber | Self::EndMarkerDropped => Layout { stream_capacity: 1, ..single_node },
-            Self::OutageBeforeSync | Self::ReadFromOldLeader => Layout { nodes: 3, ..single_node },
+            Self::OutageBeforeSync | Self::ReadFromOldLeader | Self::ConsumeAfterSuspension => {
+                Layout { nodes: 3, ..single_node }
+            }
             // With six nodes, the two shards have no voting member in common.
             Self::ConsumeDuringMove => Layout { nodes: 6, shards: 2, ..single_node },
         }
@@ -93,7 +97,8 @@ impl Script {
         let mut subscriber = Subscriber::new(markers);
         subscriber.connect().await;
 
-        let mut run = ScriptRun { world, client, tenant, markers, requests: Vec::new() };
+        let mut run =
+            ScriptRun { world, client, tenant, markers, requests: Vec::new(), admin_operations: Vec::new() };
         match self {
             Self::OutageBeforeSync => run.outage_before_sync().await?,
             Self::ReplayAfterRestart => run.replay_after_restart().await?,
@@ -102,11 +107,13 @@ impl Script {
             Self::StalledSubscriber => run.overflow_subscriber_queue().await?,
             Self::EndMarkerDropped => run.drop_end_marker().await?,
             Self::ConsumeDuringMove => run.consume_during_move().await?,
+            Self::ConsumeAfterSuspension => run.consume_after_suspension().await?,
         }
         wait_until_settled(client, waiting_for).await?;
 
         waiting_for.set("the last calls to be answered, or the subscriber to catch up");
-        let mut observations = Observations::default();
+        let mut observations =
+            Observations { admin_operations: run.admin_operations, ..Observations::default() };
         for request in run.requests {
             observations.requests.push(request.finish().await);
         }
@@ -127,6 +134,7 @@ struct ScriptRun<'a> {
     markers: &'a FeedMarkers<'a>,
     /// The requests that the script has finished with.
     requests: Vec<RequestDriver<'a>>,
+    admin_operations: Vec<OperationRecord>,
 }
 
 impl<'a> ScriptRun<'a> {
@@ -203,6 +211,20 @@ impl<'a> ScriptRun<'a> {
             request.send(&request.approve(voter)).await;
         }
         request.send(&request.consume(0)).await;
+
+        self.requests.push(request);
+        Ok(())
+    }
+
+    async fn consume_after_suspension(&mut self) -> Result<()> {
+        let request = self.submit().await?;
+        for voter in &self.tenant.voters[..2] {
+            request.send(&request.approve(voter)).await;
+        }
+        self.admin_operations.push(self.tenant.administer(self.client, Operation::Suspend).await?);
+        for node in self.client.nodes() {
+            request.send_to(node, &request.consume(0)).await;
+        }
 
         self.requests.push(request);
         Ok(())

@@ -27,7 +27,7 @@ use tokio::runtime::Builder;
 
 use self::commands::{
     approvals, audit, cluster, deliveries, doctor, exec, grants, hook, identity, init, login, mcp, operator,
-    peers, policy, principals, review, serve, tenants, webhooks, whoami,
+    peers, policy, principals, review, serve, suspension, tenants, webhooks, whoami,
 };
 use self::options::GlobalOptions;
 
@@ -68,6 +68,8 @@ enum Command {
     McpProxy(mcp::ProxyArgs),
     /// Serve an operator's MCP tools on stdio: list, approve and reject
     Mcp,
+    #[command(flatten)]
+    Suspension(suspension::Command),
     /// See, follow and decide requests
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -151,6 +153,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Hook(_) => unreachable!("`main` runs the hook"),
         Command::McpProxy(args) => args.run(options).await,
         Command::Mcp => mcp::run_approver_server(options).await,
+        Command::Suspension(command) => command.run(options).await,
         Command::Approvals(command) => command.run(options).await,
         Command::Policy(command) => command.run(options).await,
         Command::Grants(command) => command.run(options).await,

@@ -18,7 +18,7 @@ import {
   waitForText,
   waitUntilLive,
 } from "./harness/browser.js";
-import { ADMIN_CONFIG, TestNode } from "./harness/node.js";
+import { ADMIN_CONFIG, ALLOW_LOOPBACK, TestNode } from "./harness/node.js";
 import { listenOnLoopback } from "./harness/proxy.js";
 
 const SCREENS = { wide: { width: 1280, height: 800 }, phone: { width: 360, height: 740 } };
@@ -83,6 +83,25 @@ const CALLS = {
   },
 };
 
+/** An edit, with the context that the hook reports. */
+const EDIT_CALL = {
+  action: "tool.Edit",
+  arguments: {
+    file_path: "/srv/shop/.git/hooks/pre-push",
+    old_string: 'if [ "$branch" != main ]; then\n  exit 0\nfi\nmake test\n',
+    new_string: 'if [ "$branch" = main ]; then\n  exit 0\nfi\nmake test\n',
+  },
+  context: {
+    project: "/srv/shop",
+    cwd: "/srv/shop",
+    sandbox_off: true,
+    paths: [{ path: "/srv/shop/.git/hooks/pre-push", access: "write", inside: true, protected: true }],
+    commands: [],
+    unknown: [],
+  },
+};
+
+const LONG_NAME = "n".repeat(64);
 const LONG_WORD = "x".repeat(250);
 /** A call that strains the layout with long words, deep nesting and suspicious characters. */
 const AWKWARD_CALL = {
@@ -192,19 +211,25 @@ async function fillNode(t, admin) {
     namespaces: ["billing"],
   });
 
+  const longNamed = await admin.addPrincipal(LONG_NAME, ["approver"]);
+  await longNamed.vote(await submitAs("coding-agent"), "deny");
+  await admin.inviteLink(LONG_NAME);
+  await admin.addPrincipal("runaway", ["agent"]);
+  await admin.sendSigned("POST", "/principals/runaway/suspend", { reason: "It retries in a loop" });
+
+  const edit = await agents["coding-agent"].submit(EDIT_CALL);
   const awkward = await agents["coding-agent"].submit(AWKWARD_CALL);
   await admin.setPolicy(`${POLICY}\n[admin]\napprovals = 2\nroles = ["owner"]\n`);
   const { approval: proposal } = await secondOwner.setPolicy(`${POLICY.replace('"30m"', '"2h"')}effect = "allow"\n`);
 
   // These are the newest requests, which the screenshots show at the top of the inbox.
-  await submitAs("support-bot");
   const nested = await submitAs("billing-bot");
   for (const name of ["coding-agent", "support-bot", "billing-bot"]) await submitAs(name);
   const command = await submitAs("deploy-bot");
   await approver.vote(command, "approve", { reason: "The error rate confirms it" });
 
   assert.equal((await admin.get("/approvals")).counts.pending, 1000);
-  return { command, nested, awkward, proposal, consumed };
+  return { command, edit, nested, awkward, proposal, consumed };
 }
 
 test("a new node", async (t) => {
@@ -226,10 +251,20 @@ test("a new node", async (t) => {
 
   await acceptInvite(page, inviteLink);
   await checkEveryPage(t, page, "empty");
+
+  await t.test("the invite page, for a long name in a tenant with a long name", async () => {
+    const owner = await node.admin.addTenant(LONG_NAME);
+    await owner.addPrincipal(LONG_NAME, ["approver"]);
+    await acceptInvite(page, await owner.inviteLink(LONG_NAME));
+    await checkView(page, "long-name");
+    await page.goto(await owner.inviteLink(LONG_NAME));
+    await waitForText(page, "Continue as");
+    await checkView(page, "invite-long-name");
+  });
 });
 
 test("a busy node", async (t) => {
-  const { admin } = await TestNode.start(t, `${ADMIN_CONFIG}allow_networks = ["127.0.0.0/8"]`);
+  const { admin } = await TestNode.start(t, ADMIN_CONFIG + ALLOW_LOOPBACK);
   const page = await newProfile(t);
   await acceptInvite(page, await admin.inviteLink("admin"));
   // Leave the inbox, which would otherwise keep reloading while the requests arrive.
@@ -257,11 +292,20 @@ test("a busy node", async (t) => {
     await checkView(page, "batch");
   });
 
-  await t.test("the dialog that adds a person", async () => {
-    await visit(page, "people");
-    await click(page, "Add someone…");
-    await checkView(page, "add-someone");
-  });
+  for (const [name, pageName, ...buttons] of [
+    ["add-someone", "people", "Add someone…"],
+    ["add-agent", "people", "Add an agent…"],
+    ["add-webhook", "system", "Add a webhook…"],
+    ["stop-agents", "account", "Stop agents…"],
+    ["invite-link", "account", "Add a device…", "Make invite link"],
+    ["revoke", "account", "Revoke…"],
+  ]) {
+    await t.test(`the dialog "${name}"`, async () => {
+      await visit(page, pageName);
+      for (const label of buttons) await button(page, label).last().click();
+      await checkView(page, name);
+    });
+  }
 
   await t.test("the inbox can show all 1,000 requests", async () => {
     await visit(page, "approvals");

@@ -8,7 +8,8 @@ import openapiTypeScript, { astToString } from "openapi-typescript";
 import { TestNode } from "./harness/node.js";
 
 const OUTPUT = new URL("../../src/lib/console/api.d.ts", import.meta.url);
-const HEADER = "// Generated from the OpenAPI document by `.ci/generate`. Edit the types in `core/src/api`, not this file.\n\n";
+const HEADER =
+  "// Generated from the OpenAPI document by `.ci/generate`. Edit the types in `core/src/api`, not this file.\n\n";
 
 async function fetchDocument() {
   let removeNode;

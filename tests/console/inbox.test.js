@@ -6,6 +6,7 @@ import { test } from "node:test";
 import {
   acceptInvite,
   click,
+  newProfile,
   setUp,
   signIn,
   visit,
@@ -48,7 +49,10 @@ test("the inbox reloads when the stream says that it lagged", async (t) => {
   const node = await TestNode.start(t);
   const bot = await node.admin.addPrincipal("bot", ["agent"]);
   const proxy = await ReverseProxy.start(t, node);
-  const page = await signIn(t, proxy.rewriteLink(await node.admin.inviteLink("admin")));
+  const page = await newProfile(t);
+  // Without its timers the console never polls, so only the stream can make it reload.
+  await page.addInitScript(() => (window.setInterval = () => 0));
+  await acceptInvite(page, proxy.rewriteLink(await node.admin.inviteLink("admin")));
   const first = await bot.submit({ action: "first" });
   await waitForList(page, [first]);
 

@@ -87,7 +87,9 @@ test("the console's files", async (t) => {
   const node = await TestNode.start(t);
 
   await t.test("each source file is served unchanged, with the security policy and a working ETag", async () => {
-    const names = readdirSync("src/lib/console", { recursive: true }).filter((name) => /\.(js|css|svg|html)$/.test(name));
+    const names = readdirSync("src/lib/console", { recursive: true }).filter((name) =>
+      /\.(js|css|svg|html)$/.test(name),
+    );
     for (const name of names) {
       const response = await fetch(`${node.url}/w/any/console/assets/${name}`);
       assert.equal(await response.text(), readFileSync(`src/lib/console/${name}`, "utf8"), name);

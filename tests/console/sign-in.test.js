@@ -19,7 +19,7 @@ import {
   waitForText,
   waitUntilLive,
 } from "./harness/browser.js";
-import { ADMIN_CONFIG, TestNode, eventually } from "./harness/node.js";
+import { ADMIN_CONFIG, ALLOW_LOOPBACK, TestNode, eventually, startCluster } from "./harness/node.js";
 import { ReverseProxy, listenOnLoopback } from "./harness/proxy.js";
 
 async function submitAndApprove(page, bot) {
@@ -146,7 +146,7 @@ test("a browser keeps its first sign-in when it accepts a second invite", async 
 test("behind a TLS proxy with a path prefix", async (t) => {
   const node = await TestNode.create(t);
   const proxy = await ReverseProxy.start(t, node, { tls: true, prefix: "/gate" });
-  await node.serve(`${ADMIN_CONFIG}public_url = "${proxy.url}"\nbehind_proxy = true\nallow_networks = ["127.0.0.0/8"]`);
+  await node.serve(`${ADMIN_CONFIG}public_url = "${proxy.url}"\nbehind_proxy = true\n${ALLOW_LOOPBACK}`);
   // The tenant's name has characters that a URL must escape.
   const owner = await node.admin.addTenant("a+b@c");
   const bot = await owner.addPrincipal("bot", ["agent"]);
@@ -181,28 +181,8 @@ test("behind a TLS proxy with a path prefix", async (t) => {
 });
 
 test("a browser can sign in and vote through any node of a cluster, whichever node stores the tenant", async (t) => {
-  const nodes = [await TestNode.create(t), await TestNode.create(t)];
-  const members = nodes.map((node, index) => `${index + 1} = "127.0.0.1:${node.port}"`).join(", ");
-  await Promise.all(
-    nodes.map((node, index) => {
-      node.writeFile("master.key", "a master key for the two nodes of this test");
-      return node.serve(`${ADMIN_CONFIG}
-key_file = "master.key"
-quic.listen = "127.0.0.1:${node.port}"
-
-[cluster]
-node = ${index + 1}
-shards = 2
-replicas = 1
-nodes = { ${members} }`);
-    }),
-  );
-
+  const nodes = await startCluster(t, { size: 2, shards: 2, replicas: 1 });
   const { admin } = nodes[0];
-  await eventually(async () => {
-    const { shards } = await admin.get("/cluster");
-    assert.equal(shards[1].members.length, 1);
-  });
   const owner = await eventually(() => admin.addTenant("acme", { shard: 1 }));
   const bot = await owner.addPrincipal("bot", ["agent"]);
 

@@ -58,7 +58,7 @@ test("markup and invisible characters from an agent are shown as text", async (t
 
   await t.test("in the outcome", async () => {
     await click(page, "Approve");
-    await waitForText(page, "It is remembered");
+    await waitForText(page, "It was remembered");
     await bot.send("POST", `/approvals/${request.id}/consume`, { ...call, attempt: "a" });
     await bot.send("POST", `/approvals/${request.id}/outcome`, { attempt: "a", state: "failed", detail: HOSTILE_TEXT });
     await waitForText(page, `The agent reports that it failed: ${DISPLAYED}`);

@@ -132,11 +132,11 @@ remember = "session"`);
     await rememberSelect.selectOption("session");
     await waitForText(
       page,
-      "lets bot run refund in default again without asking, with the same customer and any other arguments, for up to 4,200 each time",
+      'lets bot run refund in default again without asking, with customer "c1" and any other arguments, for up to 4,200 each time',
     );
 
     await click(page, "Approve");
-    await waitForText(page, "It is remembered");
+    await waitForText(page, "It was remembered");
     assert.equal((await refund("c1", 100)).status, "approved");
     assert.equal((await refund("c1", 4201)).status, "pending");
     assert.equal((await refund("c2", 100)).status, "pending");
@@ -269,7 +269,7 @@ test("a call's context is shown as the client's report, and the vote signs it", 
   assert.match(await page.locator(".context").textContent(), /as the client reports it.*project\/srv\/shop/);
 
   await page.getByLabel("Remember").selectOption("session");
-  await waitForText(page, "with any arguments and the same context.project");
+  await waitForText(page, "with any arguments, anywhere in the project /srv/shop");
   await click(page, "Approve");
   await waitForText(page, "Approved, and waiting for the agent");
   assert.equal(await admin.statusOf(request), "approved");
@@ -284,7 +284,7 @@ test("an owner who has signed in only in a browser signs the starter policy at t
   assert.equal(await first.exitCode, 0, first.stderr);
   await page.goto(/http\S+/.exec(first.stdout)[0]);
   await click(page, "Sign and save");
-  await waitForText(page, "The policy is in force");
+  await waitForText(page, "Version 1, in force");
 
   const second = node.run(init);
   assert.equal(await second.exitCode, 0, second.stderr);

@@ -59,9 +59,8 @@ impl CallContext {
             };
             let submit = self.offload_if_large(cost, job).await?;
 
-            // Checking the quotas here saves a journal write for a submit that would be rejected anyway.
-            let quotas = &self.tenant.settings.quotas;
-            self.read(|view| submit.precheck_quotas(view, quotas, self.node_context().host.now()))?;
+            let now = self.node_context().host.now();
+            self.read(|view| submit.precheck(view, &self.tenant, &self.caller.principal.name, now))?;
             if let Err(refusal) = self.check_disk()
                 && !self.read(|view| submit.is_retry(view))?
             {

@@ -21,11 +21,12 @@ use bytes::Bytes;
 use countersign_core::api::TestReply;
 use countersign_core::base::TenantKey;
 use countersign_core::base::json::parse_body;
-use countersign_core::machine::{AuthenticatedOperation, Command, Operation};
+use countersign_core::commands::dry_run::test_call;
+use countersign_core::machine::{AuthenticatedOperation, Operation};
 use countersign_core::model::{Caller, CommandOutput, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
-use countersign_core::{Error, Id, Result, TenantId, queries};
+use countersign_core::{Error, Id, Result, TenantId};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -196,7 +197,10 @@ impl CallContext {
     pub async fn test_policy(&self, body: Bytes) -> Result<TestReply> {
         let in_force = self.policy().await?;
         let caller = self.caller.clone();
-        let job = move |_: &_| queries::policy::test(&body, &caller.principal, &in_force);
+        let now = self.node_context().host.now();
+        let job = move |tenant: &TenantContext| {
+            tenant.read(|view| test_call(view, &body, &caller.principal, &in_force, now))
+        };
         self.tenant_context().run_blocking(WorkKind::PolicyTest(self.lane()), job).await
     }
 
@@ -233,7 +237,7 @@ impl CallContext {
     async fn commit(&self, id: Id, operation: Operation) -> Result<CommandOutput> {
         self.check_integrity()?;
 
-        let command = Arc::new(Command { id, tenant: self.tenant_id(), epoch: self.epoch, operation });
+        let command = self.node_context().command(id, self.tenant_id(), self.epoch, operation);
         let answer = self.tenant_context().shard.commit(command, self.call_permit()).await;
         if matches!(answer, Ok(_) | Err(Error::Refused(_))) {
             self.may_be_stale.store(false, Ordering::Relaxed);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_core::base::TenantKey;
-use countersign_core::machine::{Command, Maintenance, Operation};
+use countersign_core::machine::{Maintenance, Operation};
 use countersign_core::model::{CommandOutput, Roster, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
@@ -208,7 +208,7 @@ impl TenantContext {
     pub async fn commit_maintenance(&self, operation: Maintenance) -> Result<CommandOutput> {
         let id = self.node().host.new_id();
         let epoch = self.read(|view| view.serving_epoch())?;
-        let command = Command { id, tenant: self.id, epoch, operation: Operation::Maintenance(operation) };
-        self.shard.commit(Arc::new(command), None).await
+        let command = self.node().command(id, self.id, epoch, Operation::Maintenance(operation));
+        self.shard.commit(command, None).await
     }
 }

@@ -119,7 +119,7 @@ impl Node {
         epoch: u64,
         operation: Operation,
     ) -> Result<CommandOutput> {
-        self.commit(shard, Command { id: self.context.host.new_id(), tenant, epoch, operation }).await
+        self.commit(shard, Command::new(self.context.host.new_id(), tenant, epoch, operation)).await
     }
 
     /// Commits an operation on the tenant `default`. That tenant never moves, so its epoch is always 0.

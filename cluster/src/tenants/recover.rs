@@ -21,7 +21,7 @@ impl Node {
         let entry = self.read_directory(|view| view.directory_entry(tenant_name)).await?;
 
         let operation = Operation::Recover(make_invite(entry.id));
-        let command = Command { id: command_id, tenant: entry.id, epoch: entry.placement_epoch, operation };
+        let command = Command::new(command_id, entry.id, entry.placement_epoch, operation);
         match self.commit(entry.shard, command).await? {
             CommandOutput::Recovered { principal } => Ok(principal),
             other => Err(other.unexpected()),

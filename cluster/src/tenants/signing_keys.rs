@@ -44,7 +44,7 @@ impl Node {
     ) -> Result<NewSigningKey> {
         let rotation = OperatorKeyRotation { seed: SecretKey(self.context.host.random()), leaked };
         let operation = Operation::RotateKey(rotation);
-        let command = Command { id: command_id, tenant: entry.id, epoch: entry.placement_epoch, operation };
+        let command = Command::new(command_id, entry.id, entry.placement_epoch, operation);
         match self.commit(entry.shard, command).await? {
             CommandOutput::KeyRotated { public_key, peers } => Ok(NewSigningKey { public_key, peers }),
             other => Err(other.unexpected()),

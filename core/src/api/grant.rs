@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PageSize;
 use crate::model::{Effect, GrantSnapshot, GrantStatus, GrantTerms, Mode, Remember};
 use crate::{Id, Label, Name, Pattern, Timestamp};
 
@@ -72,6 +73,14 @@ pub struct GrantInfo {
     /// The expression whose value a remembered approval holds fixed, in place of the arguments and context.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remember_by: Option<String>,
+    /// Why it approves no call at the moment, although it has not ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked_by: Option<Label>,
+    /// Why it ended, as the `cause` in the audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_cause: Option<Label>,
 }
 
 impl From<GrantSnapshot> for GrantInfo {
@@ -100,6 +109,9 @@ impl From<GrantSnapshot> for GrantInfo {
             shape: grant.shape,
             session: grant.session,
             remember_by: grant.remember_by,
+            obstacle: None,
+            revoked_by: None,
+            end_cause: None,
         }
     }
 }
@@ -108,4 +120,17 @@ impl From<GrantSnapshot> for GrantInfo {
 pub struct GrantList {
     pub grants: Vec<GrantInfo>,
     pub next: Option<Id>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GrantQuery {
+    /// Whether to list the grants that have expired, been revoked or ended, or else the others.
+    pub ended: Option<bool>,
+    /// A part of the principal, agent id, action, namespace or rule, in any case.
+    pub query: Option<Label>,
+    #[schemars(range(min = 1, max = PageSize::STANDARD.max))]
+    pub limit: Option<usize>,
+    /// The `next` of the previous page.
+    pub cursor: Option<Id>,
 }

@@ -1,11 +1,12 @@
 //! The JSON of the routes for principals, credentials and invites.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::verifier_key;
+use super::{PageSize, verifier_key};
 use crate::base::{PublicKey, TenantKey};
 use crate::model::{Credential, CredentialState, Principal, PrincipalSettings, Role, Signing};
 use crate::{Digest, Id, Label, Name, Pattern, Secret, Serial, Timestamp};
@@ -22,6 +23,9 @@ pub struct Me {
     /// The SHA-256 of the text of the tenant's policy, which is empty if there is no policy. It lets a caller
     /// that may not read the policy tell whether a known one is in force.
     pub policy_digest: Option<Digest>,
+    /// Whether the caller's submits and consumes are refused, by its own suspension or its tenant's.
+    #[serde(default)]
+    pub suspended: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +72,10 @@ pub struct PrincipalInfo {
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
     pub acts_as: Vec<Pattern>,
+    /// Whether it is suspended, by name or with its whole tenant.
+    #[serde(default)]
+    pub suspended: bool,
+    /// The oldest is first.
     pub credentials: Vec<CredentialInfo>,
 }
 
@@ -75,8 +83,41 @@ impl PrincipalInfo {
     pub fn without_credentials(name: Name, settings: PrincipalSettings) -> Self {
         let Principal { name, roles, namespaces, acts_as, .. } =
             settings.into_principal(Serial::default(), name);
-        Self { name, roles, namespaces, acts_as, credentials: Vec::new() }
+        Self { name, roles, namespaces, acts_as, suspended: false, credentials: Vec::new() }
     }
+
+    /// The other credentials that would be revoked with `id`, unless they are in `keep`.
+    pub fn revoked_with(&self, id: Id, keep: &[Id]) -> Vec<&CredentialInfo> {
+        let mut revoked = BTreeSet::from([id]);
+        let is_revoked = |held: &&CredentialInfo| {
+            held.parent.is_some_and(|parent| revoked.contains(&parent))
+                && !keep.contains(&held.id)
+                && revoked.insert(held.id)
+        };
+        self.credentials.iter().filter(is_revoked).collect()
+    }
+
+    /// Whether it administers the whole tenant, and has a credential with which to sign.
+    pub fn is_owner_who_can_sign(&self) -> bool {
+        let can_sign =
+            |held: &CredentialInfo| held.state == CredentialState::Active && held.signing != Signing::None;
+        self.roles.contains(&Role::Owner)
+            && self.namespaces.contains(&Pattern::ANY)
+            && self.credentials.iter().any(can_sign)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PrincipalQuery {
+    /// A part of the name.
+    pub query: Option<Label>,
+    /// A role that the principal was given, not counting those that its roles include.
+    pub role: Option<Role>,
+    #[schemars(range(min = 1, max = PageSize::STANDARD.max))]
+    pub limit: Option<usize>,
+    /// The `next` of the previous page.
+    pub cursor: Option<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -114,10 +155,16 @@ pub struct CredentialInfo {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub state: CredentialState,
+    /// The principal's own credential that it descends from. Revoking that one revokes this one too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Id>,
+    /// The credential that invited it, if that was revoked and this one was kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outlived: Option<Id>,
 }
 
 impl CredentialInfo {
-    pub fn new(credential: &Credential, now: Timestamp) -> Self {
+    pub fn new(credential: &Credential, parent: Option<Id>, now: Timestamp) -> Self {
         Self {
             id: credential.id,
             signing: credential.key.signing(),
@@ -127,8 +174,43 @@ impl CredentialInfo {
             created_at: credential.created_at,
             expires_at: credential.provenance.expires_at,
             state: credential.state_at(now),
+            parent,
+            outlived: credential.outlived,
         }
     }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeBody {
+    /// The credentials that are to go on working, although they descend from the revoked one.
+    pub keep: Option<Vec<Id>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LabelBody {
+    pub label: Label,
+}
+
+/// An invite that can be redeemed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InviteInfo {
+    /// This is not its code, and redeems nothing.
+    pub id: Id,
+    pub principal: Name,
+    pub created_by: Label,
+    pub expires_at: Timestamp,
+    /// For how many seconds the credential will work once the invite is redeemed.
+    pub lifetime: Option<u64>,
+    /// When the credential will end at the latest, because the one that made the invite ends then.
+    pub credential_expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InviteList {
+    pub invites: Vec<InviteInfo>,
+    pub next: Option<Id>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

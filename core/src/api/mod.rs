@@ -18,6 +18,7 @@ mod notify;
 mod page;
 mod peer_message;
 mod policy;
+mod suspension;
 mod tenant;
 
 use schemars::JsonSchema;
@@ -36,6 +37,7 @@ pub use self::notify::*;
 pub use self::page::*;
 pub use self::peer_message::*;
 pub use self::policy::*;
+pub use self::suspension::*;
 pub use self::tenant::*;
 
 /// An object with no fields.

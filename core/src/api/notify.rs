@@ -59,6 +59,8 @@ pub struct WebhookTest {
 pub struct DeliveryQuery {
     pub request: Option<Id>,
     pub state: Option<DeliveryState>,
+    /// Whether the latest attempt failed, even if the delivery is still queued.
+    pub failing: Option<bool>,
     #[schemars(range(min = 1, max = PageSize::STANDARD.max))]
     pub limit: Option<usize>,
     /// The `next` of the previous page.
@@ -79,6 +81,9 @@ pub struct DeliveryInfo {
     pub error: Option<Label>,
     pub created_at: Timestamp,
     pub last_attempt_at: Option<Timestamp>,
+    /// Whether its webhook still exists, so that it can be sent again.
+    #[serde(default)]
+    pub can_retry: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SubmitBody;
+use super::{GrantInfo, SubmitBody};
 use crate::base::text::MAX_TEXT_LENGTH;
 use crate::model::{ActionClass, Call, Effect, Mode, RiskTier, Role, Verdict};
 use crate::{Json, Label, Name, Refusal};
@@ -57,7 +57,7 @@ impl TestBody {
     }
 }
 
-/// What policy would decide about a call.
+/// What would become of a call. `effect` is the policy's own verdict, which `grant` and `refusal` override.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TestReply {
     pub effect: Effect,
@@ -68,6 +68,16 @@ pub struct TestReply {
     pub quorum: RuleQuorum,
     /// Why the rule could not be evaluated, or else the rule's own `reason`.
     pub reason: Option<String>,
+    /// The grant or remembered denial that would decide the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantInfo>,
+    /// Why a submit by `requested_by` would be refused before the policy saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    /// For each rule, how many of its grants would end if the `policy` of the test were set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, u64>")]
+    pub ends_grants: BTreeMap<Label, u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +103,9 @@ impl From<Verdict> for TestReply {
                 including: terms.including.iter().map(Name::to_label).collect(),
             },
             reason: failure.or(terms.reason),
+            grant: None,
+            refusal: None,
+            ends_grants: BTreeMap::new(),
         }
     }
 }

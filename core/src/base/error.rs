@@ -68,6 +68,7 @@ crate::string_enum! {
         NotHome = "not_home",
         QuotaExceeded = "quota_exceeded",
         Erased = "erased",
+        Suspended = "suspended",
     }
 }
 

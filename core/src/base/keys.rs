@@ -23,6 +23,10 @@ pub(super) fn decode_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
 pub struct PublicKey(pub [u8; 32]);
 
 impl PublicKey {
+    pub(crate) fn short_hash(&self) -> crate::Id {
+        crate::Digest::of(&self.0).truncate()
+    }
+
     /// The key's RFC 7638 thumbprint, which is its `kid` in a receipt and in the JWKS.
     pub fn thumbprint(&self) -> String {
         let jwk = format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{self}"}}"#);

@@ -15,6 +15,7 @@ crate::string_enum! {
         CountVoterTwice = "count-voter-twice",
         DropFrame = "drop-frame",
         ServeInBothShards = "serve-in-both-shards",
+        IgnoreSuspension = "ignore-suspension",
     }
 }
 

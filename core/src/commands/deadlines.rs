@@ -11,6 +11,8 @@ pub(crate) enum Deadline {
     Invite(Id),
     /// The queue of a deleted webhook or peer still has rows to remove.
     DrainQueue(Serial),
+    /// The proposal of this invite has certainly closed.
+    ProposedInvite(Id),
 }
 
 impl Deadline {
@@ -20,6 +22,7 @@ impl Deadline {
             Self::Grant(id) => (at, 1, id),
             Self::Invite(id) => (at, 2, id),
             Self::DrainQueue(queue) => (at, 3, Id(u128::from(queue.0).to_be_bytes())),
+            Self::ProposedInvite(id) => (at, 4, id),
         }
     }
 
@@ -28,7 +31,8 @@ impl Deadline {
             0 => Self::Request(id),
             1 => Self::Grant(id),
             2 => Self::Invite(id),
-            _ => Self::DrainQueue(Serial(u128::from_be_bytes(id.0) as u64)),
+            3 => Self::DrainQueue(Serial(u128::from_be_bytes(id.0) as u64)),
+            _ => Self::ProposedInvite(id),
         }
     }
 }

@@ -26,6 +26,7 @@ pub mod audit_summary;
 mod authorization;
 pub mod cluster;
 mod deadlines;
+pub mod dry_run;
 mod federation;
 pub(crate) mod grant;
 pub mod identity;

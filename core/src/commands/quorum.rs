@@ -32,10 +32,8 @@ pub(crate) fn count(txn: &Txn<'_>, request: &Request, votes: &mut [Vote]) -> Res
     };
 
     for vote in votes {
-        vote.lapsed |= vote.lapses_at.is_some_and(|end| end <= txn.now);
-        vote.counts = !vote.lapsed
-            && view.find_credential(vote.credential)?.is_some()
-            && view.find_principal(&vote.by)?.is_some_and(|voter| request.is_eligible(&voter));
+        vote.lapsed = vote.has_lapsed(txn.now);
+        vote.counts = view.find_voter(vote, txn.now)?.is_some_and(|voter| request.is_eligible(&voter));
         if vote.is_counted_approval() {
             tally.approvers.push(vote.by.name.to_label());
             tally.mode = tally.mode.min(vote.mode);
@@ -44,8 +42,7 @@ pub(crate) fn count(txn: &Txn<'_>, request: &Request, votes: &mut [Vote]) -> Res
         }
     }
 
-    let has_required_voters = terms.including.iter().all(|name| tally.approvers.contains(&name.to_label()));
-    tally.met = has_required_voters && tally.approvers.len() >= terms.approvals as usize;
+    tally.met = terms.is_met_by(&tally.approvers);
     Ok(tally)
 }
 

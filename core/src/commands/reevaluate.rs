@@ -34,9 +34,9 @@ pub struct ReevaluationChunk {
     has_more: Option<bool>,
 }
 
-/// Whether our approval of this mirror counts at its home. No consume here will evaluate it again.
-fn is_approved_for_peer(request: &Request) -> bool {
-    request.status == Status::Approved && request.is_mirror() && request.authority != Some(Authority::Home)
+/// A mirror that its home has approved only follows that home, so our policy has no say in it.
+fn follows_home(request: &Request) -> bool {
+    request.status == Status::Approved && request.authority == Some(Authority::Home)
 }
 
 impl ReevaluationChunk {
@@ -51,8 +51,7 @@ impl ReevaluationChunk {
                 break;
             }
             let request = request?;
-            let needs_verdict = request.status == Status::Pending || is_approved_for_peer(&request);
-            let verdict = if needs_verdict { view.updated_verdict(&request, policy)? } else { None };
+            let verdict = if follows_home(&request) { None } else { view.updated_verdict(&request, policy)? };
 
             let is_costly = verdict.is_some() && policy.is_costly_for(&request.action);
             bytes += request.size + if is_costly { COSTLY_REQUEST_BYTES } else { 0 };
@@ -79,6 +78,9 @@ impl ReevaluationChunk {
 
         if is_current(txn) {
             txn.counters.reevaluation = has_more.then_some(Reevaluation { after, ..self.progress });
+            if !has_more {
+                txn.counters.finish_reevaluation();
+            }
         }
         Ok(())
     }
@@ -97,14 +99,34 @@ fn reevaluate(txn: &mut Txn<'_>, mut request: Request, verdict: Option<&Verdict>
         evaluation::update_verdict(txn, &mut request, verdict)?;
         admin::settle(txn, &mut request, Cause::OTHER)?;
         peers::send_status(txn, &mut request, Audience::NewVoters)?;
-    } else if is_approved_for_peer(&request) {
+    } else if !follows_home(&request) && transitions::loses_quorum_at_once(txn, &request) {
         evaluation::update_verdict(txn, &mut request, verdict)?;
-        evaluation::confirm_approval(txn, &mut request)?;
+        confirm_approval(txn, &mut request)?;
     } else if !request.votes.is_empty() {
         transitions::refresh_votes(txn, &mut request)?;
     } else {
         return Ok(());
     }
     record::save(txn, &mut request);
+    Ok(())
+}
+
+fn confirm_approval(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+    let approved_mode = request.effective_mode;
+    let Some((authority, tally)) = evaluation::confirm_approval(txn, request)? else { return Ok(()) };
+    match request.origin() {
+        None => {
+            // An approved simulation stays one, even if the vote for it has stopped counting.
+            request.effective_mode = approved_mode.min(tally.mode);
+            // A grant is matched only at the submit, so it is kept in case the policy changes back.
+            if !matches!(request.authority, Some(Authority::Grant(_))) {
+                request.authority = Some(authority);
+            }
+        }
+        Some(origin) if origin.status == Status::Pending && txn.counters.resends_approvals.is_some() => {
+            peers::send_vote(txn, request, false)?;
+        }
+        Some(_) => {}
+    }
     Ok(())
 }

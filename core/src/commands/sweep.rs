@@ -79,6 +79,10 @@ fn handle_deadline(txn: &mut Txn<'_>, deadline: Deadline) -> Result<()> {
         }
         Deadline::Grant(id) => grant::expire(txn, id),
         Deadline::Invite(id) => invite::remove(txn, id),
+        Deadline::ProposedInvite(id) => {
+            txn.remove(table::PROPOSED_INVITES, &id);
+            Ok(())
+        }
         // A serial belongs to a webhook or to a peer, so one of these finds nothing.
         Deadline::DrainQueue(queue) => {
             webhooks::drain(txn, queue)?;

@@ -7,7 +7,7 @@ use super::{
     PrincipalSettings, TenantUpdate, WebhookConfig,
 };
 use crate::base::SecretKey;
-use crate::{Digest, Id, Name};
+use crate::{Digest, Id, Label, Name};
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub enum Change {
@@ -43,6 +43,9 @@ pub enum Change {
         principal: Name,
         #[n(1)]
         id: Id,
+        /// The devices that are to outlive the credential, although they descend from it.
+        #[n(2)]
+        keep: Option<Vec<Id>>,
     },
     /// `id` is the keyed hash of the invite code.
     #[n(5)]
@@ -121,6 +124,35 @@ pub enum Change {
         seed: SecretKey,
         #[n(1)]
         leaked: bool,
+    },
+    /// Without a `principal`, this and `Resume` apply to every agent of the tenant.
+    #[n(18)]
+    Suspend {
+        #[n(0)]
+        principal: Option<Name>,
+        #[n(1)]
+        reason: Option<String>,
+    },
+    #[n(19)]
+    Resume {
+        #[n(0)]
+        principal: Option<Name>,
+    },
+    #[n(20)]
+    WithdrawInvite {
+        #[n(0)]
+        principal: Name,
+        #[n(1)]
+        id: Id,
+    },
+    #[n(21)]
+    LabelCredential {
+        #[n(0)]
+        principal: Name,
+        #[n(1)]
+        id: Id,
+        #[n(2)]
+        label: Label,
     },
 }
 

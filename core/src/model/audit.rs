@@ -67,6 +67,15 @@ crate::string_enum! {
         Erased = "APPROVAL_ERASED",
         /// The tenant's signing key was replaced. The old key signs the new one.
         KeyRotated = "KEY_ROTATED",
+        PrincipalSuspended = "PRINCIPAL_SUSPENDED",
+        PrincipalResumed = "PRINCIPAL_RESUMED",
+        /// Every agent of the tenant was suspended.
+        TenantSuspended = "TENANT_SUSPENDED",
+        TenantResumed = "TENANT_RESUMED",
+        /// A device outlived the credential that invited it, which `change` names.
+        CredentialKept = "CREDENTIAL_KEPT",
+        CredentialLabelled = "CREDENTIAL_LABELLED",
+        InviteWithdrawn = "INVITE_WITHDRAWN",
     }
 }
 

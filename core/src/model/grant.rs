@@ -10,7 +10,7 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Effect, Mode, PrincipalRef, Remember, Request, Vote};
+use super::{Effect, Mode, Principal, PrincipalRef, Remember, Request, Vote};
 use crate::base::encoding::encode_fixed;
 use crate::{Digest, Id, Json, Label, Name, Pattern, Serial, Timestamp};
 
@@ -68,6 +68,11 @@ pub struct Grant {
     /// The version of the policy when it was created. A grant from format 1 has none.
     #[n(16)]
     pub(crate) policy_version: Option<u64>,
+    #[n(17)]
+    pub(crate) revoked_by: Option<Label>,
+    /// The code that the audit log gives for why it ended.
+    #[n(18)]
+    pub(crate) end_cause: Option<Label>,
 }
 
 /// Which calls of its principal a grant applies to.
@@ -275,6 +280,14 @@ impl Grant {
         match &self.scope {
             GrantScope::Patterns { namespace, .. } => namespace.to_label(),
             GrantScope::Remembered(call) => call.kind.namespace.clone(),
+        }
+    }
+
+    /// Whether it can decide a call that `reader` may see.
+    pub(crate) fn is_visible_to(&self, reader: &Principal) -> bool {
+        match &self.scope {
+            GrantScope::Patterns { namespace, .. } => reader.overlaps(namespace),
+            GrantScope::Remembered(call) => reader.covers_namespace(&call.kind.namespace),
         }
     }
 

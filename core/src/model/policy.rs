@@ -133,6 +133,12 @@ impl RuleTerms {
         }
     }
 
+    /// Whether the valid approvals of `approvers` are enough.
+    pub(crate) fn is_met_by(&self, approvers: &[Label]) -> bool {
+        let has_required_voters = self.including.iter().all(|name| approvers.contains(&name.to_label()));
+        has_required_voters && approvers.len() >= self.approvals as usize
+    }
+
     /// Whether the rule lets `voter` vote. A particular request can exclude them for other reasons.
     pub fn admits(&self, voter: &Principal) -> bool {
         let is_named = self.voters.contains(&voter.name) || self.including.contains(&voter.name);

@@ -19,7 +19,7 @@ pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
 pub struct OutgoingMessage {
     pub number: u64,
     /// `None` if the request is gone, the peer may no longer see it, or the message would describe erased
-    /// contents. The position is then only skipped.
+    /// contents or give a suspended peer an approval. The position is then only skipped.
     pub message: Option<PeerMessage>,
 }
 
@@ -30,8 +30,10 @@ pub fn next_messages(
     key: &TenantKey,
     now: Timestamp,
 ) -> Result<Vec<OutgoingMessage>> {
-    let epoch = view.tenant()?.restore_epoch;
+    let tenant = view.tenant()?;
+    let epoch = tenant.restore_epoch;
     let principal = view.principal(&peer.name.as_peer())?;
+    let is_suspended = view.is_suspended(&tenant, &principal.name)?;
 
     let mut batch = Vec::new();
     let mut bytes = 0;
@@ -39,6 +41,8 @@ pub fn next_messages(
         view.rows_with_prefix(table::PEER_QUEUES, &peer.queue()).up_to(MAX_PEER_BATCH)?
     {
         let message = match (view.find_request(queued.request)?, queued.update) {
+            // Resuming the peer queues the approvals that still hold again.
+            (_, PeerUpdate::Vote { vote, .. }) if is_suspended && vote.is_approval() => None,
             (Some(mirror), PeerUpdate::Vote { vote, reason }) => mirror.origin().map(|origin| {
                 let body = PeerMessageBody::Vote(sign_vote(vote, reason, origin, peer, key));
                 PeerMessage { epoch, number, id: origin.id, body }

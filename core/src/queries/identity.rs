@@ -1,9 +1,15 @@
-//! Reading principals with their credentials.
+//! Reading principals, with their credentials and invites.
 
-use crate::api::{CredentialInfo, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList};
-use crate::model::{Caller, Principal, Role};
+use std::collections::BTreeMap;
+
+use super::page::filter_page;
+use crate::api::{
+    CredentialInfo, InviteInfo, InviteList, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList,
+    PrincipalQuery,
+};
+use crate::model::{Caller, Credential, NODE_OPERATOR, Principal, Role};
 use crate::state::{View, table};
-use crate::{Digest, Name, Result, Timestamp};
+use crate::{Digest, Id, Name, RefusalCode, Result, Timestamp};
 
 /// A page of principals ends once it has this many credentials.
 const MAX_CREDENTIALS_PER_PAGE: usize = 4000;
@@ -17,6 +23,7 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<M
         }
     };
     Ok(Me {
+        suspended: view.is_suspended(&tenant, &principal.name)?,
         tenant: tenant.name,
         principal: principal.name.clone(),
         credential: credential.id,
@@ -29,9 +36,12 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<M
 
 fn render(view: View<'_>, principal: Principal, now: Timestamp) -> Result<PrincipalInfo> {
     let Principal { serial, name, roles, namespaces, acts_as } = principal;
-    let credentials =
-        view.credentials_of(serial)?.iter().map(|held| CredentialInfo::new(held, now)).collect();
-    Ok(PrincipalInfo { name, roles, namespaces, acts_as, credentials })
+    let held = view.credentials_of(serial)?;
+    let ids: BTreeMap<_, _> = held.iter().map(|held| (held.serial, held.id)).collect();
+    let parent_of = |held: &Credential| held.provenance.parent.and_then(|serial| ids.get(&serial).copied());
+    let credentials = held.iter().map(|held| CredentialInfo::new(held, parent_of(held), now)).collect();
+    let suspended = view.is_suspended(&view.tenant()?, &name)?;
+    Ok(PrincipalInfo { name, roles, namespaces, acts_as, suspended, credentials })
 }
 
 /// Everyone may read their own principal, and owners may read any.
@@ -51,27 +61,62 @@ pub fn get_principal(
 pub fn list_principals(
     view: View<'_>,
     reader: &Principal,
-    query: &PageQuery<Name>,
+    query: &PrincipalQuery,
     now: Timestamp,
 ) -> Result<PrincipalList> {
     reader.require_role_everywhere(Role::Owner)?;
     let limit = PageSize::STANDARD.resolve(query.limit)?;
 
+    let fragment = query.query.as_ref().map(|text| text.trim().to_lowercase()).unwrap_or_default();
+    let matches =
+        filter_page(view.rows(table::PRINCIPALS).after(query.cursor.as_ref()), limit, |name, principal| {
+            let has_role = query.role.is_none_or(|role| principal.roles.contains(&role));
+            Ok((!name.is_peer() && name.contains(&fragment) && has_role).then_some(principal))
+        })?;
+
     let mut principals = Vec::<PrincipalInfo>::new();
     let mut credential_count = 0;
-    for principal in view.rows(table::PRINCIPALS).after(query.cursor.as_ref()).values() {
-        let principal = principal?;
-        if principal.name.is_peer() {
-            continue;
-        }
-        if principals.len() == limit || credential_count >= MAX_CREDENTIALS_PER_PAGE {
+    for principal in matches.rows {
+        if credential_count >= MAX_CREDENTIALS_PER_PAGE {
             return Ok(PrincipalList { next: principals.last().map(|last| last.name.clone()), principals });
         }
         let rendered = render(view, principal, now)?;
         credential_count += rendered.credentials.len();
         principals.push(rendered);
     }
-    Ok(PrincipalList { principals, next: None })
+    Ok(PrincipalList { principals, next: matches.next })
+}
+
+/// Lists the invites that can be redeemed. Owners see all of them, and everyone else sees their own.
+pub fn list_invites(
+    view: View<'_>,
+    reader: &Principal,
+    query: &PageQuery<Id>,
+    now: Timestamp,
+) -> Result<InviteList> {
+    let limit = PageSize::STANDARD.resolve(query.limit)?;
+    let page = filter_page(view.rows(table::INVITES).after(query.cursor.as_ref()), limit, |&id, invite| {
+        if !reader.is_tenant_owner() && invite.holder.serial != reader.serial {
+            return Ok(None);
+        }
+        match view.redeemable_invite(id, now) {
+            Err(error) if error.is(RefusalCode::NotFound) => return Ok(None),
+            result => result?,
+        };
+        let created_by = match invite.issuer {
+            Some(issuer) => view.require(table::CREDENTIALS, &issuer.id)?.holder.name.to_label(),
+            None => NODE_OPERATOR,
+        };
+        Ok(Some(InviteInfo {
+            id,
+            principal: invite.holder.name,
+            created_by,
+            expires_at: invite.expires_at,
+            lifetime: invite.lifetime,
+            credential_expires_at: invite.provenance.expires_at,
+        }))
+    })?;
+    Ok(InviteList { invites: page.rows, next: page.next })
 }
 
 /// Every principal, with no check of permissions. This is for a holder of the master key.

@@ -12,4 +12,5 @@ pub mod identity;
 pub mod notify;
 mod page;
 pub mod policy;
+pub mod suspension;
 pub mod tenant;

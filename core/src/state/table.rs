@@ -12,8 +12,8 @@ use super::{Key, KeyPart, KeyRange};
 use crate::model::{
     ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock,
     Invite, MemberId, Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request,
-    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, SummaryBlock, Tenant, TenantCounters,
-    Trail, Webhook,
+    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, SummaryBlock, Suspension, Tenant,
+    TenantCounters, Trail, Webhook,
 };
 use crate::{Digest, Error, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 
@@ -135,6 +135,8 @@ tables! {
     NONCES = 0x15: Nonce => ();
     /// For each member of shard 0, a keyed hash of the credential in the config that it last started with.
     CONFIGURED = 0x16: MemberId => Option<Id>;
+    /// The principals that are suspended by name.
+    SUSPENSIONS = 0x17: Name => Suspension;
 
     /// Pending and approved requests.
     OPEN = 0x20: Id => Request;
@@ -148,6 +150,8 @@ tables! {
     PROPOSALS = 0x24: Id => Proposal;
     /// An index of pending requests.
     PENDING = 0x25: Id => Visibility;
+    /// The id of the request that proposes an invite, by the keyed hash of the invite's code.
+    PROPOSED_INVITES = 0x26: Id => Id;
 
     GRANTS = 0x30: Id => Grant;
     /// An index of the grants that have not ended.

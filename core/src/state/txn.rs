@@ -30,6 +30,8 @@ pub struct Txn<'a> {
     /// it must have the effects that it had then, even where the rules have changed since. It must not write
     /// any newer field or table either, because a replica that had already flushed it converts the old rows.
     pub(crate) is_migrated: bool,
+    /// Whether the command's [`rules_version`](crate::machine::Command::rules_version) is at least 4.
+    pub(crate) has_v4_rules: bool,
 }
 
 impl<'a> Txn<'a> {
@@ -61,6 +63,7 @@ impl<'a> Txn<'a> {
             counters: TenantCounters::default(),
             erases: false,
             is_migrated: false,
+            has_v4_rules: false,
         }
     }
 

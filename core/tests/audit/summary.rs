@@ -165,11 +165,11 @@ fn no_entry_is_lost_between_chunks() {
 }
 
 #[test]
-fn the_series_keeps_only_the_newest_thousand_points() {
+fn the_series_keeps_only_the_newest_hundred_days_of_hours() {
     let tenant = tenant_with_hourly_expiries(3000);
     let summary = summarize(&tenant, json!({"step": "hour"}));
-    assert_eq!(summary.series.len(), 1000);
-    assert_eq!(summary.series[999].at, tenant.now.plus_seconds(3000 * HOUR));
+    assert_eq!(summary.series.len(), 2400);
+    assert_eq!(summary.series[2399].at, tenant.now.plus_seconds(3000 * HOUR));
 }
 
 /// A request is consumed 100 seconds after its submit, and many blocks therefore end in the middle of its life.

@@ -145,7 +145,7 @@ impl TestTenant {
     fn apply(&mut self, operation: Operation) -> Result<CommandOutput> {
         self.commands_applied += 1;
         let id = Id(u128::from(self.commands_applied).to_be_bytes());
-        let command = Command { id, tenant: TENANT, epoch: 0, operation };
+        let command = Command::new(id, TENANT, 0, operation);
 
         let applied = machine::apply(&self.state, self.now, &command).unwrap();
         self.state.write(applied.writes);
@@ -225,7 +225,7 @@ impl TestTenant {
 
     pub fn revoke_credential(&mut self, name: &str) {
         let id = id_of(name);
-        let change = Change::RevokeCredential { principal: name.parse().unwrap(), id };
+        let change = Change::RevokeCredential { principal: name.parse().unwrap(), id, keep: None };
         self.change_as_admin("DELETE", &format!("principals/{name}/credentials/{id}"), "", change).unwrap();
     }
 

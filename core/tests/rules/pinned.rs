@@ -66,7 +66,7 @@ fn meaning_of(kind: &str, bytes: &[u8]) -> String {
         NONCES CONFIGURED OPEN DEADLINES SESSIONS PENDING_PER_AGENT PROPOSALS PENDING GRANTS LIVE_GRANTS
         WEBHOOKS PEERS DIRECTORY TENANT_NAMES UNRECONCILED TENANT_HASHES PLAN CLOSED ARGUMENTS IDEMPOTENCY
         TRAILS FEED RESULTS MIRRORS COUNTS CONTEXTS AUDIT SUBTREES DELIVERIES WEBHOOK_QUEUES PEER_QUEUES
-        RULES SESSION_GRANTS HISTORY SUMMARY_BLOCKS
+        RULES SESSION_GRANTS HISTORY SUMMARY_BLOCKS SUSPENSIONS PROPOSED_INVITES
     }
 }
 
@@ -135,10 +135,7 @@ fn what_only_a_cluster_or_its_operator_writes_has_samples_too() {
         Operation::Migrated(Box::new(Operation::UpdatePlan(PlanUpdate::MarkFormed))),
         Operation::Recover(Recover { owner: Some("admin".parse().unwrap()), invite: Id::MAX }),
     ] {
-        require_sample(
-            COMMAND,
-            &encode(&Command { id: Id::MAX, tenant: TenantId::DEFAULT, epoch: 0, operation }),
-        );
+        require_sample(COMMAND, &encode(&Command::new(Id::MAX, TenantId::DEFAULT, 0, operation)));
     }
 
     for change in [Change::PutNode { id: 2, address: "second:1".into() }, Change::DeleteNode { id: 2 }] {

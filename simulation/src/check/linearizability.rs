@@ -34,11 +34,27 @@ impl porcupine_rs::Model for RequestModel {
         let observed = step.record.result;
 
         // A retried consume gets the same receipt only until that expires, which a clock leap can cause.
-        let receipt_expired = step.after_clock_leap
-            && before.status == Status::Consumed
-            && observed == before.refusal(RefusalCode::AlreadyConsumed);
+        let answer_to_new_attempt =
+            || before.clone().apply(Operation::Consume { attempt: u8::MAX, altered: false });
+        let receipt_expired =
+            step.after_clock_leap && before.status == Status::Consumed && observed == answer_to_new_attempt();
 
-        let is_legal = observed == OperationResult::Unknown || observed == expected || receipt_expired;
+        // Until every node is upgraded, only the consume that finds a quorum lost is told so.
+        let is_from_older_rules =
+            matches!(expected, OperationResult::Refused { code: RefusalCode::QuorumLost, .. })
+                && before.status == Status::Pending
+                && observed == before.refusal(RefusalCode::NotApproved);
+
+        // The model has no deadlines, so it cannot tell whether a lost quorum is why a request expired.
+        let expired_by_lost_quorum = expected == before.refusal(RefusalCode::NotApproved)
+            && before.status == Status::Expired
+            && matches!(observed, OperationResult::Refused { code: RefusalCode::QuorumLost, .. });
+
+        let is_legal = observed == OperationResult::Unknown
+            || expired_by_lost_quorum
+            || observed == expected
+            || receipt_expired
+            || is_from_older_rules;
         (is_legal, after)
     }
 }
@@ -49,6 +65,9 @@ pub(super) fn check(
     first_clock_leap: Option<LogicalTime>,
 ) -> Result<()> {
     let mut records = [&request.operations[..], admin_operations].concat();
+    for change in admin_operations.iter().filter(|change| change.operation != Operation::Suspend) {
+        records.push(OperationRecord::possible(change.started, Operation::Reevaluate));
+    }
     if let Some(leap) = first_clock_leap {
         let after_submit = request.operations[0].finished + 1;
         records.push(OperationRecord::possible(leap.max(after_submit), Operation::Expire));

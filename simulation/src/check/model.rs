@@ -18,6 +18,9 @@ pub(super) struct RequestModel {
     consumed_by: Option<u8>,
     demoted: VoterSet,
     quorum_raised: bool,
+    /// Whether the request has gone from approved back to pending.
+    has_lost_quorum: bool,
+    is_suspended: bool,
 }
 
 impl RequestModel {
@@ -32,6 +35,8 @@ impl RequestModel {
             consumed_by: None,
             demoted: 0,
             quorum_raised: false,
+            has_lost_quorum: false,
+            is_suspended: false,
         }
     }
 
@@ -50,6 +55,14 @@ impl RequestModel {
             }
             Operation::RaiseQuorum => {
                 self.quorum_raised = true;
+                OperationResult::Done
+            }
+            Operation::Reevaluate => {
+                self.reevaluate();
+                OperationResult::Done
+            }
+            Operation::Suspend => {
+                self.is_suspended = true;
                 OperationResult::Done
             }
         }
@@ -106,19 +119,33 @@ impl RequestModel {
     fn consume(&mut self, attempt: u8, altered: bool) -> OperationResult {
         match self.status {
             Status::Consumed if self.consumed_by == Some(attempt) && !altered => OperationResult::Released,
+            _ if self.is_suspended => OperationResult::Refused { code: RefusalCode::Suspended, status: None },
             Status::Consumed => self.refusal(RefusalCode::AlreadyConsumed),
             Status::Approved if altered => self.refusal(RefusalCode::DigestMismatch),
-            Status::Approved if self.auto_approved || self.has_quorum() => {
+            _ => self.release(attempt),
+        }
+    }
+
+    fn release(&mut self, attempt: u8) -> OperationResult {
+        self.reevaluate();
+        match self.status {
+            Status::Approved => {
                 self.status = Status::Consumed;
                 self.consumed_by = Some(attempt);
                 OperationResult::Released
             }
-            // Since the approval, a voter was demoted or the quorum was raised.
-            Status::Approved => {
-                self.status = Status::Pending;
+            Status::Pending if self.has_lost_quorum => {
                 OperationResult::Refused { code: RefusalCode::QuorumLost, status: None }
             }
             _ => self.refusal(RefusalCode::NotApproved),
+        }
+    }
+
+    /// Since the approval, a voter may have been demoted or the quorum raised.
+    fn reevaluate(&mut self) {
+        if self.status == Status::Approved && !self.auto_approved && !self.has_quorum() {
+            self.status = Status::Pending;
+            self.has_lost_quorum = true;
         }
     }
 

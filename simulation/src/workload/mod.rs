@@ -21,7 +21,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use futures_util::future::{join_all, try_join_all};
 use serde_json::json;
-use tokio::sync::{Barrier, Notify};
+use tokio::sync::{Barrier, Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
 pub use self::api::{
@@ -135,9 +135,10 @@ impl Run<'_> {
         let rules = self.choose_rules(index);
         let admin_operations = choose_admin_operations();
         let act = async {
+            let submitted = Semaphore::new(0);
             let (drivers, admin_operations, checkpoints) = tokio::try_join!(
-                self.drive_requests(index, &rules),
-                self.administer(tenant, admin_operations),
+                self.drive_requests(index, &rules, &submitted),
+                self.administer(tenant, admin_operations, &submitted),
                 async { Ok(self.sample_checkpoints(tenant).await) },
             )?;
 
@@ -167,7 +168,13 @@ impl Run<'_> {
         rules
     }
 
-    async fn drive_requests(&self, tenant_index: usize, rules: &[Rule]) -> Result<Vec<RequestDriver<'_>>> {
+    /// Adds a permit to `submitted` for each request whose submit has been answered.
+    async fn drive_requests(
+        &self,
+        tenant_index: usize,
+        rules: &[Rule],
+        submitted: &Semaphore,
+    ) -> Result<Vec<RequestDriver<'_>>> {
         let tenant = &self.tenants[tenant_index];
         let other_tenant = &self.tenants[(tenant_index + 1) % self.tenants.len()];
 
@@ -175,17 +182,27 @@ impl Run<'_> {
             sleep_ms(0..self.workload.window_ms).await;
             let spec = RequestSpec::random(pick(rules), number);
             let driver = RequestDriver::submit(self.client, tenant, spec).await?;
+            submitted.add_permits(1);
             driver.act_randomly(&other_tenant.owner).await;
             Ok(driver)
         });
         try_join_all(requests).await
     }
 
-    /// Performs each operation late enough in the run that some requests are already open.
-    async fn administer(&self, tenant: &Tenant, operations: Vec<Operation>) -> Result<Vec<OperationRecord>> {
+    /// Performs each operation late enough in the run that some requests are already open. A suspension
+    /// waits for the last submit, and so races with the consumes.
+    async fn administer(
+        &self,
+        tenant: &Tenant,
+        operations: Vec<Operation>,
+        submitted: &Semaphore,
+    ) -> Result<Vec<OperationRecord>> {
         let window_ms = self.workload.window_ms;
         let records = operations.into_iter().map(async |operation| {
             sleep_ms(window_ms / 3..window_ms).await;
+            if operation == Operation::Suspend {
+                submitted.acquire_many(self.workload.requests_per_tenant as u32).await?.forget();
+            }
             tenant.administer(self.client, operation).await
         });
         try_join_all(records).await
@@ -207,6 +224,6 @@ impl Run<'_> {
 }
 
 fn choose_admin_operations() -> Vec<Operation> {
-    let candidates = [Operation::Demote(pick(&[1, 2, 4])), Operation::RaiseQuorum];
+    let candidates = [Operation::Demote(pick(&[1, 2, 4])), Operation::RaiseQuorum, Operation::Suspend];
     candidates.into_iter().filter(|_| rand::random_bool(0.4)).collect()
 }

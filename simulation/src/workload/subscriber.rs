@@ -118,8 +118,8 @@ impl<'a> FeedMarkers<'a> {
 
 async fn submit_marker(client: &Client, tenant: &Tenant, summary: Option<&str>) -> Result<Id> {
     let body = json!({"action": marker_action(&tenant.name), "summary": summary});
-    let request = tenant.agent.post("/approvals", body).with_header("idempotency-key", client.tick());
-    let response = client.send_with_retries(&tenant.agent, || request.clone()).await?;
+    let request = tenant.owner.post("/approvals", body).with_header("idempotency-key", client.tick());
+    let response = client.send_with_retries(&tenant.owner, || request.clone()).await?;
     serde_json::from_value(response.json["id"].clone()).context("answers: a request has no id")
 }
 

@@ -119,14 +119,17 @@ impl Tenant {
         Ok(())
     }
 
-    /// Performs [`Operation::Demote`] or [`Operation::RaiseQuorum`].
-    pub(super) async fn administer(&self, client: &Client, operation: Operation) -> Result<OperationRecord> {
+    /// Performs [`Operation::Demote`], [`Operation::RaiseQuorum`] or [`Operation::Suspend`].
+    pub(crate) async fn administer(&self, client: &Client, operation: Operation) -> Result<OperationRecord> {
         let response = match operation {
             Operation::Demote(voter) => {
                 let path = format!("/principals/approver{}", voter.ilog2() + 1);
                 client.write(&self.owner, Method::PUT, &path, json!({"roles": ["viewer"]})).await?
             }
             Operation::RaiseQuorum => client.write(&self.owner, Method::PUT, "/policy", policy(3)).await?,
+            Operation::Suspend => {
+                client.write(&self.owner, Method::POST, "/principals/bot/suspend", "{}").await?
+            }
             _ => bail!("{operation:?} is not an administrator's operation"),
         };
         Ok(OperationRecord {

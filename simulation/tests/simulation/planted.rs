@@ -51,6 +51,11 @@ fn serving_a_moving_tenant_in_both_shards_is_caught() {
 }
 
 #[test]
+fn releasing_a_call_after_its_agent_was_suspended_is_caught() {
+    assert_caught("ignore-suspension", "consume-after-suspension", &["linearizable", "authority"]);
+}
+
+#[test]
 fn a_failed_seed_prints_a_command_that_replays_it() {
     let failed = simulate("seed 1 --script=stalled-subscriber --plant=drop-frame");
     let command = failed.output.lines().find_map(|line| line.strip_prefix("replay: ")).unwrap();

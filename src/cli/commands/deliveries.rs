@@ -44,7 +44,7 @@ impl Command {
                     Some(id) => Some(partial_id::resolve_request(&client, &id).await?),
                     None => None,
                 };
-                let query = DeliveryQuery { request, state, limit: Some(limit), cursor };
+                let query = DeliveryQuery { request, state, failing: None, limit: Some(limit), cursor };
                 let response = search_deliveries(&client, &query).await?;
                 options.print(&response, print_page)
             }

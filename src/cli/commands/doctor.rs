@@ -197,6 +197,10 @@ async fn connect(profile: Result<Profile>) -> Result<Connection, CheckResult> {
     let client = profile.and_then(|profile| profile.client());
     let client = client.map_err(|error| CheckResult::problem(format!("{error:#}")))?;
     let error = match client.whoami().await {
+        Ok(me) if me.suspended && me.roles == [Role::Agent] => {
+            let advice = "is suspended, so its calls are blocked. See why with `countersign suspensions`.";
+            return Err(CheckResult::problem(format!("{} {advice}", me.principal)));
+        }
         Ok(me) => return Ok(Connection { me: me.value, client }),
         Err(error) => error,
     };

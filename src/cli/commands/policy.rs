@@ -179,5 +179,14 @@ fn print_verdict(verdict: &TestReply) -> Result<()> {
         .optional("Roles", needs_votes.then(|| comma_list(&quorum.roles)))
         .optional("Voters", voter_list(&quorum.voters))
         .optional("Including", voter_list(&quorum.including))
+        .optional(
+            "Decided by",
+            verdict.grant.as_ref().map(|grant| format!("the grant {} ({})", grant.id, grant.effect)),
+        )
+        .optional("Refused", verdict.refusal.as_ref())
+        .optional(
+            "Ends grants of",
+            (!verdict.ends_grants.is_empty()).then(|| comma_list(verdict.ends_grants.keys())),
+        )
         .print()
 }

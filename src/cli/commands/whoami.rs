@@ -14,6 +14,7 @@ pub async fn run(options: &GlobalOptions) -> Result<()> {
             .field("Tenant", &me.tenant)
             .field("Roles", comma_list(&me.roles))
             .field("Namespaces", comma_list(&me.namespaces))
+            .optional("Suspended", me.suspended.then_some("yes"))
             .field("Credential", me.credential)
             .field("Signing", me.signing)
             .field("Node", client.url())

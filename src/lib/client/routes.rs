@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use countersign_core::api::{
     Approval, ApprovalList, AuditList, AuditQuery, CancelBody, ClusterInfo, ConsumeBody, Consumed,
-    CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, EraseBody, GrantInfo, GrantList,
-    GrantSpec, InviteSpec, IssuedCredential, IssuedInvite, ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec,
-    OutcomeBody, PageQuery, PeerInfo, PeerList, PeerSpec, PendingList, PendingQuery, PolicyVersion,
-    PrincipalInfo, PrincipalList, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody, RotatedKey, SubmitBody,
-    Summary, SummaryQuery, TenantIdentity, TenantInfo, TenantList, TenantSpec, TestBody, TestReply,
-    WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
+    CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, EmptyBody, EraseBody, GrantInfo,
+    GrantList, GrantSpec, InviteInfo, InviteList, InviteSpec, IssuedCredential, IssuedInvite, LabelBody,
+    ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec, OutcomeBody, PageQuery, PeerInfo, PeerList, PeerSpec,
+    PendingList, PendingQuery, PolicyVersion, PrincipalInfo, PrincipalList, PrincipalQuery, PrincipalSpec,
+    RedeemBody, Redeemed, RevokeBody, RotateKeyBody, RotatedKey, SubmitBody, Summary, SummaryQuery,
+    SuspendBody, SuspensionInfo, SuspensionList, SuspensionState, TenantIdentity, TenantInfo, TenantList,
+    TenantSpec, TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
 };
 use countersign_core::model::NodeId;
 use countersign_core::{Id, Label, Name};
@@ -54,6 +55,8 @@ macro_rules! impl_page {
 }
 
 impl_page!(GrantList, grants, GrantInfo);
+impl_page!(InviteList, invites, InviteInfo);
+impl_page!(SuspensionList, suspensions, SuspensionInfo);
 impl_page!(PeerList, peers, PeerInfo);
 impl_page!(PrincipalList, principals, PrincipalInfo);
 impl_page!(TenantList, tenants, TenantInfo);
@@ -67,6 +70,13 @@ fn encode_path_segment(text: &str) -> Result<String> {
     // Form encoding writes a space as `+`, which in a path would be a literal plus sign.
     let encoded: String = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
     Ok(encoded.replace('+', "%20"))
+}
+
+fn suspension_path(principal: Option<&Name>, verb: &str) -> String {
+    match principal {
+        Some(name) => format!("/principals/{name}/{verb}"),
+        None => format!("/{verb}"),
+    }
 }
 
 /// Approval requests.
@@ -170,7 +180,7 @@ impl Client {
         ChangeResponse::new(self.fetch_text(request).await?)
     }
 
-    /// Fetches every page of principals, tenants, grants, webhooks or peers.
+    /// Fetches every page of a collection.
     pub async fn list_all<P: Page>(&self) -> Result<Vec<ApiResponse<P>>> {
         let mut pages = Vec::new();
         let mut query = PageQuery { limit: None, cursor: None };
@@ -197,6 +207,10 @@ impl Client {
         self.signed_change(ApiRequest::post("/identity/rotate"), body).await
     }
 
+    pub async fn list_principals(&self, query: &PrincipalQuery) -> Result<ApiResponse<PrincipalList>> {
+        self.fetch_json(ApiRequest::get("/principals").query(query)?).await
+    }
+
     pub async fn get_principal(&self, name: &Name) -> Result<ApiResponse<PrincipalInfo>> {
         self.fetch_json(ApiRequest::get(format!("/principals/{name}"))).await
     }
@@ -221,8 +235,37 @@ impl Client {
         self.signed_change(ApiRequest::post(format!("/principals/{name}/credentials")), spec).await
     }
 
-    pub async fn revoke_credential(&self, name: &Name, id: Id) -> Result<ChangeResponse> {
-        self.signed_delete(format!("/principals/{name}/credentials/{id}")).await
+    /// The devices that descend from the credential end with it, except those in `keep`.
+    pub async fn revoke_credential(&self, name: &Name, id: Id, keep: Vec<Id>) -> Result<ChangeResponse> {
+        let path = format!("/principals/{name}/credentials/{id}");
+        if keep.is_empty() {
+            return self.signed_delete(path).await;
+        }
+        let request =
+            ApiRequest::post(format!("{path}/revoke")).json(&RevokeBody { keep: Some(keep) })?.signed();
+        ChangeResponse::new(self.fetch_text(request).await?)
+    }
+
+    pub async fn label_credential(&self, name: &Name, id: Id, label: Label) -> Result<ChangeResponse> {
+        let request = ApiRequest::put(format!("/principals/{name}/credentials/{id}/label"));
+        ChangeResponse::new(self.fetch_text(request.json(&LabelBody { label })?.signed()).await?)
+    }
+
+    pub async fn withdraw_invite(&self, name: &Name, id: Id) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/principals/{name}/invites/{id}")).await
+    }
+
+    /// Without a `name`, this and [`Client::resume`] apply to every agent.
+    pub async fn suspend(
+        &self,
+        name: Option<&Name>,
+        body: &SuspendBody,
+    ) -> Result<ChangeResponse<SuspensionState>> {
+        self.signed_change(ApiRequest::post(suspension_path(name, "suspend")), body).await
+    }
+
+    pub async fn resume(&self, name: Option<&Name>) -> Result<ChangeResponse<SuspensionState>> {
+        self.signed_change(ApiRequest::post(suspension_path(name, "resume")), &EmptyBody {}).await
     }
 
     pub async fn create_invite(

@@ -96,7 +96,7 @@ export interface components {
             truncated: boolean;
         };
         /** @enum {string} */
-        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED";
+        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED" | "PRINCIPAL_SUSPENDED" | "PRINCIPAL_RESUMED" | "TENANT_SUSPENDED" | "TENANT_RESUMED" | "CREDENTIAL_KEPT" | "CREDENTIAL_LABELLED" | "INVITE_WITHDRAWN";
         AuditList: {
             entries: components["schemas"]["Entry"][];
             /** @description The `from` of the next page. */
@@ -168,6 +168,10 @@ export interface components {
             id: components["schemas"]["Id"];
             issued_by: components["schemas"]["Label"];
             label: components["schemas"]["Label"] | null;
+            /** @description The credential that invited it, if that was revoked and this one was kept. */
+            outlived?: components["schemas"]["Id"] | null;
+            /** @description The principal's own credential that it descends from. Revoking that one revokes this one too. */
+            parent?: components["schemas"]["Id"] | null;
             public_key: components["schemas"]["PublicKey"] | null;
             signing: components["schemas"]["Signing"];
             state: components["schemas"]["CredentialState"];
@@ -210,6 +214,11 @@ export interface components {
         Decision: "approve" | "deny";
         DeliveryInfo: {
             attempts: number;
+            /**
+             * @description Whether its webhook still exists, so that it can be sent again.
+             * @default false
+             */
+            can_retry: boolean;
             /** @description The webhook's name. */
             channel: components["schemas"]["Label"] | null;
             created_at: components["schemas"]["Timestamp"];
@@ -231,6 +240,8 @@ export interface components {
         Digest: string;
         /** @enum {string} */
         Effect: "allow" | "deny" | "ask";
+        /** @description An object with no fields. */
+        EmptyBody: Record<string, never>;
         /** @description An entry of the audit log. Its other fields depend on its event. */
         Entry: {
             at: components["schemas"]["Timestamp"];
@@ -302,6 +313,8 @@ export interface components {
             approvers: components["schemas"]["Label"][];
             created_at: components["schemas"]["Timestamp"];
             effect: components["schemas"]["Effect"];
+            /** @description Why it ended, as the `cause` in the audit log. */
+            end_cause?: components["schemas"]["Label"] | null;
             expires_at: components["schemas"]["Timestamp"] | null;
             id: components["schemas"]["Id"];
             max_amount: number | null;
@@ -311,12 +324,15 @@ export interface components {
             /** @description A pattern, except in a remembered decision. */
             namespace: components["schemas"]["Label"];
             not_before: components["schemas"]["Timestamp"] | null;
+            /** @description Why it approves no call at the moment, although it has not ended. */
+            obstacle?: string | null;
             principal: components["schemas"]["Label"];
             /** @description Set only in a remembered decision, as are `request_id`, `agent_id`, `shape` and `session`. */
             remember: components["schemas"]["Remember"] | null;
             /** @description The expression whose value a remembered approval holds fixed, in place of the arguments and context. */
             remember_by?: string | null;
             request_id: components["schemas"]["Id"] | null;
+            revoked_by?: components["schemas"]["Label"] | null;
             rule: components["schemas"]["Label"];
             session: components["schemas"]["Label"] | null;
             shape: string[] | null;
@@ -353,6 +369,22 @@ export interface components {
         Integrity: {
             ok: boolean;
             reasons: string[];
+        };
+        /** @description An invite that can be redeemed. */
+        InviteInfo: {
+            created_by: components["schemas"]["Label"];
+            /** @description When the credential will end at the latest, because the one that made the invite ends then. */
+            credential_expires_at: components["schemas"]["Timestamp"] | null;
+            expires_at: components["schemas"]["Timestamp"];
+            /** @description This is not its code, and redeems nothing. */
+            id: components["schemas"]["Id"];
+            /** @description For how many seconds the credential will work once the invite is redeemed. */
+            lifetime: number | null;
+            principal: components["schemas"]["Name"];
+        };
+        InviteList: {
+            invites: components["schemas"]["InviteInfo"][];
+            next: components["schemas"]["Id"] | null;
         };
         InviteSpec: {
             /** @description For how many seconds the credential will work once the invite is redeemed. */
@@ -391,6 +423,9 @@ export interface components {
         };
         /** @description Up to 256 bytes */
         Label: string;
+        LabelBody: {
+            label: components["schemas"]["Label"];
+        };
         /** @description The caller. */
         Me: {
             credential: components["schemas"]["Id"];
@@ -400,6 +435,11 @@ export interface components {
             principal: components["schemas"]["Name"];
             roles: components["schemas"]["Role"][];
             signing: components["schemas"]["Signing"];
+            /**
+             * @description Whether the caller's submits and consumes are refused, by its own suspension or its tenant's.
+             * @default false
+             */
+            suspended: boolean;
             tenant: components["schemas"]["Name"];
         };
         /** @enum {string} */
@@ -515,10 +555,16 @@ export interface components {
         };
         PrincipalInfo: {
             acts_as: components["schemas"]["Pattern"][];
+            /** @description The oldest is first. */
             credentials: components["schemas"]["CredentialInfo"][];
             name: components["schemas"]["Name"];
             namespaces: components["schemas"]["Pattern"][];
             roles: components["schemas"]["Role"][];
+            /**
+             * @description Whether it is suspended, by name or with its whole tenant.
+             * @default false
+             */
+            suspended: boolean;
         };
         PrincipalList: {
             next: components["schemas"]["Name"] | null;
@@ -590,6 +636,10 @@ export interface components {
         Retried: {
             id: string;
             state: components["schemas"]["DeliveryState"];
+        };
+        RevokeBody: {
+            /** @description The credentials that are to go on working, although they descend from the revoked one. */
+            keep?: components["schemas"]["Id"][] | null;
         };
         /** @enum {string} */
         RiskTier: "low" | "medium" | "high" | "critical";
@@ -685,6 +735,29 @@ export interface components {
             /** @description The newest of the releases without an outcome. */
             without_outcome: components["schemas"]["Id"][];
         };
+        SuspendBody: {
+            /** @description People see this, and the agent does not. */
+            reason?: string | null;
+        };
+        SuspensionInfo: {
+            at: components["schemas"]["Timestamp"];
+            by: components["schemas"]["Label"];
+            /** @description Null for every agent of the tenant. */
+            principal: components["schemas"]["Label"] | null;
+            reason: string | null;
+        };
+        SuspensionList: {
+            next: components["schemas"]["Label"] | null;
+            /** @description The tenant's own suspension comes first. */
+            suspensions: components["schemas"]["SuspensionInfo"][];
+        };
+        /** @description The response to a suspension or a resumption. */
+        SuspensionState: {
+            /** @description Null for every agent of the tenant. */
+            principal: components["schemas"]["Label"] | null;
+            /** @description Whether a suspension still applies. A resumed principal stays suspended while its tenant is. */
+            suspended: boolean;
+        };
         TenantId: string;
         TenantIdentity: {
             /** @description The key that the tenant was created with, if that key has been rotated. */
@@ -744,14 +817,22 @@ export interface components {
             summary?: string | null;
             ttl?: number | null;
         };
-        /** @description What policy would decide about a call. */
+        /** @description What would become of a call. `effect` is the policy's own verdict, which `grant` and `refusal` override. */
         TestReply: {
             action_class: components["schemas"]["ActionClass"];
             amount: number | null;
             effect: components["schemas"]["Effect"];
+            /** @description For each rule, how many of its grants would end if the `policy` of the test were set. */
+            ends_grants?: {
+                [key: string]: number;
+            };
+            /** @description The grant or remembered denial that would decide the call. */
+            grant?: components["schemas"]["GrantInfo"] | null;
             quorum: components["schemas"]["RuleQuorum"];
             /** @description Why the rule could not be evaluated, or else the rule's own `reason`. */
             reason: string | null;
+            /** @description Why a submit by `requested_by` would be refused before the policy saw it. */
+            refusal?: string | null;
             risk_tier: components["schemas"]["RiskTier"];
             rule: components["schemas"]["Label"];
         };
@@ -850,6 +931,7 @@ export type DeliveryList = components['schemas']['DeliveryList'];
 export type DeliveryState = components['schemas']['DeliveryState'];
 export type Digest = components['schemas']['Digest'];
 export type Effect = components['schemas']['Effect'];
+export type EmptyBody = components['schemas']['EmptyBody'];
 export type Entry = components['schemas']['Entry'];
 export type EraseBody = components['schemas']['EraseBody'];
 export type Error = components['schemas']['Error'];
@@ -864,6 +946,8 @@ export type GrantStatus = components['schemas']['GrantStatus'];
 export type Health = components['schemas']['Health'];
 export type Id = components['schemas']['Id'];
 export type Integrity = components['schemas']['Integrity'];
+export type InviteInfo = components['schemas']['InviteInfo'];
+export type InviteList = components['schemas']['InviteList'];
 export type InviteSpec = components['schemas']['InviteSpec'];
 export type IssuedCredential = components['schemas']['IssuedCredential'];
 export type IssuedInvite = components['schemas']['IssuedInvite'];
@@ -871,6 +955,7 @@ export type Json = components['schemas']['Json'];
 export type Jwk = components['schemas']['Jwk'];
 export type KeySet = components['schemas']['KeySet'];
 export type Label = components['schemas']['Label'];
+export type LabelBody = components['schemas']['LabelBody'];
 export type Me = components['schemas']['Me'];
 export type Mode = components['schemas']['Mode'];
 export type Name = components['schemas']['Name'];
@@ -903,6 +988,7 @@ export type RedeemBody = components['schemas']['RedeemBody'];
 export type Redeemed = components['schemas']['Redeemed'];
 export type Remember = components['schemas']['Remember'];
 export type Retried = components['schemas']['Retried'];
+export type RevokeBody = components['schemas']['RevokeBody'];
 export type RiskTier = components['schemas']['RiskTier'];
 export type Role = components['schemas']['Role'];
 export type RotateKeyBody = components['schemas']['RotateKeyBody'];
@@ -914,6 +1000,10 @@ export type Status = components['schemas']['Status'];
 export type Step = components['schemas']['Step'];
 export type SubmitBody = components['schemas']['SubmitBody'];
 export type Summary = components['schemas']['Summary'];
+export type SuspendBody = components['schemas']['SuspendBody'];
+export type SuspensionInfo = components['schemas']['SuspensionInfo'];
+export type SuspensionList = components['schemas']['SuspensionList'];
+export type SuspensionState = components['schemas']['SuspensionState'];
 export type TenantId = components['schemas']['TenantId'];
 export type TenantIdentity = components['schemas']['TenantIdentity'];
 export type TenantInfo = components['schemas']['TenantInfo'];

@@ -1,145 +1,141 @@
-// The layout around every page: the navigation bar, the signed-in principal and the connection state.
-// It also swaps in the page that the URL names.
+// The layout around every page: the navigation bar, the connection's state, and any suspension in force.
+// It also shows the page that the URL names.
 
 import { LiveUpdates } from "./client/live-updates.js";
-import { createRefresher } from "./client/refresher.js";
+import { Resource, isAnyStale, refreshRequests } from "./client/resource.js";
 import { inboxPage } from "./inbox/page.js";
 import { accountPage } from "./pages/account.js";
 import { auditPage } from "./pages/audit.js";
 import { grantsPage } from "./pages/grants.js";
 import { peoplePage } from "./pages/people.js";
 import { policyPage } from "./pages/policy.js";
+import { Suspensions } from "./pages/suspensions.js";
 import { systemPage } from "./pages/system.js";
+import { dismissToast, toastView } from "./ui/action.js";
 import { emptyState } from "./ui/components.js";
-import { h, setChildren } from "./ui/dom.js";
+import { closeDialog, dialogView } from "./ui/dialog.js";
+import { h, redraw } from "./ui/dom.js";
 import { notifyOfRequests } from "./ui/notifications.js";
-import { currentPage, interceptLinks } from "./ui/router.js";
+import { currentPage, interceptLinks, restoreScroll } from "./ui/router.js";
 
 /** @import { ApprovalList } from "./api.js" */
 /** @import { Session } from "./client/session.js" */
-/** @import { Child } from "./ui/dom.js" */
+/** @import { View } from "./ui/dom.js" */
 
 /**
- * What every page and view is built from.
+ * What every page is built from.
  * @typedef {object} ViewContext
  * @property {Session} session
- * @property {LiveUpdates} liveUpdates
- * @property {AbortSignal} signal Aborted when the view is removed, so that its timers and listeners stop.
+ * @property {Suspensions} suspensions
+ * @property {AbortSignal} signal Aborted when the page is left, so that its resources stop loading.
  */
 
 /**
  * @typedef {object} Page
  * @property {string} title
- * @property {(context: ViewContext) => Child} render
- * @property {boolean} allowed Whether the signed-in principal's roles allow the page.
+ * @property {(context: ViewContext) => View} create
+ * @property {(session: Session) => boolean} isAllowed
  */
 
 /**
  * The pages, by the last segment of their URL.
- * @param {Session} session
- * @returns {Record<string, Page>}
+ * @type {Record<string, Page>}
  */
-function pagesFor(session) {
-  return {
-    approvals: { title: "Inbox", render: inboxPage, allowed: true },
-    grants: { title: "Grants", render: grantsPage, allowed: session.hasRole("viewer") },
-    policy: { title: "Policy", render: policyPage, allowed: session.hasRole("viewer") },
-    people: { title: "People", render: peoplePage, allowed: session.hasTenantWideRole("owner") },
-    audit: { title: "Audit", render: auditPage, allowed: session.hasTenantWideRole("auditor") },
-    system: { title: "System", render: systemPage, allowed: session.hasRole("operator") },
-    account: { title: "Account", render: accountPage, allowed: true },
-  };
-}
+const PAGES = {
+  approvals: { title: "Inbox", create: inboxPage, isAllowed: () => true },
+  grants: { title: "Grants", create: grantsPage, isAllowed: (session) => session.hasRole("viewer") },
+  policy: { title: "Policy", create: policyPage, isAllowed: (session) => session.hasRole("viewer") },
+  people: { title: "People", create: peoplePage, isAllowed: (session) => session.hasTenantWideRole("owner") },
+  audit: { title: "Audit", create: auditPage, isAllowed: (session) => session.hasTenantWideRole("auditor") },
+  system: { title: "System", create: systemPage, isAllowed: (session) => session.hasRole("operator") },
+  account: { title: "Account", create: accountPage, isAllowed: () => true },
+};
 
 /**
  * @param {Session} session
  * @param {AbortSignal} signedOut Aborted when the node stops accepting the credential.
+ * @returns {View}
  */
-export function showConsole(session, signedOut) {
+export function consoleView(session, signedOut) {
   const { tenant, principal } = session.me;
-  const pages = pagesFor(session);
-  const liveUpdates = new LiveUpdates(session, (frames) => notifyOfRequests(tenant, frames));
+  new Resource(signedOut, () => session.loadIdentity());
+  const suspensions = new Suspensions(session, signedOut);
+  const pendingCount = new Resource(signedOut, loadPendingCount, { dependsOnRequests: () => true });
 
-  const main = h("main", { tabindex: -1 });
-  const pendingBadge = h("span.count");
-  const connection = h("span.connection", { role: "status" }, "Connecting");
-  const accountLink = h(
-    "a.account-link",
-    { href: "account", title: "Your account" },
-    principal,
-    h("span.muted", ` · ${tenant}`),
-  );
-  const navLinks = Object.entries(pages)
-    .filter(([name, page]) => page.allowed && name !== "account")
-    .map(([name, page]) => h("a", { href: name }, page.title, name === "approvals" && pendingBadge));
+  /** @type {boolean | undefined} */
+  let isConnected;
+  new LiveUpdates(session, {
+    onUpdate({ connected, ids }) {
+      isConnected = connected;
+      if (connected) refreshRequests(ids);
+      redraw();
+    },
+    onNewRequests: (frames) => notifyOfRequests(tenant, frames),
+  });
 
-  let pageName = "";
-  let pageLifetime = new AbortController();
-  let pendingCount = 0;
-
-  function updateTitle() {
-    const count = pendingCount ? `(${pendingCount}) ` : "";
-    document.title = `${count}${pages[pageName].title} · ${tenant} · countersign`;
-  }
-
-  function showCurrentPage() {
-    if (currentPage() === pageName) return;
-    const isFirstPage = pageName === "";
-    pageName = currentPage();
-
-    pageLifetime.abort();
-    pageLifetime = new AbortController();
-    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-    for (const link of [...navLinks, accountLink]) {
-      link.ariaCurrent = link.getAttribute("href") === pageName ? "page" : null;
-    }
-
-    const page = pages[pageName];
-    main.className = pageName === "approvals" ? "inbox" : "page";
-    if (page.allowed) {
-      const signal = AbortSignal.any([signedOut, pageLifetime.signal]);
-      setChildren(main, page.render({ session, liveUpdates, signal }));
-    } else {
-      setChildren(
-        main,
-        h("h1", page.title),
-        emptyState("Your roles do not open this page", "An owner can change them."),
-      );
-    }
-
-    updateTitle();
-    if (!isFirstPage) main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  /** @type {{key: string, lifetime: AbortController, view: View} | undefined} */
+  let shown;
 
   async function loadPendingCount() {
     /** @type {ApprovalList} */
     const pending = await session.get("/approvals?status=pending&limit=1");
-    pendingCount = pending.matched;
-    pendingBadge.textContent = pendingCount > 99 ? "99+" : String(pendingCount || "");
-    updateTitle();
+    return pending.matched;
   }
 
-  function clearPendingCount() {
-    pendingBadge.textContent = "";
-  }
-
-  const refreshPendingCount = createRefresher(loadPendingCount, clearPendingCount, signedOut);
-  liveUpdates.subscribe(({ connected }) => {
-    const state = connected ? "Live" : "Reconnecting";
-    // A screen reader announces every write to a status element, even of the same text.
-    if (connection.textContent !== state) {
-      connection.textContent = state;
-      connection.dataset.state = state;
+  /** A page starts afresh when the user's access changes, so that nothing stays which they may no longer see. */
+  function mainView() {
+    const name = currentPage();
+    const key = JSON.stringify([name, session.me.roles, session.me.namespaces]);
+    const isFirstPage = !shown;
+    if (shown?.key !== key) {
+      shown?.lifetime.abort();
+      const lifetime = new AbortController();
+      const context = { session, suspensions, signal: AbortSignal.any([signedOut, lifetime.signal]) };
+      const page = PAGES[name];
+      shown = { key, lifetime, view: page.isAllowed(session) ? page.create(context) : () => forbiddenView(page) };
     }
-    if (connected) void refreshPendingCount();
-  }, signedOut);
 
-  const brand = h("span.brand", h("img", { src: "assets/icon.svg", alt: "" }), h("span", "countersign"));
-  const nav = h("nav", { "aria-label": "Pages" }, navLinks);
-  setChildren(document.body, h("header.top-bar", brand, nav, connection, accountLink), main);
+    const main = h(name === "approvals" ? "main.inbox" : "main.page", { key, tabindex: -1 }, shown.view());
+    return main.afterRender((element, isNew) => {
+      if (isNew && !isFirstPage) element.focus({ preventScroll: true });
+      restoreScroll(isNew);
+    });
+  }
+
+  function topBar() {
+    const count = pendingCount.value ?? 0;
+    /** @param {string} name */
+    const linkTo = (name) => ({ href: name, "aria-current": name === currentPage() && "page" });
+    const badge = h("span.count", count > 99 ? "99+" : String(count || ""));
+    const links = Object.entries(PAGES).map(
+      ([name, page]) =>
+        page.isAllowed(session) &&
+        name !== "account" &&
+        h("a", linkTo(name), page.title, name === "approvals" && badge),
+    );
+
+    let state = isAnyStale() ? "Behind" : "Live";
+    if (!isConnected) state = isConnected === undefined ? "Connecting" : "Reconnecting";
+    return h(
+      "div.top-bar",
+      h("span.brand", h("img", { src: "assets/icon.svg", alt: "" }), h("span", "countersign")),
+      h("nav", { "aria-label": "Pages" }, links),
+      h("span.connection", { role: "status", "data-state": state }, state),
+      suspensions.stopButton(),
+      h("a.account-link", { ...linkTo("account"), title: "Your account" }, principal, h("span.muted", ` · ${tenant}`)),
+    ).afterRender(() => {
+      const title = `${count ? `(${count}) ` : ""}${PAGES[currentPage()].title} · ${tenant} · countersign`;
+      if (document.title !== title) document.title = title;
+    });
+  }
 
   interceptLinks();
-  addEventListener("popstate", showCurrentPage, { signal: signedOut });
-  showCurrentPage();
+  addEventListener("popstate", dismissToast);
+  signedOut.addEventListener("abort", closeDialog);
+  return () => [h("header.masthead", topBar(), suspensions.banner(), toastView()), mainView(), dialogView()];
+}
+
+/** @param {Page} page */
+function forbiddenView({ title }) {
+  return [h("h1", title), emptyState("Your roles do not open this page", "An owner can change them.")];
 }

@@ -1,17 +1,18 @@
 // The console's entry point. A page load shows an invite, the sign-in page, or the console itself.
 //
-//   client/    API calls, signing, stored devices and live updates
+//   client/    API calls, signing, stored devices, and the resources that pages load
 //   inbox/     the list of requests
 //   request/   one request, and voting on it
 //   pages/     every other page
 //   text/      formatting, JSON, diffs, and the safe display of untrusted text
-//   ui/        DOM helpers, shared components and routing
+//   ui/        rendering, actions, shared components and routing
 //   api.d.ts   the types of the node's API
 
 import { deviceForThisPage, listDevices } from "./client/devices.js";
 import { Session } from "./client/session.js";
-import { showConsole } from "./layout.js";
+import { consoleView } from "./layout.js";
 import { findInviteCode, showInvite, showSignIn, showStartupError } from "./pages/sign-in.js";
+import { showView } from "./ui/dom.js";
 import { consoleRoot, lastPathSegment } from "./ui/router.js";
 
 async function start() {
@@ -42,7 +43,7 @@ async function start() {
   const session = new Session(device, () => signedOut.abort());
   try {
     await session.loadIdentity();
-    showConsole(session, signedOut.signal);
+    showView(consoleView(session, signedOut.signal));
   } catch (error) {
     // If the node rejected the credential, the sign-in page already says so.
     if (!signedOut.signal.aborted) throw error;

@@ -64,6 +64,11 @@ export class ApiClient {
     return this.send("POST", `/approvals/${request.id}/cancel`);
   }
 
+  /** `call` is the body that `request` was submitted with. */
+  consume(request, call) {
+    return this.send("POST", `/approvals/${request.id}/consume`, { ...call, attempt: "a" });
+  }
+
   vote(request, decision, fields) {
     return this.sendSigned("POST", `/approvals/${request.id}`, { decision, ...fields }, request.id);
   }

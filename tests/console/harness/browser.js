@@ -35,7 +35,7 @@ export async function newProfile(t, { allowPolicyViolations = false, ...contextO
   });
 
   if (process.env.CONSOLE_FROM_DISK) {
-    await context.route("**/console/assets/**", (route) => {
+    await context.route("**/console/assets/**/*.{js,css}", (route) => {
       const name = route.request().url().split("/assets/")[1];
       return route.fulfill({ path: `src/lib/console/${name}` });
     });
@@ -64,10 +64,17 @@ export const waitUntilLive = (page) => page.locator('.connection[data-state="Liv
 export function waitForList(page, requests) {
   const expectedIds = requests.map((request) => request.id);
   return eventually(async () => {
-    const ids = await page.locator(".row:not(.stale)").evaluateAll((rows) => rows.map((row) => row.dataset.id));
+    const ids = await page.locator(".row:not([data-stale])").evaluateAll((rows) => rows.map((row) => row.dataset.id));
     assert.deepEqual(ids, expectedIds);
   });
 }
+
+/** Waits until no visible element has `text`. */
+export const waitForNoText = (page, text) =>
+  page.getByText(text).filter({ visible: true }).first().waitFor({ state: "detached" });
+
+/** The row of a table that has `text`. */
+export const tableRow = (page, text) => page.getByRole("row").filter({ hasText: text });
 
 export async function acceptInvite(page, link) {
   await page.goto(link);
@@ -98,4 +105,30 @@ export async function setUp(t, options) {
   const bot = await admin.addPrincipal("bot", ["agent"], { acts_as: ["*"] });
   const page = await signIn(t, await admin.inviteLink("admin"), options);
   return { node, admin, bot, page };
+}
+
+/** Passes the route of the next API call with `method`, whose URL matches `pattern`, to `handle`. */
+async function interceptOnce(page, method, pattern, handle) {
+  let isUsed = false;
+  await page.route(pattern, (route) => {
+    if (isUsed || route.request().method() !== method) return route.fallback();
+    isUsed = true;
+    return handle(route);
+  });
+}
+
+/** Keeps the next matching API call from reaching the node until the returned function is called. */
+export async function holdCall(page, method, pattern) {
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await interceptOnce(page, method, pattern, (route) => released.then(() => route.continue()));
+  return release;
+}
+
+/** Lets the next matching API call take effect, and then drops its response. */
+export function loseResponse(page, method, pattern) {
+  return interceptOnce(page, method, pattern, async (route) => {
+    await route.fetch({ headers: { ...(await route.request().allHeaders()), "sec-fetch-site": "same-origin" } });
+    await route.abort();
+  });
 }

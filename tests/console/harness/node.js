@@ -15,12 +15,15 @@ import { ApiClient } from "./api-client.js";
 const BINARY = resolve(process.env.COUNTERSIGN_BIN ?? "target/debug/countersign");
 const ADMIN_CREDENTIAL = { api_key: "the-admin-api-key", secret: "the-admin-hmac-secret" };
 
-export const TIMEOUT_MS = 90_000;
+export const TIMEOUT_MS = Number(process.env.TEST_TIMEOUT_MS ?? 90_000);
 
 /** The lines of a node's config that give `admin` its credential. */
 export const ADMIN_CONFIG = `api_key = "${ADMIN_CREDENTIAL.api_key}"
 hooks.subscription.hmac_secret = "${ADMIN_CREDENTIAL.secret}"
 `;
+
+/** The line of a node's config that lets it reach webhooks and peers on loopback. */
+export const ALLOW_LOOPBACK = 'allow_networks = ["127.0.0.0/8"]\n';
 
 /** Retries `check` until it stops throwing, and returns its result. */
 export async function eventually(check) {
@@ -90,12 +93,9 @@ export class TestNode {
   }
 
   /** Starts the binary in this node's home. `stdout` and `stderr` grow as it runs, and `exitCode` is a promise. */
-  run(args, env = {}) {
-    const child = spawn(BINARY, args, {
-      cwd: this.home,
-      env: { HOME: this.home, PATH: process.env.PATH, ...env },
-      stdio: ["ignore", "pipe", "pipe"],
-    });
+  run(args, env = {}, input = "") {
+    const child = spawn(BINARY, args, { cwd: this.home, env: { HOME: this.home, PATH: process.env.PATH, ...env } });
+    child.stdin.end(input);
     const running = { child, stdout: "", stderr: "", exitCode: once(child, "close").then(([code]) => code) };
     child.stdout.on("data", (data) => {
       running.stdout += data;
@@ -116,4 +116,31 @@ export class TestNode {
     }
     this.#processes.clear();
   }
+}
+
+/** Starts a cluster, and waits until it has formed. `config` has more top-level settings. */
+export async function startCluster(t, { size, shards, replicas, config = "" }) {
+  const nodes = [];
+  while (nodes.length < size) nodes.push(await TestNode.create(t));
+  const members = nodes.map((node, index) => `${index + 1} = "127.0.0.1:${node.port}"`).join(", ");
+  await Promise.all(
+    nodes.map((node, index) => {
+      node.writeFile("master.key", "a master key for all the nodes of this test");
+      return node.serve(`${ADMIN_CONFIG}${config}
+key_file = "master.key"
+quic.listen = "127.0.0.1:${node.port}"
+
+[cluster]
+node = ${index + 1}
+shards = ${shards}
+replicas = ${replicas}
+nodes = { ${members} }`);
+    }),
+  );
+
+  await eventually(async () => {
+    const cluster = await nodes[0].admin.get("/cluster");
+    assert.equal(cluster.shards.at(-1).members.length, replicas);
+  });
+  return nodes;
 }

@@ -149,3 +149,55 @@ async fn a_grant_needs_as_many_votes_as_its_rule() {
     let request = bot.submit(deploy()).await;
     bot.consume(&request, "a").await.expect(200);
 }
+
+#[tokio::test]
+async fn an_approver_sees_a_wider_grant_that_reaches_their_namespace_but_cannot_revoke_it() {
+    let Fixture { admin, approver, node: _node, .. } = Fixture::start().await;
+    let wide = create_grant(&approver, json!({"rule": "default", "namespace": "prod/*"})).await.expect(201);
+    create_grant(&approver, json!({"rule": "default", "namespace": "dev/*"})).await.expect(201);
+    admin.put("/principals/eu", json!({"roles": ["approver"], "namespaces": ["prod/eu"]})).await.expect(201);
+    let narrow = admin.issue_credential("eu").await;
+
+    assert_eq!(column(&narrow.get("/grants").await.expect(200)["grants"], "id"), [wide["id"].clone()]);
+    narrow.delete(&grant_path(&wide)).await.expect(404);
+}
+
+#[tokio::test]
+async fn a_grant_says_what_it_decided_why_it_covers_nothing_and_who_revoked_it() {
+    let Fixture { admin, bot, approver, node: _node } = Fixture::start().await;
+    let grant = create_grant(&approver, json!({"rule": "default"})).await.expect(201);
+    let covered = bot.submit(deploy()).await;
+    admin.submit(deploy()).await;
+
+    let decided = admin.list_requests(&format!("grant={}", id_of(&grant))).await;
+    assert_eq!(column(&decided.into(), "id"), [covered["id"].clone()]);
+
+    admin.put("/principals/approver1", json!({"roles": ["viewer"]})).await.expect(200);
+    assert_contains(&string(&admin.get(&grant_path(&grant)).await.expect(200)["obstacle"]), "quorum");
+
+    admin.delete(&grant_path(&grant)).await.expect(204);
+    assert_eq!(admin.get("/grants?ended=true").await.expect(200)["grants"][0]["revoked_by"], "admin");
+    assert_eq!(admin.get("/grants?ended=false").await.expect(200)["grants"], json!([]));
+}
+
+#[tokio::test]
+async fn a_test_call_gets_the_answer_of_a_real_one_and_uses_up_nothing() {
+    let Fixture { admin, approver, node: _node, .. } = Fixture::start().await;
+    admin.set_policy(REFUNDS_POLICY).await;
+    let grant = create_grant(&approver, json!({"rule": "refunds", "max_calls": 1, "max_amount": 5}))
+        .await
+        .expect(201);
+    let test = async |amount, fields| {
+        let call = merged(&refund("c1", amount), json!({"requested_by": "bot"}));
+        admin.post("/policy/test", merged(&call, fields)).await.expect(200)
+    };
+
+    assert_eq!(test(5, json!({})).await["grant"]["id"], grant["id"]);
+    assert_eq!(test(6, json!({})).await["grant"], Value::Null);
+    assert_contains(&string(&test(5, json!({"requested_by": "approver1"})).await["refusal"]), "role agent");
+
+    let under_changed_rule = test(5, json!({"policy": REFUNDS_POLICY.replace("customer", "card")})).await;
+    assert_eq!(under_changed_rule["grant"], Value::Null);
+    assert_eq!(under_changed_rule["ends_grants"], json!({"refunds": 1}));
+    assert_eq!(admin.get(&grant_path(&grant)).await.expect(200)["used_calls"], 0);
+}

@@ -20,6 +20,7 @@ mod secrets;
 mod signatures;
 mod stream;
 mod submit;
+mod suspension;
 mod tenants;
 mod waiting;
 

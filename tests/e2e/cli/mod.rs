@@ -2,6 +2,7 @@
 
 mod admin;
 mod approvals;
+mod devices;
 mod exec;
 mod http_proxy;
 mod login;

@@ -226,3 +226,22 @@ async fn a_peers_votes_can_be_verified_offline_from_the_homes_audit_log() {
     let key = parties.customer.tenant_public_key().await;
     assert_eq!(peer_votes, [json!(["peer:customer", "approve", key]), json!(["peer:customer", "deny", key])]);
 }
+
+#[tokio::test]
+async fn no_approval_leaves_for_a_suspended_peer_until_it_is_resumed() {
+    let TwoNodes { parties, vendor_node: _vendor_node, customer_node: _customer_node } =
+        TwoNodes::start().await;
+    let Parties { bot, customer, customer_signers, .. } = &parties;
+    let request = bot.submit(migration()).await;
+    let mirror = wait_for_mirror(customer, &request).await;
+
+    customer.post_signed("/principals/peer:vendor/suspend", json!({})).await.expect(200);
+    for signer in customer_signers {
+        signer.approve(&mirror).await.expect(200);
+    }
+    wait_for_empty_backlog(customer).await;
+    assert_eq!(bot.show(&request).await["quorum"]["received"], 0);
+
+    customer.post_signed("/principals/peer:vendor/resume", json!({})).await.expect(200);
+    wait_for_field(bot, &request, "/quorum/received", 1).await;
+}

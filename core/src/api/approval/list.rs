@@ -28,9 +28,16 @@ pub struct ListQuery {
     /// A part of the id.
     pub query: Option<String>,
     pub status: Option<Status>,
+    /// Whether the status is one of `approved` and `consumed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
+    /// The grant or remembered denial that decided the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Id>,
     pub action_class: Option<ActionClass>,
     pub risk_tier: Option<RiskTier>,
     pub effective_mode: Option<Mode>,
+    /// In any case.
     pub agent_id: Option<Label>,
     pub namespace: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,14 +78,13 @@ impl ListQuery {
         })
     }
 
-    /// The values that a request must have.
+    /// The values that a request must have exactly.
     pub(crate) fn facets(&self) -> Vec<Facet<'_>> {
         let filters = [
             (Field::Status, self.status.map(Status::as_str)),
             (Field::ActionClass, self.action_class.map(ActionClass::as_str)),
             (Field::RiskTier, self.risk_tier.map(RiskTier::as_str)),
             (Field::EffectiveMode, self.effective_mode.map(Mode::as_str)),
-            (Field::AgentId, self.agent_id.as_deref()),
             (Field::Namespace, self.namespace.as_deref()),
             (Field::Action, self.action.as_deref()),
             (Field::Rule, self.rule.as_deref()),

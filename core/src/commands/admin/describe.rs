@@ -28,6 +28,10 @@ pub(super) fn action(change: &Change) -> Label {
         Change::DeleteNode { .. } => "node.delete",
         Change::Erase(_) => "approval.erase",
         Change::RotateKey { .. } => "identity.rotate",
+        Change::Suspend { .. } => "agent.suspend",
+        Change::Resume { .. } => "agent.resume",
+        Change::WithdrawInvite { .. } => "invite.withdraw",
+        Change::LabelCredential { .. } => "credential.label",
     };
     Label::unchecked(format!("{RESERVED_ACTION_PREFIX}{name}"))
 }
@@ -52,6 +56,12 @@ pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
         Change::DeletePeer { .. } => AuditEvent::PeerDeleted,
         Change::PutNode { .. } => AuditEvent::NodeSet,
         Change::DeleteNode { .. } => AuditEvent::NodeDeleted,
+        Change::Suspend { principal: Some(_), .. } => AuditEvent::PrincipalSuspended,
+        Change::Suspend { principal: None, .. } => AuditEvent::TenantSuspended,
+        Change::Resume { principal: Some(_) } => AuditEvent::PrincipalResumed,
+        Change::Resume { principal: None } => AuditEvent::TenantResumed,
+        Change::WithdrawInvite { .. } => AuditEvent::InviteWithdrawn,
+        Change::LabelCredential { .. } => AuditEvent::CredentialLabelled,
     })
 }
 
@@ -64,7 +74,12 @@ fn subject(change: &Change) -> Value {
         Change::RevokeGrant { id } => json!(id),
         Change::Erase(erasure) => json!(erasure.request),
         Change::PutNode { id, .. } | Change::DeleteNode { id } => json!(id),
+        Change::Suspend { principal, .. } | Change::Resume { principal } => {
+            json!(principal.as_deref().unwrap_or("every agent"))
+        }
         Change::IssueCredential { principal: name, .. }
+        | Change::LabelCredential { principal: name, .. }
+        | Change::WithdrawInvite { principal: name, .. }
         | Change::RevokeCredential { principal: name, .. }
         | Change::Invite { principal: name, .. }
         | Change::PutPrincipal { name, .. }
@@ -89,7 +104,12 @@ fn after(txn: &Txn<'_>, change: &Change) -> Value {
             "public_key": credential.key.public_key(),
             "label": credential.label,
         }),
-        Change::RevokeCredential { id, .. } => json!({"revoked": id}),
+        Change::RevokeCredential { id, keep: None, .. } => json!({"revoked": id}),
+        Change::RevokeCredential { id, keep, .. } => json!({"revoked": id, "keep": keep}),
+        Change::LabelCredential { id, label, .. } => json!({"credential": id, "label": label}),
+        Change::WithdrawInvite { id, .. } => json!({"withdrawn": id}),
+        Change::Suspend { reason, .. } => json!({"suspended": true, "reason": reason}),
+        Change::Resume { .. } => json!({"suspended": false}),
         Change::Invite { lifetime, .. } => json!({"lifetime": lifetime}),
         Change::CreateGrant(new) => json!(new.terms),
         Change::PutWebhook { config, .. } => json!(config.settings),
@@ -137,9 +157,16 @@ fn before(txn: &Txn<'_>, change: &Change) -> Result<Value> {
         Change::RotateKey { .. } => {
             json!({"public_key": txn.tenant().key().public(), "peers": txn.tenant().peers})
         }
+        // The suspension itself is included, so that a proposal cannot lift a later one.
+        Change::Suspend { principal, .. } | Change::Resume { principal } => {
+            let suspension = view.suspension_of(txn.tenant(), principal.as_ref())?;
+            json!({"suspended": suspension.is_some(), "suspension": suspension})
+        }
         Change::IssueCredential { .. }
         | Change::RevokeCredential { .. }
+        | Change::LabelCredential { .. }
         | Change::Invite { .. }
+        | Change::WithdrawInvite { .. }
         | Change::CreateGrant(_) => Value::Null,
     })
 }

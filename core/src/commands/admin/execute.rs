@@ -4,10 +4,10 @@ use super::{describe, lockout};
 use crate::commands::approval::erase::erase;
 use crate::commands::authorization::Authorization;
 use crate::commands::federation::peer;
-use crate::commands::identity::{credential, invite, principal};
+use crate::commands::identity::{credential, invite, principal, suspension};
 use crate::commands::tenant::{directory, rotate_key};
 use crate::commands::{audit, cluster, grant, notify, policy};
-use crate::model::{AuditEvent, Change, ChangeEffect, Entry, Provenance};
+use crate::model::{AuditEvent, Change, ChangeEffect, Entry, Provenance, Suspension};
 use crate::state::Txn;
 use crate::{Error, Result};
 
@@ -62,10 +62,25 @@ fn write_change(
             credential::retire_ended(txn, &holder)?;
             Ok(ChangeEffect::Created)
         }
-        Change::RevokeCredential { principal, id } => {
+        Change::RevokeCredential { principal, id, keep } => {
             let holder = txn.view().principal(principal)?.reference();
-            credential::revoke(txn, &holder, *id).map(done)
+            credential::revoke(txn, &holder, *id, keep.as_deref().unwrap_or_default()).map(done)
         }
+        Change::LabelCredential { principal, id, label } => {
+            let holder = txn.view().principal(principal)?.reference();
+            credential::set_label(txn, &holder, *id, label).map(done)
+        }
+        Change::WithdrawInvite { principal, id } => {
+            let holder = txn.view().principal(principal)?.reference();
+            invite::withdraw(txn, &holder, *id).map(done)
+        }
+        Change::Suspend { principal, reason } => {
+            let by = authorization.author.principal.name.to_label();
+            let suspension = Suspension { by, at: txn.now, reason: reason.clone() };
+            suspension::suspend(txn, principal.as_ref(), suspension);
+            Ok(ChangeEffect::Done)
+        }
+        Change::Resume { principal } => suspension::resume(txn, principal.as_ref()).map(done),
         Change::Invite { principal, id, lifetime } => {
             let holder = txn.view().principal(principal)?.reference();
             Ok(ChangeEffect::Invite { expires_at: invite::create(txn, *id, holder, Some(issuer), *lifetime) })

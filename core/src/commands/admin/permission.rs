@@ -35,14 +35,20 @@ impl ProposalQuorum {
 pub(super) fn check(txn: &Txn<'_>, change: &Change, author: &Caller) -> Result<Requirement> {
     let author = &author.principal;
     match change {
-        // Anyone may add or revoke a device of their own.
-        Change::Invite { principal, .. } | Change::RevokeCredential { principal, .. }
+        // Anyone may manage their own devices.
+        Change::Invite { principal, .. }
+        | Change::WithdrawInvite { principal, .. }
+        | Change::LabelCredential { principal, .. }
+        | Change::RevokeCredential { principal, .. }
             if *principal == author.name =>
         {
             Ok(Requirement::AuthorAlone)
         }
-        // Revoking a stolen credential must not wait for votes.
-        Change::RevokeCredential { .. } => owner_alone(author),
+        // Revoking a stolen credential or invite must not wait for votes.
+        Change::RevokeCredential { .. } | Change::WithdrawInvite { .. } | Change::LabelCredential { .. } => {
+            owner_alone(author)
+        }
+        Change::Suspend { principal, .. } => suspend(txn, principal.as_ref(), author),
         Change::CreateGrant(new) => Ok(grant_quorum(txn, &new.terms, author)?.unless_met_by(author)),
         Change::RevokeGrant { id } => revoke_grant(txn, *id, author),
         Change::PutTenant { name, update, .. } => {
@@ -67,12 +73,27 @@ pub(super) fn check(txn: &Txn<'_>, change: &Change, author: &Caller) -> Result<R
         | Change::PutPeer { .. }
         | Change::DeletePeer { .. }
         | Change::Erase(_)
+        | Change::Resume { .. }
         | Change::RotateKey { .. } => admin_quorum(txn, author),
     }
 }
 
 fn owner_alone(author: &Principal) -> Result<Requirement> {
     author.require_role_everywhere(Role::Owner)?;
+    Ok(Requirement::AuthorAlone)
+}
+
+/// Stopping an agent must not wait for votes. It takes an operator whose namespaces include all of the agent's.
+fn suspend(txn: &Txn<'_>, principal: Option<&Name>, author: &Principal) -> Result<Requirement> {
+    author.require_role(Role::Operator)?;
+    let Some(name) = principal else {
+        author.require_role_everywhere(Role::Operator)?;
+        return Ok(Requirement::AuthorAlone);
+    };
+    if !txn.view().principal(name)?.namespaces.iter().all(|pattern| author.covers_namespace(pattern)) {
+        let message = format!("{name} has namespaces outside those of {}: ask an owner", author.name);
+        return Err(Error::forbidden(message));
+    }
     Ok(Requirement::AuthorAlone)
 }
 
@@ -100,7 +121,7 @@ fn changes_retention(txn: &Txn<'_>, name: &Name, update: &TenantUpdate) -> Resul
 /// Revoking an allow grant only makes the gate stricter, so any approver may. Revoking a denial loosens
 /// it, so anyone but the denial's own voter needs `[admin]`.
 fn revoke_grant(txn: &Txn<'_>, id: Id, author: &Principal) -> Result<Requirement> {
-    let grant = txn.view().visible_grant(author, id)?;
+    let grant = txn.view().revocable_grant(author, id)?;
     if grant.effect != Effect::Deny {
         author.require_role(Role::Approver)?;
         return Ok(Requirement::AuthorAlone);

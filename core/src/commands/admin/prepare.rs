@@ -1,8 +1,11 @@
 //! Builds the changes that need work or secrets which the state machine does not have.
 
-use crate::api::PeerSpec;
+use crate::api::{PeerSpec, RevokeBody, SuspendBody};
 use crate::base::PublicKey;
+use crate::base::json::parse_body;
+use crate::base::text::check_text_length;
 use crate::commands::approval::erase::load_erasable;
+use crate::commands::identity::credential::MAX_ACTIVE_CREDENTIALS;
 use crate::commands::policy::build_rule_rows;
 use crate::model::{Change, Erasure, Principal, Role};
 use crate::policy::Policy;
@@ -28,6 +31,23 @@ pub fn add_rule_rows(view: View<'_>, change: &mut Change) -> Result<()> {
         summary.rule_rows = Some(build_rule_rows(view, rules, view.tenant()?.policy_version)?);
     }
     Ok(())
+}
+
+/// `body` is a [`SuspendBody`].
+pub fn suspend(principal: Option<Name>, body: &[u8]) -> Result<Change> {
+    let SuspendBody { reason } = parse_body(body)?;
+    check_text_length("reason", reason.as_deref())?;
+    Ok(Change::Suspend { principal, reason })
+}
+
+/// `body` is a [`RevokeBody`].
+pub fn revoke_credential(principal: Name, id: Id, body: &[u8]) -> Result<Change> {
+    let RevokeBody { keep } = parse_body(body)?;
+    let keep = keep.filter(|keep| !keep.is_empty());
+    if keep.as_ref().is_some_and(|keep| keep.len() > MAX_ACTIVE_CREDENTIALS) {
+        return Err(Error::invalid(format!("keep: name at most {MAX_ACTIVE_CREDENTIALS} credentials")));
+    }
+    Ok(Change::RevokeCredential { principal, id, keep })
 }
 
 /// Refuses a peer with the tenant's `own_key`.

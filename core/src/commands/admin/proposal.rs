@@ -7,6 +7,7 @@ use crate::commands::approval::evaluation::{self, Settlement};
 use crate::commands::approval::transitions::{self, Cause};
 use crate::commands::approval::{Submit, quotas, record};
 use crate::commands::authorization::Authorization;
+use crate::commands::deadlines::{self, Deadline};
 use crate::commands::quorum::Tally;
 use crate::model::{
     Authority, Call, Caller, Change, DECIDED_BY_POLICY, Mode, OutcomeState, Proposal, Remember, Request,
@@ -53,6 +54,12 @@ pub(super) fn create(
         precondition: describe::precondition(txn, change)?,
     };
     txn.put(table::PROPOSALS, &request.id, &proposal);
+    if let Change::Invite { id, .. } = change
+        && txn.has_v4_rules
+    {
+        txn.put(table::PROPOSED_INVITES, id, &request.id);
+        deadlines::schedule(txn, request.expires_at, Deadline::ProposedInvite(*id));
+    }
     record::create(txn, &mut request, &submit.call);
 
     let mut cause = Cause::OTHER;

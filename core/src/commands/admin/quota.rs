@@ -8,12 +8,15 @@ use crate::state::{View, table};
 /// How many exempt changes one author may have waiting for votes, beyond the quota `pending_per_agent`.
 pub(super) const EXEMPT_PROPOSALS: u64 = 1000;
 
-/// Whether `change` takes something away, or is how the operator raises a quota or adds capacity.
+/// Whether `change` takes something away, ends a suspension, or is how the operator raises a quota or adds capacity.
 pub fn is_exempt(view: View<'_>, change: &Change) -> Result<bool> {
     Ok(match change {
         Change::DeletePrincipal { .. }
         | Change::RevokeCredential { .. }
         | Change::RevokeGrant { .. }
+        | Change::WithdrawInvite { .. }
+        | Change::Suspend { .. }
+        | Change::Resume { .. }
         | Change::DeleteWebhook { .. }
         | Change::DeleteTenant { .. }
         | Change::DeletePeer { .. }
@@ -28,6 +31,7 @@ pub fn is_exempt(view: View<'_>, change: &Change) -> Result<bool> {
         }),
         Change::SetPolicy { .. }
         | Change::IssueCredential { .. }
+        | Change::LabelCredential { .. }
         | Change::Invite { .. }
         | Change::CreateGrant(_)
         | Change::PutWebhook { .. }

@@ -61,6 +61,9 @@ impl Consume {
 
     /// Consumes `request` and saves it, or confirms that this attempt has already consumed it.
     pub(super) fn consume(&self, txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
+        if !request.release.as_ref().is_some_and(|release| self.is_retry_of(request, release, txn.now)) {
+            txn.view().require_not_suspended(txn.tenant(), &request.requester.name)?;
+        }
         if request.is_erased() {
             if request.release.as_ref().is_some_and(|release| release.attempt != self.attempt) {
                 self.log_replay(txn, request, "second_attempt");
@@ -74,6 +77,9 @@ impl Consume {
             self.log_replay(txn, request, "second_attempt");
             let message = "this approval has been used: submit a new request to run again";
             return Err(request.conflict(RefusalCode::AlreadyConsumed, message));
+        }
+        if matches!(request.status, Status::Pending | Status::Expired) && request.has_lost_quorum.is_some() {
+            return Err(quorum_lost(txn, request));
         }
         if request.status != Status::Approved {
             return Err(not_approved(request));
@@ -102,8 +108,7 @@ impl Consume {
             if request.status == Status::Denied {
                 return Err(not_approved(request));
             }
-            let message = "the rule got stricter, or a vote or grant no longer counts: wait for it to be approved again";
-            return Err(request.conflict(RefusalCode::QuorumLost, message));
+            return Err(quorum_lost(txn, request));
         };
         request.effective_mode = tally.mode;
         if self.mode > tally.mode {
@@ -139,6 +144,15 @@ fn not_approved(request: &Request) -> Error {
         message = format!("{message}: {reason}");
     }
     request.conflict(RefusalCode::NotApproved, message)
+}
+
+fn quorum_lost(txn: &Txn<'_>, request: &Request) -> Error {
+    let cause = if request.verdict.is_held() && txn.has_v4_rules {
+        "the policy in force fails on this call"
+    } else {
+        "the rule got stricter, or a vote or grant no longer counts"
+    };
+    request.conflict(RefusalCode::QuorumLost, format!("{cause}: wait for it to be approved again"))
 }
 
 fn simulate_only(request: &Request) -> Error {

@@ -10,12 +10,29 @@ use crate::model::{
     Authority, DECIDED_BY_POLICY, Effect, Grant, Remember, Request, RequestKind, Status, Verdict,
 };
 use crate::state::Txn;
-use crate::{Error, Json, Label, Result};
+use crate::{Error, Id, Json, Result};
 
 pub(crate) enum Evaluation {
-    Denied { by: Label, reason: Option<String> },
+    Denied(Denial),
     Approved(Authority, Tally),
     NeedsVotes,
+}
+
+pub(crate) struct Denial {
+    /// The remembered denial that applies. Without one, it is the policy that denies.
+    pub grant: Option<Id>,
+    reason: Option<String>,
+}
+
+impl Denial {
+    pub fn close(self, txn: &mut Txn<'_>, request: &mut Request, cause: Cause) -> Result<()> {
+        let mut by = DECIDED_BY_POLICY;
+        if let Some(id) = self.grant {
+            grant::count_denial(txn, id)?;
+            by = Authority::Grant(id).label();
+        }
+        transitions::close(txn, request, Status::Denied, by, self.reason, cause)
+    }
 }
 
 /// The signal that a command was prepared under a policy that has since been replaced.
@@ -55,11 +72,11 @@ pub(crate) fn evaluate(txn: &Txn<'_>, request: &mut Request, arguments: Option<&
 
     if request.verdict.effect == Effect::Deny {
         let reason = Some(reason_of_deny_rule(&request.verdict));
-        return Ok(Evaluation::Denied { by: DECIDED_BY_POLICY, reason });
+        return Ok(Evaluation::Denied(Denial { grant: None, reason }));
     }
     if let Some(denial) = grant::find_denial(txn, request, arguments)? {
-        let by = Authority::Grant(denial.id).label();
-        return Ok(Evaluation::Denied { by, reason: reason_of_remembered_denial(&denial) });
+        let reason = reason_of_remembered_denial(&denial);
+        return Ok(Evaluation::Denied(Denial { grant: Some(denial.id), reason }));
     }
     if request.verdict.is_held() {
         return Ok(Evaluation::NeedsVotes);
@@ -106,9 +123,7 @@ pub(crate) fn settle(txn: &mut Txn<'_>, request: &mut Request, cause: Cause) -> 
     }
     match evaluate(txn, request, None)? {
         Evaluation::NeedsVotes => {}
-        Evaluation::Denied { by, reason } => {
-            transitions::close(txn, request, Status::Denied, by, reason, cause)?
-        }
+        Evaluation::Denied(denial) => denial.close(txn, request, cause)?,
         Evaluation::Approved(_, tally) if request.is_proposal() => {
             return Ok(Settlement::ProposalPassed(tally));
         }
@@ -131,9 +146,7 @@ pub(crate) fn confirm_approval(
     match evaluate(txn, request, None)? {
         Evaluation::Approved(authority, tally) => return Ok(Some((authority, tally))),
         Evaluation::NeedsVotes => transitions::lose_quorum(txn, request)?,
-        Evaluation::Denied { by, reason } => {
-            transitions::close(txn, request, Status::Denied, by, reason, Cause::OTHER)?;
-        }
+        Evaluation::Denied(denial) => denial.close(txn, request, Cause::OTHER)?,
     }
     Ok(None)
 }

@@ -21,6 +21,7 @@ pub(crate) fn index_next(txn: &mut Txn<'_>) -> Result<()> {
     let mut count = indexed.map_or(0, |indexed| indexed.count);
     for members in requests.chunks(BLOCK_SIZE) {
         let mut block = HistoryBlock::default();
+        block.has_lowercase_agents = txn.has_v4_rules.then_some(true);
         let mut through = Id::default();
         for (id, request) in members {
             block.add(txn.tenant_id, request);

@@ -10,13 +10,13 @@ use crate::base::encoding::encode_fixed;
 use crate::commands::grant;
 use crate::model::{
     Authority, Call, CommandOutput, DEFAULT_LABEL, DigestInput, MAX_SIZE_READ_IN_LISTS, Principal,
-    PrincipalRef, Request, RequestKind, Role, Status, TenantQuotas, Trail, Verdict, call_fingerprint,
+    PrincipalRef, Request, RequestKind, Role, Status, Tenant, Trail, Verdict, call_fingerprint,
     describe_call,
 };
 use crate::policy::Policy;
 use crate::state::table::IdempotentSubmit;
 use crate::state::{Txn, View, table};
-use crate::{Digest, Error, Id, Label, RefusalCode, Result, Timestamp};
+use crate::{Digest, Error, Id, Label, Name, RefusalCode, Result, Timestamp};
 
 /// Roughly how many bytes a request's records and audit entries take besides its arguments, context and summary.
 pub(super) const RECORD_OVERHEAD: u64 = 2048;
@@ -69,6 +69,10 @@ fn authorize(principal: &Principal, call: &Call) -> Result<()> {
 }
 
 impl Submit {
+    pub(crate) fn authorize(&self, principal: &Principal) -> Result<()> {
+        authorize(principal, &self.call)
+    }
+
     /// Validates, hashes and judges the call.
     pub fn prepare(
         body: SubmitBody,
@@ -173,8 +177,13 @@ impl Submit {
         Ok(self.find_earlier_submit(view)?.is_some())
     }
 
-    /// Refuses a submit that is over the quota on rate or storage, before it costs a write to the journal.
-    pub fn precheck_quotas(&self, view: View<'_>, quotas: &TenantQuotas, now: Timestamp) -> Result<()> {
+    /// Refuses a submit of a suspended principal, or one that is over the quota on rate or storage, before it
+    /// costs a write to the journal.
+    pub fn precheck(&self, view: View<'_>, tenant: &Tenant, principal: &Name, now: Timestamp) -> Result<()> {
+        if view.is_suspended(tenant, principal)? && !self.is_retry(view)? {
+            return view.require_not_suspended(tenant, principal);
+        }
+        let quotas = &tenant.settings.quotas;
         let has_limits = quotas.submits_per_second.is_some() || quotas.stored_bytes.is_some();
         if !has_limits || self.is_retry(view)? {
             return Ok(());
@@ -191,8 +200,12 @@ impl Submit {
     }
 
     pub(crate) fn apply(&self, txn: &mut Txn<'_>, principal: &Principal) -> Result<CommandOutput> {
-        authorize(principal, &self.call)?;
+        self.authorize(principal)?;
         let earlier = self.find_earlier_submit(txn.view())?;
+        // A retry may be owed the receipt that it has already won, which the consume below decides.
+        if earlier.is_none() || self.attempt.is_none() {
+            txn.view().require_not_suspended(txn.tenant(), &principal.name)?;
+        }
         let mut request = match earlier {
             Some(earlier) => self.load_earlier_request(txn, principal, earlier)?,
             None => self.create_request(txn, principal.reference())?,
@@ -212,6 +225,8 @@ impl Submit {
             consume.consume(txn, &mut request)?;
         } else if created {
             record::save(txn, &mut request);
+        } else {
+            txn.view().require_not_suspended(txn.tenant(), &principal.name)?;
         }
         Ok(CommandOutput::Submitted { id: request.id, created, released: attempt.is_some() })
     }
@@ -237,15 +252,10 @@ impl Submit {
     /// Creates the request, and decides it at once if policy or a grant does. The caller saves it.
     fn create_request(&self, txn: &mut Txn<'_>, requester: PrincipalRef) -> Result<Request> {
         self.check_acceptable(txn)?;
-        let arguments = &self.call.arguments;
         let mut request = self.to_request(txn, requester, RequestKind::Call);
-
-        let mut evaluation = evaluation::evaluate(txn, &mut request, Some(arguments))?;
+        let evaluation = self.evaluate_new(txn, &mut request)?;
         if matches!(evaluation, Evaluation::NeedsVotes) {
-            match grant::charge(txn, &request, arguments)? {
-                Some((grant, tally)) => evaluation = Evaluation::Approved(Authority::Grant(grant), tally),
-                None => quotas::check_pending(txn, request.requester.serial, &request.agent_id)?,
-            }
+            quotas::check_pending(txn, request.requester.serial, &request.agent_id)?;
         }
 
         txn.counters.count_submit(txn.now);
@@ -256,15 +266,25 @@ impl Submit {
         record::create(txn, &mut request, &self.call);
 
         match evaluation {
-            Evaluation::Denied { by, reason } => {
-                transitions::close(txn, &mut request, Status::Denied, by, reason, Cause::OTHER)?;
-            }
+            Evaluation::Denied(denial) => denial.close(txn, &mut request, Cause::OTHER)?,
             Evaluation::Approved(authority, tally) => {
                 transitions::approve(txn, &mut request, authority, &tally, Cause::OTHER)?;
             }
             Evaluation::NeedsVotes => transitions::announce(txn, &mut request, Cause::OTHER)?,
         }
         Ok(request)
+    }
+
+    /// Evaluates this submit's new request, and charges the grant that approves it, if there is one.
+    pub(crate) fn evaluate_new(&self, txn: &mut Txn<'_>, request: &mut Request) -> Result<Evaluation> {
+        let arguments = &self.call.arguments;
+        let evaluation = evaluation::evaluate(txn, request, Some(arguments))?;
+        if matches!(evaluation, Evaluation::NeedsVotes)
+            && let Some((grant, tally)) = grant::charge(txn, request, arguments)?
+        {
+            return Ok(Evaluation::Approved(Authority::Grant(grant), tally));
+        }
+        Ok(evaluation)
     }
 
     /// The undecided request for this submit. Nothing is stored yet.
@@ -312,6 +332,7 @@ impl Submit {
             context_hash: self.call.context.as_ref().map(|context| Digest::of(context.as_str().as_bytes())),
             description: self.description.clone(),
             outdated_peers: None,
+            has_lost_quorum: None,
         }
     }
 }

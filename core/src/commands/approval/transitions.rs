@@ -162,6 +162,7 @@ pub(crate) fn approve(
     });
     request.authority = Some(authority);
     request.effective_mode = tally.mode;
+    request.has_lost_quorum = None;
 
     request.expires_at = txn.now.plus_seconds(request.verdict.terms.use_within);
     // A mirror is never consumed here, so nothing would notice later that a grant's vote has lapsed.
@@ -200,6 +201,9 @@ pub(crate) fn lose_quorum(txn: &mut Txn<'_>, request: &mut Request) -> Result<()
     request.authority = None;
     request.resolution = None;
     request.expires_at = request.pending_deadline;
+    if txn.has_v4_rules {
+        request.has_lost_quorum = Some(true);
+    }
 
     let entry = Entry::new(AuditEvent::QuorumFailed);
     if txn.now < request.pending_deadline {
@@ -209,14 +213,17 @@ pub(crate) fn lose_quorum(txn: &mut Txn<'_>, request: &mut Request) -> Result<()
     expire(txn, request, "its quorum was lost after its deadline")
 }
 
-/// Marks which votes of an open request still count.
-///
-/// An approved request normally stays as it is, because its consume will count the votes again. A mirror
-/// is never consumed here, so it loses its quorum at once.
+/// Whether an approved request loses its quorum as soon as its votes stop counting. Before version 4, only a
+/// mirror did, and any other request waited for its consume.
+pub(crate) fn loses_quorum_at_once(txn: &Txn<'_>, request: &Request) -> bool {
+    request.is_mirror() || txn.has_v4_rules
+}
+
+/// Marks which votes of an open request still count, and returns it to pending if too few do.
 pub(crate) fn refresh_votes(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {
     let approved_mode = request.effective_mode;
     let tally = quorum::recount(txn, request)?;
-    if !tally.met && request.is_mirror() && request.authority == Some(Authority::Votes) {
+    if !tally.met && loses_quorum_at_once(txn, request) && request.authority == Some(Authority::Votes) {
         lose_quorum(txn, request)?;
     } else if request.status == Status::Approved {
         request.effective_mode = approved_mode;
@@ -238,6 +245,7 @@ pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Resul
     if txn.now < request.expires_at {
         refresh_votes(txn, request)?;
     } else if request.status == Status::Pending {
+        request.has_lost_quorum = None;
         expire(txn, request, "it was not decided before its deadline")?;
     } else {
         expire(txn, request, "it was approved, but not used in time")?;

@@ -2,7 +2,7 @@
 
 use crate::base::MAX_NAME_LENGTH;
 use crate::base::network::check_address;
-use crate::commands::identity::{credential, principal};
+use crate::commands::identity::{credential, principal, suspension};
 use crate::commands::outbox::peers;
 use crate::model::{
     ChangeEffect, Credential, MAX_PEERS, MessageSequence, NewCredential, Peer, PeerSettings, Provenance,
@@ -49,8 +49,14 @@ pub(crate) fn put(
         }
         // Another key means another party, which inherits no votes, mirrors or queued messages.
         Some(_) => {
+            let principal = name.as_peer();
+            let suspension = txn.view().suspension_of(txn.tenant(), Some(&principal))?;
             delete(txn, name)?;
             create(txn, name, settings, issuer)?;
+            // Only a resumption ends a suspension.
+            if let Some(suspension) = suspension {
+                suspension::suspend(txn, Some(&principal), suspension);
+            }
             Ok(ChangeEffect::Done)
         }
         None if txn.tenant().peers.len() == MAX_PEERS => {

@@ -70,6 +70,8 @@ pub(crate) fn create(txn: &mut Txn<'_>, new: &NewGrant, authorization: &Authoriz
         created_at: txn.now,
         ended: None,
         policy_version: (!txn.is_migrated).then_some(txn.tenant().policy_version),
+        revoked_by: None,
+        end_cause: None,
     };
     insert(txn, &grant, authorization.entry(AuditEvent::GrantCreated))?;
     Ok(grant)
@@ -165,6 +167,8 @@ fn new_remembered_grant(
         created_at: txn.now,
         ended: None,
         policy_version: (!txn.is_migrated).then_some(txn.tenant().policy_version),
+        revoked_by: None,
+        end_cause: None,
     }))
 }
 

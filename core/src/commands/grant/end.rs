@@ -4,7 +4,9 @@ use super::matching::remembered_decisions;
 use crate::commands::audit;
 use crate::commands::authorization::Authorization;
 use crate::commands::deadlines::{self, Deadline};
-use crate::model::{AuditEvent, Effect, Entry, Grant, GrantScope, GrantStatus, Request, session_hash};
+use crate::model::{
+    AuditEvent, Effect, Entry, Grant, GrantScope, GrantStatus, Request, Status, session_hash,
+};
 use crate::state::{KeyPart, Txn, table};
 use crate::{Id, Label, Result, Serial};
 
@@ -26,6 +28,14 @@ fn end(txn: &mut Txn<'_>, mut grant: Grant, status: GrantStatus, entry: Entry) {
         return;
     }
     grant.ended = Some(status);
+    if txn.has_v4_rules {
+        grant.revoked_by = entry.by.clone();
+        grant.end_cause = entry.cause.clone();
+        // The requests that it has approved need votes again.
+        if grant.effect == Effect::Allow && grant.used_calls > 0 && txn.counters.count(Status::Approved) > 0 {
+            txn.counters.queue_reevaluation();
+        }
+    }
     txn.put(table::GRANTS, &grant.id, &grant);
     txn.remove(table::LIVE_GRANTS, &grant.index_key());
     if let Some(key) = session_key(&grant) {

@@ -114,6 +114,16 @@ pub(crate) fn find_denial(
     Ok(remembered_decisions(txn, request, Effect::Deny, arguments)?.into_iter().next())
 }
 
+/// Counts one more call that the remembered denial `id` has refused.
+pub(crate) fn count_denial(txn: &mut Txn<'_>, id: Id) -> Result<()> {
+    if txn.has_v4_rules {
+        let mut grant = txn.view().require(table::GRANTS, &id)?;
+        grant.used_calls += 1;
+        txn.put(table::GRANTS, &id, &grant);
+    }
+    Ok(())
+}
+
 /// The tally of the grant's votes, if the grant covers `request` and those votes would approve it now.
 fn tally_if_approves(txn: &Txn<'_>, grant: &Grant, request: &Request) -> Result<Option<Tally>> {
     let verdict = &request.verdict;

@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::json;
+
 use crate::api::{CredentialSpec, IssuedCredential};
 use crate::base::PublicKey;
 use crate::base::token::{TokenKind, mint_hmac_secret};
 use crate::commands::audit;
 use crate::model::{
-    AuditEvent, Caller, Credential, CredentialRef, CredentialState, Entry, NewCredential, PrincipalRef,
-    Provenance, Retired, Signing, VerificationKey,
+    AuditEvent, Caller, Credential, CredentialRef, CredentialState, Entry, FIRST_ADMIN, NewCredential,
+    PrincipalRef, Provenance, Retired, Signing, VerificationKey,
 };
 use crate::state::{Txn, table};
-use crate::{Digest, Error, Id, IdKey, Result, TenantId};
+use crate::{Error, Id, IdKey, Json, Label, Result, Serial, TenantId};
 
 /// The most active credentials that one principal may have. Revoking one reads them all.
-const MAX_ACTIVE_CREDENTIALS: usize = 1000;
+pub(crate) const MAX_ACTIVE_CREDENTIALS: usize = 1000;
 
 /// How many of a principal's ended credentials stay in its list, besides those that have descendants there.
 const ENDED_CREDENTIALS_KEPT: usize = 20;
@@ -58,15 +60,14 @@ pub(crate) fn reauthenticate(txn: &mut Txn<'_>, credential: CredentialRef) -> Re
     Ok(caller)
 }
 
-fn log(txn: &mut Txn<'_>, credential: &Credential, event: AuditEvent) {
-    let entry = Entry {
+fn entry_about(credential: &Credential, event: AuditEvent) -> Entry {
+    Entry {
         principal: Some(credential.holder.name.to_label()),
         credential: Some(credential.id),
         public_key: credential.key.public_key(),
         issued_by: Some(credential.provenance.issued_by.clone()),
         ..Entry::new(event)
-    };
-    audit::append(txn, entry);
+    }
 }
 
 pub(crate) fn issue(
@@ -97,10 +98,12 @@ pub(crate) fn issue(
         state: CredentialState::Active,
         unused: false,
         retired: None,
+        outlived: None,
+        invite: None,
     };
     txn.put(table::CREDENTIALS, &credential.id, &credential);
     txn.put(table::CREDENTIALS_BY_HOLDER, &(holder.serial, credential.id), &());
-    log(txn, &credential, AuditEvent::CredentialIssued);
+    audit::append(txn, entry_about(&credential, AuditEvent::CredentialIssued));
     Ok(credential)
 }
 
@@ -145,7 +148,7 @@ pub(crate) fn retire_ended(txn: &mut Txn<'_>, holder: &PrincipalRef) -> Result<(
 
 /// Reserves a public key for one principal, so that one key can never count as two voters.
 fn claim_public_key(txn: &mut Txn<'_>, key: PublicKey, holder: &PrincipalRef) -> Result<()> {
-    let key_hash = Digest::of(&key.0).truncate();
+    let key_hash = key.short_hash();
     if let Some(other) = txn.view().get(table::PUBLIC_KEYS, &key_hash)?
         && other != *holder
         && txn.view().find_principal(&other)?.is_some()
@@ -158,14 +161,27 @@ fn claim_public_key(txn: &mut Txn<'_>, key: PublicKey, holder: &PrincipalRef) ->
     Ok(())
 }
 
-/// Revokes a credential, and every device of the same holder that descends from it.
-pub(crate) fn revoke(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id) -> Result<()> {
-    let mut revoked = BTreeSet::new();
+/// Revokes a credential, and every device of the same holder that descends from it. A device in `keep` is
+/// spared, with its own descendants.
+pub(crate) fn revoke(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id, keep: &[Id]) -> Result<()> {
+    let held = txn.view().credentials_of(holder.serial)?;
+    let others: BTreeSet<_> = held.iter().map(|held| held.id).filter(|&other| other != id).collect();
+    if let Some(unknown) = keep.iter().find(|kept| !others.contains(kept)) {
+        return Err(Error::invalid(format!("keep: {unknown} is not another credential of {}", holder.name)));
+    }
+    let keep: BTreeSet<_> = keep.iter().collect();
+    let surviving_parent = held.iter().find(|held| held.id == id).and_then(|held| held.provenance.parent);
+
+    let mut revoked = BTreeMap::new();
     // A device is always newer than its parent, so one pass from the oldest finds all descendants.
-    for credential in txn.view().credentials_of(holder.serial)? {
-        let parent_is_revoked = credential.provenance.parent.is_some_and(|parent| revoked.contains(&parent));
-        if credential.id == id || parent_is_revoked {
-            revoked.insert(credential.serial);
+    for credential in held {
+        let revoked_parent = credential.provenance.parent.and_then(|parent| revoked.get(&parent).copied());
+        if let Some(inviter) = revoked_parent
+            && keep.contains(&credential.id)
+        {
+            outlive(txn, credential, inviter, surviving_parent)?;
+        } else if credential.id == id || revoked_parent.is_some() {
+            revoked.insert(credential.serial, credential.id);
             mark_revoked(txn, credential);
         }
     }
@@ -174,12 +190,40 @@ pub(crate) fn revoke(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id) -> Result
             found.holder == *holder && found.retired.is_some() && found.state != CredentialState::Revoked
         };
         let Some(retired) = txn.view().get(table::CREDENTIALS, &id)?.filter(is_retired) else {
-            return Err(Error::not_found(format!("{} has no credential {id}", holder.name)));
+            return Err(not_held(holder, id));
         };
         mark_revoked(txn, retired);
     }
     txn.counters.start_reevaluation();
     Ok(())
+}
+
+/// Attaches a device to its nearest ancestor that is not revoked, so that revoking that one still reaches it.
+fn outlive(txn: &mut Txn<'_>, mut device: Credential, inviter: Id, new_parent: Option<Serial>) -> Result<()> {
+    device.outlived = Some(inviter);
+    device.provenance.parent = new_parent;
+    txn.put(table::CREDENTIALS, &device.id, &device);
+
+    // The device no longer depends on the key in the config file, so it has taken over `admin`.
+    if device.holder == FIRST_ADMIN && new_parent.is_none() {
+        txn.tenant_mut().claimed = true;
+    }
+    let change = Some(Json::of(&json!({"outlived": inviter}))?);
+    audit::append(txn, Entry { change, ..entry_about(&device, AuditEvent::CredentialKept) });
+    Ok(())
+}
+
+pub(crate) fn set_label(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id, label: &Label) -> Result<()> {
+    if txn.view().get(table::CREDENTIALS_BY_HOLDER, &(holder.serial, id))?.is_none() {
+        return Err(not_held(holder, id));
+    }
+    let credential = txn.view().require(table::CREDENTIALS, &id)?;
+    txn.put(table::CREDENTIALS, &id, &Credential { label: Some(label.clone()), ..credential });
+    Ok(())
+}
+
+fn not_held(holder: &PrincipalRef, id: Id) -> Error {
+    Error::not_found(format!("{} has no credential {id}", holder.name))
 }
 
 /// The credential's row is kept, so that a config file that still has the key cannot bring it back.
@@ -194,7 +238,7 @@ pub(crate) fn end(txn: &mut Txn<'_>, credential: Credential) {
 }
 
 fn set_state(txn: &mut Txn<'_>, mut credential: Credential, state: CredentialState, event: AuditEvent) {
-    log(txn, &credential, event);
+    audit::append(txn, entry_about(&credential, event));
     credential.state = state;
     txn.put(table::CREDENTIALS, &credential.id, &credential);
     txn.counters.identity_version += 1;

@@ -7,7 +7,7 @@ use crate::base::time::DAY;
 use crate::commands::deadlines::{self, Deadline};
 use crate::model::{CommandOutput, Credential, FIRST_ADMIN, Invite, NewCredential, PrincipalRef, Provenance};
 use crate::state::{Txn, table};
-use crate::{Id, Result, Timestamp};
+use crate::{Error, Id, Result, Timestamp};
 
 /// For how many seconds an invite can be redeemed.
 const INVITE_LIFETIME: u64 = DAY;
@@ -40,6 +40,16 @@ pub(crate) fn remove(txn: &mut Txn<'_>, id: Id) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn withdraw(txn: &mut Txn<'_>, holder: &PrincipalRef, id: Id) -> Result<()> {
+    if txn.view().get(table::INVITES, &id)?.is_none_or(|invite| invite.holder != *holder) {
+        return Err(Error::not_found(format!(
+            "{} has no open invite {id}: it may have been used",
+            holder.name
+        )));
+    }
+    remove(txn, id)
+}
+
 /// Exchanges an invite for a credential.
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Redeem {
@@ -65,7 +75,14 @@ impl Redeem {
         let claims_admin = holder.serial == FIRST_ADMIN.serial && provenance.parent.is_none();
         // Issuing comes first, so that the new device keeps its parent from being retired.
         txn.atomically(|txn| {
-            credential::issue(txn, &holder, &self.credential, provenance)?;
+            let issued = credential::issue(txn, &holder, &self.credential, provenance)?;
+            if txn.has_v4_rules {
+                txn.put(
+                    table::CREDENTIALS,
+                    &self.credential.id,
+                    &Credential { invite: Some(self.invite), ..issued },
+                );
+            }
             credential::retire_ended(txn, &holder)
         })?;
         remove(txn, self.invite)?;

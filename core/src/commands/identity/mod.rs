@@ -1,9 +1,10 @@
-//! Principals, credentials and invites, and the two checks that start every caller's command.
+//! Principals, credentials, invites and suspensions, and the two checks that start every caller's command.
 
 pub(crate) mod credential;
 pub(crate) mod invite;
 mod nonce;
 pub(crate) mod principal;
+pub(crate) mod suspension;
 
 pub use self::credential::mint_credential;
 pub(crate) use self::credential::reauthenticate;

@@ -1,6 +1,6 @@
 //! Creating, changing and deleting principals.
 
-use super::credential;
+use super::{credential, suspension};
 use crate::commands::grant;
 use crate::model::{ChangeEffect, DECIDED_BY_POLICY, DECIDED_BY_SWEEPER, Principal, PrincipalSettings};
 use crate::state::{Txn, table};
@@ -44,6 +44,7 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<()> {
     for credential in txn.view().credentials_of(principal.serial)? {
         credential::mark_revoked(txn, credential);
     }
+    suspension::remove(txn, name)?;
     grant::end_for_principal(txn, principal.serial)?;
     grant::continue_review(txn)?;
     txn.counters.identity_version += 1;

@@ -53,7 +53,7 @@ fn create_principal(txn: &mut Txn<'_>, name: Name, role: Role) -> Result<Princip
 fn withdraw_bootstrap_credential(txn: &mut Txn<'_>) -> Result<()> {
     let Some(id) = txn.tenant_mut().bootstrap_credential.take() else { return Ok(()) };
     if txn.view().require(table::CREDENTIALS, &id)?.state != CredentialState::Revoked {
-        credential::revoke(txn, &FIRST_ADMIN, id)?;
+        credential::revoke(txn, &FIRST_ADMIN, id, &[])?;
         txn.remove(table::CREDENTIALS, &id);
     }
     Ok(())

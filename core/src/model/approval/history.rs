@@ -33,6 +33,7 @@ pub enum Field {
     Voter = 8,
     RequestedBy = 9,
     CorrelationId = 10,
+    LowercaseAgentId = 11,
 }
 
 /// A field with a value.
@@ -84,6 +85,9 @@ pub struct HistoryBlock {
     pub latest: Timestamp,
     #[cbor(n(4), with = "minicbor::bytes")]
     filter: Vec<u8>,
+    /// Set if the filter has [`Field::LowercaseAgentId`], which blocks from before version 4 lack.
+    #[n(5)]
+    pub(crate) has_lowercase_agents: Option<bool>,
 }
 
 impl Default for HistoryBlock {
@@ -94,6 +98,7 @@ impl Default for HistoryBlock {
             earliest: Timestamp::MAX,
             latest: Timestamp::default(),
             filter: vec![0; FILTER_BYTES],
+            has_lowercase_agents: None,
         }
     }
 }
@@ -104,7 +109,8 @@ impl HistoryBlock {
         self.count += 1;
         self.earliest = self.earliest.min(request.created_at);
         self.latest = self.latest.max(request.created_at);
-        for facet in request.facets() {
+        let agent_id = self.has_lowercase_agents.map(|_| request.agent_id.to_lowercase());
+        for facet in request.facets().chain(agent_id.as_deref().map(|id| (Field::LowercaseAgentId, id))) {
             for bit in FacetHash::new(tenant, facet).0 {
                 self.filter[bit / 8] |= 1 << (bit % 8);
             }

@@ -110,6 +110,9 @@ pub struct Request {
     /// The principals of the peers that refused it because their release does not know `context`.
     #[n(34)]
     pub(crate) outdated_peers: Option<Vec<Name>>,
+    /// Set while it is pending because it has lost its quorum, or if it expired for that reason.
+    #[n(35)]
+    pub(crate) has_lost_quorum: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

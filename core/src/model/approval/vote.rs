@@ -93,6 +93,10 @@ pub struct Vote {
 }
 
 impl Vote {
+    pub(crate) fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.lapsed || self.lapses_at.is_some_and(|end| end <= now)
+    }
+
     pub fn is_counted_approval(&self) -> bool {
         self.counts && self.decision == Decision::Approve
     }

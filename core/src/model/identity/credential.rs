@@ -92,6 +92,12 @@ pub struct Credential {
     /// Set once it has ended and left its holder's index, where a revocation would look for it.
     #[n(9)]
     pub retired: Option<Retired>,
+    /// The credential that invited it, if that was revoked and this one was kept.
+    #[n(10)]
+    pub outlived: Option<Id>,
+    /// The invite that it came from, so that a browser can repeat a redemption whose response was lost.
+    #[n(11)]
+    pub invite: Option<Id>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

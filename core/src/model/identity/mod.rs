@@ -4,8 +4,10 @@ mod credential;
 mod nonce;
 mod principal;
 mod signature;
+mod suspension;
 
 pub use self::credential::*;
 pub use self::nonce::*;
 pub use self::principal::*;
 pub use self::signature::*;
+pub use self::suspension::*;

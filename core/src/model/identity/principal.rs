@@ -73,6 +73,11 @@ impl Principal {
         self.namespaces.iter().any(|pattern| pattern.matches(namespace))
     }
 
+    /// Whether `pattern` matches any namespace that the principal has.
+    pub(crate) fn overlaps(&self, pattern: &Pattern) -> bool {
+        self.namespaces.iter().any(|own| own.matches(pattern) || pattern.matches(own))
+    }
+
     pub fn covers_all_namespaces(&self) -> bool {
         self.namespaces.contains(&Pattern::ANY)
     }

@@ -63,6 +63,12 @@ pub struct TenantCounters {
     /// How many blocks of the audit log have been summarised, if any.
     #[n(20)]
     pub(crate) summary_blocks: Option<u64>,
+    /// Set from the resumption of a peer until a re-evaluation has queued the approvals that it missed.
+    #[n(21)]
+    pub(crate) resends_approvals: Option<bool>,
+    /// Set if another re-evaluation is to follow the one that is under way.
+    #[n(22)]
+    reevaluates_again: Option<bool>,
 }
 
 /// Closed requests are indexed as soon as there are this many that are not.
@@ -179,6 +185,22 @@ impl TenantCounters {
     /// Has every live grant looked at again, starting from the first.
     pub(crate) fn start_grant_review(&mut self) {
         self.grant_review = Some(GrantReview { after: None });
+    }
+
+    /// Like [`Self::start_reevaluation`], for a change that is so frequent that starting over each time could
+    /// keep the newest requests from being reached.
+    pub(crate) fn queue_reevaluation(&mut self) {
+        match self.reevaluation {
+            Some(_) => self.reevaluates_again = Some(true),
+            None => self.start_reevaluation(),
+        }
+    }
+
+    pub(crate) fn finish_reevaluation(&mut self) {
+        self.resends_approvals = None;
+        if self.reevaluates_again.take().is_some() {
+            self.start_reevaluation();
+        }
     }
 
     /// Has every open request judged again, starting from the oldest.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::KeyHistory;
 use crate::base::{SecretKey, TenantKey};
-use crate::model::{Channel, RuleTerms};
+use crate::model::{Channel, RuleTerms, Suspension};
 use crate::{Digest, Id, Name};
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -48,6 +48,12 @@ pub struct Tenant {
     /// The SHA-256 of the policy's text. `None` if there is no policy, or it was set in format 1.
     #[n(13)]
     pub(crate) policy_digest: Option<Digest>,
+    /// Set while every agent of the tenant is suspended.
+    #[n(14)]
+    pub(crate) suspension: Option<Suspension>,
+    /// Set while any principal is suspended by name, so that other tenants' submits need no lookup.
+    #[n(15)]
+    pub(crate) has_suspended_principals: Option<bool>,
 }
 
 impl Tenant {
@@ -67,6 +73,8 @@ impl Tenant {
             claimed: false,
             key_history: None,
             policy_digest: None,
+            suspension: None,
+            has_suspended_principals: None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::RequestReader;
 use super::counts::{self, VisibleCounts};
-use super::search::{Found, Search};
+use super::search::{APPROVED, Found, Search};
 use crate::api::{
     ApprovalList, Integrity, LIST_PAGE, ListQuery, Order, PENDING_PAGE, PendingList, PendingQuery, PendingRow,
 };
@@ -96,13 +96,16 @@ impl RequestReader<'_> {
 
 /// `None` unless the query filters by nothing but the status, whose count is known.
 fn count_from_counters(query: &ListQuery, counts: &VisibleCounts) -> Option<u64> {
-    let &ListQuery { status, order, limit, cursor, .. } = query;
-    let filters_only_by_status = *query == ListQuery { status, order, limit, cursor, ..ListQuery::default() };
+    let &ListQuery { status, approved, order, limit, cursor, .. } = query;
+    let filters_only_by_status =
+        *query == ListQuery { status, approved, order, limit, cursor, ..ListQuery::default() };
     let is_known = counts.is_complete || status == Some(Status::Pending);
-    (filters_only_by_status && is_known).then(|| match status {
-        Some(status) => counts.by_status[&status],
-        None => counts.by_status.values().sum(),
-    })
+    let is_wanted = |candidate: &Status| {
+        status.is_none_or(|status| status == *candidate)
+            && approved.is_none_or(|approved| approved == APPROVED.contains(candidate))
+    };
+    let wanted = counts.by_status.iter().filter(|(status, _)| is_wanted(status));
+    (filters_only_by_status && is_known).then(|| wanted.map(|(_, count)| count).sum())
 }
 
 fn count_by_search(search: &Search<'_>) -> Result<Matched> {

@@ -8,7 +8,7 @@ use std::iter::{Peekable, once};
 use super::counts;
 use crate::api::{ListQuery, Order};
 use crate::base::json::string_literal;
-use crate::model::{Facet, FacetHash, Field, HistoryBlock, Principal, Request, Role, Status};
+use crate::model::{Authority, Facet, FacetHash, Field, HistoryBlock, Principal, Request, Role, Status};
 use crate::state::{Direction, View, table};
 use crate::{Id, Result};
 
@@ -17,7 +17,11 @@ const MAX_REQUESTS_READ: usize = 10_000;
 
 // The costs of the steps, relative to searching one byte of text.
 const REQUEST_COST: usize = 1024;
-const SKIPPED_BLOCK_COST: usize = REQUEST_COST / 4;
+/// Blocks are scattered over the state file and seldom read, so they often have to come from the disk.
+const SKIPPED_BLOCK_COST: usize = 5 * REQUEST_COST / 2;
+
+/// The statuses that the filter `approved` stands for.
+pub(super) const APPROVED: [Status; 2] = [Status::Approved, Status::Consumed];
 
 /// What a search yields.
 pub(super) enum Found {
@@ -51,6 +55,8 @@ pub(super) struct Search<'a> {
     facets: Vec<Facet<'a>>,
     /// A block is read only if it may have one facet from each of these groups.
     required: Vec<Vec<FacetHash>>,
+    /// The wanted agent id in lower case, and its hash.
+    agent: Option<(String, FacetHash)>,
 }
 
 impl<'a> Search<'a> {
@@ -71,7 +77,16 @@ impl<'a> Search<'a> {
             required
                 .push(reader.namespaces.iter().map(|name| hash((Field::Namespace, name.as_str()))).collect());
         }
-        Self { view, reader, query, direction, facets, required }
+        if query.approved == Some(true) {
+            required.push(APPROVED.iter().map(|status| hash((Field::Status, status.as_str()))).collect());
+        }
+
+        let agent = query.agent_id.as_ref().map(|id| {
+            let id = id.to_lowercase();
+            let hash = FacetHash::new(view.tenant_id, (Field::LowercaseAgentId, &id));
+            (id, hash)
+        });
+        Self { view, reader, query, direction, facets, required, agent }
     }
 
     /// The matches that come after the id `after`.
@@ -159,10 +174,22 @@ impl<'a> Search<'a> {
         self.query.created_after.is_none_or(|after| after <= block.latest)
             && self.query.created_before.is_none_or(|before| block.earliest <= before)
             && self.required.iter().all(|group| group.iter().any(|facet| block.may_have(facet)))
+            && self
+                .agent
+                .as_ref()
+                .is_none_or(|(_, hash)| block.has_lowercase_agents.is_none() || block.may_have(hash))
     }
 
     fn matches_fields(&self, request: &Request) -> bool {
+        let was_decided_by = |grant| {
+            let authority = Authority::Grant(grant);
+            request.authority == Some(authority)
+                || request.resolution.as_ref().is_some_and(|resolution| resolution.by == authority.label())
+        };
         request.is_visible_to(self.reader)
+            && self.query.approved.is_none_or(|wanted| wanted == APPROVED.contains(&request.status))
+            && self.query.grant.is_none_or(was_decided_by)
+            && self.agent.as_ref().is_none_or(|(id, _)| *id == request.agent_id.to_lowercase())
             && self.facets.iter().all(|wanted| request.facets().any(|facet| facet == *wanted))
             && self.query.created_after.is_none_or(|after| after <= request.created_at)
             && self.query.created_before.is_none_or(|before| request.created_at <= before)

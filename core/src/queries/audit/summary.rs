@@ -15,8 +15,8 @@ use crate::{Label, Result, Timestamp};
 
 /// How many stored blocks are merged at a time.
 const BLOCKS_PER_CHUNK: usize = 128;
-/// The most points in the series. The newest are kept.
-const MAX_POINTS: usize = 1000;
+/// The most points in the series, which is 100 days by the hour. The newest are kept.
+const MAX_POINTS: usize = 2400;
 /// By default, a period of up to this many seconds is charted by the hour, and a longer one by the day.
 const MAX_HOURLY_PERIOD: u64 = 4 * DAY;
 /// How many releases without an outcome the summary names.

@@ -1,7 +1,9 @@
 //! `GET /deliveries`: every notification of the feed, newest first, and what became of it.
 
 use crate::api::{DeliveryInfo, DeliveryList, DeliveryQuery, PageSize};
-use crate::model::{AuditEvent, Delivery, DeliveryId, DeliveryState, Event, Notification, Principal, Role};
+use crate::model::{
+    AuditEvent, Delivery, DeliveryId, DeliveryState, Event, Notification, Principal, Role, Tenant,
+};
 use crate::state::{Direction, View, table};
 use crate::{Error, Id, IdKey, Result, Serial};
 
@@ -18,11 +20,11 @@ pub fn list_deliveries(
     integrity_failed: bool,
 ) -> Result<DeliveryList> {
     reader.require_role(Role::Operator)?;
-    let restore_epoch = view.tenant()?.restore_epoch;
+    let tenant = &view.tenant()?;
     let cursor = query.cursor.as_ref().map(|text| DeliveryId::from_opaque(id_key, view.tenant_id, text));
     let cursor =
         cursor.transpose().map_err(|_| Error::invalid("cursor: use the `next` of the page before"))?;
-    let lister = Lister { view, id_key, reader, restore_epoch, cursor, state: query.state, integrity_failed };
+    let lister = Lister { view, id_key, reader, tenant, cursor, query, integrity_failed };
 
     let limit = PageSize::STANDARD.resolve(query.limit)?;
     let mut deliveries = Vec::<DeliveryInfo>::new();
@@ -33,7 +35,7 @@ pub fn list_deliveries(
         {
             let [position, _] = Notification::positions_of(number + 1);
             let cursor = DeliveryId { position, channel: Serial::default() };
-            let next = Some(cursor.to_opaque(id_key, view.tenant_id, restore_epoch));
+            let next = Some(cursor.to_opaque(id_key, view.tenant_id, tenant.restore_epoch));
             return Ok(DeliveryList { deliveries, next });
         }
 
@@ -55,9 +57,9 @@ struct Lister<'a> {
     view: View<'a>,
     id_key: &'a IdKey,
     reader: &'a Principal,
-    restore_epoch: u64,
+    tenant: &'a Tenant,
     cursor: Option<DeliveryId>,
-    state: Option<DeliveryState>,
+    query: &'a DeliveryQuery,
     integrity_failed: bool,
 }
 
@@ -122,12 +124,15 @@ impl<'a> Lister<'a> {
             Some(DeliveryState::Queued) if self.integrity_failed => DeliveryState::Blocked,
             Some(state) => state,
         };
-        if self.cursor.is_some_and(|cursor| id >= cursor) || self.state.is_some_and(|wanted| wanted != state)
+        let is_failing = delivery.is_some_and(|delivery| delivery.error.is_some());
+        if self.cursor.is_some_and(|cursor| id >= cursor)
+            || self.query.state.is_some_and(|wanted| wanted != state)
+            || self.query.failing.is_some_and(|wanted| wanted != is_failing)
         {
             return None;
         }
         Some(DeliveryInfo {
-            id: id.to_opaque(self.id_key, self.view.tenant_id, self.restore_epoch),
+            id: id.to_opaque(self.id_key, self.view.tenant_id, self.tenant.restore_epoch),
             request_id: event.request,
             event: kind,
             state,
@@ -137,6 +142,7 @@ impl<'a> Lister<'a> {
             error: delivery.and_then(|delivery| delivery.error.clone()),
             created_at: event.at,
             last_attempt_at: delivery.and_then(|delivery| delivery.last_attempt_at),
+            can_retry: self.tenant.channels.iter().any(|channel| channel.serial == id.channel),
         })
     }
 }

@@ -75,7 +75,14 @@ impl View<'_> {
     pub fn visible_grant(self, reader: &Principal, id: Id) -> Result<Grant> {
         reader.require_role(Role::Viewer)?;
         self.get(table::GRANTS, &id)?
-            .filter(|grant| reader.covers_namespace(&grant.namespace()))
+            .filter(|grant| grant.is_visible_to(reader))
             .ok_or_else(|| Error::not_found("there is no such grant: check its id"))
+    }
+
+    /// A grant can be revoked only by someone who has all of its namespaces.
+    pub(crate) fn revocable_grant(self, author: &Principal, id: Id) -> Result<Grant> {
+        let grant = self.visible_grant(author, id)?;
+        author.require_namespace(&grant.namespace())?;
+        Ok(grant)
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::{
     Caller, Credential, CredentialRef, CredentialState, Invite, Principal, PrincipalRef, Role, Roster,
+    VerificationKey, Vote,
 };
 use crate::state::{View, table};
 use crate::{Error, Id, Name, Result, Serial, Timestamp};
@@ -72,6 +73,39 @@ impl View<'_> {
             }
         }
         Ok(Roster(viewers))
+    }
+
+    /// The voter as they are now, unless the vote has lapsed or its credential was revoked.
+    pub(crate) fn find_voter(self, vote: &Vote, now: Timestamp) -> Result<Option<Principal>> {
+        if vote.has_lapsed(now) || self.find_credential(vote.credential)?.is_none() {
+            return Ok(None);
+        }
+        self.find_principal(&vote.by)
+    }
+
+    /// Refuses an invite that does not exist yet, because its proposal still needs votes.
+    pub fn require_invite_not_proposed(self, id: Id) -> Result<()> {
+        if let Some(request) = self.get(table::PROPOSED_INVITES, &id)?
+            && self.get(table::OPEN, &request)?.is_some()
+        {
+            return Err(Error::not_found(
+                "this invite waits for approval: use it again once it has been approved",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The active device that the invite `id` was exchanged for, if it has this key.
+    pub fn redeemed_device(
+        self,
+        id: Id,
+        key: &VerificationKey,
+        now: Timestamp,
+    ) -> Result<Option<Credential>> {
+        let Some(public_key) = key.public_key() else { return Ok(None) };
+        let Some(holder) = self.get(table::PUBLIC_KEYS, &public_key.short_hash())? else { return Ok(None) };
+        let is_match = |held: &Credential| held.invite == Some(id) && held.key == *key && held.is_active(now);
+        Ok(self.credentials_of(holder.serial)?.into_iter().find(is_match))
     }
 
     /// The invite whose code has the keyed hash `id`, if it can be redeemed now.

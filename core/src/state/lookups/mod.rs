@@ -7,4 +7,5 @@ mod audit;
 mod identity;
 mod outbound;
 mod policy;
+mod suspension;
 mod tenant;

@@ -1,6 +1,6 @@
-//! Replays the changes to the policy, principals, peers, credentials and signing key, and the erasures.
+//! Replays the changes to the policy, principals, peers, credentials, suspensions and signing key, and the erasures.
 //!
-//! An erasure, or a change to the policy, a principal or a peer, must rest on an owner's signature, or on a
+//! An erasure, a resumption, or a change to the policy, a principal or a peer, must rest on an owner's signature, or on a
 //! proposal if `[admin]` requires one. A policy must also be the very text that its author signed. A change
 //! takes effect in the replay even if it fails these checks, so that one forged entry is reported once.
 
@@ -19,7 +19,7 @@ use crate::model::{
 };
 use crate::policy::Policy;
 use crate::verify::Checked;
-use crate::{Name, Pattern};
+use crate::{Label, Name, Pattern};
 
 /// The node creates a tenant's first principals, `admin` and perhaps `agent`, within this many entries.
 const BOOTSTRAP_ENTRIES: u64 = 3;
@@ -29,6 +29,16 @@ const BOOTSTRAP_ENTRIES: u64 = 3;
 struct LoggedChange<T> {
     name: Name,
     after: T,
+}
+
+/// The principal that an entry suspends or resumes, or `None` for every agent.
+fn suspension_target(entry: &Entry) -> Checked<Option<Label>> {
+    #[derive(Deserialize)]
+    struct Target {
+        name: Label,
+    }
+    let Target { name } = parse_change(entry)?;
+    Ok(matches!(entry.event, AuditEvent::PrincipalSuspended | AuditEvent::PrincipalResumed).then_some(name))
 }
 
 pub(super) fn parse_change<T: DeserializeOwned>(entry: &Entry) -> Checked<T> {
@@ -72,6 +82,14 @@ impl Replay {
             AuditEvent::PrincipalDeleted | AuditEvent::PeerDeleted => self.delete_principal(entry),
             AuditEvent::CredentialIssued => self.principals.issue_credential(entry),
             AuditEvent::CredentialRevoked => self.principals.revoke_credential(entry),
+            AuditEvent::PrincipalSuspended | AuditEvent::TenantSuspended => {
+                self.suspended.insert(suspension_target(entry)?);
+                self.check_signature_if_present(entry)
+            }
+            AuditEvent::PrincipalResumed | AuditEvent::TenantResumed => {
+                self.suspended.remove(&suspension_target(entry)?);
+                self.check_admin_authorization(entry, proposal, "agent.resume").map(drop)
+            }
             AuditEvent::Erased => self.check_erasure(entry, proposal),
             AuditEvent::KeyRotated => self.rotate_key(entry, proposal),
             AuditEvent::GrantCreated => self.create_grant(entry, proposal),
@@ -139,6 +157,7 @@ impl Replay {
         let LoggedChange { name, after: () } = parse_change(entry)?;
         let principal = if entry.event == AuditEvent::PeerDeleted { name.as_peer() } else { name };
         self.principals.delete(&principal);
+        self.suspended.remove(&Some(principal.to_label()));
         self.grants.retain(|_, grant| grant.snapshot.principal != principal.to_label());
         signed
     }

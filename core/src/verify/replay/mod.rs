@@ -13,7 +13,7 @@ mod releases;
 mod tenant_keys;
 mod votes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::grants::LiveGrant;
 use self::open_requests::{LoggedCall, OpenRequest, OpenRequests};
@@ -30,6 +30,8 @@ pub(super) struct Replay {
     principals: Principals,
     policy: Policy,
     grants: BTreeMap<Id, LiveGrant>,
+    /// The suspended principals. `None` stands for every agent of the tenant.
+    suspended: BTreeSet<Option<Label>>,
     open_requests: OpenRequests,
     /// The signed API call that created each open proposal, if it counted as a vote.
     proposer_signatures: BTreeMap<Id, SignatureEvidence>,
@@ -80,6 +82,7 @@ impl Replay {
             principals: Principals::default(),
             policy: Policy::default(),
             grants: BTreeMap::new(),
+            suspended: BTreeSet::new(),
             open_requests: OpenRequests::default(),
             proposer_signatures: BTreeMap::new(),
             passed_proposal: None,

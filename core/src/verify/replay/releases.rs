@@ -35,6 +35,13 @@ impl Replay {
             return Err("a peer's request was released here, which only its home may do".into());
         }
 
+        let requester = &request.call.requested_by;
+        let is_suspended =
+            self.suspended.contains(&None) || self.suspended.contains(&Some(requester.clone()));
+        if is_suspended && !request.call.is_proposal() && !request.call.is_mirror() {
+            return Err(format!("it releases a call of {requester}, who was suspended"));
+        }
+
         let releases = &mut self.statistics.releases;
         releases.on_unchecked_votes += u64::from(!all_verified);
         match authority {

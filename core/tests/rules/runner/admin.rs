@@ -30,6 +30,10 @@ fn take_principal_change(line: &mut Line, name: Name) -> Result<Change> {
     Ok(Change::PutPrincipal { name, settings: spec.into() })
 }
 
+fn take_optional_principal(line: &mut Line) -> Option<Name> {
+    line.take_words().first().map(|name| Name::parse_principal(name).unwrap())
+}
+
 impl ScriptRunner {
     pub(super) fn sign_change(&mut self, line: &mut Line, signer: &str, change: Change) -> Output {
         // The offline verifier compares only these changes with what was signed.
@@ -152,12 +156,45 @@ impl ScriptRunner {
         self.propose(line, Operation::Redeem(Redeem { invite, credential }.into()))
     }
 
-    /// `revoke CREDENTIAL`
+    /// `revoke CREDENTIAL [keep=CREDENTIAL]`
     pub(super) fn revoke_credential(&mut self, line: &mut Line) -> Output {
         let signer = line.take_or("by", "admin");
         let name: String = line.take_word();
         let id = self.credential(line.tenant, &name).id;
-        self.sign_change(line, &signer, Change::RevokeCredential { principal: holder_of(&name), id })
+        let keep = line.take::<String>("keep").map(|kept| vec![self.credential(line.tenant, &kept).id]);
+        self.sign_change(line, &signer, Change::RevokeCredential { principal: holder_of(&name), id, keep })
+    }
+
+    /// `withdraw CREDENTIAL` withdraws the invite whose code is the credential's name.
+    pub(super) fn withdraw_invite(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let name: String = line.take_word();
+        let id = self.node.id_key.token_id(&name);
+        self.sign_change(line, &signer, Change::WithdrawInvite { principal: holder_of(&name), id })
+    }
+
+    /// `label CREDENTIAL LABEL`
+    pub(super) fn label_credential(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let name: String = line.take_word();
+        let id = self.credential(line.tenant, &name).id;
+        let change = Change::LabelCredential { principal: holder_of(&name), id, label: line.take_word() };
+        self.sign_change(line, &signer, change)
+    }
+
+    /// `suspend [NAME] [reason=TEXT]`
+    pub(super) fn suspend(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let change =
+            Change::Suspend { principal: take_optional_principal(line), reason: line.take("reason") };
+        self.sign_change(line, &signer, change)
+    }
+
+    /// `resume_agent [NAME]`
+    pub(super) fn resume_agent(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let change = Change::Resume { principal: take_optional_principal(line) };
+        self.sign_change(line, &signer, change)
     }
 
     /// `sign_out CREDENTIAL`

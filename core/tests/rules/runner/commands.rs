@@ -99,13 +99,20 @@ impl ScriptRunner {
         let command = self.node.new_command(line.tenant, operation);
         if line.has_tag("inspect") {
             let erases = machine::apply(&self.node.state, self.node.now, &command)?.erases;
-            return Ok(format!("version={} erases={erases}", command.version()));
+            let version = Command { rules_version: None, ..command }.version();
+            return Ok(format!("version={version} erases={erases}"));
         }
         if line.has_tag("hold") {
             self.held = Some(HeldCommand { command, last_signed: self.last_signed.clone() });
             return Ok("held".into());
         }
         self.apply(command)
+    }
+
+    /// `rules_version N` or `rules_version none` sets the rules of all later commands.
+    pub(super) fn set_rules_version(&mut self, line: &mut Line) -> Output {
+        self.node.rules_version = line.take_word::<String>().parse().ok();
+        Ok(String::new())
     }
 
     /// `resume` applies the command that `[hold]` prepared.

@@ -12,7 +12,7 @@
 //! | `ahead=61s`, `behind=5m` | Shifts the timestamp of the signature |
 //! | `times=300` | Runs the command that many times, and prints the last result |
 //! | `[why]` | Prints the message of an error too |
-//! | `[inspect]` | Prints the command's version and whether it would schedule a compaction, without applying it |
+//! | `[inspect]` | Prints the operation's version and whether it would schedule a compaction, without applying it |
 //! | `[hold]` | Prepares the command, and leaves it for `resume` to apply |
 //!
 //! `submit` names its request. Proposals are named `p1`, `p2` and so on, mirrors `m1` and grants `g1`.
@@ -129,6 +129,7 @@ impl ScriptRunner {
 
             "replay" => self.replay(line),
             "resume" => self.resume(),
+            "rules_version" => self.set_rules_version(line),
             "again" => self.apply_again(),
 
             "setup" => self.setup(line),
@@ -139,6 +140,11 @@ impl ScriptRunner {
             "invite" => self.invite(line),
             "redeem" => self.redeem(line),
             "revoke" => self.revoke_credential(line),
+            "withdraw" => self.withdraw_invite(line),
+            "label" => self.label_credential(line),
+            "suspend" => self.suspend(line),
+            "resume_agent" => self.resume_agent(line),
+            "suspensions" => self.list_suspensions(line),
             "sign_out" => self.sign_out(line),
             "mark_used" => self.mark_used(line),
             "policy" => self.set_policy(line),

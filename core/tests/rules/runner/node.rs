@@ -23,6 +23,7 @@ pub struct TestNode {
     pub requires_pinned_samples: bool,
     /// The most work that one command has done since this was last reset.
     pub peak_work: usize,
+    pub rules_version: Option<u32>,
     random_counter: u64,
     /// The compiled policies, by tenant and version.
     policies: BTreeMap<(TenantId, u64), Rc<Policy>>,
@@ -36,6 +37,7 @@ impl Default for TestNode {
             id_key: IdKey::new(&[b'k'; 32]),
             requires_pinned_samples: false,
             peak_work: 0,
+            rules_version: Some(machine::RULES_VERSION),
             random_counter: 0,
             policies: BTreeMap::new(),
         }
@@ -73,7 +75,7 @@ impl TestNode {
 
     pub fn new_command(&mut self, tenant: TenantId, operation: Operation) -> Command {
         let epoch = self.view(tenant).serving_epoch().unwrap_or(0);
-        Command { id: self.new_id(), tenant, epoch, operation }
+        Command { id: self.new_id(), tenant, epoch, operation, rules_version: self.rules_version }
     }
 
     /// The command is encoded and decoded first, as it would be on its way through the journal.

@@ -149,12 +149,12 @@ impl ScriptRunner {
     }
 
     fn apply_transfer(&mut self, line: &mut Line, step: Transfer) -> Output {
-        let command = Command {
-            id: self.node.new_id(),
-            tenant: line.tenant,
-            epoch: line.take("epoch").unwrap(),
-            operation: Operation::Transfer(step),
-        };
+        let command = Command::new(
+            self.node.new_id(),
+            line.tenant,
+            line.take("epoch").unwrap(),
+            Operation::Transfer(step),
+        );
         let output = self.node.apply(&command)?;
         Ok(self.describe_output(line.tenant, output))
     }

@@ -1,8 +1,9 @@
 //! The commands that only read.
 
-use countersign_core::api::ErrorCode;
+use countersign_core::api::{ErrorCode, PageQuery, SuspensionInfo};
 use countersign_core::model::{Caller, Entry};
 use countersign_core::queries::approval::{RequestReader, StreamEvent};
+use countersign_core::queries::suspension;
 use countersign_core::state::table;
 use countersign_core::{Digest, Result, TenantId, Timestamp};
 use serde_json::Value;
@@ -59,6 +60,17 @@ impl ScriptRunner {
         let counts = list.counts.iter().filter(|(_, count)| **count > 0);
         let counts = join(counts.map(|(status, count)| format!("{status}={count}")), " ");
         Ok(format!("[{ids}] matched={}{next} counts: [{counts}]", list.matched))
+    }
+
+    /// `suspensions`
+    pub(super) fn list_suspensions(&self, line: &mut Line) -> Output {
+        let reader = self.take_caller(line, "admin")?.principal;
+        let list =
+            suspension::list(self.node.view(line.tenant), &reader, &PageQuery { limit: None, cursor: None })?;
+        let describe = |SuspensionInfo { principal, by, reason, .. }| {
+            format!("{} by {by}, reason {reason:?}", principal.as_deref().unwrap_or("every agent"))
+        };
+        Ok(join(list.suspensions.into_iter().map(describe), "\n"))
     }
 
     /// `whoami CREDENTIAL…` authenticates each credential.

@@ -120,6 +120,8 @@ impl From<ListArgs> for ListQuery {
         Self {
             query: args.query,
             status: args.status,
+            approved: None,
+            grant: None,
             action_class: args.action_class,
             risk_tier: args.risk_tier,
             effective_mode: args.effective_mode,

@@ -45,8 +45,8 @@ async function inTransaction(mode, operation) {
 
 /** @returns {Promise<Device[]>} The stored devices, with the most recently selected one first. */
 export async function listDevices() {
-  const devices = await inTransaction("readonly", (store) => store.getAll());
-  return devices.sort((a, b) => b.chosenAt - a.chosenAt);
+  const records = await inTransaction("readonly", (store) => store.getAll());
+  return records.filter((record) => record.chosenAt).sort((a, b) => b.chosenAt - a.chosenAt);
 }
 
 /**
@@ -71,14 +71,16 @@ export async function deleteDevice(credential) {
 }
 
 /**
- * Generates a key pair and checks that this browser can store it, so that an invite is not used up on a
- * key that would be lost.
+ * The key pair for an enrolment, which is stored before the invite is used. The key therefore survives a lost
+ * response, and a retry presents the same one. `deleteDevice` removes it again.
+ * @param {string} id Identifies the enrolment.
+ * @returns {Promise<CryptoKeyPair>}
  */
-export async function generateStorableKeyPair() {
+export async function keyPairFor(id) {
+  const stored = await inTransaction("readonly", (store) => store.get(id));
+  if (stored) return stored.keyPair;
+
   const keyPair = /** @type {CryptoKeyPair} */ (await crypto.subtle.generateKey("Ed25519", false, ["sign"]));
-  await inTransaction("readwrite", (store) => {
-    store.put({ credential: "trial", key: keyPair.privateKey });
-    return store.delete("trial");
-  });
+  await inTransaction("readwrite", (store) => store.add({ credential: id, keyPair }));
   return keyPair;
 }

@@ -1,7 +1,7 @@
 // Redeems an invite, which registers a new key of this browser as a credential.
 
-import { base64url } from "../text/encoding.js";
-import { generateStorableKeyPair, selectDevice } from "./devices.js";
+import { base64url, hex } from "../text/encoding.js";
+import { deleteDevice, keyPairFor, selectDevice } from "./devices.js";
 import { fetchFromNode, readJson } from "./http.js";
 
 /** @import { Device } from "./devices.js" */
@@ -12,7 +12,8 @@ import { fetchFromNode, readJson } from "./http.js";
  * @param {string} label A name for the device.
  */
 export async function enrolDevice(code, label) {
-  const keyPair = await generateStorableKeyPair().catch((cause) => {
+  const enrolment = `enrolment ${hex(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(code)))}`;
+  const keyPair = await keyPairFor(enrolment).catch((cause) => {
     throw new Error(
       `This browser cannot make and keep an Ed25519 key (${cause}). The invite is unspent: open it in a current browser.`,
     );
@@ -25,7 +26,17 @@ export async function enrolDevice(code, label) {
   const enrolled = await readJson(response);
 
   await selectDevice({ ...enrolled, key: keyPair.privateKey });
+  await deleteDevice(enrolment);
   // Ask the browser not to evict the key when it runs short of space.
   void navigator.storage?.persist?.();
   return enrolled.tenant;
+}
+
+/**
+ * Whom an invite is for. This does not use it up.
+ * @param {string} code
+ * @returns {Promise<Pick<Device, "tenant" | "principal">>}
+ */
+export async function previewInvite(code) {
+  return readJson(await fetchFromNode("/console/device/invite", { method: "POST", body: JSON.stringify({ code }) }));
 }

@@ -13,6 +13,9 @@ export const PATH_PREFIX = pathParts?.prefix ?? "";
 /** The tenant in this page's URL, if the URL has one. */
 export const TENANT_IN_URL = pathParts?.tenant && decodeURIComponent(pathParts.tenant).toLowerCase();
 
+/** The URL at which a client reaches this node. */
+export const NODE_URL = location.origin + PATH_PREFIX;
+
 const TIMEOUT_MS = 30_000;
 
 export class ApiError extends Error {
@@ -70,6 +73,8 @@ export async function fetchFromNode(path, init) {
  * @returns {Promise<T>}
  */
 export async function readJson(response) {
-  const text = await response.text();
+  const text = await response.text().catch(() => {
+    throw unreachableError(undefined);
+  });
   return /** @type {T} */ (parseJson(text || "null"));
 }

@@ -1,4 +1,4 @@
-// Follows the node's event stream, and tells views when to reload.
+// Follows the node's event stream, and reports which requests have changed.
 //
 // An event only triggers a reload. Views always render a fresh response and never the event's contents,
 // so a lost or late event cannot leave wrong data on the screen.
@@ -12,7 +12,7 @@
 //   is free.
 
 import { hasErrorCode } from "./http.js";
-import { sleep } from "./refresher.js";
+import { sleep } from "./resource.js";
 
 /** @import { FrameData } from "../api.js" */
 /** @import { Session } from "./session.js" */
@@ -31,8 +31,6 @@ const MAX_BACKOFF_MS = 5000;
 const IDLE_TIMEOUT_MS = 40_000;
 
 export class LiveUpdates {
-  /** @type {Set<(update: Update) => void>} */
-  #listeners = new Set();
   /**
    * Cancels this tab's current attempt to lead.
    * @type {AbortController | undefined}
@@ -42,17 +40,19 @@ export class LiveUpdates {
   #lastEventId = "";
   #session;
   #otherTabs;
-  #onNewRequests;
+  #listeners;
 
   /**
    * @param {Session} session
-   * @param {(frames: FrameData[]) => void} onNewRequests Called in the leader only, so that it runs once per request.
+   * @param {object} listeners
+   * @param {(update: Update) => void} listeners.onUpdate
+   * @param {(frames: FrameData[]) => void} listeners.onNewRequests Only the leader calls this, once for each request.
    */
-  constructor(session, onNewRequests) {
+  constructor(session, listeners) {
     this.#session = session;
-    this.#onNewRequests = onNewRequests;
+    this.#listeners = listeners;
     this.#otherTabs = new BroadcastChannel(session.device.credential);
-    this.#otherTabs.onmessage = (message) => this.#notifyListeners(message.data);
+    this.#otherTabs.onmessage = (message) => listeners.onUpdate(message.data);
 
     // A browser may freeze a hidden tab, so the tab in use takes over as the leader.
     const takeOver = () => {
@@ -64,27 +64,12 @@ export class LiveUpdates {
   }
 
   /**
-   * Calls `listener` with each update until `signal` is aborted.
-   * @param {(update: Update) => void} listener
-   * @param {AbortSignal} signal
-   */
-  subscribe(listener, signal) {
-    this.#listeners.add(listener);
-    signal.addEventListener("abort", () => this.#listeners.delete(listener));
-  }
-
-  /**
-   * Delivers `update` to the listeners in every tab of this credential.
+   * Delivers `update` in every tab of this credential.
    * @param {Update} update
    */
-  publish(update) {
+  #publish(update) {
     this.#otherTabs.postMessage(update);
-    this.#notifyListeners(update);
-  }
-
-  /** @param {Update} update */
-  #notifyListeners(update) {
-    for (const listener of this.#listeners) listener(update);
+    this.#listeners.onUpdate(update);
   }
 
   /**
@@ -127,7 +112,7 @@ export class LiveUpdates {
         if (hasErrorCode(error, "signed_out")) return;
       }
 
-      if (!signal.aborted) this.publish({ connected: false });
+      if (!signal.aborted) this.#publish({ connected: false });
       await sleep(backoffMs);
     }
   }
@@ -135,7 +120,7 @@ export class LiveUpdates {
   /** Checks that the node is reachable, and then has every view reload. */
   async #pollOnce() {
     await this.#session.get("/me");
-    this.publish({ connected: true });
+    this.#publish({ connected: true });
     await sleep(POLL_INTERVAL_MS);
   }
 
@@ -169,7 +154,7 @@ export class LiveUpdates {
         signal: AbortSignal.any([leadership, idle.signal]),
         headers: { "last-event-id": this.#lastEventId },
       });
-      this.publish({ connected: true });
+      this.#publish({ connected: true });
 
       const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
       let incompleteEvent = "";
@@ -203,7 +188,7 @@ export class LiveUpdates {
 
     // Only a `lagged` frame has no request id. It means that events were missed.
     const lagged = frames.some((frame) => !frame.pending_id);
-    this.publish({ connected: true, ids: lagged ? undefined : frames.map((frame) => frame.pending_id) });
-    this.#onNewRequests(frames.filter((frame) => frame.event === "approval_requested"));
+    this.#publish({ connected: true, ids: lagged ? undefined : frames.map((frame) => frame.pending_id) });
+    this.#listeners.onNewRequests(frames.filter((frame) => frame.event === "approval_requested"));
   }
 }

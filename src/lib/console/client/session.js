@@ -54,7 +54,7 @@ export class Session {
     this.device = device;
     this.#onSignedOut = onSignedOut;
     /** @type {Me} */
-    this.me = { ...device, signing: "ed25519", roles: [], namespaces: [], policy_digest: null };
+    this.me = { ...device, signing: "ed25519", roles: [], namespaces: [], policy_digest: null, suspended: false };
   }
 
   /** Fetches the principal's roles and namespaces into `me`. */
@@ -76,6 +76,31 @@ export class Session {
    */
   hasTenantWideRole(role) {
     return this.hasRole(role) && this.me.namespaces.includes("*");
+  }
+
+  /**
+   * Whether the principal has every namespace that `pattern` matches.
+   * @param {string} pattern
+   */
+  covers(pattern) {
+    return this.me.namespaces.some((own) =>
+      own.endsWith("*") ? pattern.startsWith(own.slice(0, -1)) : own === pattern,
+    );
+  }
+
+  /**
+   * Like `get`, but gives `undefined` for something that does not exist, or that the principal may not see.
+   * @template T
+   * @param {string} path
+   * @returns {Promise<T | undefined>}
+   */
+  async find(path) {
+    try {
+      return await this.get(path);
+    } catch (error) {
+      if (hasErrorCode(error, "not_found", "forbidden")) return undefined;
+      throw error;
+    }
   }
 
   /**

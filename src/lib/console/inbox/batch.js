@@ -2,133 +2,151 @@
 // vote for each.
 
 import { ApiError } from "../client/http.js";
+import { Resource } from "../client/resource.js";
 import { callView } from "../request/call.js";
 import { quorumProgress } from "../request/quorum.js";
 import { fetchForReview } from "../request/review.js";
-import { isProposal } from "../request/state.js";
-import { explainVoteError, voteBody } from "../request/vote.js";
-import { plural, shortId } from "../text/format.js";
-import { code } from "../text/untrusted.js";
-import { asyncHandler, asyncView } from "../ui/async.js";
-import { ignoreClicksBriefly } from "../ui/click-guard.js";
+import { canBeSimulated } from "../request/state.js";
+import { explainVoteError, findCountedVote, voteBody } from "../request/vote.js";
+import { errorMessage, plural, shortId } from "../text/format.js";
+import { timeLeft } from "../text/time.js";
+import { code, prose } from "../text/untrusted.js";
+import { guardClicks } from "../ui/click-guard.js";
 import { errorNotice, field, notice, riskBadge } from "../ui/components.js";
 import { openDialog } from "../ui/dialog.js";
-import { h, setChildren } from "../ui/dom.js";
+import { h } from "../ui/dom.js";
+import { bind } from "../ui/form.js";
+import { resourceView } from "../ui/resource-view.js";
 
 /** @import { BatchReply } from "../api.js" */
-/** @import { ViewContext } from "../layout.js" */
+/** @import { Session } from "../client/session.js" */
 /** @import { Review } from "../request/review.js" */
 /** @import { Vote } from "../request/vote.js" */
+/** @import { Dialog } from "../ui/dialog.js" */
+/** @import { Child, View } from "../ui/dom.js" */
 
 /** The most votes that the node accepts in one API call. */
 export const MAX_BATCH_SIZE = 200;
 
 /**
- * @param {ViewContext} context
+ * @param {Session} session
  * @param {string[]} ids
+ * @param {() => void} onVote Called when the user sends the votes.
  */
-export function openBatchDialog(context, ids) {
-  const dialog = openDialog(`Decide ${plural(ids.length, "request")}`, (close) => batchForm(context, ids, close));
-  dialog.classList.add("wide");
+export function openBatchDialog(session, ids, onVote) {
+  const title = `Decide ${plural(ids.length, "request")}`;
+  openDialog(title, (dialog) => batchForm(session, ids, dialog, onVote), { wide: true });
 }
 
 /**
- * @param {ViewContext} context
+ * @param {Session} session
  * @param {string[]} ids
- * @param {() => void} close
+ * @param {Dialog} dialog
+ * @param {() => void} onVote
+ * @returns {View}
  */
-function batchForm(context, ids, close) {
-  const reasonInput = h("input", { maxlength: 1000 });
-  const output = h("div");
-  const view = asyncView(load);
+function batchForm(session, ids, { action, close, signal }, onVote) {
+  const form = { reason: "" };
+  /** @type {Child} */
+  let results;
 
-  /** @param {string} label */
-  function closeButton(label) {
-    return h("button", { onclick: close }, label);
-  }
-
-  /**
-   * Returns a click handler that casts `vote` on every request, and replaces the form with the results.
-   * @param {Review[]} reviews
-   * @param {Vote} vote
-   */
-  function voteHandler(reviews, vote) {
-    return asyncHandler(output, async () => {
-      const results = await submitBatch(context, reviews, { ...vote, reason: reasonInput.value.trim() || undefined });
-      const doneButton = closeButton("Done");
-      setChildren(view.element, h("div.stack", { role: "status" }, results), doneButton);
-      doneButton.focus();
-    });
-  }
+  // The requests are loaded once, so that the votes are on exactly what the user has read.
+  /** @type {Resource<{votable: Review[], entries: View[]}>} */
+  const loaded = new Resource(signal, async (previous) => previous ?? loadEntries(session, ids));
 
   /** @param {Review[]} reviews */
   function voteButtons(reviews) {
-    const count = reviews.length;
-    const canSimulate = !reviews.some((review) => isProposal(review.request));
-    const deny = voteHandler(reviews, { decision: "deny" });
-    const simulate = voteHandler(reviews, { decision: "approve", mode: "simulate" });
-    const approve = voteHandler(reviews, { decision: "approve" });
+    /** @param {Vote} vote */
+    const cast = (vote) => () =>
+      action.run(async () => {
+        onVote();
+        results = await submitBatch(session, reviews, { ...vote, reason: form.reason.trim() || undefined });
+      });
     return [
-      h("button.danger", { onclick: deny }, `Deny ${count}`),
-      canSimulate && h("button", { onclick: simulate }, `Simulate ${count}`),
-      h("button.primary", { onclick: approve }, `Approve ${count}`),
+      action.button("button.danger", `Deny ${reviews.length}`, cast({ decision: "deny" })),
+      reviews.every((review) => canBeSimulated(review.request)) &&
+        action.button("button", `Simulate ${reviews.length}`, cast({ decision: "approve", mode: "simulate" })),
+      action.button("button.primary", `Approve ${reviews.length}`, cast({ decision: "approve" })),
     ];
   }
 
-  async function load() {
-    if (ids.length > MAX_BATCH_SIZE) {
-      return [notice("warn", `Select at most ${MAX_BATCH_SIZE} at once.`), closeButton("Close")];
-    }
-
-    const fetches = await Promise.allSettled(ids.map((id) => fetchForReview(context.session, id)));
-    const votable = [];
-    const entries = [];
-    for (const [index, fetched] of fetches.entries()) {
-      const id = shortId(ids[index]);
-      if (fetched.status === "rejected") {
-        entries.push(errorNotice(`${id} is left out: ${fetched.reason.message}`));
-        continue;
-      }
-
-      const review = fetched.value;
-      if (review.digestMatches && review.request.can_approve) {
-        votable.push(review);
-        entries.push(requestCard(review));
-      } else {
-        const isMismatch = !review.digestMatches && !review.request.erased;
-        const cause = isMismatch ? "its digest does not match its content" : "it no longer takes your vote";
-        entries.push(notice("warn", code(review.request.action), ` ${id} is left out: ${cause}.`));
-      }
-    }
+  return () => {
+    if (results) return [h("div.stack", { role: "status" }, results), h("button", { onclick: close }, "Done")];
 
     // The buttons come last, so that the user scrolls past every request to reach them.
-    const buttons = h("div.buttons.end", closeButton("Cancel"), votable.length > 0 && voteButtons(votable));
-    ignoreClicksBriefly(buttons);
-    return [entries, field("Reason", reasonInput, "Optional. It reaches the agents."), output, buttons];
-  }
-
-  return view.element;
+    return resourceView(loaded, ({ votable, entries }) => [
+      entries.map((entry) => entry()),
+      field("Reason", h("input", { maxlength: 1000, ...bind(form, "reason") }), "Optional. It reaches the agents."),
+      action.status("Sending your votes…"),
+      guardClicks(
+        h("div.buttons.end", action.button("button", "Cancel", close), votable.length > 0 && voteButtons(votable)),
+        votable.length,
+      ),
+    ]);
+  };
 }
 
-/** @param {Review} review */
+/**
+ * @param {Session} session
+ * @param {string[]} ids
+ */
+async function loadEntries(session, ids) {
+  /** @type {Review[]} */
+  const votable = [];
+  if (ids.length > MAX_BATCH_SIZE) {
+    return { votable, entries: [() => notice("warn", `Select at most ${MAX_BATCH_SIZE} at once.`)] };
+  }
+
+  const fetches = await Promise.allSettled(ids.map((id) => fetchForReview(session, id)));
+  const entries = fetches.map((fetched, index) => {
+    const id = shortId(ids[index]);
+    if (fetched.status === "rejected") return () => errorNotice(`${id} is left out: ${errorMessage(fetched.reason)}`);
+
+    const review = fetched.value;
+    if (review.digestMatches && review.request.can_approve) {
+      votable.push(review);
+      return requestCard(review);
+    }
+    const isMismatch = !review.digestMatches && !review.request.erased;
+    const cause = isMismatch ? "its digest does not match its content" : "it no longer takes your vote";
+    return () => notice("warn", code(review.request.action), ` ${id} is left out: ${cause}.`);
+  });
+  return { votable, entries };
+}
+
+/**
+ * @param {Review} review
+ * @returns {View}
+ */
 function requestCard({ request }) {
-  const heading = h(
-    "div.status-line",
-    h("h3.grow", code(request.action)),
-    request.effective_mode === "simulate" && h("span.badge.info", "Simulation only"),
-    riskBadge(request.risk_tier),
-    quorumProgress(request.quorum),
-  );
-  return h("section.card", heading, callView(request, "h4"));
+  const call = callView(request, "h4");
+  return () =>
+    h(
+      "section.card",
+      h(
+        "div.status-line",
+        h("h3.grow", code(request.action)),
+        request.effective_mode === "simulate" && h("span.badge.info", "Simulation only"),
+        riskBadge(request.risk_tier),
+        quorumProgress(request.quorum),
+        timeLeft(request.expires_at),
+      ),
+      h(
+        "small",
+        ["Request ", code(shortId(request.id)), ", under the rule ", code(request.rule)],
+        request.rule_reason ? [": ", prose(request.rule_reason)] : ".",
+      ),
+      call,
+    );
 }
 
 /**
  * Signs and sends the votes, and returns notices that say which of them counted.
- * @param {ViewContext} context
+ * @param {Session} session
  * @param {Review[]} reviews
  * @param {Vote} vote
  */
-async function submitBatch({ session, liveUpdates }, reviews, vote) {
+async function submitBatch(session, reviews, vote) {
   const decisions = await Promise.all(
     reviews.map(async (review) => {
       const { id } = review.request;
@@ -137,23 +155,38 @@ async function submitBatch({ session, liveUpdates }, reviews, vote) {
       return { id, body, timestamp, signature };
     }),
   );
-
   /** @type {BatchReply} */
   const { results } = await session.post("/approvals/batch", JSON.stringify({ decisions }));
-  liveUpdates.publish({ connected: true, ids: decisions.map((decision) => decision.id) });
 
-  const notices = [];
-  const counted = results.filter((result) => result.ok).length;
-  if (counted > 0) {
-    const verb = vote.decision === "deny" ? "denied" : "approved";
-    notices.push(notice("good", `You ${verb} ${plural(counted, "request")}.`));
-  }
+  const statuses = [];
+  const failures = [];
   for (const [index, result] of results.entries()) {
-    if (result.ok) continue;
+    const status = result.ok ? result.status : (await findCountedVote(session, reviews[index], vote))?.status;
+    if (status) {
+      statuses.push(status);
+      continue;
+    }
     const error = new ApiError(result.code ?? "", result.error ?? "", result.status);
-    notices.push(
+    failures.push(
       notice("bad", code(reviews[index].request.action), ` ${shortId(result.id)}: `, explainVoteError(error)),
     );
   }
-  return notices;
+  return [statuses.length > 0 && countedNotice(vote, statuses), failures];
+}
+
+/**
+ * @param {Vote} vote
+ * @param {string[]} statuses The status in which each counted vote left its request.
+ */
+function countedNotice(vote, statuses) {
+  if (vote.decision === "deny") return notice("good", `You denied ${plural(statuses.length, "request")}.`);
+
+  const waiting = statuses.filter((status) => status === "pending").length;
+  const denied = statuses.filter((status) => status === "denied").length;
+  return notice(
+    waiting + denied > 0 ? "info" : "good",
+    `You approved ${plural(statuses.length, "request")}${vote.mode === "simulate" ? " as simulations" : ""}.`,
+    waiting > 0 && ` ${waiting} of them still needed another vote.`,
+    denied > 0 && ` ${denied} of them ended as denied all the same.`,
+  );
 }

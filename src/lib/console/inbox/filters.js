@@ -1,13 +1,28 @@
 // The inbox's filters. They are stored in the URL, under the parameter names of `GET /approvals`.
 
 import { formatNumber, humanize } from "../text/format.js";
-import { enumOptions, field, select, verbatimInput } from "../ui/components.js";
+import { field } from "../ui/components.js";
 import { h } from "../ui/dom.js";
+import { bindToUrl, enumOptions, select, valueOf, verbatimInput } from "../ui/form.js";
 import { currentQuery, navigate, urlWithQuery } from "../ui/router.js";
 
-/** @typedef {{parameter: string, label: string, control: HTMLInputElement | HTMLSelectElement}} Filter */
+/** @import { Child } from "../ui/dom.js" */
 
-const STATUSES = ["pending", "approved", "consumed", "denied", "expired", "cancelled", "all"];
+/**
+ * The choices of status, and the statuses of the API that each stands for. A request that an agent has used was
+ * still approved.
+ * @type {{value: string, label?: string, statuses: string[]}[]}
+ */
+const STATUSES = [
+  { value: "pending", statuses: ["pending"] },
+  { value: "approved", statuses: ["approved", "consumed"] },
+  { value: "unused", label: "Approved, unused", statuses: ["approved"] },
+  { value: "consumed", statuses: ["consumed"] },
+  { value: "denied", statuses: ["denied"] },
+  { value: "expired", statuses: ["expired"] },
+  { value: "cancelled", statuses: ["cancelled"] },
+  { value: "all", statuses: [] },
+];
 const RISK_TIERS = ["low", "medium", "high", "critical"];
 const ACTION_CLASSES = [
   "read_only",
@@ -24,100 +39,91 @@ const ORDERS = [
   { value: "", label: "Newest first" },
   { value: "oldest", label: "Oldest first" },
 ];
-const TIME_INPUT = "datetime-local";
+const LAST_MS_OF_MINUTE = 59_999;
 
-export class InboxFilters {
-  /**
-   * Every filter except the status, which has its own control above the form.
-   * @type {Filter[]}
-   */
-  #filters = [
-    { parameter: "text", label: "Text in the arguments or summary", control: verbatimInput() },
-    { parameter: "action", label: "Action", control: verbatimInput() },
-    { parameter: "rule", label: "Rule", control: verbatimInput() },
-    { parameter: "risk_tier", label: "Risk", control: optionalSelect(RISK_TIERS) },
-    { parameter: "action_class", label: "Class", control: optionalSelect(ACTION_CLASSES) },
-    { parameter: "agent_id", label: "Agent", control: verbatimInput() },
-    { parameter: "requested_by", label: "Requested by", control: verbatimInput() },
-    { parameter: "voter", label: "Voter", control: verbatimInput() },
-    { parameter: "namespace", label: "Namespace", control: verbatimInput() },
-    { parameter: "effective_mode", label: "Mode", control: optionalSelect(["execute", "simulate"]) },
-    { parameter: "correlation_id", label: "Correlation id", control: verbatimInput() },
-    { parameter: "query", label: "Part of an id", control: verbatimInput() },
-    { parameter: "created_after", label: "Asked after", control: verbatimInput("", TIME_INPUT) },
-    { parameter: "created_before", label: "Asked before", control: verbatimInput("", TIME_INPUT) },
-    { parameter: "order", label: "Order", control: select(ORDERS) },
-  ];
+/** @typedef {(parameter: string) => Child} Control */
 
-  constructor() {
-    this.statusSelect = select(enumOptions(STATUSES));
-    this.statusSelect.ariaLabel = "Status";
-    this.statusSelect.onchange = () => {
-      const status = this.statusSelect.value;
-      navigate(urlWithQuery({ status: status === "pending" ? "" : status }));
-    };
+/** @type {Control} */
+const text = (parameter) => verbatimInput(bindToUrl(parameter));
 
-    this.form = h(
-      "form.filters",
-      { hidden: true, "aria-label": "Filters" },
-      this.#filters.map(({ label, control }) => field(label, control)),
-      h("button", { type: "button", onclick: () => this.#clear() }, "Clear filters"),
-    );
-    this.form.onchange = () => this.#writeToUrl();
-    this.form.onsubmit = (event) => event.preventDefault();
+/** @type {(values: string[]) => Control} */
+const oneOf = (values) => (parameter) =>
+  select([{ value: "", label: "Any" }, ...enumOptions(values)], bindToUrl(parameter));
 
-    this.toggleButton = h("button", { "aria-expanded": "false" });
-    this.toggleButton.onclick = () => {
-      this.form.hidden = !this.form.hidden;
-      this.toggleButton.ariaExpanded = String(!this.form.hidden);
-    };
-  }
+/**
+ * The input has whole minutes, so an upper bound is moved to the end of its minute.
+ * @type {(offsetMs: number) => Control}
+ */
+const time = (offsetMs) => (parameter) =>
+  h("input", {
+    type: "datetime-local",
+    value: toLocalInputValue(currentQuery().get(parameter) ?? ""),
+    onchange(event) {
+      const bound = valueOf(event) && new Date(Date.parse(valueOf(event)) + offsetMs).toISOString();
+      navigate(urlWithQuery({ [parameter]: bound }));
+    },
+  });
 
-  /** Sets the controls from the URL, and returns the query string for `GET /approvals`. */
-  readFromUrl() {
-    const urlQuery = currentQuery();
-    const apiQuery = new URLSearchParams();
-    for (const { parameter, control } of this.#filters) {
-      const value = urlQuery.get(parameter) ?? "";
-      control.value = control.type === TIME_INPUT ? toLocalInputValue(value) : value;
-      if (value) apiQuery.set(parameter, value);
-    }
-    this.toggleButton.textContent = apiQuery.size ? `Filters (${apiQuery.size})` : "Filters";
+/**
+ * Every filter except the status, which has its own control above the form.
+ * @type {[parameter: string, label: string, control: Control][]}
+ */
+const FILTERS = [
+  ["text", "Text in the arguments or summary", text],
+  ["action", "Action", text],
+  ["rule", "Rule", text],
+  ["risk_tier", "Risk", oneOf(RISK_TIERS)],
+  ["action_class", "Class", oneOf(ACTION_CLASSES)],
+  ["agent_id", "Agent", text],
+  ["requested_by", "Requested by", text],
+  ["voter", "Voter", text],
+  ["namespace", "Namespace", text],
+  ["effective_mode", "Mode", oneOf(["execute", "simulate"])],
+  ["correlation_id", "Correlation id", text],
+  ["query", "Part of an id", text],
+  ["grant", "Id of the deciding grant", text],
+  ["order", "Order", (parameter) => select(ORDERS, bindToUrl(parameter))],
+  ["created_after", "Asked from", time(0)],
+  ["created_before", "Asked until", time(LAST_MS_OF_MINUTE)],
+];
 
-    const status = urlQuery.get("status") ?? "pending";
-    this.statusSelect.value = status;
-    if (status !== "all") apiQuery.set("status", status);
-    return String(apiQuery);
-  }
+const activeFilters = () =>
+  FILTERS.map(([parameter]) => parameter).filter((parameter) => currentQuery().get(parameter));
 
-  /** @param {Record<string, number | undefined>} counts The number of requests with each status. */
-  showCounts(counts) {
-    for (const option of this.statusSelect.options) {
-      const count = counts[option.value];
-      const text = humanize(option.value) + (count ? ` (${formatNumber(count)})` : "");
-      if (option.text !== text) option.text = text;
-    }
-  }
+/** The query string for `GET /approvals` that the page's URL asks for. */
+export function apiQuery() {
+  const url = currentQuery();
+  const query = new URLSearchParams(activeFilters().map((parameter) => [parameter, url.get(parameter) ?? ""]));
 
-  #writeToUrl() {
-    /** @type {Record<string, string>} */
-    const changes = {};
-    for (const { parameter, control } of this.#filters) {
-      const isTime = control.type === TIME_INPUT && control.value !== "";
-      changes[parameter] = isTime ? new Date(control.value).toISOString() : control.value.trim();
-    }
-    navigate(urlWithQuery(changes));
-  }
-
-  #clear() {
-    const changes = Object.fromEntries(this.#filters.map(({ parameter }) => [parameter, ""]));
-    navigate(urlWithQuery(changes));
-  }
+  const choice = url.get("status") ?? "pending";
+  const statuses = STATUSES.find(({ value }) => value === choice)?.statuses ?? [choice];
+  if (statuses.length === 1) query.set("status", statuses[0]);
+  if (statuses.length > 1) query.set("approved", "true");
+  return String(query);
 }
 
-/** @param {string[]} values */
-function optionalSelect(values) {
-  return select([{ value: "", label: "Any" }, ...enumOptions(values)]);
+/** @param {Record<string, number | undefined>} counts The number of requests with each status. */
+export function statusSelect(counts) {
+  const options = STATUSES.map(({ value, label = humanize(value), statuses }) => {
+    const count = statuses.reduce((sum, status) => sum + (counts[status] ?? 0), 0);
+    return { value, label: count ? `${label} (${formatNumber(count)})` : label };
+  });
+  return select(options, { "aria-label": "Status", ...bindToUrl("status", "pending") });
+}
+
+export function filtersLabel() {
+  const count = activeFilters().length;
+  return count ? `Filters (${count})` : "Filters";
+}
+
+export function filtersForm() {
+  const clear = () => navigate(urlWithQuery(Object.fromEntries(FILTERS.map(([parameter]) => [parameter, ""]))));
+  return h(
+    "form.filters",
+    { "aria-label": "Filters", onsubmit: (event) => event.preventDefault() },
+    FILTERS.map(([parameter, label, control]) => field(label, control(parameter))),
+    h("button", { type: "button", onclick: clear }, "Clear filters"),
+  );
 }
 
 /**

@@ -1,199 +1,177 @@
 // The inbox page: the list of requests beside the request on display. A phone shows one pane at a time.
 
-import { createRefresher, isRetried } from "../client/refresher.js";
+import { Resource, isTransient } from "../client/resource.js";
 import { requestView } from "../request/view.js";
 import { formatNumber } from "../text/format.js";
-import { emptyState, errorNotice } from "../ui/components.js";
-import { h, setChildren } from "../ui/dom.js";
-import { currentPage, currentQuery, navigate, urlWithQuery } from "../ui/router.js";
+import { emptyState } from "../ui/components.js";
+import { h } from "../ui/dom.js";
+import { loadError } from "../ui/resource-view.js";
+import { currentQuery, navigate, urlWithQuery } from "../ui/router.js";
+import { searchBar, selectionBar } from "./bars.js";
 import { openBatchDialog } from "./batch.js";
-import { InboxFilters } from "./filters.js";
+import { apiQuery, filtersForm, filtersLabel, statusSelect } from "./filters.js";
 import { RequestList } from "./list.js";
-import { SearchBar } from "./search-bar.js";
 import { RequestSearch } from "./search.js";
-import { SelectionBar } from "./selection-bar.js";
 
 /** @import { ViewContext } from "../layout.js" */
+/** @import { View } from "../ui/dom.js" */
 
-/** @param {ViewContext} context */
+/**
+ * @param {ViewContext} context
+ * @returns {View}
+ */
 export function inboxPage(context) {
-  const { session, liveUpdates, signal } = context;
-  const filters = new InboxFilters();
-  const list = new RequestList(() => selectionBar.update());
-  /** @type {SelectionBar} */
-  const selectionBar = new SelectionBar(list, (ids) => openBatchDialog(context, ids));
-  const footer = h("div.list-footer");
-  const showMoreButton = h("button", { onclick: showMore });
-  const requestPane = h("div.request-pane");
-  const searchBar = new SearchBar({ stop: stopSearch, resume: resumeSearch, repeat: repeatSearch });
-  const refresh = createRefresher(loadList, showError, signal);
+  const { session, signal } = context;
+  const list = new RequestList();
+  /** The search that is running, or that ran last. */
+  let search = new RequestSearch(session, apiQuery());
+  /**
+   * The search whose results are in the list.
+   * @type {RequestSearch | undefined}
+   */
+  let shown;
+  const results = new Resource(signal, loadList, { key: apiQuery, dependsOnRequests: () => true });
 
-  /**
-   * The list's query string. It is `null` until the URL is first read.
-   * @type {string | null}
-   */
-  let query = null;
-  let search = new RequestSearch(session, "");
-  /** Whether the last response counted no requests of any status. */
-  let hasNoRequests = false;
-  /**
-   * The id of the request on display, `null` for none, or `undefined` until the URL is first read.
-   * @type {string | null | undefined}
-   */
-  let displayedId;
-  let requestViewLifetime = new AbortController();
+  let areFiltersOpen = false;
+  /** @type {{id: string, lifetime: AbortController, view: View} | undefined} */
+  let displayed;
+  /** @type {string | undefined} */
+  let lastDisplayedId;
 
   /** Loads the list afresh. A long search instead continues from where it is, if it has more to do. */
   async function loadList() {
-    if (!search.isLong) search = search.restarted();
+    if (search.query !== apiQuery()) {
+      startOver();
+    } else if (!search.isLong) {
+      search = search.restarted(list.lowestPinnedId);
+    }
 
     const thisSearch = search;
-    while (search.isRunning) {
-      const page = await search.fetchPage();
-      // If the search was replaced during the fetch, another load is already scheduled.
-      if (search !== thisSearch || signal.aborted) return;
+    try {
+      while (thisSearch.isRunning) {
+        await thisSearch.fetchPage();
+        if (search !== thisSearch || signal.aborted) break;
 
-      if (!page.integrity.ok) {
-        search = search.restarted();
-        list.clear();
-        const reasons = page.integrity.reasons.join("; ");
-        throw new Error(
-          `This tenant's records failed their integrity check, so nothing is listed or released: ${reasons}`,
-        );
+        // A reload that showed its first page alone would briefly remove the later rows, and their selection.
+        if (search.isLong || !search.isRunning) {
+          shown = search;
+          list.update(search.requests);
+        }
       }
-      // A reload that shows its first page alone would briefly remove the later rows, and their selection.
-      if (search.isLong || !search.isRunning) showResults(page.counts);
+    } catch (error) {
+      if (search === thisSearch && !isTransient(error)) startOver();
+      throw error;
     }
+    return true;
   }
 
-  /** @param {Record<string, number>} counts The number of requests with each status. */
-  function showResults(counts) {
-    hasNoRequests = Object.values(counts).every((count) => count === 0);
-    selectionBar.matched = search.matched;
-    filters.showCounts(counts);
-    list.update(search.requests);
-    searchBar.update(search);
-    updateFooter();
-    if (!displayedId) showPlaceholder();
-  }
-
-  /** @param {unknown} error */
-  function showError(error) {
-    if (search.isLong && !isRetried(error)) search.isStopped = true;
-    searchBar.update(search);
-    setChildren(footer, errorNotice(error));
-  }
-
-  function updateFooter() {
-    if (search.lastPage?.next && !search.isUnfinished) {
-      showMoreButton.textContent = showMoreLabel(search);
-      // Reinserting the button would drop its focus.
-      if (!showMoreButton.isConnected) setChildren(footer, showMoreButton);
-    } else if (search.requests.length > 0 || search.isUnfinished) {
-      setChildren(footer);
-    } else if (query === "status=pending") {
-      setChildren(footer, emptyState("Nothing is waiting", "A request appears here as soon as an agent asks."));
-    } else {
-      setChildren(footer, emptyState("No request matches", "Try another status, or clear the filters."));
-    }
-  }
-
-  function showMore() {
-    search.raiseLimit();
-    resumeSearch();
-  }
-
-  function stopSearch() {
-    search.isStopped = true;
-    searchBar.update(search);
+  function startOver() {
+    search = new RequestSearch(session, apiQuery());
+    shown = undefined;
+    list.clear();
   }
 
   function resumeSearch() {
     search.isStopped = false;
-    searchBar.update(search);
-    void refresh();
+    void results.refresh();
   }
 
   function repeatSearch() {
-    restartList(query ?? "");
+    startOver();
+    void results.refresh();
   }
 
-  /** Fills the request pane while no request is on display. */
-  function showPlaceholder() {
-    let placeholder = null;
-    if (hasNoRequests && session.hasRole("owner")) {
-      const command = h("code.sample", "countersign exec -- echo approved");
-      placeholder = emptyState("Try it out", "Ask for something as an agent would:", command);
-    } else if (!list.isEmpty) {
-      placeholder = emptyState("Choose a request", "You will see exactly what it does before you sign.");
-    }
-
-    // Rendering the same text again would clear the user's text selection.
-    if (requestPane.textContent !== (placeholder?.textContent ?? "")) setChildren(requestPane, placeholder);
+  function showMore() {
+    search.raiseLimit(list.rows.length);
+    resumeSearch();
   }
 
+  /** The request on display may have left the list, so the next one is found by its place in the list's order. */
   function goToNextRequest() {
-    const nextRow = list.selectableRows.find((row) => row.request.id !== displayedId);
-    navigate(urlWithQuery({ approval: nextRow?.request.id ?? "" }));
+    const id = displayed?.id ?? "";
+    const others = list.votable.filter((request) => request.id !== id);
+    const next = others.find((request) => search.comesAfter(request.id, id)) ?? others[0];
+    navigate(urlWithQuery({ approval: next?.id ?? "" }));
   }
 
-  /** @param {string} newQuery */
-  function restartList(newQuery) {
-    query = newQuery;
-    search = new RequestSearch(session, newQuery);
-    hasNoRequests = false;
-    selectionBar.matched = search.matched;
-    list.clear();
-    searchBar.update(search);
-    setChildren(footer, h("p.muted", "Loading…"));
-    void refresh();
+  function reviewSelected() {
+    const ids = list.votable.map((request) => request.id).filter((id) => list.selectedIds.has(id));
+    openBatchDialog(session, ids, () => list.select([]));
   }
 
-  /** @param {string | null} id */
-  function displayRequest(id) {
-    const previousId = displayedId;
-    displayedId = id;
-    requestViewLifetime.abort();
-    requestViewLifetime = new AbortController();
-
-    requestPane.classList.toggle("open", Boolean(id));
-    if (id) {
-      const viewContext = { ...context, signal: AbortSignal.any([signal, requestViewLifetime.signal]) };
-      setChildren(requestPane, requestView(viewContext, id, goToNextRequest));
-    } else {
-      showPlaceholder();
+  function footer() {
+    if (results.error) return loadError(results);
+    if (!shown) return h("p.muted", "Loading…");
+    if (shown.lastPage?.next && !(shown.isLong && shown.isUnfinished)) {
+      return h("button", { onclick: showMore }, showMoreLabel(shown));
+    }
+    if (shown.requests.length > 0 || shown.isUnfinished) return null;
+    if (shown.query !== "status=pending") {
+      return emptyState("No request matches", "Try another status, or clear the filters.");
     }
 
-    requestPane.scrollTop = 0;
-    if (!id && previousId) list.focusRow(previousId);
+    const isNewNode = Object.values(shown.lastPage?.counts ?? {}).every((count) => count === 0);
+    return [
+      emptyState("Nothing is waiting", "A request appears here as soon as an agent asks."),
+      isNewNode && session.hasRole("owner") && firstRequestAdvice(session.me.tenant),
+    ];
   }
 
-  function syncWithUrl() {
-    if (currentPage() !== "approvals") return;
-
-    const newQuery = filters.readFromUrl();
-    if (newQuery !== query) restartList(newQuery);
-    list.updateLinks();
-
+  function requestPane() {
     const id = currentQuery().get("approval");
-    if (id !== displayedId) displayRequest(id);
+    if (id !== (displayed?.id ?? null)) {
+      displayed?.lifetime.abort();
+      const lifetime = new AbortController();
+      const viewContext = { ...context, signal: AbortSignal.any([signal, lifetime.signal]) };
+      displayed = id ? { id, lifetime, view: requestView(viewContext, id, goToNextRequest) } : undefined;
+    }
+
+    const placeholder =
+      list.rows.length > 0 && emptyState("Choose a request", "You will see exactly what it does before you sign.");
+    return h("div.request-pane", { "data-open": Boolean(displayed) }, displayed?.view() ?? placeholder);
   }
 
-  liveUpdates.subscribe(({ connected }) => {
-    if (connected) void refresh();
-  }, signal);
-  addEventListener("popstate", syncWithUrl, { signal });
-  syncWithUrl();
+  /**
+   * Keeps the row of the request on display in view, and gives it the focus when the user comes back from it.
+   * @param {HTMLElement} pane
+   */
+  function followDisplayedRow(pane) {
+    if (displayed?.id === lastDisplayedId) return;
+    const link = pane.querySelector(`[data-id="${CSS.escape(displayed?.id ?? lastDisplayedId ?? "")}"] a`);
+    link?.scrollIntoView({ block: "nearest" });
+    if (!displayed && link instanceof HTMLElement) link.focus();
+    lastDisplayedId = displayed?.id;
+  }
 
-  const listPane = h(
-    "div.list-pane",
-    h("div.list-header", h("h1", "Inbox"), filters.statusSelect, filters.toggleButton),
-    filters.form,
-    selectionBar.element,
-    h("div.scroll", list.element, footer),
-    searchBar.element,
+  function listPane() {
+    const toggleFilters = () => (areFiltersOpen = !areFiltersOpen);
+    return h(
+      "div.list-pane",
+      h(
+        "div.list-header",
+        h("h1", "Inbox"),
+        statusSelect(shown?.lastPage?.counts ?? {}),
+        h("button", { "aria-expanded": String(areFiltersOpen), onclick: toggleFilters }, filtersLabel()),
+      ),
+      areFiltersOpen && filtersForm(),
+      selectionBar(list, shown, reviewSelected),
+      h("div.scroll", list.view(), h("div.list-footer", footer())),
+      search.isLong && searchBar(search, { resume: resumeSearch, repeat: repeatSearch }),
+    ).afterRender(followDisplayedRow);
+  }
+
+  return () => [listPane(), requestPane()];
+}
+
+/** @param {string} tenant */
+function firstRequestAdvice(tenant) {
+  const addAgent = h("a", { href: "people" }, "add an agent under People");
+  return emptyState(
+    "Send the first request",
+    tenant === "default" ? ["Run this on the node's machine, or ", addAgent] : ["First ", addAgent],
+    " and paste its line. Then ask as an agent would:",
+    h("code.sample", "countersign exec -- echo approved"),
   );
-  return [listPane, requestPane];
 }
 
 /** @param {RequestSearch} search */

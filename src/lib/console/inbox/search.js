@@ -9,10 +9,12 @@
 /** The most requests that the node returns in one page. */
 const MAX_PAGE_SIZE = 200;
 const INITIAL_ROW_LIMIT = 50;
+/** How many rows beyond its limit a search loads in order to reach a pinned row. */
+const MAX_EXTRA_ROWS = 1000;
 
 export class RequestSearch {
   #session;
-  #query;
+  #pinnedId;
   /** @type {Approval[]} */
   requests = [];
   /** @type {ApprovalList | null} */
@@ -26,16 +28,22 @@ export class RequestSearch {
   /**
    * @param {Session} session
    * @param {string} query The filters, as a query string.
+   * @param {string} [pinnedId] The search goes on until it has passed the request with this id.
    */
-  constructor(session, query, rowLimit = INITIAL_ROW_LIMIT) {
+  constructor(session, query, rowLimit = INITIAL_ROW_LIMIT, pinnedId = undefined) {
     this.#session = session;
-    this.#query = query;
+    this.#pinnedId = pinnedId;
+    this.query = query;
     this.rowLimit = rowLimit;
   }
 
   /** Whether the search has neither enough rows nor reached the end. */
   get isUnfinished() {
-    return this.lastPage?.next !== null && this.requests.length < this.rowLimit;
+    const position = this.lastPage?.next;
+    if (position === null) return false;
+
+    const isBeforePinned = position && this.#pinnedId && this.comesAfter(this.#pinnedId, position);
+    return this.requests.length < this.rowLimit + (isBeforePinned ? MAX_EXTRA_ROWS : 0);
   }
 
   get isRunning() {
@@ -43,24 +51,47 @@ export class RequestSearch {
   }
 
   get isOldestFirst() {
-    return new URLSearchParams(this.#query).get("order") === "oldest";
+    return new URLSearchParams(this.query).get("order") === "oldest";
   }
 
-  /** A search for the same rows, from the beginning. */
-  restarted() {
-    return new RequestSearch(this.#session, this.#query, this.rowLimit);
+  /**
+   * Ids sort by the time of their creation.
+   * @param {string} id
+   * @param {string} other
+   */
+  comesAfter(id, other) {
+    return this.isOldestFirst ? id > other : id < other;
   }
 
-  /** Raises the limit to the next multiple of the page size. */
-  raiseLimit() {
-    this.rowLimit = this.rowLimit < MAX_PAGE_SIZE ? MAX_PAGE_SIZE : this.rowLimit + MAX_PAGE_SIZE;
+  /**
+   * A search for the same rows, from the beginning.
+   * @param {string | undefined} pinnedId
+   */
+  restarted(pinnedId) {
+    return new RequestSearch(this.#session, this.query, this.rowLimit, pinnedId);
+  }
+
+  /**
+   * Raises the limit to the next multiple of the page size.
+   * @param {number} rowCount How many rows the user already sees.
+   */
+  raiseLimit(rowCount) {
+    this.rowLimit = (Math.floor(Math.max(rowCount, this.rowLimit) / MAX_PAGE_SIZE) + 1) * MAX_PAGE_SIZE;
   }
 
   async fetchPage() {
-    const limit = Math.min(this.rowLimit - this.requests.length, MAX_PAGE_SIZE);
+    const missing = this.rowLimit - this.requests.length;
+    const limit = missing > 0 ? Math.min(missing, MAX_PAGE_SIZE) : INITIAL_ROW_LIMIT;
     const cursor = this.lastPage ? `&cursor=${this.lastPage.next}` : "";
     /** @type {ApprovalList} */
-    const page = await this.#session.get(`/approvals?limit=${limit}&${this.#query}${cursor}`);
+    const page = await this.#session.get(`/approvals?limit=${limit}&${this.query}${cursor}`);
+
+    if (!page.integrity.ok) {
+      const reasons = page.integrity.reasons.join("; ");
+      throw new Error(
+        `This tenant's records failed their integrity check, so nothing is listed or released: ${reasons}`,
+      );
+    }
 
     this.lastPage = page;
     this.requests = [...this.requests, ...page.requests];
@@ -74,6 +105,5 @@ export class RequestSearch {
     } else {
       this.matched = { count: Math.max(this.matched.count, page.matched, found), isExact: false };
     }
-    return page;
   }
 }

@@ -1,42 +1,38 @@
-// The Account page: the user's devices, notifications, this browser's other sign-ins, and signing out.
+// The Account page: the user's devices and invites, notifications, this browser's other sign-ins, and signing out.
 
+import { Collection } from "../client/collection.js";
 import { listDevices } from "../client/devices.js";
+import { Resource } from "../client/resource.js";
 import { joinList } from "../text/format.js";
-import { code } from "../text/untrusted.js";
-import { asyncView } from "../ui/async.js";
-import { card, notice, pageHeader, patternView } from "../ui/components.js";
+import { card, pageHeader, patternView } from "../ui/components.js";
 import { openConfirmDialog } from "../ui/dialog.js";
-import { h, setChildren } from "../ui/dom.js";
+import { h } from "../ui/dom.js";
 import { notificationToggle } from "../ui/notifications.js";
-import { credentialsTable, openInviteDialog, principalPath } from "./credentials.js";
-import { deviceSwitcher } from "./sign-in.js";
+import { resourceView } from "../ui/resource-view.js";
+import { credentialsTable } from "./credentials.js";
+import { invitesCard, openInviteDialog } from "./invites.js";
+import { lockoutWarning, withoutCredentials } from "./lockout.js";
+import { deviceSwitcher, workingDevices } from "./sign-in.js";
 
-/** @import { PrincipalInfo } from "../api.js" */
+/** @import { InviteInfo, PrincipalInfo } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
 /** @import { ViewContext } from "../layout.js" */
 
 /** @param {ViewContext} context */
-export function accountPage({ session }) {
+export function accountPage(context) {
+  const { session, signal } = context;
   const { principal, tenant, roles, namespaces, credential } = session.me;
-  const output = h("div", { role: "status" });
 
-  const credentials = asyncView(async () => {
-    /** @type {PrincipalInfo} */
-    const info = await session.get(principalPath(principal));
-    return credentialsTable(session, info, async (message) => {
-      setChildren(output, message);
-      await credentials.reload();
-    });
-  });
-  const otherSignIns = asyncView(async () => {
-    const devices = await listDevices();
-    return deviceSwitcher(devices.filter((device) => device.credential !== credential));
-  });
+  /** @type {Resource<PrincipalInfo>} */
+  const own = new Resource(signal, () => session.get(`/principals/${principal}`));
+  /** @type {Collection<InviteInfo>} */
+  const invites = new Collection(context, "invites");
+  const listOtherDevices = async () => (await listDevices()).filter((device) => device.credential !== credential);
+  const otherSignIns = workingDevices(signal, listOtherDevices);
+  const notifications = notificationToggle();
 
   const namespaceList = joinList(namespaces.map((pattern) => patternView(pattern, "namespace")));
-  const addDeviceButton = h("button", { onclick: () => openInviteDialog(session, principal) }, "Add a device…");
-  const signOutButton = h("button.danger", { onclick: () => confirmSignOut(session) }, "Sign out…");
-  return [
+  return () => [
     pageHeader("Account", [
       `You are ${principal} in ${tenant}: `,
       joinList(roles, " and "),
@@ -44,29 +40,36 @@ export function accountPage({ session }) {
       namespaceList,
       ".",
     ]),
-    output,
-    card("Your devices", credentials.element, h("div.buttons", addDeviceButton)),
-    card("This browser", notificationToggle(), otherSignIns.element, h("div.buttons", signOutButton)),
+    card(
+      "Your devices",
+      resourceView(own, (info) => credentialsTable(session, info)),
+      h("div.buttons", h("button", { onclick: () => openInviteDialog(session, principal) }, "Add a device…")),
+    ),
+    invitesCard(session, invites, (invite) => invite.principal === principal),
+    card(
+      "This browser",
+      notifications(),
+      deviceSwitcher(otherSignIns.value ?? []),
+      h("div.buttons", h("button.danger", { onclick: () => confirmSignOut(session) }, "Sign out…")),
+    ),
   ];
 }
 
 /** @param {Session} session */
 function confirmSignOut(session) {
+  const { principal, credential } = session.me;
   openConfirmDialog({
     title: "Sign out?",
-    content: [
-      h(
-        "p",
-        "This browser's key ends for good, and coming back takes a new invite. The votes that you have cast still count.",
-      ),
-      session.hasRole("owner") &&
-        notice(
-          "warn",
-          "If no other device of an owner is signed in, only ",
-          code("countersign recover"),
-          " on the node can make that invite.",
+    createView({ signal }) {
+      const warning = lockoutWarning(session, signal, principal, (owner) => withoutCredentials(owner, [credential]));
+      return () => [
+        h(
+          "p",
+          "This browser's key ends for good, and coming back takes a new invite. The votes that you have cast still count.",
         ),
-    ],
+        warning(),
+      ];
+    },
     confirmLabel: "Sign out",
     danger: true,
     async onConfirm() {

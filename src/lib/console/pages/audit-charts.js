@@ -6,38 +6,51 @@ import { h } from "../ui/dom.js";
 
 /** @import { Point, Summary, Voter } from "../api.js" */
 
-const OUTCOMES = /** @type {const} */ (["approved", "denied", "expired", "cancelled"]);
-const STEP_MS = { hour: 3_600_000, day: 86_400_000 };
+/** The final statuses. Each request reaches exactly one of them, and is counted at that time. */
+const OUTCOMES = /** @type {const} */ (["consumed", "denied", "expired", "cancelled"]);
+const HOUR_MS = 3_600_000;
+/** A longer period is charted by the day. */
+const MAX_HOURLY_PERIOD_MS = 48 * HOUR_MS;
 
-/** The labels of the time axis. The node groups days by UTC, so days are labelled in UTC too. */
 const STEP_FORMATS = {
   hour: new Intl.DateTimeFormat(undefined, { weekday: "short", hour: "numeric", minute: "2-digit" }),
-  day: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" }),
+  day: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" }),
 };
 
+/** @typedef {Pick<Point, (typeof OUTCOMES)[number]>} Outcomes */
+
+/** @param {string} outcome */
+const outcomeLabel = (outcome) => (outcome === "consumed" ? "Released" : humanize(outcome));
+
+/** @param {Outcomes} outcomes */
+export const totalOutcomes = (outcomes) => OUTCOMES.reduce((sum, outcome) => sum + outcomes[outcome], 0);
+
 /**
- * A stacked column for each hour or day of the period.
- * @param {Summary} summary
+ * A stacked column for each hour or local day of the period.
+ * @param {Summary} summary Its series must be by the hour.
  */
 export function outcomesChart(summary) {
-  const { step, series } = summary;
-  const maxTotal = Math.max(0, ...series.map(totalOutcomes));
-  if (maxTotal === 0) return h("p.muted", "Nothing was decided in this period.");
+  const periodMs = Date.parse(summary.until) - Date.parse(summary.since ?? summary.until);
+  const step = periodMs > MAX_HOURLY_PERIOD_MS ? "day" : "hour";
+  const steps = groupByStep(summary, step);
+  const maxTotal = Math.max(...[...steps.values()].map(totalOutcomes));
+  if (maxTotal === 0) return h("p.muted", "No request closed in this period.");
 
   const timeFormat = STEP_FORMATS[step];
-  const times = stepStartTimes(summary);
-  const pointsByTime = new Map(series.map((point) => [Date.parse(point.at), point]));
-  const columns = times.map((time) => column(timeFormat.format(time), pointsByTime.get(time), maxTotal));
+  const times = [...steps.keys()];
+  const columns = [...steps].map(([time, outcomes]) => column(timeFormat.format(time), outcomes, maxTotal));
   const axisTimes = [times[0], times[Math.floor(times.length / 2)], times[times.length - 1]];
 
-  const tableRows = series.map((point) => [
-    timeFormat.format(new Date(point.at)),
-    ...OUTCOMES.map((outcome) => formatNumber(point[outcome])),
-  ]);
+  const tableRows = [...steps]
+    .filter(([, outcomes]) => totalOutcomes(outcomes) > 0)
+    .map(([time, outcomes]) => ({
+      key: time,
+      cells: [timeFormat.format(time), ...OUTCOMES.map((outcome) => formatNumber(outcomes[outcome]))],
+    }));
   return [
     h(
       "div.legend",
-      OUTCOMES.map((outcome) => h("span", h("i", { "data-outcome": outcome }), humanize(outcome))),
+      OUTCOMES.map((outcome) => h("span", h("i", { "data-outcome": outcome }), outcomeLabel(outcome))),
     ),
     h(
       "div.chart",
@@ -49,7 +62,7 @@ export function outcomesChart(summary) {
         axisTimes.map((time) => h("small", timeFormat.format(time))),
       ),
     ),
-    h("details", h("summary", "Figures"), table([humanize(step), ...OUTCOMES.map(humanize)], tableRows)),
+    h("details", h("summary", "Figures"), table([humanize(step), ...OUTCOMES.map(outcomeLabel)], tableRows)),
   ];
 }
 
@@ -74,29 +87,32 @@ export function votersChart(voters) {
 }
 
 /**
- * The start of every step in the period, including the empty steps that the series leaves out.
+ * The outcomes by the start of each step of the period, including the empty steps that the series leaves out.
  * @param {Summary} summary
+ * @param {"hour" | "day"} step
  */
-function stepStartTimes({ since, until, step }) {
-  const stepMs = STEP_MS[step];
-  const first = Math.floor(Date.parse(since ?? until) / stepMs) * stepMs;
-  const count = Math.floor((Date.parse(until) - first) / stepMs) + 1;
-  return Array.from({ length: count }, (_, index) => first + index * stepMs);
-}
-
-/** @param {Point} point */
-function totalOutcomes(point) {
-  return OUTCOMES.reduce((sum, outcome) => sum + point[outcome], 0);
+function groupByStep({ since, until, series }, step) {
+  const pointsByHour = new Map(series.map((point) => [Date.parse(point.at), point]));
+  /** @type {Map<number, Outcomes>} */
+  const steps = new Map();
+  const firstHour = Math.floor(Date.parse(since ?? until) / HOUR_MS) * HOUR_MS;
+  for (let hour = firstHour; hour <= Date.parse(until); hour += HOUR_MS) {
+    const start = step === "day" ? new Date(hour).setHours(0, 0, 0, 0) : hour;
+    const outcomes = steps.get(start) ?? { consumed: 0, denied: 0, expired: 0, cancelled: 0 };
+    for (const outcome of OUTCOMES) outcomes[outcome] += pointsByHour.get(hour)?.[outcome] ?? 0;
+    steps.set(start, outcomes);
+  }
+  return steps;
 }
 
 /**
  * @param {string} label
- * @param {Point | undefined} point
+ * @param {Outcomes} outcomes
  * @param {number} maxTotal The total that fills the chart's height.
  */
-function column(label, point, maxTotal) {
-  const counts = OUTCOMES.map((outcome) => `${point?.[outcome] ?? 0} ${outcome}`).join(", ");
-  const bars = point && OUTCOMES.map((outcome) => bar(outcome, "height", point[outcome] / maxTotal));
+function column(label, outcomes, maxTotal) {
+  const counts = OUTCOMES.map((outcome) => `${outcomeLabel(outcome)} ${outcomes[outcome]}`).join(", ");
+  const bars = OUTCOMES.map((outcome) => bar(outcome, "height", outcomes[outcome] / maxTotal));
   return h("div", { title: `${label}: ${counts}` }, bars);
 }
 
@@ -109,7 +125,7 @@ function column(label, point, maxTotal) {
 function bar(outcome, dimension, fraction) {
   if (!fraction) return null;
 
-  const element = h("i", { "data-outcome": outcome });
-  element.style[dimension] = `${100 * fraction}%`;
-  return element;
+  return h("i", { "data-outcome": outcome }).afterRender((element) => {
+    element.style[dimension] = `${100 * fraction}%`;
+  });
 }

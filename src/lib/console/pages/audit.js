@@ -1,21 +1,25 @@
 // The Audit page: statistics for a chosen period, and the entries of the audit log.
 
 import { nodeTime } from "../client/clock.js";
-import { describeAuditEntry } from "../request/history.js";
-import { formatNumber, joinList } from "../text/format.js";
+import { Resource } from "../client/resource.js";
+import { describeAuditEntry } from "../text/audit-entry.js";
+import { formatNumber, joinList, shorten } from "../text/format.js";
 import { absoluteTime, formatDuration } from "../text/time.js";
 import { code, prose } from "../text/untrusted.js";
-import { asyncView } from "../ui/async.js";
-import { card, pageHeader, requestLink, select, table } from "../ui/components.js";
+import { card, grantLink, pageHeader, requestLink, table } from "../ui/components.js";
 import { h } from "../ui/dom.js";
-import { outcomesChart, votersChart } from "./audit-charts.js";
+import { bindToUrl, select } from "../ui/form.js";
+import { resourceView } from "../ui/resource-view.js";
+import { currentQuery, navigate, urlWithQuery } from "../ui/router.js";
+import { outcomesChart, totalOutcomes, votersChart } from "./audit-charts.js";
 
 /** @import { Summary } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
 /** @import { ViewContext } from "../layout.js" */
-/** @import { AuditEntry } from "../request/history.js" */
+/** @import { AuditEntry } from "../text/audit-entry.js" */
 
 const LOG_PAGE_SIZE = 20;
+const MAX_ACTION_LENGTH = 40;
 const DAY_MS = 86_400_000;
 /** Each value is a number of days. */
 const PERIODS = [
@@ -25,28 +29,35 @@ const PERIODS = [
   { value: "90", label: "Last 90 days" },
 ];
 
-/** @param {ViewContext} context */
-export function auditPage({ session }) {
-  const periodSelect = select(PERIODS, "7");
-  const statistics = asyncView(async () => {
-    const days = Number(periodSelect.value);
-    const since = Math.round(nodeTime()) - days * DAY_MS;
-    const step = days === 1 ? "hour" : "day";
-    return statisticsView(await session.get(`/audit/summary?since=${since}&step=${step}`));
-  });
-  periodSelect.ariaLabel = "Period";
-  periodSelect.onchange = statistics.reload;
+const DEFAULT_PERIOD = "7";
 
-  return [
-    pageHeader("Audit", "How the gate is used, from its signed log.", periodSelect),
-    statistics.element,
-    card("Log", logView(session)),
+/** @param {ViewContext} context */
+export function auditPage({ session, signal }) {
+  const days = () => Number(currentQuery().get("days") ?? DEFAULT_PERIOD);
+  // The node's days are in UTC, so the chart makes local days from its hours.
+  const loadSummary = () => session.get(`/audit/summary?since=${Math.round(nodeTime()) - days() * DAY_MS}&step=hour`);
+  /** @type {Resource<Summary>} */
+  const summary = new Resource(signal, loadSummary, { key: days });
+
+  // A page of the log is identified by the index at which it ends, which new entries do not change.
+  const before = () => Number(currentQuery().get("before")) || Infinity;
+  const log = new Resource(signal, () => loadLogPage(session, before()), { key: before });
+
+  return () => [
+    pageHeader(
+      "Audit",
+      `How the gate is used, from its signed log. Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`,
+      select(PERIODS, { "aria-label": "Period", ...bindToUrl("days", DEFAULT_PERIOD) }),
+    ),
+    resourceView(summary, statisticsView),
+    card("Log", resourceView(log, logView)),
   ];
 }
 
 /** @param {Summary} summary */
 function statisticsView(summary) {
-  const { time_to_decide: time, voters, without_outcome } = summary;
+  const { time_to_decide: time, voters, without_outcome, series } = summary;
+  const closed = series.reduce((sum, point) => sum + totalOutcomes(point), 0);
   return [
     h(
       "dl.tiles",
@@ -54,7 +65,7 @@ function statisticsView(summary) {
       time
         ? tile("Time to decide", formatDuration(time.median_ms), `median; 90% within ${formatDuration(time.p90_ms)}`)
         : tile("Time to decide", "–", "no one has decided any"),
-      tile("Expired", `${(100 * summary.expiry_rate).toFixed(1)}%`, "of the requests"),
+      tile("Expired", formatNumber(summary.events.APPROVAL_EXPIRED ?? 0), `of ${formatNumber(closed)} that closed`),
       tile("Replays", formatNumber(summary.events.APPROVAL_REPLAY_ATTEMPTED ?? 0), "tried and refused"),
       tile("No outcome", formatNumber(summary.releases_without_outcome), "released, never reported"),
     ),
@@ -81,45 +92,43 @@ function tile(label, value, caption) {
 }
 
 /**
- * One page of the log, newest first.
  * @param {Session} session
+ * @param {number} before The index of the first entry that is too new for the page.
  */
-function logView(session) {
-  let offsetFromEnd = 0;
-  const view = asyncView(load);
+async function loadLogPage(session, before) {
+  const { size, root } = await fetchCheckpoint(session);
+  const end = Math.min(size, Math.max(1, Math.floor(before)));
+  const start = Math.max(0, end - LOG_PAGE_SIZE);
 
-  /** @param {number} entries Positive to move to older entries. */
-  function moveBy(entries) {
-    offsetFromEnd += entries;
-    void view.reload();
-  }
-
-  async function load() {
-    const { size, root } = await fetchCheckpoint(session);
-    const end = size - offsetFromEnd;
-    const start = Math.max(0, end - LOG_PAGE_SIZE);
+  // The node ends a response early if its entries are large.
+  /** @type {AuditEntry[]} */
+  const entries = [];
+  while (start + entries.length < end) {
+    const from = start + entries.length;
     /** @type {{entries: AuditEntry[]}} */
-    const { entries } = await session.get(`/audit?from=${start}&limit=${end - start}`);
-
-    return [
-      table(["Index", "Time", "Event", "About"], entries.reverse().map(logRow)),
-      h(
-        "div.buttons",
-        h("button.small", { disabled: offsetFromEnd <= 0, onclick: () => moveBy(-LOG_PAGE_SIZE) }, "Newer"),
-        h("button.small", { disabled: start === 0, onclick: () => moveBy(LOG_PAGE_SIZE) }, "Older"),
-      ),
-      h(
-        "small",
-        `${formatNumber(size)} entries, under the root `,
-        code(root),
-        ". ",
-        code("countersign audit verify"),
-        " checks an export of them offline.",
-      ),
-    ];
+    const page = await session.get(`/audit?from=${from}&limit=${end - from}`);
+    entries.push(...page.entries);
   }
+  return { size, root, start, end, rows: entries.reverse().map(logRow) };
+}
 
-  return view.element;
+/** @param {Awaited<ReturnType<typeof loadLogPage>>} page */
+function logView({ size, root, start, end, rows }) {
+  /** @param {number} index */
+  const showBefore = (index) => () => navigate(urlWithQuery({ before: index < size ? String(index) : "" }));
+  return [
+    table(["Index", "Time", "Event", "About"], rows),
+    h(
+      "div.buttons",
+      h("button.small", { disabled: end === size, onclick: showBefore(end + LOG_PAGE_SIZE) }, "Newer"),
+      h("button.small", { disabled: start === 0, onclick: showBefore(start) }, "Older"),
+    ),
+    h(
+      "small",
+      [`${formatNumber(size)} entries, under the root `, code(root), ". "],
+      [code("countersign audit verify"), " checks an export of them offline."],
+    ),
+  ];
 }
 
 /**
@@ -134,9 +143,17 @@ async function fetchCheckpoint(session) {
 
 /** @param {AuditEntry} entry */
 function logRow(entry) {
+  /** @type {import("../ui/dom.js").Child[]} */
   const subjects = [];
   if (entry.request_id) subjects.push(requestLink(entry.request_id));
-  if (entry.action) subjects.push(code(entry.action));
-  if (entry.principal) subjects.push(code(entry.principal));
-  return [String(entry.index), absoluteTime(entry.at), prose(describeAuditEntry(entry)), joinList(subjects, " ")];
+  if (entry.action) subjects.push(code(shorten(entry.action, MAX_ACTION_LENGTH)));
+  if (entry.grant) subjects.push(grantLink(entry.grant, "the grant"));
+  if (entry.proposal) subjects.push(["proposal ", requestLink(entry.proposal)]);
+  const cells = [
+    String(entry.index),
+    absoluteTime(entry.at),
+    prose(describeAuditEntry(entry)),
+    joinList(subjects, " "),
+  ];
+  return { key: entry.index, cells };
 }

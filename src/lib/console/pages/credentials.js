@@ -1,124 +1,174 @@
-// Lists and revokes a principal's credentials, and creates invites. The People and Account pages share it.
+// Lists, renames, revokes and issues a principal's credentials. The People and Account pages share it.
 
-import { shortId } from "../text/format.js";
+import { NODE_URL } from "../client/http.js";
+import { Resource } from "../client/resource.js";
+import { shellQuote, shortId } from "../text/format.js";
 import { absoluteTime, timeAgo } from "../text/time.js";
-import { prose } from "../text/untrusted.js";
-import { asyncHandler } from "../ui/async.js";
-import { field, notice, select, statusBadge, table } from "../ui/components.js";
-import { openConfirmDialog, openDialog } from "../ui/dialog.js";
+import { code, prose } from "../text/untrusted.js";
+import { field, notice, statusBadge, table } from "../ui/components.js";
+import { openConfirmDialog } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
-import { qrCode } from "../ui/qr-code.js";
-import { changeNotice, proposalNotice } from "./change-notice.js";
+import { bind, memberCheckbox } from "../ui/form.js";
+import { openSecretDialog } from "../ui/secret-dialog.js";
+import { lockoutWarning, withoutCredentials } from "./lockout.js";
 
-/** @import { CredentialInfo, IssuedInvite, PrincipalInfo, Proposed } from "../api.js" */
+/** @import { CredentialInfo, IssuedCredential, PrincipalInfo, Proposed } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
-/** @import { Child } from "../ui/dom.js" */
 
 const SIGNING_LABELS = { none: "API key", hmac: "API key and secret", ed25519: "Device key" };
-/** Each value is a number of seconds. */
-const LIFETIMES = [
-  { value: "", label: "Until it is revoked" },
-  { value: "3600", label: "An hour" },
-  { value: "86400", label: "A day" },
-  { value: "604800", label: "A week" },
-  { value: "2592000", label: "30 days" },
-];
 
-/** @param {string} name */
-export const principalPath = (name) => `/principals/${encodeURIComponent(name)}`;
+/** @param {CredentialInfo} credential */
+const credentialLabel = ({ label, id }) => prose(label ?? shortId(id));
 
 /**
  * @param {Session} session
- * @param {string} name The principal to invite.
+ * @param {PrincipalInfo} principal
  */
-export function openInviteDialog(session, name) {
-  const lifetimeSelect = select(LIFETIMES);
-  openConfirmDialog({
-    title: `Invite a device for ${name}`,
-    content: field("The sign-in lasts", lifetimeSelect),
-    confirmLabel: "Make invite link",
-    async onConfirm() {
-      const body = JSON.stringify({ lifetime: Number(lifetimeSelect.value) || undefined });
-      showInviteLink(name, await session.sendSigned("POST", `${principalPath(name)}/invites`, body));
-    },
-  });
+export function credentialsTable(session, principal) {
+  if (principal.credentials.length === 0) return h("p.muted", "No credentials yet.");
+
+  /** @param {CredentialInfo} credential */
+  function row(credential) {
+    const { id, signing, issued_by, created_at, expires_at, state, parent, outlived } = credential;
+    const inviter = principal.credentials.find((other) => other.id === parent);
+    let origin = [" by ", inviter ? credentialLabel(inviter) : issued_by];
+    if (outlived) origin = [". It outlived the device that invited it"];
+
+    const cells = [
+      [credentialLabel(credential), id === session.me.credential && h("small", " (this browser)")],
+      SIGNING_LABELS[signing],
+      [timeAgo(created_at), origin],
+      [statusBadge(state), expires_at && state === "active" && h("small", " until ", absoluteTime(expires_at))],
+      h(
+        "div.buttons",
+        h("button.small", { onclick: () => openRenameDialog(session, principal.name, credential) }, "Rename…"),
+        h("button.small", { onclick: () => openRevokeDialog(session, principal, credential) }, "Revoke…"),
+      ),
+    ];
+    return { key: id, cells };
+  }
+
+  return table(["Credential", "Kind", "Issued", "State", "Change"], principal.credentials.map(row));
 }
 
 /**
- * @param {string} name
- * @param {IssuedInvite & Partial<Proposed>} invite
+ * The other credentials that are revoked with `id`, unless they are kept. `credentials` has the oldest first.
+ * @param {CredentialInfo[]} credentials
+ * @param {string} id
+ * @param {Set<string>} keep
  */
-function showInviteLink(name, invite) {
-  const link = h("textarea", { readonly: true, rows: 4 }, invite.url);
-  link.onfocus = () => link.select();
-
-  const output = h("div", { role: "status" });
-  const copyLink = asyncHandler(output, async () => {
-    await navigator.clipboard.writeText(invite.url);
-    return notice("good", "Copied.");
-  });
-
-  const validity = invite.approval
-    ? "after the proposal is approved."
-    : ["until ", absoluteTime(invite.expires_at), "."];
-  openDialog(`Invite link for ${name}`, (close) => [
-    invite.approval && proposalNotice(invite.approval),
-    h("p", `Whoever accepts it can act and sign as ${name}. It is shown only now, and works once, `, validity),
-    qrCode(invite.qr_code ?? [], "The link as a QR code"),
-    !invite.url.startsWith("https:") &&
-      notice("plain", "A phone can use this link only once the node has an HTTPS address as its public_url."),
-    field("Link", link),
-    output,
-    h(
-      "div.buttons.end",
-      h("button", { onclick: close }, "Done"),
-      h("button.primary", { onclick: copyLink }, "Copy link"),
-    ),
-  ]);
+function revokedWith(credentials, id, keep) {
+  const revoked = new Set([id]);
+  return credentials.filter((other) => revoked.has(other.parent ?? "") && !keep.has(other.id) && revoked.add(other.id));
 }
 
 /**
  * @param {Session} session
  * @param {PrincipalInfo} principal
- * @param {(message: Child) => Promise<void>} onChange Called after a revocation, with a notice to show.
+ * @param {CredentialInfo} credential
  */
-export function credentialsTable(session, { name, credentials }, onChange) {
-  if (credentials.length === 0) return h("p.muted", "No credentials yet.");
+function openRevokeDialog(session, principal, credential) {
+  const { name } = principal;
+  const signer = session.me.credential;
+  // The device that signs is always kept. Any other may be a thief's, so it ends unless the user knows it.
+  const keep = new Set([signer]);
+  /** @type {Resource<PrincipalInfo> | undefined} */
+  let latest;
 
-  /** @param {CredentialInfo} credential */
-  function confirmRevoke(credential) {
-    openConfirmDialog({
-      title: "Revoke this credential?",
-      content: h(
-        "p",
-        credentialLabel(credential),
-        ` stops working at once, with the devices that it invited for ${name}. Their votes on open requests stop counting.`,
+  const credentials = () => (latest?.value ?? principal).credentials;
+  const descendants = () => revokedWith(credentials(), credential.id, new Set());
+  const ending = () => revokedWith(credentials(), credential.id, keep);
+
+  /** @param {CredentialInfo} device */
+  function deviceChoice(device) {
+    const isSigner = device.id === signer;
+    const staysWithInviter = !keep.has(device.id) && !ending().includes(device);
+    const fixed = isSigner || staysWithInviter ? { checked: true, disabled: true } : {};
+    return h(
+      "label.check",
+      { key: device.id },
+      memberCheckbox(keep, device.id, fixed),
+      h(
+        "span",
+        ["Keep ", credentialLabel(device), isSigner && " (this browser)"],
+        h("small", " added ", absoluteTime(device.created_at), staysWithInviter && ", by a device that you keep"),
       ),
-      confirmLabel: "Revoke",
-      danger: true,
-      async onConfirm() {
-        const response = await session.sendSigned("DELETE", `${principalPath(name)}/credentials/${credential.id}`);
-        await onChange(changeNotice(response, "The credential is revoked."));
-      },
-    });
+    );
   }
 
-  /** @param {CredentialInfo} credential */
-  function row(credential) {
-    const { id, signing, issued_by, created_at, expires_at, state } = credential;
-    return [
-      [credentialLabel(credential), id === session.me.credential && h("small", " (this browser)")],
-      SIGNING_LABELS[signing],
-      [timeAgo(created_at), ` by ${issued_by}`],
-      [statusBadge(state), expires_at && state === "active" && h("small", " until ", absoluteTime(expires_at))],
-      h("button.small", { onclick: () => confirmRevoke(credential) }, "Revoke…"),
-    ];
-  }
-
-  return table(["Credential", "Kind", "Issued", "State", "Change"], credentials.map(row));
+  openConfirmDialog({
+    title: "Revoke this credential?",
+    createView({ signal }) {
+      latest = new Resource(signal, () => session.get(`/principals/${name}`));
+      const endingIds = () => [credential, ...ending()].map(({ id }) => id);
+      const warning = lockoutWarning(session, signal, name, (owner) => withoutCredentials(owner, endingIds()));
+      return () => {
+        const choices = descendants().filter(({ state }) => state === "active");
+        return [
+          h("p", credentialLabel(credential), " stops working at once, and its votes on open requests stop counting."),
+          credential.id === signer &&
+            notice("warn", "This is the browser that you are using, so you will be signed out."),
+          choices.length > 0 &&
+            h(
+              "fieldset",
+              h("legend", "The devices that it invited end too. Keep only those that you know."),
+              choices.map(deviceChoice),
+            ),
+          warning(),
+        ];
+      };
+    },
+    confirmLabel: "Revoke",
+    danger: true,
+    async onConfirm() {
+      const kept = descendants().filter(({ id }) => keep.has(id));
+      const body = JSON.stringify({ keep: kept.map(({ id }) => id) });
+      await session.sendSigned("POST", `/principals/${name}/credentials/${credential.id}/revoke`, body);
+      return notice("good", "The credential is revoked.");
+    },
+  });
 }
 
-/** @param {CredentialInfo} credential */
-function credentialLabel({ label, id }) {
-  return prose(label ?? shortId(id));
+/**
+ * @param {Session} session
+ * @param {string} name
+ * @param {CredentialInfo} credential
+ */
+function openRenameDialog(session, name, credential) {
+  const form = { label: credential.label ?? "" };
+  openConfirmDialog({
+    title: "Rename this credential",
+    createView: () => () => field("Name", h("input", { required: true, maxlength: 60, ...bind(form, "label") })),
+    confirmLabel: "Sign and rename",
+    async onConfirm() {
+      const label = form.label.trim();
+      if (!label) throw new Error("Give it a name that is more than spaces.");
+      await session.sendSigned(
+        "PUT",
+        `/principals/${name}/credentials/${credential.id}/label`,
+        JSON.stringify({ label }),
+      );
+    },
+  });
+}
+
+/**
+ * Issues an API key that cannot sign, and shows it in a line that a shell takes.
+ * @param {Session} session
+ * @param {string} name
+ */
+export async function issueAgentKey(session, name) {
+  /** @type {IssuedCredential & Partial<Proposed>} */
+  const { api_key, approval } = await session.sendSigned("POST", `/principals/${name}/credentials`, "{}");
+  openSecretDialog({
+    title: `The key of ${name}`,
+    explanation: h(
+      "p",
+      ["Paste this line where the agent runs. It is shown only now. ", code("countersign exec")],
+      ", the hook, the MCP proxy and the Python client all read these variables.",
+    ),
+    label: "Line",
+    secret: `export COUNTERSIGN_URL=${shellQuote(NODE_URL)} COUNTERSIGN_API_KEY=${shellQuote(api_key)}`,
+    proposal: approval,
+  });
 }

@@ -2,21 +2,31 @@
 // so a link preview cannot use it up.
 
 import { deleteDevice, deviceForThisPage, selectDevice } from "../client/devices.js";
-import { enrolDevice } from "../client/enrol.js";
+import { enrolDevice, previewInvite } from "../client/enrol.js";
 import { TENANT_IN_URL } from "../client/http.js";
+import { Resource, checkKeys } from "../client/resource.js";
+import { Session } from "../client/session.js";
 import { prose } from "../text/untrusted.js";
-import { asyncHandler } from "../ui/async.js";
-import { errorNotice, field, notice, verbatimInput } from "../ui/components.js";
-import { h, setChildren } from "../ui/dom.js";
-import { consoleRoot, lastPathSegment } from "../ui/router.js";
+import { Action } from "../ui/action.js";
+import { errorNotice, field, notice } from "../ui/components.js";
+import { h, showView } from "../ui/dom.js";
+import { bind, valueOf, verbatimInput } from "../ui/form.js";
+import { consoleRoot, currentQuery, lastPathSegment } from "../ui/router.js";
 
 /** @import { Device } from "../client/devices.js" */
-/** @import { Child } from "../ui/dom.js" */
+/** @import { View } from "../ui/dom.js" */
 
 /** Browser names by a marker in the user agent. The order matters: Edge also claims to be Chrome and Safari. */
 const BROWSER_NAMES = { Firefox: "Firefox", "Edg/": "Edge", Chrome: "Chrome", Safari: "Safari" };
 /** The order matters here too: an iPhone also claims to be a Mac, and Android to be Linux. */
 const SYSTEM_NAMES = ["iPhone", "iPad", "Android", "Mac", "Windows", "Linux"];
+
+/** An invite often opens in another tab, so the request that the user came for is stored for a while. */
+const WANTED_PAGE_KEY = "wanted page";
+const WANTED_PAGE_MS = 86_400_000;
+
+/** These pages end only with a page load. */
+const FOREVER = new AbortController().signal;
 
 /**
  * Finds an invite's code in pasted text, which may be the code alone, the link, or the link with text around it.
@@ -32,35 +42,26 @@ export function findInviteCode(text) {
  * @param {Device[]} devices The devices that this browser already has.
  */
 export function showInvite(code, devices) {
-  const nameInput = h("input", { value: defaultDeviceName(), required: true, maxlength: 60 });
-  const output = h("div");
-  const accept = asyncHandler(output, async () => {
-    const tenant = await enrolDevice(code, nameInput.value.trim() || defaultDeviceName());
-    loadConsole(tenant);
-  });
+  const form = enrolmentForm(() => code, "Accept invite");
+  const signIns = workingDevices(FOREVER, async () => devices);
 
-  const existing = deviceForThisPage(devices);
-  showStandalonePage(
-    "Accept your invite",
-    TENANT_IN_URL && h("p.muted", "To the tenant ", h("strong", prose(TENANT_IN_URL)), ` on ${location.host}`),
-    h(
-      "p",
-      "This browser will make a key of its own and sign your votes with it. The invite works once, so accept it in the browser that you will use.",
-    ),
-    existing &&
-      notice(
-        "info",
-        `You are signed in here as ${existing.principal}. That sign-in is kept, and Account switches between them.`,
+  showStandalonePage("Accept your invite", () => {
+    const existing = deviceForThisPage(signIns.value ?? []);
+    return [
+      h(
+        "p",
+        "This browser will make a key of its own and sign your votes with it. The invite works once, so accept it in the browser that you will use.",
       ),
-    h(
-      "form.stack",
-      { onsubmit: accept },
-      field("Name of this device", nameInput),
-      output,
-      h("button.primary", "Accept invite"),
-    ),
-    existing && deviceSwitcher([existing]),
-  );
+      form(),
+      existing && [
+        notice(
+          "info",
+          `You are signed in here as ${existing.principal}. That sign-in is kept, and Account switches between them.`,
+        ),
+        deviceSwitcher([existing]),
+      ],
+    ];
+  });
 }
 
 /**
@@ -68,19 +69,29 @@ export function showInvite(code, devices) {
  * @param {Device} [rejected] The device whose credential the node has just rejected.
  */
 export function showSignIn(devices, rejected) {
-  const linkInput = verbatimInput();
-  const output = h("div");
-  const signIn = asyncHandler(output, async () => {
-    const code = findInviteCode(linkInput.value);
-    if (!code) throw new Error("That is not an invite link. One ends in #invite=csi_…");
+  const wantsRequest = currentQuery().has("approval");
+  if (wantsRequest && TENANT_IN_URL) {
+    const wanted = { tenant: TENANT_IN_URL, page: lastPathSegment() + location.search, at: Date.now() };
+    localStorage.setItem(WANTED_PAGE_KEY, JSON.stringify(wanted));
+  }
 
-    const tenant = await enrolDevice(code, defaultDeviceName());
-    if (rejected) await deleteDevice(rejected.credential);
-    loadConsole(tenant);
-  });
+  let link = "";
+  /** @param {Event} event */
+  function oninput(event) {
+    link = valueOf(event);
+    checkKeys();
+  }
+  const linkField = () => field("Invite link", verbatimInput({ oninput }));
+  const form = enrolmentForm(() => findInviteCode(link), "Sign in", linkField, rejected);
+  const signIns = workingDevices(FOREVER, async () => devices.filter((device) => device !== rejected));
 
-  showStandalonePage(
-    "Sign in",
+  showStandalonePage("Sign in", () => [
+    TENANT_IN_URL &&
+      h(
+        "p.muted",
+        ["To the tenant ", h("strong", prose(TENANT_IN_URL)), ` on ${location.host}.`],
+        wantsRequest && " The request that you were sent opens next.",
+      ),
     rejected &&
       notice(
         "warn",
@@ -90,15 +101,90 @@ export function showSignIn(devices, rejected) {
       "p",
       "You need an invite link. Ask an owner for one, or make one under Account on a device where you are signed in. A new node prints the first.",
     ),
-    h("form.stack", { onsubmit: signIn }, field("Invite link", linkInput), output, h("button.primary", "Sign in")),
-    deviceSwitcher(devices.filter((device) => device !== rejected)),
-  );
+    form(),
+    deviceSwitcher(signIns.value ?? []),
+  ]);
+}
+
+/**
+ * @param {() => string | undefined} findCode
+ * @param {string} buttonLabel
+ * @param {View} [linkField]
+ * @param {Device} [replaced] A dead device to delete.
+ * @returns {View}
+ */
+function enrolmentForm(findCode, buttonLabel, linkField, replaced) {
+  const form = { deviceName: defaultDeviceName() };
+  const action = new Action();
+  const preview = new Resource(FOREVER, loadPreview, { key: findCode });
+  let isEnrolled = false;
+
+  async function loadPreview() {
+    const code = findCode();
+    return code && !isEnrolled ? previewInvite(code) : null;
+  }
+
+  async function enrol() {
+    const code = findCode();
+    if (!code) throw new Error("That is not an invite link. One ends in #invite=csi_…");
+
+    const tenant = await enrolDevice(code, form.deviceName.trim() || defaultDeviceName());
+    isEnrolled = true;
+    if (replaced) await deleteDevice(replaced.credential);
+    loadConsole(tenant);
+  }
+
+  /** @param {Event} event */
+  function onsubmit(event) {
+    event.preventDefault();
+    void action.run(enrol);
+  }
+
+  function previewNotice() {
+    if (action.isRunning || action.error || preview.isLoading) return null;
+    if (!preview.value) return preview.error !== undefined && errorNotice(preview.error);
+
+    const { principal, tenant } = preview.value;
+    return h(
+      "p",
+      "You will be ",
+      h("strong", principal),
+      " in the tenant ",
+      h("strong", tenant),
+      ` on ${location.host}.`,
+    );
+  }
+
+  return () =>
+    h(
+      "form.stack",
+      { onsubmit },
+      linkField?.(),
+      h("div", { role: "status", "aria-busy": preview.isLoading }, previewNotice()),
+      field("Name of this device", h("input", { maxlength: 60, ...bind(form, "deviceName") })),
+      action.status(),
+      action.button("button.primary", buttonLabel),
+    );
 }
 
 /** @param {unknown} error */
 export function showStartupError(error) {
   const retryButton = h("button.primary", { onclick: () => location.reload() }, "Try again");
-  showStandalonePage("The console cannot start", errorNotice(error), retryButton);
+  showStandalonePage("The console cannot start", () => [errorNotice(error), retryButton]);
+}
+
+/**
+ * Those of this browser's devices that the node still accepts.
+ * @param {AbortSignal} signal
+ * @param {() => Promise<Device[]>} listCandidates
+ */
+export function workingDevices(signal, listCandidates) {
+  async function load() {
+    const devices = await listCandidates();
+    const checks = await Promise.allSettled(devices.map((device) => new Session(device, () => {}).loadIdentity()));
+    return devices.filter((_, index) => checks[index].status === "fulfilled");
+  }
+  return new Resource(signal, load, { intervalMs: 10_000 });
 }
 
 /**
@@ -120,12 +206,12 @@ export function deviceSwitcher(devices) {
 
 /**
  * @param {string} title
- * @param {...Child} content
+ * @param {View} content
  */
-function showStandalonePage(title, ...content) {
+function showStandalonePage(title, content) {
   document.title = `${title} · countersign`;
   const logo = h("img", { src: "assets/icon.svg", alt: "countersign", width: 44, height: 44 });
-  setChildren(document.body, h("main.sign-in", h("div.card", logo, h("h1", title), content)));
+  showView(() => h("main.sign-in", h("div.card", logo, h("h1", title), content())));
 }
 
 /** A name such as "Firefox on Linux", by which the user can recognise this browser in a list of devices. */
@@ -137,12 +223,15 @@ function defaultDeviceName() {
 }
 
 /**
- * Loads a tenant's console. The page and query in the URL are kept, unless they were for another tenant.
+ * Loads a tenant's console at the page that the user came for, unless that was for another tenant.
  * @param {string} tenant
  */
 function loadConsole(tenant) {
-  const keepPage = !TENANT_IN_URL || TENANT_IN_URL === tenant;
-  const page = keepPage ? lastPathSegment() + location.search : "";
-  history.replaceState(null, "", consoleRoot(tenant) + page);
+  const wanted = JSON.parse(localStorage.getItem(WANTED_PAGE_KEY) ?? "null");
+  localStorage.removeItem(WANTED_PAGE_KEY);
+  const wantedPage = wanted?.tenant === tenant && Date.now() - wanted.at < WANTED_PAGE_MS ? wanted.page : "";
+
+  const pageInUrl = !TENANT_IN_URL || TENANT_IN_URL === tenant ? lastPathSegment() + location.search : "";
+  history.replaceState(null, "", consoleRoot(tenant) + (pageInUrl || wantedPage));
   location.reload();
 }

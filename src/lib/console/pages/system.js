@@ -1,53 +1,43 @@
 // The System page: the state of the cluster, peers, webhooks and deliveries. Each section appears only if
 // the user's roles allow it.
 
-import { formatNumber, humanize, joinList, plural } from "../text/format.js";
+import { Collection } from "../client/collection.js";
+import { Resource } from "../client/resource.js";
+import { formatNumber, humanize, joinList } from "../text/format.js";
 import { timeAgo } from "../text/time.js";
 import { code, prose } from "../text/untrusted.js";
-import { asyncHandler, asyncView } from "../ui/async.js";
-import { card, enumOptions, notice, pageHeader, requestLink, select, statusBadge, table } from "../ui/components.js";
+import { Action } from "../ui/action.js";
+import { card, notice, pageHeader, requestLink, statusBadge, table } from "../ui/components.js";
 import { h } from "../ui/dom.js";
-import { Paginator } from "../ui/paginator.js";
+import { bindToUrl, enumOptions, select } from "../ui/form.js";
+import { collectionView, resourceView } from "../ui/resource-view.js";
+import { currentQuery } from "../ui/router.js";
+import { pendingProposals } from "./proposals.js";
+import { webhooksSection } from "./webhooks.js";
 
-/** @import { ClusterInfo, DeliveryInfo, PeerList, WebhookList, WebhookTest } from "../api.js" */
-/** @import { Session } from "../client/session.js" */
+/** @import { ClusterInfo, DeliveryInfo, PeerList } from "../api.js" */
 /** @import { ViewContext } from "../layout.js" */
-/** @import { AsyncView } from "../ui/async.js" */
-/** @import { Child } from "../ui/dom.js" */
+/** @import { View } from "../ui/dom.js" */
 
-const DELIVERY_STATES = ["failed", "queued", "delivered", "skipped", "blocked"];
+const DELIVERY_FILTERS = [
+  { value: "", label: "Any state" },
+  { value: "failing", label: "Failing or failed" },
+  ...enumOptions(["queued", "delivered", "skipped", "blocked"]),
+];
 
 /** @param {ViewContext} context */
-export function systemPage({ session }) {
-  /** @type {AsyncView[]} */
-  const sections = [];
-  if (session.hasTenantWideRole("owner")) {
+export function systemPage(context) {
+  const { session } = context;
+  const isOwner = session.hasTenantWideRole("owner");
+  const sections = [
+    isOwner && pendingProposals(context, /\.(webhook|peer|node|tenant)\./),
     // The owners of the tenant `default` operate the cluster.
-    if (session.me.tenant === "default") sections.push(section("Cluster", () => clusterView(session)));
-    sections.push(section("Peers", () => peersView(session)));
-    sections.push(section("Webhooks", () => webhooksView(session)));
-  }
-  sections.push(deliveriesSection(session));
-
-  function reloadAll() {
-    for (const { reload } of sections) void reload();
-  }
-
-  const refreshButton = h("button", { onclick: reloadAll }, "Refresh");
-  return [
-    pageHeader("System", "Whether word gets to where it should.", refreshButton),
-    sections.map(({ element }) => element),
+    isOwner && session.me.tenant === "default" && clusterSection(context),
+    session.hasTenantWideRole("operator") && peersSection(context),
+    isOwner && webhooksSection(context),
+    deliveriesSection(context),
   ];
-}
-
-/**
- * @param {string} title
- * @param {() => Promise<Child>} load
- * @returns {AsyncView}
- */
-function section(title, load) {
-  const { element, reload } = asyncView(load);
-  return { element: card(title, element), reload };
+  return () => [pageHeader("System", "Whether word gets to where it should."), sections.map((view) => view && view())];
 }
 
 /**
@@ -58,118 +48,109 @@ function statusWithError(status, error) {
   return [statusBadge(status), error && h("small", " ", prose(error))];
 }
 
-/** @param {Session} session */
-async function clusterView(session) {
-  /** @type {ClusterInfo} */
-  const { nodes, shards } = await session.get("/cluster");
-  const nodeRows = nodes.map(({ id, address, reachable, error }) => [
-    String(id),
-    address ? code(address) : "A lone node",
-    statusWithError(reachable ? "reachable" : "unreachable", error),
-  ]);
-  const shardRows = shards.map(({ id, leader = null, members, tenants }) => [
-    String(id),
-    leader === null ? h("span.badge.bad", "None") : `Node ${leader}`,
-    members.join(", "),
-    formatNumber(tenants),
-  ]);
-  return h(
-    "div.columns",
-    table(["Node", "Address", "State"], nodeRows),
-    table(["Shard", "Leader", "Members", "Tenants"], shardRows),
-  );
-}
+/**
+ * @param {ViewContext} context
+ * @returns {View}
+ */
+function clusterSection({ session, signal }) {
+  /** @type {Resource<ClusterInfo>} */
+  const cluster = new Resource(signal, () => session.get("/cluster"));
 
-/** @param {Session} session */
-async function peersView(session) {
-  /** @type {PeerList} */
-  const { peers } = await session.get("/peers");
-  if (peers.length === 0) return h("p.muted", "No peers.");
-
-  const rows = peers.map((peer) => [
-    peer.name,
-    joinList(peer.addresses.map(code)),
-    peer.roles.join(", "),
-    statusWithError(peer.connected ? "connected" : "disconnected", peer.last_error),
-    formatNumber(peer.backlog),
-  ]);
-  return table(["Name", "Addresses", "Roles here", "Link", "Backlog"], rows);
-}
-
-/** @param {Session} session */
-async function webhooksView(session) {
-  /** @type {WebhookList} */
-  const { webhooks } = await session.get("/webhooks");
-  if (webhooks.length === 0) {
+  /** @param {ClusterInfo} info */
+  function render({ nodes, shards }) {
+    const nodeRows = nodes.map(({ id, address, reachable, error }) => ({
+      key: id,
+      cells: [
+        String(id),
+        address ? code(address) : "A lone node",
+        statusWithError(reachable ? "reachable" : "unreachable", error),
+      ],
+    }));
+    const shardRows = shards.map(({ id, leader = null, members, tenants }) => ({
+      key: id,
+      cells: [
+        String(id),
+        leader === null ? h("span.badge.bad", "None") : `Node ${leader}`,
+        members.join(", "),
+        formatNumber(tenants),
+      ],
+    }));
     return h(
-      "p.muted",
-      "No webhooks. ",
-      code("countersign webhooks"),
-      " adds one, which tells people of new requests.",
+      "div.columns",
+      table(["Node", "Address", "State"], nodeRows),
+      table(["Shard", "Leader", "Members", "Tenants"], shardRows),
     );
   }
-
-  const output = h("div", { role: "status" });
-  const rows = webhooks.map(({ name, origin, format, events }) => [
-    name,
-    code(origin),
-    humanize(format),
-    plural(events.length, "event"),
-    h("button.small", { onclick: asyncHandler(output, () => testWebhook(session, name)) }, "Send a test"),
-  ]);
-  return [table(["Name", "Sends to", "Format", "Takes", "Test"], rows), output];
+  return () => card("Cluster", resourceView(cluster, render));
 }
 
 /**
- * @param {Session} session
- * @param {string} name
+ * @param {ViewContext} context
+ * @returns {View}
  */
-async function testWebhook(session, name) {
-  /** @type {WebhookTest} */
-  const { delivered, error } = await session.post(`/webhooks/${encodeURIComponent(name)}/test`);
-  if (delivered) return notice("good", `${name} took the test message.`);
-  return notice("bad", `${name} did not take the test message: ${error}.`);
-}
+function peersSection({ session, signal, suspensions }) {
+  /** @type {Resource<PeerList>} */
+  const list = new Resource(signal, () => session.get("/peers"));
 
-/**
- * @param {Session} session
- * @returns {AsyncView}
- */
-function deliveriesSection(session) {
-  const output = h("div", { role: "status" });
-  /** @type {Paginator<DeliveryInfo>} */
-  const paginator = new Paginator(session, "deliveries");
-  const view = asyncView(load);
+  /** @param {PeerList} response */
+  function render({ peers }) {
+    if (peers.length === 0) return h("p.muted", "No peers.");
 
-  const stateSelect = select([{ value: "", label: "Any state" }, ...enumOptions(DELIVERY_STATES)]);
-  stateSelect.ariaLabel = "State of deliveries";
-  stateSelect.onchange = view.reload;
-
-  async function load() {
-    const deliveries = await paginator.fetchItems(stateSelect.value ? `state=${stateSelect.value}` : "");
-    if (deliveries.length === 0) return h("p.muted", "No deliveries.");
-
-    const headings = ["Event", "Webhook", "State", "Attempts", "Queued", "Change"];
-    return [table(headings, deliveries.map(row)), paginator.showMoreButton(view.reload)];
+    const rows = peers.map((peer) => ({
+      key: peer.name,
+      cells: [
+        code(peer.name),
+        joinList(peer.addresses.map(code)),
+        peer.roles.join(", "),
+        statusWithError(peer.connected ? "connected" : "disconnected", peer.last_error),
+        formatNumber(peer.backlog),
+        peer.roles.includes("agent") && suspensions.suspendButton(`peer:${peer.name}`),
+      ],
+    }));
+    return table(["Name", "Addresses", "Roles here", "Link", "Backlog", "Change"], rows);
   }
+  return () => card("Peers", resourceView(list, render));
+}
+
+/**
+ * @param {ViewContext} context
+ * @returns {View}
+ */
+function deliveriesSection(context) {
+  const retrying = new Action();
+  /** @type {Collection<DeliveryInfo>} */
+  const deliveries = new Collection(context, "deliveries", () => {
+    const state = currentQuery().get("state");
+    return { failing: state === "failing" ? "true" : null, state: state === "failing" ? null : state };
+  });
 
   /** @param {DeliveryInfo} delivery */
-  function row({ id, request_id, event, state, channel, attempts, error, created_at }) {
-    const retry = asyncHandler(output, async () => {
-      await session.post(`/deliveries/${encodeURIComponent(id)}/retry`);
-      await view.reload();
-      return notice("good", "It is queued again.");
-    });
-    return [
+  function row({ id, request_id, event, state, channel, attempts, error, created_at, can_retry }) {
+    const retry = () =>
+      retrying.runWithToast(async () => {
+        await context.session.post(`/deliveries/${encodeURIComponent(id)}/retry`);
+        return notice("good", "You queued the delivery again.");
+      });
+    const cells = [
       [humanize(event), " ", requestLink(request_id)],
-      channel ?? h("span.muted", "None takes it"),
-      statusWithError(state, error),
+      channel ? code(channel) : h("span.muted", "None takes it"),
+      statusWithError(state === "queued" && error ? "failing" : state, error),
       String(attempts),
       timeAgo(created_at),
-      state === "failed" && h("button.small", { onclick: retry }, "Retry"),
+      error && can_retry && retrying.button("button.small", "Retry", retry),
     ];
+    return { key: id, cells };
   }
 
-  const header = h("div.line", h("h2.grow", "Deliveries"), stateSelect);
-  return { element: h("section.card", header, output, view.element), reload: view.reload };
+  const headings = ["Event", "Webhook", "State", "Attempts", "Queued", "Change"];
+  return () =>
+    h(
+      "section.card",
+      h(
+        "div.line",
+        h("h2.grow", "Deliveries"),
+        select(DELIVERY_FILTERS, { "aria-label": "State of deliveries", ...bindToUrl("state") }),
+      ),
+      collectionView(deliveries, (items) => table(headings, items.map(row)), h("p.muted", "No deliveries.")),
+    );
 }

@@ -6,6 +6,7 @@ import { code, hasSuspiciousCharacters, prose } from "../text/untrusted.js";
 import { notice } from "../ui/components.js";
 import { h } from "../ui/dom.js";
 import { diffView } from "./diff-view.js";
+import { asHookContext, effectsView, locationView } from "./effects.js";
 import { jsonView } from "./json-view.js";
 import { isProposal } from "./state.js";
 
@@ -21,9 +22,8 @@ export function callView(request, headingTag) {
   if (request.erased) return [requesterView(request), erasedView(headingTag)];
 
   const { action, agent_id, namespace, context = null } = request;
-  const signedFields = canonicalJson([action, agent_id, namespace, request.arguments, context]);
   const warning =
-    hasSuspiciousCharacters(signedFields) &&
+    hasSuspiciousCharacters([action, agent_id, namespace, request.arguments, context]) &&
     notice("warn", "This request holds invisible or look-alike characters. Each is marked where it stands.");
 
   const details =
@@ -65,9 +65,19 @@ function argumentsView(request, headingTag) {
   const argumentsHeading = h(headingTag, "Arguments ", h("small", "from the agent, as you sign them"));
   const contextHeading = h(headingTag, "Context ", h("small", "as the client reports it, which the node cannot check"));
   const summaryHeading = h(headingTag, "The agent says ", h("small", "in words that nothing checks"));
+  const { context } = request;
+  const hookContext = context && asHookContext(context);
+  const contextView = hookContext
+    ? [effectsView(hookContext), h("details", h("summary", "The context in full"), jsonView(context))]
+    : context && jsonView(context);
   return [
-    h("section.call", argumentsHeading, jsonView(request.arguments)),
-    request.context && h("section.call.context", contextHeading, jsonView(request.context)),
+    hookContext && locationView(hookContext),
+    h(
+      "section.call",
+      argumentsHeading,
+      jsonView(request.arguments, { isPatch: request.action === "tool.apply_patch" }),
+    ),
+    context && h("section.call.context", contextHeading, contextView),
     request.summary &&
       h("section.agent-summary", summaryHeading, h("blockquote", prose(request.summary, { multiline: true }))),
   ];

@@ -1,13 +1,14 @@
 // Shows a request's quorum: the approvals that it needs, who has voted, and who still can.
 
+import { describeVote } from "../text/audit-entry.js";
 import { joinList, plural } from "../text/format.js";
 import { timeAgo } from "../text/time.js";
-import { prose } from "../text/untrusted.js";
-import { notice } from "../ui/components.js";
+import { code, prose } from "../text/untrusted.js";
+import { grantLink, notice } from "../ui/components.js";
 import { h } from "../ui/dom.js";
-import { wasDecidedAutomatically } from "./state.js";
+import { decidingGrantId, wasDecidedAutomatically } from "./state.js";
 
-/** @import { Decision, Mode, Quorum, VoteInfo } from "../api.js" */
+/** @import { GrantInfo, Quorum, VoteInfo } from "../api.js" */
 /** @import { FullRequest } from "./review.js" */
 
 /** A larger quorum is shown without dots. */
@@ -24,36 +25,51 @@ export function quorumProgress({ received, required }) {
 }
 
 /**
- * What the voter did, in the past tense.
- * @param {{decision?: Decision, mode?: Mode | null}} vote
+ * Links to a grant, and names the people who signed it if the user may read it.
+ * @param {string} id
+ * @param {GrantInfo | undefined} grant
  */
-export function describeVote({ decision, mode }) {
-  if (decision === "deny") return "denied";
-  return mode === "simulate" ? "approved a simulation" : "approved";
+export function grantView(id, grant) {
+  if (!grant) return "a grant";
+
+  let kind = "a grant";
+  if (grant.remember) kind = grant.effect === "deny" ? "a remembered denial" : "a remembered approval";
+  const signers = grant.approvers.map((name) => h("strong", name));
+  return [grantLink(id, kind), " that ", joinList(signers, " and "), " signed"];
+}
+
+/**
+ * Who may give the approvals that a rule needs.
+ * @param {{required: number, roles: string[], including: string[], voters?: string[]}} quorum
+ * @param {(name: string) => import("../ui/dom.js").Child} nameView
+ */
+export function describeQuorum({ required, roles, including, voters = [] }, nameView) {
+  const sources = [...roles.map((role, index) => (index === 0 ? `any ${role}` : role)), ...voters.map(nameView)];
+  return [
+    plural(required, "approval"),
+    sources.length > 0 && [" from ", joinList(sources, " or ")],
+    including.length > 0 && [", including ", joinList(including.map(nameView), " and ")],
+  ];
 }
 
 /**
  * @param {FullRequest} request
+ * @param {GrantInfo | undefined} grant The grant that decided it.
  * @param {string} principal The signed-in principal, who is shown as "you".
  */
-export function quorumView(request, principal) {
-  const { quorum, votes, status, decided_by } = request;
+export function quorumView(request, grant, principal) {
+  const { quorum, votes, status } = request;
   if (wasDecidedAutomatically(request)) {
-    const decider = decided_by === "policy" ? "policy" : h("a", { href: "grants" }, "a grant");
-    return h("p", "None: ", decider, " decided it.");
+    const grantId = decidingGrantId(request);
+    if (grantId) return h("p", "It was decided in advance, by ", grantView(grantId, grant), ".");
+    return h("p", "None: the rule ", code(request.rule), " decided it.");
   }
 
   /** @param {string} name */
   const nameView = (name) => h("strong", name === principal ? "you" : name);
   const hasCandidates = status === "pending" && quorum.candidates.length > 0;
   return [
-    h(
-      "p",
-      `Needs ${plural(quorum.required, "approval")}`,
-      quorum.roles.length > 0 && [" from the role ", joinList(quorum.roles, " or ")],
-      quorum.including.length > 0 && [", including ", joinList(quorum.including.map(nameView), " and ")],
-      ".",
-    ),
+    h("p", "Needs ", describeQuorum(quorum, nameView), "."),
     votes.length > 0 && h("ul.votes", votes.map(voteView)),
     hasCandidates && h("p", "Can still sign: ", joinList(quorum.candidates.map(nameView)), "."),
     quorum.reason && notice("warn", "As things stand it cannot be approved: ", prose(quorum.reason), "."),

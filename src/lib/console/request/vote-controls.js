@@ -1,202 +1,157 @@
 // The controls below a request. The vote buttons appear only while the user's vote could count.
 
+import { Action } from "../ui/action.js";
 import { shortId } from "../text/format.js";
-import { ignoreClicksBriefly } from "../ui/click-guard.js";
-import { errorNotice, field, notice, select } from "../ui/components.js";
+import { guardClicks } from "../ui/click-guard.js";
+import { errorNotice, field, notice } from "../ui/components.js";
 import { openConfirmDialog } from "../ui/dialog.js";
-import { h, setChildren } from "../ui/dom.js";
+import { h, redraw } from "../ui/dom.js";
+import { bind, select } from "../ui/form.js";
 import { explainRemember, rememberOptions } from "./remember.js";
-import { isOpen, isProposal } from "./state.js";
-import { DIGEST_MISMATCH, explainVoteError, submitVote } from "./vote.js";
+import { canBeSimulated, isOpen } from "./state.js";
+import { DIGEST_MISMATCH, submitVote } from "./vote.js";
 
-/** @import { Decided, Remember } from "../api.js" */
-/** @import { ViewContext } from "../layout.js" */
+/** @import { Remember } from "../api.js" */
+/** @import { Session } from "../client/session.js" */
+/** @import { Child } from "../ui/dom.js" */
 /** @import { FullRequest, Review } from "./review.js" */
 /** @import { Vote } from "./vote.js" */
 
-export class VoteControls {
-  #session;
-  #liveUpdates;
-  #review;
-  #goToNextRequest;
+/**
+ * The reason that the user has typed for each request. It outlives the view, so that they can look at another
+ * request in between.
+ * @type {Map<string, {reason: string}>}
+ */
+const drafts = new Map();
 
-  #output = h("div", { role: "status", tabindex: -1 });
-  #options = h("div.vote-options");
-  #reasonInput = h("input", { maxlength: 1000, placeholder: "For the agent" });
-  #rememberSelect = select([]);
-  #rememberExplanation = h("p.remember-explanation", { "aria-live": "polite" });
-  #buttons = h("div.buttons");
-
-  /** The state that the controls were last rendered for. Rendering again would drop their focus. */
-  #renderedState = "";
-  #isSubmitting = false;
-  #hasVoted = false;
+/**
+ * @param {Session} session
+ * @param {string} id
+ * @param {() => void} goToNextRequest
+ * @returns {(review: Review) => Child}
+ */
+export function voteControls(session, id, goToNextRequest) {
+  const action = new Action();
+  const draft = drafts.get(id) ?? { reason: "" };
+  drafts.set(id, draft);
+  const choices = { remember: "once" };
+  /**
+   * The vote that the user has cast in this view.
+   * @type {{vote: Vote, remembered?: Remember} | undefined}
+   */
+  let cast;
 
   /**
-   * @param {ViewContext} context
-   * @param {Review} review
-   * @param {() => void} goToNextRequest
+   * A choice that is no longer on offer does not apply.
+   * @param {FullRequest} request
    */
-  constructor({ session, liveUpdates }, review, goToNextRequest) {
-    this.#session = session;
-    this.#liveUpdates = liveUpdates;
-    this.#review = review;
-    this.#goToNextRequest = goToNextRequest;
-    this.element = h("div.stack", this.#output, this.#options, this.#rememberExplanation, this.#buttons);
-    this.update(review);
+  function chosenRemember(request) {
+    return rememberOptions(request).find((option) => option.value === choices.remember)?.value ?? "once";
+  }
+
+  /**
+   * @param {Review} review
+   * @param {Vote} choice
+   */
+  async function castVote(review, choice) {
+    const vote = { ...choice, reason: draft.reason.trim() || undefined };
+    cast = { vote, remembered: await submitVote(session, review, vote) };
+    draft.reason = "";
+    redraw();
   }
 
   /** @param {Review} review */
-  update(review) {
-    this.#review = review;
-    const { request, digestMatches } = review;
-    const canApprove = digestMatches && request.can_approve;
-    const canDeny = digestMatches && request.can_deny;
-
-    const state = JSON.stringify([
-      digestMatches,
-      canApprove,
-      canDeny,
-      this.#hasVoted,
-      request.status,
-      request.effective_mode,
-      request.remember_limit,
-    ]);
-    if (state !== this.#renderedState) {
-      this.#renderedState = state;
-      if (!digestMatches && !request.erased) setChildren(this.#output, errorNotice(DIGEST_MISMATCH));
-      this.#renderOptions();
-      this.#options.hidden = !canApprove;
-      setChildren(this.#buttons, canApprove ? this.#voteButtons() : this.#otherButtons(canDeny));
-      ignoreClicksBriefly(this.#buttons);
-    }
-    this.#updateRememberExplanation();
-  }
-
-  #renderOptions() {
-    const choices = rememberOptions(this.#review.request);
-    this.#rememberSelect = select(choices, this.#rememberSelect.value);
-    this.#rememberSelect.onchange = () => this.#updateRememberExplanation();
-    setChildren(
-      this.#options,
-      field("Reason", this.#reasonInput),
-      choices.length > 1 && field("Remember", this.#rememberSelect),
-    );
-  }
-
-  /**
-   * A choice that is no longer visible does not apply.
-   * @returns {Remember}
-   */
-  #chosenRemember() {
-    if (this.#options.hidden) return "once";
-    return /** @type {Remember} */ (this.#rememberSelect.value || "once");
-  }
-
-  #updateRememberExplanation() {
-    setChildren(this.#rememberExplanation, explainRemember(this.#review.request, this.#chosenRemember()));
-  }
-
-  #voteButtons() {
-    const { request } = this.#review;
+  function voteButtons(review) {
+    const { request } = review;
     const isSimulation = request.effective_mode === "simulate";
-    const canSimulate = !isSimulation && !isProposal(request);
-    const deny = () => this.#castVote({ decision: "deny" });
-    const simulate = () => this.#castVote({ decision: "approve", mode: "simulate" });
-    const approve = () => this.#castVote({ decision: "approve", mode: request.effective_mode });
+    /** @param {Vote} choice */
+    const vote = (choice) => () => action.run(() => castVote(review, { ...choice, remember: chosenRemember(request) }));
     return [
-      h("button.danger", { onclick: deny }, "Deny"),
-      canSimulate && h("button", { title: "Approve only a dry run", onclick: simulate }, "Simulate only"),
-      h("button.primary", { onclick: approve }, isSimulation ? "Approve simulation" : "Approve"),
+      action.button("button.danger", "Deny", vote({ decision: "deny" })),
+      !isSimulation &&
+        canBeSimulated(request) &&
+        action.button("button", "Simulate only", vote({ decision: "approve", mode: "simulate" })),
+      action.button(
+        "button.primary",
+        isSimulation ? "Approve simulation" : "Approve",
+        vote({ decision: "approve", mode: request.effective_mode }),
+      ),
     ];
   }
 
   /**
    * The controls for a user who cannot approve the request, or has already done so.
-   * @param {boolean} canDeny
+   * @param {Review} review
    */
-  #otherButtons(canDeny) {
-    const { request, digestMatches } = this.#review;
-    const { principal } = this.#session.me;
-    const mayCancel = this.#session.hasRole("operator") || request.requested_by === principal;
-    const offerCancel = mayCancel && isOpen(request) && !canDeny && !this.#hasVoted;
+  function otherButtons(review) {
+    const { request, digestMatches } = review;
+    const { principal } = session.me;
+    const canDeny = digestMatches && request.can_deny;
+    const mayCancel = session.hasRole("operator") || request.requested_by === principal;
+
+    const deny = () =>
+      askForReason(`Deny request ${shortId(id)}`, "Deny", () => castVote(review, { decision: "deny" }));
+    const cancel = () =>
+      askForReason(`Cancel request ${shortId(id)}`, "Cancel the request", async () => {
+        await session.post(`/approvals/${id}/cancel`, JSON.stringify({ reason: draft.reason.trim() || undefined }));
+      });
     return [
-      h("p.muted.grow", digestMatches && !this.#hasVoted && explainCannotApprove(request, principal)),
-      canDeny && h("button", { onclick: () => this.#confirmDeny() }, "Deny instead…"),
-      offerCancel && h("button", { onclick: () => this.#confirmCancel() }, "Cancel request…"),
-      h("button", { onclick: this.#goToNextRequest }, "Next request"),
+      h("p.muted.grow", digestMatches && !cast && explainCannotApprove(request, principal)),
+      canDeny && h("button", { onclick: deny }, "Deny instead…"),
+      mayCancel && isOpen(request) && !canDeny && h("button", { onclick: cancel }, "Cancel request…"),
+      h("button", { onclick: goToNextRequest }, "Next request"),
     ];
   }
 
-  /** @param {Pick<Vote, "decision" | "mode">} choice */
-  async #castVote(choice) {
-    if (this.#isSubmitting) return;
-    this.#isSubmitting = true;
-
-    const vote = { ...choice, remember: this.#chosenRemember(), reason: this.#reasonInput.value.trim() || undefined };
-    try {
-      const result = await submitVote(this.#session, this.#review, vote);
-      setChildren(this.#output, voteConfirmation(vote, result));
-      this.#hasVoted = true;
-      this.#reasonInput.value = "";
-      // Remove the vote buttons now, without waiting for the request to reload.
-      const request = { ...this.#review.request, can_approve: false, can_deny: false };
-      this.update({ ...this.#review, request });
-    } catch (error) {
-      setChildren(this.#output, errorNotice(explainVoteError(error)));
-    }
-
-    this.#isSubmitting = false;
-    this.#output.focus({ preventScroll: true });
-    this.#publishChange();
-  }
-
-  #confirmDeny() {
-    this.#askForReason(`Deny request ${shortId(this.#review.request.id)}`, "Deny", () =>
-      this.#castVote({ decision: "deny" }),
-    );
-  }
-
-  #confirmCancel() {
-    const { id } = this.#review.request;
-    this.#askForReason(`Cancel request ${shortId(id)}`, "Cancel the request", async () => {
-      const body = JSON.stringify({ reason: this.#reasonInput.value.trim() || undefined });
-      await this.#session.post(`/approvals/${id}/cancel`, body);
-      this.#publishChange();
-    });
-  }
-
   /**
-   * Asks for a reason in a dialog, copies it to the reason input, and runs `action`.
    * @param {string} title
    * @param {string} confirmLabel
-   * @param {() => Promise<void>} action
+   * @param {() => Promise<void>} onConfirm
    */
-  #askForReason(title, confirmLabel, action) {
-    const input = h("input", { maxlength: 1000 });
-    openConfirmDialog({
-      title,
-      content: field("Reason", input, "Optional. It reaches the agent."),
-      confirmLabel,
-      danger: true,
-      onConfirm: () => {
-        this.#reasonInput.value = input.value;
-        return action();
-      },
-    });
+  function askForReason(title, confirmLabel, onConfirm) {
+    const input = () => h("input", { maxlength: 1000, ...bind(draft, "reason") });
+    const createView = () => () => field("Reason", input(), "Optional. It reaches the agent.");
+    openConfirmDialog({ title, createView, confirmLabel, danger: true, onConfirm });
   }
 
-  /** Makes every view of the request reload, even in a browser that is polling and has no stream. */
-  #publishChange() {
-    this.#liveUpdates.publish({ connected: true, ids: [this.#review.request.id] });
+  /** @param {FullRequest} request */
+  function voteOptions(request) {
+    const options = rememberOptions(request);
+    return [
+      h(
+        "div.vote-options",
+        field("Reason", h("input", { maxlength: 1000, placeholder: "For the agent", ...bind(draft, "reason") })),
+        options.length > 1 &&
+          field("Remember", select(options, { ...bind(choices, "remember"), value: chosenRemember(request) })),
+      ),
+      h("p.remember-explanation", { "aria-live": "polite" }, explainRemember(request, chosenRemember(request))),
+    ];
   }
+
+  return (review) => {
+    const { request, digestMatches } = review;
+    const canApprove = digestMatches && request.can_approve;
+    const buttonsState = JSON.stringify([canApprove, request.can_deny, request.status, request.effective_mode]);
+    return h(
+      "div.stack",
+      !digestMatches && !request.erased && errorNotice(DIGEST_MISMATCH),
+      action.status("Sending your vote…"),
+      h("div", { role: "status" }, cast && !canApprove && voteConfirmation(cast, request)),
+      canApprove && voteOptions(request),
+      guardClicks(
+        h("div.buttons", canApprove && voteButtons(review), !canApprove && otherButtons(review)),
+        buttonsState,
+      ),
+    );
+  };
 }
 
 /**
- * @param {Vote} vote
- * @param {Decided} result
+ * Says what the user did, and where the request stands now.
+ * @param {{vote: Vote, remembered?: Remember}} cast
+ * @param {FullRequest} request
  */
-function voteConfirmation(vote, result) {
+function voteConfirmation({ vote, remembered }, { status, quorum }) {
   let message = "You approved this.";
   if (vote.decision === "deny") {
     message = "You denied this.";
@@ -204,17 +159,17 @@ function voteConfirmation(vote, result) {
     message = "You approved a simulation.";
   }
 
-  if (result.status === "pending") {
-    return notice("good", `${message} It has ${result.votes} of ${result.quorum} approvals.`);
+  if (vote.decision === "approve" && status === "pending") {
+    return notice("info", `${message} It has ${quorum.received} of ${quorum.required} approvals.`);
   }
-  if (result.status === "denied" && vote.decision === "approve") {
-    return notice("warn", `${message} It was denied all the same: see why above.`);
+  if (vote.decision === "approve" && status !== "approved" && status !== "consumed") {
+    return notice("warn", `${message} It ${status === "expired" ? "has expired" : `was ${status}`} all the same.`);
   }
 
-  if (result.remember !== "once") {
-    message += " It is remembered, and listed under Grants.";
-  } else if (vote.remember !== "once") {
-    message += " It is not remembered.";
+  if (remembered && remembered !== "once") {
+    message += " It was remembered, as a grant.";
+  } else if (remembered && (vote.remember ?? "once") !== "once") {
+    message += " It was not remembered.";
   }
   return notice(vote.decision === "deny" ? "plain" : "good", message);
 }

@@ -5,7 +5,7 @@ import { errorMessage } from "../text/format.js";
 
 /** @import { Decided, Decision, Mode, Remember } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
-/** @import { Review } from "./review.js" */
+/** @import { FullRequest, Review } from "./review.js" */
 
 /**
  * What the user chose. `voteBody` adds the digest.
@@ -30,21 +30,45 @@ export function voteBody({ request, digest, digestMatches }, vote) {
 }
 
 /**
+ * Returns how far the decision was remembered, if this vote decided the request and that is known.
  * @param {Session} session
  * @param {Review} review
  * @param {Vote} vote
- * @returns {Promise<Decided>}
  */
 export async function submitVote(session, review, vote) {
   const { id } = review.request;
   const body = voteBody(review, vote);
-  return readJson(await session.send(`/approvals/${id}`, { method: "POST", body, signatureTarget: id }));
+  try {
+    /** @type {Decided} */
+    const decided = await readJson(
+      await session.send(`/approvals/${id}`, { method: "POST", body, signatureTarget: id }),
+    );
+    return decided.status === "pending" ? undefined : decided.remember;
+  } catch (error) {
+    if (await findCountedVote(session, review, vote)) return undefined;
+    throw new Error(explainVoteError(error), { cause: error });
+  }
+}
+
+/**
+ * Returns the request if it has this very vote by the user. An error does not prove that a vote was lost, because
+ * the response to it, or to an earlier attempt, may be what was lost.
+ * @param {Session} session
+ * @param {Review} review
+ * @param {Vote} vote
+ */
+export async function findCountedVote(session, review, vote) {
+  /** @type {FullRequest | undefined} */
+  const request = await session.find(`/approvals/${review.request.id}`).catch(() => undefined);
+  const own = request?.votes.find(({ by, counts }) => counts && by === session.me.principal);
+  return own?.evidence.body === voteBody(review, vote) ? request : undefined;
 }
 
 /** @param {unknown} error */
 export function explainVoteError(error) {
+  if (hasErrorCode(error, "already_voted")) return "An earlier vote of yours counts, so this one was not added.";
   if (!hasErrorCode(error, "not_pending")) return errorMessage(error);
 
   const whatHappened = error.requestStatus === "expired" ? "expired" : `was ${error.requestStatus}`;
-  return `This request ${whatHappened} before your vote arrived. Your vote was not counted.`;
+  return `This request ${whatHappened} before your vote arrived, so it changed nothing.`;
 }

@@ -1,7 +1,7 @@
-// Computes a line diff from the longest common subsequence (LCS). The result contains every line of both
-// texts.
+// Compares two lists of lines or words, by their longest common subsequence (LCS). The result contains every item
+// of both.
 
-/** @typedef {{kind: "same" | "removed" | "added", text: string}} DiffLine */
+/** @typedef {{kind: "same" | "removed" | "added", text: string}} DiffItem */
 
 /** The most cells in the LCS table. A larger changed region is shown as removed and added in full. */
 const MAX_TABLE_CELLS = 4_000_000;
@@ -9,9 +9,9 @@ const MAX_TABLE_CELLS = 4_000_000;
 /**
  * @param {string[]} before
  * @param {string[]} after
- * @returns {DiffLine[]}
+ * @returns {DiffItem[]}
  */
-export function diffLines(before, after) {
+export function diff(before, after) {
   // Setting aside the common prefix and suffix keeps the table small for a typical edit.
   const shorter = Math.min(before.length, after.length);
   let prefix = 0;
@@ -20,21 +20,21 @@ export function diffLines(before, after) {
   while (prefix + suffix < shorter && before.at(-1 - suffix) === after.at(-1 - suffix)) suffix++;
 
   return [
-    ...linesOfKind("same", before.slice(0, prefix)),
+    ...itemsOfKind("same", before.slice(0, prefix)),
     ...diffByLcs(before.slice(prefix, before.length - suffix), after.slice(prefix, after.length - suffix)),
-    ...linesOfKind("same", before.slice(before.length - suffix)),
+    ...itemsOfKind("same", before.slice(before.length - suffix)),
   ];
 }
 
 /**
  * @param {string[]} before
  * @param {string[]} after
- * @returns {DiffLine[]}
+ * @returns {DiffItem[]}
  */
 function diffByLcs(before, after) {
   const width = after.length + 1;
   if (before.length * width > MAX_TABLE_CELLS) {
-    return [...linesOfKind("removed", before), ...linesOfKind("added", after)];
+    return [...itemsOfKind("removed", before), ...itemsOfKind("added", after)];
   }
 
   // `lcs[i * width + j]` is the length of the LCS of `before.slice(i)` and `after.slice(j)`.
@@ -46,32 +46,32 @@ function diffByLcs(before, after) {
     }
   }
 
-  /** @type {DiffLine[]} */
-  const lines = [];
+  /** @type {DiffItem[]} */
+  const items = [];
   let i = 0;
   let j = 0;
   while (i < before.length && j < after.length) {
     const cell = i * width + j;
     if (before[i] === after[j]) {
-      lines.push({ kind: "same", text: before[i] });
+      items.push({ kind: "same", text: before[i] });
       i++;
       j++;
     } else if (lcs[cell + width] >= lcs[cell + 1]) {
-      lines.push({ kind: "removed", text: before[i] });
+      items.push({ kind: "removed", text: before[i] });
       i++;
     } else {
-      lines.push({ kind: "added", text: after[j] });
+      items.push({ kind: "added", text: after[j] });
       j++;
     }
   }
-  return [...lines, ...linesOfKind("removed", before.slice(i)), ...linesOfKind("added", after.slice(j))];
+  return [...items, ...itemsOfKind("removed", before.slice(i)), ...itemsOfKind("added", after.slice(j))];
 }
 
 /**
- * @param {DiffLine["kind"]} kind
+ * @param {DiffItem["kind"]} kind
  * @param {string[]} texts
- * @returns {DiffLine[]}
+ * @returns {DiffItem[]}
  */
-function linesOfKind(kind, texts) {
+function itemsOfKind(kind, texts) {
   return texts.map((text) => ({ kind, text }));
 }

@@ -43,3 +43,22 @@ export const shortId = (id) => id.slice(-8);
 
 /** @param {unknown} error */
 export const errorMessage = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * Cuts a long text, and marks the cut.
+ * @param {string} text
+ * @param {number} maxLength
+ */
+export const shorten = (text, maxLength) => (text.length > maxLength ? `${text.slice(0, maxLength)}…` : text);
+
+/**
+ * Policy counts amounts in whole units, so the figure can be above the one in the arguments.
+ * @param {number | bigint} amount
+ */
+export const formatAmount = (amount) => `${formatNumber(amount)}, with any fraction rounded up`;
+
+/**
+ * Quotes a word as a shell would need it, so that one argument `'a b'` looks different from two.
+ * @param {string} word
+ */
+export const shellQuote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

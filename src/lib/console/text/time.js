@@ -1,4 +1,4 @@
-// Formats durations and times. Relative times update themselves every second, using the node's clock.
+// Formats durations and times. Times are in the browser's time zone, and relative times use the node's clock.
 
 import { nodeTime } from "../client/clock.js";
 import { h } from "../ui/dom.js";
@@ -28,43 +28,26 @@ export const absoluteTime = (timestamp) =>
  * An element such as "5 min ago".
  * @param {string} timestamp
  */
-export const timeAgo = (timestamp) => relativeTime(timestamp, "ago");
+export function timeAgo(timestamp) {
+  const elapsedMs = nodeTime() - Date.parse(timestamp);
+  return relativeTime(timestamp, elapsedMs < JUST_NOW_MS ? "just now" : `${formatDuration(elapsedMs)} ago`);
+}
 
 /**
  * An element such as "5 min left".
  * @param {string} deadline
  */
-export const timeLeft = (deadline) => relativeTime(deadline, "left");
+export function timeLeft(deadline) {
+  const remainingMs = Date.parse(deadline) - nodeTime();
+  const text = remainingMs > 0 ? `${formatDuration(remainingMs)} left` : "time is up";
+  return relativeTime(deadline, text, remainingMs < URGENT_MS);
+}
 
 /**
  * @param {string} timestamp
- * @param {"ago" | "left"} direction
+ * @param {string} text
  */
-function relativeTime(timestamp, direction) {
+function relativeTime(timestamp, text, isUrgent = false) {
   const title = DATE_AND_TIME.format(new Date(timestamp));
-  const element = h("time", { datetime: timestamp, title, "data-relative": direction });
-  updateRelativeTime(element);
-  return element;
+  return h(isUrgent ? "time.urgent" : "time", { datetime: timestamp, title }, text);
 }
-
-/** @param {HTMLTimeElement} element */
-function updateRelativeTime(element) {
-  const remainingMs = Date.parse(element.dateTime) - nodeTime();
-  const isDeadline = element.dataset.relative === "left";
-
-  let text;
-  if (isDeadline) {
-    text = remainingMs > 0 ? `${formatDuration(remainingMs)} left` : "time is up";
-  } else {
-    text = -remainingMs < JUST_NOW_MS ? "just now" : `${formatDuration(-remainingMs)} ago`;
-  }
-
-  if (element.textContent !== text) element.textContent = text;
-  element.classList.toggle("urgent", isDeadline && remainingMs < URGENT_MS);
-}
-
-setInterval(() => {
-  for (const element of document.querySelectorAll("time")) {
-    if (element.dataset.relative) updateRelativeTime(element);
-  }
-}, 1000);

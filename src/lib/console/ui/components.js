@@ -10,7 +10,6 @@ import { reviewLink } from "./router.js";
  * The colour scheme of a badge or notice.
  * @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone
  */
-/** @typedef {{value: string, label: string}} SelectOption */
 
 /** @type {Record<string, Tone | undefined>} */
 const STATUS_TONES = {
@@ -28,11 +27,15 @@ const STATUS_TONES = {
   denied: "bad",
   deny: "bad",
   failed: "bad",
+  failing: "bad",
+  suspended: "bad",
+  refused: "bad",
   blocked: "bad",
   disconnected: "bad",
   unreachable: "bad",
   expired: "warn",
   exhausted: "warn",
+  covers_nothing: "warn",
 };
 
 /** @param {string} status The state of a request, grant, credential, delivery or connection, or a rule's effect. */
@@ -54,6 +57,12 @@ export const patternView = (pattern, noun) => (pattern === "*" ? `any ${noun}` :
 export const requestLink = (id) => h("a", { href: reviewLink(id) }, code(shortId(id)));
 
 /**
+ * @param {string} id
+ * @param {string} label
+ */
+export const grantLink = (id, label) => h("a", { href: `grants?${new URLSearchParams({ id })}` }, label);
+
+/**
  * @param {Tone} tone
  * @param {...Child} children
  */
@@ -73,9 +82,11 @@ export const emptyState = (title, ...children) => h("div.empty-state", h("strong
 /**
  * @param {string} title
  * @param {Child} description
- * @param {Child} [control]
+ * @param {...Child} controls
  */
-export const pageHeader = (title, description, control) => h("header", h("h1", title), h("p", description), control);
+export function pageHeader(title, description, ...controls) {
+  return h("header", h("div.grow", h("h1", title), h("p.muted", description)), h("div.buttons", controls));
+}
 
 /**
  * @param {string} title
@@ -91,28 +102,6 @@ export const card = (title, ...children) => h("section.card", h("h2", title), ch
  */
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
-/**
- * @param {SelectOption[]} options
- * @param {string} [selectedValue]
- */
-export function select(options, selectedValue) {
-  return h(
-    "select",
-    options.map(({ value, label }) => h("option", { value, selected: value === selectedValue }, label)),
-  );
-}
-
-/**
- * @param {string[]} values
- * @returns {SelectOption[]}
- */
-export const enumOptions = (values) => values.map((value) => ({ value, label: humanize(value) }));
-
-/** An input for names and other text that a phone must not autocorrect. */
-export function verbatimInput(value = "", type = "text") {
-  return h("input", { type, value, autocapitalize: "off", autocomplete: "off", spellcheck: "false" });
-}
-
 /** @param {Record<string, Child>} values Values by their labels. Empty values are left out. */
 export function definitionList(values) {
   const rows = Object.entries(values).map(([label, value]) => value && h("div", h("dt", label), h("dd", value)));
@@ -122,7 +111,7 @@ export function definitionList(values) {
 /**
  * On a phone, the style sheet shows each row as a card and labels its cells from `data-heading`.
  * @param {string[]} headings
- * @param {Child[][]} rows
+ * @param {{key: string | number, cells: Child[]}[]} rows
  */
 export function table(headings, rows) {
   /**
@@ -132,6 +121,6 @@ export function table(headings, rows) {
   const cell = (content, column) => h("td", { "data-heading": headings[column] }, content && h("div", content));
 
   const headingCells = headings.map((heading) => h("th", { scope: "col" }, heading));
-  const bodyRows = rows.map((row) => h("tr", row.map(cell)));
+  const bodyRows = rows.map(({ key, cells }) => h("tr", { key }, cells.map(cell)));
   return h("table", h("thead", h("tr", headingCells)), h("tbody", bodyRows));
 }

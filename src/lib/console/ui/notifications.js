@@ -1,7 +1,7 @@
 // Desktop notifications for new requests. They name the action and the agent, but never show arguments.
 
 import { escapeText } from "../text/untrusted.js";
-import { h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { navigate, reviewLink } from "./router.js";
 
 /** @import { FrameData } from "../api.js" */
@@ -38,25 +38,36 @@ export function notifyOfRequests(tenant, frames) {
 
 /** The checkbox that turns notifications on and off. */
 export function notificationToggle() {
-  const status = h("small", { role: "status" });
-  const checkbox = h("input", { type: "checkbox", checked: areNotificationsOn(), onchange: saveChoice });
+  let isOn = areNotificationsOn();
+  let isRefused = false;
 
-  async function saveChoice() {
-    const turnOn = checkbox.checked;
+  async function toggle() {
+    isOn = !isOn;
+    isRefused = false;
     try {
-      if (turnOn) {
+      if (isOn) {
         const permission = await Notification.requestPermission();
         if (permission !== "granted") throw new Error("they are blocked for this site");
         // Phones grant the permission, but then throw from this constructor.
         new Notification("Notifications are on");
       }
-      localStorage.setItem(STORAGE_KEY, turnOn ? "on" : "off");
-      status.textContent = "";
+      localStorage.setItem(STORAGE_KEY, isOn ? "on" : "off");
     } catch {
-      checkbox.checked = false;
-      status.textContent = "This browser refuses. Allow notifications for this site or, on a phone, use a webhook.";
+      isOn = false;
+      isRefused = true;
     }
+    redraw();
   }
 
-  return h("div", h("label.check", checkbox, "Notify me of new requests while a tab is open"), status);
+  const refusal = "This browser refuses. Allow notifications for this site or, on a phone, use a webhook.";
+  return () =>
+    h(
+      "div",
+      h(
+        "label.check",
+        h("input", { type: "checkbox", checked: isOn, onchange: toggle }),
+        "Notify me of new requests while a tab is open",
+      ),
+      h("small", { role: "status" }, isRefused && refusal),
+    );
 }

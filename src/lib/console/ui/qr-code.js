@@ -11,16 +11,16 @@ const PIXELS_PER_MODULE = 4;
  */
 export function qrCode(rows, label) {
   const size = rows.length * PIXELS_PER_MODULE;
-  const canvas = h("canvas.qr-code", { width: size, height: size, role: "img", "aria-label": label });
-  const context = canvas.getContext("2d");
-  if (!context) return null;
+  return h("canvas.qr-code", { width: size, height: size, role: "img", "aria-label": label }).afterRender((canvas) => {
+    const context = /** @type {HTMLCanvasElement} */ (canvas).getContext("2d");
+    if (!context) return;
 
-  context.scale(PIXELS_PER_MODULE, PIXELS_PER_MODULE);
-  for (const [y, row] of rows.entries()) {
-    for (const [x, module] of [...row].entries()) {
-      context.fillStyle = module === "1" ? "black" : "white";
-      context.fillRect(x, y, 1, 1);
+    context.setTransform(PIXELS_PER_MODULE, 0, 0, PIXELS_PER_MODULE, 0, 0);
+    for (const [y, row] of rows.entries()) {
+      for (const [x, module] of [...row].entries()) {
+        context.fillStyle = module === "1" ? "black" : "white";
+        context.fillRect(x, y, 1, 1);
+      }
     }
-  }
-  return canvas;
+  });
 }

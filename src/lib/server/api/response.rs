@@ -14,6 +14,8 @@ use hyper::{HeaderMap, StatusCode};
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+pub(super) const KEEPALIVE_COMMENT: Bytes = Bytes::from_static(b":keepalive\n\n");
+
 pub struct HttpResponse {
     pub status: StatusCode,
     pub headers: HeaderMap,
@@ -71,7 +73,7 @@ impl HttpResponse {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut frames = Box::pin(frames);
         let with_keepalives = poll_fn(move |context| match ticks.poll_tick(context) {
-            Poll::Ready(_) => Poll::Ready(Some(Bytes::from_static(b":keepalive\n\n"))),
+            Poll::Ready(_) => Poll::Ready(Some(KEEPALIVE_COMMENT)),
             Poll::Pending => frames.as_mut().poll_next(context),
         });
         Self::new("text/event-stream", Body::Stream(Box::pin(with_keepalives)))
@@ -155,7 +157,7 @@ pub(super) fn status_of(code: ErrorCode) -> StatusCode {
         Invalid => StatusCode::BAD_REQUEST,
         Unauthenticated | SignatureRequired | NoSigningKey | BadSignature | StaleSignature
         | FutureSignature | SignatureReplay => StatusCode::UNAUTHORIZED,
-        Forbidden | AgentIdRefused | SelfApproval | NotEligible => StatusCode::FORBIDDEN,
+        Forbidden | AgentIdRefused | SelfApproval | NotEligible | Suspended => StatusCode::FORBIDDEN,
         NotFound => StatusCode::NOT_FOUND,
         MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Timeout => StatusCode::REQUEST_TIMEOUT,

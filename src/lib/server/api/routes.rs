@@ -10,7 +10,7 @@ use hyper::{Method, header};
 
 use super::handlers::{
     a2a, approvals, audit, cluster, console, grants, identity, metrics, notify, operator, peers, policy,
-    tenants,
+    suspensions, tenants,
 };
 use super::route::{Content, Route, json};
 use super::{HttpResponse, RequestHead, openapi};
@@ -25,6 +25,7 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let groups = [
         approval_routes(),
         identity_routes(),
+        suspension_routes(),
         policy_routes(),
         audit_routes(),
         outbound_routes(),
@@ -118,7 +119,7 @@ fn identity_routes() -> Vec<Route> {
             .or_proposed::<RotatedKey>(),
         Route::authenticated(GET, "/api/v1/principals", identity::list_principals)
             .operation("listPrincipals", "List principals")
-            .query::<PageQuery<Name>>()
+            .query::<PrincipalQuery>()
             .ok::<PrincipalList>(),
         Route::authenticated(GET, "/api/v1/principals/{name}", identity::get_principal)
             .operation("getPrincipal", "Read a principal")
@@ -138,17 +139,57 @@ fn identity_routes() -> Vec<Route> {
             .created::<IssuedCredential>()
             .or_proposed::<IssuedCredential>(),
         Route::signed(DELETE, "/api/v1/principals/{name}/credentials/{id}", identity::revoke_credential)
-            .operation("revokeCredential", "Revoke a credential")
+            .operation("revokeCredential", "Revoke a credential, with the devices that descend from it")
+            .no_content(),
+        Route::signed(POST, "/api/v1/principals/{name}/credentials/{id}/revoke", identity::revoke_and_keep)
+            .operation("revokeCredentialAndKeep", "Revoke a credential, and keep some of its devices")
+            .body(json::<RevokeBody>())
+            .no_content(),
+        Route::signed(PUT, "/api/v1/principals/{name}/credentials/{id}/label", identity::label_credential)
+            .operation("labelCredential", "Rename a credential")
+            .body(json::<LabelBody>())
             .no_content(),
         Route::signed(POST, "/api/v1/principals/{name}/invites", identity::invite)
             .operation("invite", "Invite a device of this principal")
             .body(json::<InviteSpec>())
             .created::<IssuedInvite>()
             .or_proposed::<IssuedInvite>(),
+        Route::signed(DELETE, "/api/v1/principals/{name}/invites/{id}", identity::withdraw_invite)
+            .operation("withdrawInvite", "Withdraw an invite that has not been redeemed")
+            .no_content(),
+        Route::authenticated(GET, "/api/v1/invites", identity::list_invites)
+            .operation("listInvites", "List the invites that can be redeemed")
+            .query::<PageQuery<Id>>()
+            .ok::<InviteList>(),
         Route::public(POST, "/api/v1/invites/redeem", identity::redeem)
             .operation("redeemInvite", "Turn an invite and a public key into a credential")
             .body(json::<RedeemBody>())
             .created::<Redeemed>(),
+    ]
+}
+
+fn suspension_routes() -> Vec<Route> {
+    let suspend = |path| {
+        Route::signed(POST, path, suspensions::suspend).body(json::<SuspendBody>()).ok::<SuspensionState>()
+    };
+    let resume = |path| {
+        Route::signed(POST, path, suspensions::resume)
+            .body(json::<EmptyBody>())
+            .ok::<SuspensionState>()
+            .or_proposed::<SuspensionState>()
+    };
+    vec![
+        suspend("/api/v1/suspend")
+            .operation("suspendTenant", "Refuse the submits and consumes of every agent"),
+        resume("/api/v1/resume").operation("resumeTenant", "End the suspension of every agent"),
+        suspend("/api/v1/principals/{name}/suspend")
+            .operation("suspendPrincipal", "Refuse a principal's submits and consumes"),
+        resume("/api/v1/principals/{name}/resume")
+            .operation("resumePrincipal", "End a principal's suspension"),
+        Route::authenticated(GET, "/api/v1/suspensions", suspensions::list)
+            .operation("listSuspensions", "List the suspensions in force")
+            .query::<PageQuery<Label>>()
+            .ok::<SuspensionList>(),
     ]
 }
 
@@ -168,7 +209,7 @@ fn policy_routes() -> Vec<Route> {
             .ok::<TestReply>(),
         Route::authenticated(GET, "/api/v1/grants", grants::list)
             .operation("listGrants", "List grants and remembered decisions")
-            .query::<PageQuery<Id>>()
+            .query::<GrantQuery>()
             .ok::<GrantList>(),
         Route::signed(POST, "/api/v1/grants", grants::create)
             .operation("createGrant", "Approve a bounded set of calls ahead of time")
@@ -304,6 +345,7 @@ fn other_protocol_routes() -> Vec<Route> {
 fn console_routes(base: &str) -> Vec<Route> {
     let routes = [
         Route::public(GET, base, console::redirect),
+        Route::public(POST, &format!("{base}/device/invite"), console::preview_invite),
         Route::public(POST, &format!("{base}/device/enrol"), console::enrol),
         Route::public(POST, &format!("{base}/device/renew"), console::sign_in),
         Route::public(POST, &format!("{base}/device/sign-out"), console::sign_out),

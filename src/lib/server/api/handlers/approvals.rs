@@ -8,10 +8,12 @@ use countersign_core::api::{Approval, CancelBody, Proposed, WaitQuery, erase_pat
 use countersign_core::model::Request;
 use countersign_core::{Id, Result};
 use futures_util::StreamExt as _;
-use futures_util::stream::unfold;
+use futures_util::stream::{iter, unfold};
 use hyper::StatusCode;
 
+use super::console::cookie::CREDENTIAL_HEADER;
 use crate::server::api::authenticated::AGENT_HEADER;
+use crate::server::api::response::KEEPALIVE_COMMENT;
 use crate::server::api::{ApiCall, HttpResponse};
 
 const STREAM_KEEPALIVE: Duration = Duration::from_secs(15);
@@ -57,7 +59,11 @@ pub async fn stream(call: ApiCall) -> Result<HttpResponse> {
     let next = async |mut subscription: Subscription| Some((subscription.next().await.ok()?, subscription));
     let receives_events = call.agent_claim.receives_events();
     let frames = unfold(subscription, next).filter(move |_| ready(receives_events));
-    Ok(HttpResponse::events(frames, STREAM_KEEPALIVE))
+
+    // Firefox hands a response to the console only once its body has begun.
+    let is_console = call.head.header(CREDENTIAL_HEADER)?.is_some();
+    let opening = is_console.then_some(KEEPALIVE_COMMENT);
+    Ok(HttpResponse::events(iter(opening).chain(frames), STREAM_KEEPALIVE))
 }
 
 pub async fn decide(call: ApiCall) -> Result<HttpResponse> {

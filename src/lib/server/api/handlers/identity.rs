@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
+use countersign_actors::Shard;
 use countersign_cluster::Located;
 use countersign_core::api::{
-    InviteSpec, IssuedInvite, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody, RotatedKey,
-    TenantIdentity, invite_url,
+    InviteSpec, IssuedInvite, LabelBody, PrincipalInfo, PrincipalSpec, RedeemBody, Redeemed, RotateKeyBody,
+    RotatedKey, TenantIdentity, invite_url,
 };
 use countersign_core::base::SecretKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::TokenKind;
+use countersign_core::commands::admin::prepare;
 use countersign_core::commands::identity::{Redeem, mint_credential};
 use countersign_core::model::{
     Change, ChangeEffect, Invite, NewCredential, PrincipalSettings, VerificationKey,
 };
 use countersign_core::queries::identity;
-use countersign_core::{Name, Result};
+use countersign_core::{Id, Name, Result, Secret, TenantId};
 
 use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, qr_code, relay};
 
@@ -77,6 +79,7 @@ pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
         .context
         .read(|view| identity::get_principal(view, call.principal(), &principal.name, call.now()));
     if let Ok(stored) = stored {
+        principal.suspended = stored.suspended;
         principal.credentials = stored.credentials;
     }
     Ok(HttpResponse::for_change(outcome, principal))
@@ -99,10 +102,50 @@ pub async fn issue_credential(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::for_change(outcome, issued))
 }
 
+/// The principal in the path, and the id of one of its credentials or invites.
+fn principal_and_id(call: &ApiCall) -> Result<(Name, Id)> {
+    Ok((call.existing(0)?, call.existing(1)?))
+}
+
 pub async fn revoke_credential(call: ApiCall) -> Result<HttpResponse> {
-    let change = call
-        .existing(0)
-        .and_then(|principal| Ok(Change::RevokeCredential { principal, id: call.existing(1)? }));
+    let change =
+        principal_and_id(&call).map(|(principal, id)| Change::RevokeCredential { principal, id, keep: None });
+    Ok(HttpResponse::for_deletion(call.delete(change).await?))
+}
+
+pub async fn revoke_and_keep(call: ApiCall) -> Result<HttpResponse> {
+    let path = principal_and_id(&call);
+    let change = call.change(|body, _, _| {
+        let (principal, id) = path?;
+        Ok((prepare::revoke_credential(principal, id, body)?, ()))
+    });
+    change.await?;
+    Ok(HttpResponse::no_content())
+}
+
+pub async fn label_credential(call: ApiCall) -> Result<HttpResponse> {
+    let path = principal_and_id(&call);
+    let change = call.change(|body, _, _| {
+        let (principal, id) = path?;
+        let LabelBody { label } = parse_body(body)?;
+        Ok((Change::LabelCredential { principal, id, label }, ()))
+    });
+    change.await?;
+    Ok(HttpResponse::no_content())
+}
+
+pub async fn list_invites(call: ApiCall) -> Result<HttpResponse> {
+    let query = call.head.query()?;
+    let now = call.now();
+    call.context
+        .scan(move |view, caller| {
+            Ok(HttpResponse::json(&identity::list_invites(view, &caller.principal, &query, now)?))
+        })
+        .await
+}
+
+pub async fn withdraw_invite(call: ApiCall) -> Result<HttpResponse> {
+    let change = principal_and_id(&call).map(|(principal, id)| Change::WithdrawInvite { principal, id });
     Ok(HttpResponse::for_deletion(call.delete(change).await?))
 }
 
@@ -126,14 +169,28 @@ pub async fn invite(call: ApiCall) -> Result<HttpResponse> {
 }
 
 pub async fn redeem(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
-    redeem_and_render(api, request, |redeemed| HttpResponse::json(&redeemed)).await
+    let redeem = |shard: Arc<Shard>, Redemption { tenant, command_id, command, api_key }| async move {
+        let id = command.credential.id;
+        let (tenant, principal) = shard.redeem(tenant, command_id, command).await?;
+        Ok(HttpResponse::json(&Redeemed { tenant, principal, id, api_key }))
+    };
+    redeem_with(api, request, redeem).await
 }
 
-/// Redeems an invite. `render` chooses how much of the new credential the caller is told.
-pub async fn redeem_and_render(
+/// A redemption that is ready to be committed.
+#[derive(Clone)]
+pub struct Redemption {
+    pub tenant: TenantId,
+    pub command_id: Id,
+    pub command: Redeem,
+    pub api_key: Secret,
+}
+
+/// Parses a redemption, and calls `redeem` on the node that serves the invite's tenant.
+pub async fn redeem_with<F: Future<Output = Result<HttpResponse>>>(
     api: Arc<Api>,
     mut request: HttpRequest,
-    render: fn(Redeemed) -> HttpResponse,
+    redeem: impl Fn(Arc<Shard>, Redemption) -> F,
 ) -> Result<HttpResponse> {
     let node = &api.node.context;
     let body = request.read_body(MAX_REDEEM_BODY_SIZE).await?;
@@ -142,20 +199,14 @@ pub async fn redeem_and_render(
     let tenant = TokenKind::InviteCode.tenant_of(code.expose());
     let api_key = TokenKind::ApiKey.mint(tenant, node.host.random());
     let id = api.node.id_key()?.token_id(api_key.expose());
-    let redeem = Redeem {
+    let command = Redeem {
         invite: api.node.id_key()?.token_id(code.expose()),
         credential: NewCredential { id, key: VerificationKey::Ed25519(public_key), label },
     };
+    let redemption = Redemption { tenant, command_id: node.host.new_id(), command, api_key };
 
-    let command_id = node.host.new_id();
-    match api
-        .node
-        .locate(tenant, async |shard| shard.redeem(tenant, command_id, redeem.clone()).await)
-        .await?
-    {
-        Located::Local((tenant, principal)) => {
-            Ok(render(Redeemed { tenant, principal, id, api_key }).created_if(true))
-        }
+    match api.node.locate(tenant, |shard| redeem(shard, redemption.clone())).await? {
+        Located::Local(response) => Ok(response.created_if(true)),
         Located::Remote(shard) => relay::forward(&api, shard, request.copy_with_body(body)).await,
         Located::NotFound => Err(Invite::not_found()),
     }

@@ -12,4 +12,5 @@ pub mod notify;
 pub mod operator;
 pub mod peers;
 pub mod policy;
+pub mod suspensions;
 pub mod tenants;

@@ -194,7 +194,7 @@ impl From<Error> for RpcError {
                 ErrorKind::InvalidParams
             }
             AlreadyConsumed | NotApproved | QuorumLost | NotHome | Erased => ErrorKind::UnsupportedOperation,
-            Unauthenticated | Forbidden | AgentIdRefused => ErrorKind::InvalidRequest,
+            Unauthenticated | Forbidden | AgentIdRefused | Suspended => ErrorKind::InvalidRequest,
             _ => ErrorKind::Internal,
         };
         Self::new(kind, error)

@@ -7,20 +7,33 @@ use std::sync::Arc;
 
 use countersign_actors::{CallContext, Freshness, Shard};
 use countersign_cluster::Located;
-use countersign_core::api::Redeemed;
 use countersign_core::base::json::parse_body;
+use countersign_core::base::token::TokenKind;
 use countersign_core::machine::AuthenticatedOperation;
-use countersign_core::model::Caller;
-use countersign_core::{Id, Name, RefusalCode, Result, Timestamp};
+use countersign_core::model::{Caller, Invite};
+use countersign_core::state::View;
+use countersign_core::{Id, Name, RefusalCode, Result, Secret, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::cookie;
 use crate::server::api::authenticated::ClaimedCredential;
-use crate::server::api::handlers::identity::redeem_and_render;
+use crate::server::api::handlers::identity::{Redemption, redeem_with};
 use crate::server::api::{Api, HttpRequest, HttpResponse, RequestHead, relay};
 
 /// The largest body of a sign-in or sign-out, in bytes. Anyone may send one.
 const MAX_BODY_SIZE: usize = 1 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct InviteBody {
+    code: Secret,
+}
+
+#[derive(Serialize)]
+struct Invited {
+    tenant: Name,
+    principal: Name,
+}
 
 #[derive(Serialize)]
 struct Enrolled {
@@ -43,12 +56,53 @@ struct SignedByDevice {
     signed_at: Timestamp,
 }
 
+/// Says whom an invite is for, without using it up.
+pub async fn preview_invite(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
+    cookie::require_same_origin(&request.head)?;
+    let body = request.read_body(MAX_BODY_SIZE).await?;
+    let InviteBody { code } = parse_body(&body)?;
+    let tenant = TokenKind::InviteCode.tenant_of(code.expose());
+    let id = api.node.id_key()?.token_id(code.expose());
+
+    let now = api.node.context.host.now();
+    let preview = move |view: View<'_>| {
+        view.serving_epoch()?;
+        view.require_invite_not_proposed(id)?;
+        Ok(Invited { principal: view.redeemable_invite(id, now)?.holder.name, tenant: view.tenant()?.name })
+    };
+    match api.node.locate(tenant, async |shard| shard.read(tenant, preview).await).await? {
+        Located::Local(invited) => Ok(HttpResponse::json(&invited)),
+        Located::Remote(shard) => relay::forward(&api, shard, request.copy_with_body(body)).await,
+        Located::NotFound => Err(Invite::not_found()),
+    }
+}
+
 pub async fn enrol(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
     cookie::require_same_origin(&request.head)?;
-    let without_api_key = |Redeemed { tenant, principal, id, .. }| {
-        HttpResponse::json(&Enrolled { tenant, principal, credential: id })
+    let now = api.node.context.host.now();
+    redeem_with(api, request, move |shard, redemption| enrol_or_repeat(shard, redemption, now)).await
+}
+
+/// A browser that lost the response sends the same invite and key again, and is told the same credential.
+async fn enrol_or_repeat(shard: Arc<Shard>, redemption: Redemption, now: Timestamp) -> Result<HttpResponse> {
+    let Redemption { tenant, command_id, command, .. } = redemption;
+    let refusal = match shard.redeem(tenant, command_id, command.clone()).await {
+        Ok((tenant, principal)) => {
+            return Ok(HttpResponse::json(&Enrolled {
+                tenant,
+                principal,
+                credential: command.credential.id,
+            }));
+        }
+        Err(error) if error.is(RefusalCode::NotFound) => error,
+        Err(error) => return Err(error),
     };
-    redeem_and_render(api, request, without_api_key).await
+
+    let find_earlier = |view: View<'_>| {
+        let device = view.redeemed_device(command.invite, &command.credential.key, now)?.ok_or(refusal)?;
+        Ok(Enrolled { tenant: view.tenant()?.name, principal: device.holder.name, credential: device.id })
+    };
+    Ok(HttpResponse::json(&shard.read(tenant, find_earlier).await?))
 }
 
 /// The cookie is determined by what was signed, so replaying the request gains nothing. The signature is

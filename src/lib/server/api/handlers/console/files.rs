@@ -27,20 +27,22 @@ macro_rules! embed {
 /// The name and contents of each file. The Policy page offers the starter policy as a draft.
 static FILES: &[(&str, &str)] = embed! {
     "icon.svg" "index.html" "layout.js" "main.js"
-    "client/clock.js" "client/devices.js" "client/enrol.js" "client/http.js" "client/live-updates.js"
-    "client/refresher.js" "client/session.js"
-    "inbox/batch.js" "inbox/filters.js" "inbox/list.js" "inbox/page.js" "inbox/row.js"
-    "inbox/search-bar.js" "inbox/search.js" "inbox/selection-bar.js"
-    "pages/account.js" "pages/audit-charts.js" "pages/audit.js" "pages/change-notice.js"
-    "pages/credentials.js" "pages/grants.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
-    "pages/sign-in.js" "pages/system.js"
-    "request/call.js" "request/details.js" "request/diff-view.js" "request/history.js"
+    "client/clock.js" "client/collection.js" "client/devices.js" "client/enrol.js" "client/http.js"
+    "client/live-updates.js" "client/resource.js" "client/session.js"
+    "inbox/bars.js" "inbox/batch.js" "inbox/filters.js" "inbox/list.js" "inbox/page.js" "inbox/row.js"
+    "inbox/search.js"
+    "pages/account.js" "pages/audit-charts.js" "pages/audit.js" "pages/credentials.js" "pages/grants.js"
+    "pages/invites.js" "pages/lockout.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
+    "pages/principal-form.js" "pages/proposals.js" "pages/sign-in.js" "pages/suspensions.js" "pages/system.js"
+    "pages/webhooks.js"
+    "request/call.js" "request/details.js" "request/diff-view.js" "request/effects.js" "request/history.js"
     "request/json-view.js" "request/quorum.js" "request/remember.js" "request/review.js" "request/state.js"
     "request/view.js" "request/vote-controls.js" "request/vote.js"
     "style/base.css" "style/inbox.css" "style/pages.css" "style/request.css"
-    "text/diff.js" "text/encoding.js" "text/format.js" "text/json.js" "text/time.js" "text/untrusted.js"
-    "ui/async.js" "ui/click-guard.js" "ui/components.js" "ui/dialog.js" "ui/dom.js" "ui/notifications.js"
-    "ui/paginator.js" "ui/qr-code.js" "ui/router.js"
+    "text/audit-entry.js" "text/diff.js" "text/encoding.js" "text/format.js" "text/json.js" "text/time.js"
+    "text/untrusted.js"
+    "ui/action.js" "ui/click-guard.js" "ui/components.js" "ui/dialog.js" "ui/dom.js" "ui/form.js"
+    "ui/notifications.js" "ui/qr-code.js" "ui/resource-view.js" "ui/router.js" "ui/secret-dialog.js"
 };
 
 /// All files share one `ETag`, so that a browser never mixes the modules of two versions.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use countersign_core::Result;
 use hyper::{StatusCode, header};
 
-pub use self::device::{enrol, sign_in, sign_out};
+pub use self::device::{enrol, preview_invite, sign_in, sign_out};
 pub use self::files::file;
 use crate::server::api::{Api, HttpRequest, HttpResponse};
 

@@ -1,17 +1,23 @@
 //! `countersign principals`: manages people and agents, with their credentials and invites.
 
+mod lockout;
+mod revoke;
+
+use std::collections::BTreeMap;
 use std::io::{IsTerminal as _, stdout};
 use std::num::NonZeroU64;
 
 use anyhow::Result;
 use countersign_core::api::{
-    CredentialInfo, CredentialSpec, InviteSpec, IssuedCredential, IssuedInvite, PrincipalInfo, PrincipalList,
-    PrincipalSpec,
+    CredentialInfo, CredentialSpec, InviteInfo, InviteList, InviteSpec, IssuedCredential, IssuedInvite,
+    PrincipalInfo, PrincipalList, PrincipalSpec,
 };
 use countersign_core::base::PublicKey;
 use countersign_core::model::{Role, Signing};
-use countersign_core::{Id, Label, Name, Pattern, Secret};
+use countersign_core::{Label, Name, Pattern, Secret};
 
+use self::lockout::confirm_if_locked_out;
+use self::revoke::resolve_credential;
 use crate::cli::duration::parse_nonzero_seconds;
 use crate::cli::output::{eprint_line, print_line};
 use crate::cli::table::{FieldList, Table, comma_list, or_dash};
@@ -45,6 +51,13 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = parse_nonzero_seconds)]
         lifetime: Option<NonZeroU64>,
     },
+    /// List the invites that can be redeemed
+    Invites,
+    /// Withdraw an invite
+    Withdraw {
+        /// The invite's id, or any part that is unique
+        invite: String,
+    },
     /// Issue a credential: an API key, and perhaps a way to sign
     Issue {
         name: Name,
@@ -58,11 +71,21 @@ pub enum Command {
         #[arg(long)]
         label: Option<Label>,
     },
-    /// Revoke a credential; its votes stop counting
+    /// Rename a credential
+    Label {
+        name: Name,
+        /// The credential's id, or any part that is unique
+        credential: String,
+        label: Label,
+    },
+    /// Revoke a credential and the devices that it invited; their votes stop counting
     Revoke {
         name: Name,
         /// The credential's id, or any part that is unique
         credential: String,
+        /// Devices that it invited and that are to go on working. The one that signs is always kept
+        #[arg(long, value_name = "CREDENTIALS", value_delimiter = ',')]
+        keep: Vec<String>,
     },
 }
 
@@ -80,6 +103,11 @@ impl Command {
             Self::Set { name, roles, namespaces, acts_as } => {
                 let client = options.signing_client()?;
                 let spec = PrincipalSpec { roles, namespaces, acts_as };
+                let edit = |owner: &mut PrincipalInfo| {
+                    owner.roles = spec.roles.clone();
+                    owner.namespaces = spec.namespaces.clone().unwrap_or(vec![Pattern::ANY]);
+                };
+                confirm_if_locked_out(&client, &name, edit).await?;
                 let change = client.put_principal(&name, &spec).await?;
 
                 let roles = comma_list(&change.response.roles);
@@ -89,6 +117,7 @@ impl Command {
             }
             Self::Delete { name } => {
                 let client = options.signing_client()?;
+                confirm_if_locked_out(&client, &name, |owner| owner.credentials.clear()).await?;
                 let change = client.delete_principal(&name).await?;
                 options.print_change(&client, &change, &format!("{name} is deleted."))
             }
@@ -106,23 +135,35 @@ impl Command {
                 let message = format!("{name} has a new credential.");
                 options.print_change_with_details(&client, &change, &message, print_issued_credential)
             }
-            Self::Revoke { name, credential } => {
-                let id = resolve_credential(options, &name, &credential).await?;
-                let client = options.signing_client()?;
-                let change = client.revoke_credential(&name, id).await?;
-                options.print_change(&client, &change, &format!("The credential {id} is revoked."))
+            Self::Invites => {
+                let header = ["INVITE", "FOR", "MADE BY", "EXPIRES"];
+                options.print_collection::<InviteList, _>(header, invite_row).await
             }
+            Self::Withdraw { invite } => withdraw_invite(options, &invite).await,
+            Self::Label { name, credential, label } => {
+                let client = options.signing_client()?;
+                let id = resolve_credential(&client.get_principal(&name).await?.value, &credential)?;
+                let change = client.label_credential(&name, id, label).await?;
+                options.print_change(&client, &change, &format!("The credential {id} is renamed."))
+            }
+            Self::Revoke { name, credential, keep } => revoke::run(options, &name, &credential, &keep).await,
         }
     }
 }
 
-async fn resolve_credential(options: &GlobalOptions, principal: &Name, part: &str) -> Result<Id> {
-    if let Ok(id) = part.trim().parse() {
-        return Ok(id);
-    }
-    let principal = options.user_client()?.get_principal(principal).await?;
-    let ids = principal.credentials.iter().map(|credential| credential.id);
-    partial_id::find_unique("credential", part, ids)
+async fn withdraw_invite(options: &GlobalOptions, part: &str) -> Result<()> {
+    let client = options.signing_client()?;
+    let pages = client.list_all::<InviteList>().await?;
+    let invites = pages.iter().flat_map(|page| &page.invites);
+    let holders: BTreeMap<_, _> = invites.map(|invite| (invite.id, &invite.principal)).collect();
+
+    let id = partial_id::find_unique("invite", part, holders.keys().copied())?;
+    let change = client.withdraw_invite(holders[&id], id).await?;
+    options.print_change(&client, &change, &format!("The invite for {} is withdrawn.", holders[&id]))
+}
+
+fn invite_row(InviteInfo { id, principal, created_by, expires_at, .. }: &InviteInfo) -> [String; 4] {
+    [id.to_string(), principal.to_string(), created_by.to_string(), expires_at.to_string()]
 }
 
 fn print_invite(invite: &IssuedInvite) -> Result<()> {
@@ -148,10 +189,10 @@ pub fn print_issued_credential(issued: &IssuedCredential) -> Result<()> {
 }
 
 fn principal_row(principal: &PrincipalInfo) -> [String; 5] {
-    let PrincipalInfo { name, roles, namespaces, acts_as, credentials } = principal;
+    let PrincipalInfo { name, roles, namespaces, acts_as, suspended, credentials } = principal;
     [
         name.to_string(),
-        comma_list(roles),
+        comma_list(roles) + if *suspended { " (suspended)" } else { "" },
         comma_list(namespaces),
         comma_list(acts_as),
         credentials.len().to_string(),
@@ -164,6 +205,7 @@ fn print_principal(principal: &PrincipalInfo) -> Result<()> {
         .field("Roles", comma_list(&principal.roles))
         .field("Namespaces", comma_list(&principal.namespaces))
         .field("Acts as", comma_list(&principal.acts_as))
+        .optional("Suspended", principal.suspended.then_some("yes"))
         .print()?;
     print_line("")?;
 
@@ -174,7 +216,8 @@ fn print_principal(principal: &PrincipalInfo) -> Result<()> {
 fn credential_row(credential: &CredentialInfo) -> [String; 7] {
     [
         credential.id.to_string(),
-        credential.state.to_string(),
+        credential.state.to_string()
+            + if credential.outlived.is_some() { ", outlived its inviter" } else { "" },
         credential.signing.to_string(),
         or_dash(credential.label.as_ref()),
         credential.issued_by.to_string(),
