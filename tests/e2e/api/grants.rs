@@ -159,7 +159,7 @@ async fn an_approver_sees_a_wider_grant_that_reaches_their_namespace_but_cannot_
     let narrow = admin.issue_credential("eu").await;
 
     assert_eq!(column(&narrow.get("/grants").await.expect(200)["grants"], "id"), [wide["id"].clone()]);
-    narrow.delete(&grant_path(&wide)).await.expect(404);
+    narrow.delete(&grant_path(&wide)).await.expect(403);
 }
 
 #[tokio::test]
