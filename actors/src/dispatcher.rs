@@ -115,7 +115,7 @@ fn counters_if_served(shard: &Shard, snapshot: &Snapshot, tenant: TenantId) -> R
 }
 
 fn next_work_time(node: &NodeContext, counters: &TenantCounters, now: Timestamp) -> Option<Timestamp> {
-    if counters.backlog > 0 {
+    if counters.has_deliveries() {
         // Deliveries have no deadline, so they are due immediately.
         return Some(Timestamp::default());
     }

@@ -14,7 +14,7 @@
 //! one shard, and a `TenantContext` to one tenant that is in use.
 //!
 //! All contact with the outside world goes through a trait, so that the simulation can replace it:
-//! [`Host`], [`Disk`], [`Journal`], [`WebhookSender`] and [`PeerTransport`].
+//! [`Host`], [`Disk`], [`Journal`], [`HttpClient`] and [`PeerTransport`].
 
 mod admission;
 mod approval;
@@ -25,6 +25,7 @@ mod disk_guard;
 mod dispatcher;
 mod dns;
 mod host;
+mod http_client;
 mod identity;
 mod journal;
 mod keyring;
@@ -44,9 +45,10 @@ pub use call::{CallContext, ChangeOutcome, ErasureOutcome};
 pub use disk::{Disk, DiskSpace, LocalDisk, Storage, disk_fault};
 pub use dns::{resolve, resolving_for};
 pub use host::{Executor, Host, SystemHost};
+pub use http_client::{HttpClient, OutboundRequest, OutboundResponse};
 pub use journal::{Batch, COMMIT_TIMEOUT, EncodedCommand, Journal};
 pub use keyring::Keyring;
 pub use metrics::TenantMetrics;
 pub use node::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};
-pub use notify::{PeerTransport, WebhookSender};
+pub use notify::PeerTransport;
 pub use shard::{Freshness, Shard};

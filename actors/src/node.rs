@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use countersign_core::commands::sweep::Sweep;
 use countersign_core::machine::{self, Command, Operation};
 use countersign_core::model::TenantCounters;
-use countersign_core::{Error, Id, IdKey, Result, TenantId, Timestamp};
+use countersign_core::{Error, Id, IdKey, Label, Result, TenantId, Timestamp};
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::time::Instant;
@@ -16,7 +16,9 @@ use crate::clock_guard::ClockGuard;
 use crate::disk_guard::DiskGuard;
 use crate::identity::VerifierPool;
 use crate::supervisor::Supervisor;
-use crate::{Disk, Host, Keyring, PeerTransport, Storage, WebhookSender};
+use crate::{
+    Disk, Host, HttpClient, Keyring, OutboundRequest, OutboundResponse, PeerTransport, Storage, resolving_for,
+};
 
 /// The default of [`Settings::stream_capacity`].
 pub const DEFAULT_STREAM_CAPACITY: usize = 1024;
@@ -25,7 +27,7 @@ pub const DEFAULT_STREAM_CAPACITY: usize = 1024;
 pub struct Environment {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
-    pub webhook_sender: Arc<dyn WebhookSender>,
+    pub http_client: Arc<dyn HttpClient>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +39,7 @@ pub struct Settings {
     /// How many bytes a shard writes before it starts a flush. This bounds the shard's memory, and the
     /// part of its journal that is replayed after a crash.
     pub flush_bytes: usize,
-    /// Whether the node sends webhooks and peer messages. This is off while a backup is being restored.
+    /// Whether the node sends webhooks, pushes and peer messages. This is off while a backup is being restored.
     pub deliveries_enabled: bool,
     /// The newest version of the commands that the node knows. The simulation lowers it to play an older
     /// release.
@@ -67,7 +69,7 @@ pub struct NodeContext {
     pub storage: Storage,
     pub keyring: Arc<Keyring>,
     pub settings: Settings,
-    pub(crate) webhook_sender: Arc<dyn WebhookSender>,
+    http_client: Arc<dyn HttpClient>,
     pub(crate) peer_transport: Arc<dyn PeerTransport>,
     pub(crate) supervisor: Supervisor,
     pub(crate) verifiers: VerifierPool,
@@ -89,7 +91,7 @@ impl NodeContext {
         keyring: Arc<Keyring>,
         settings: Settings,
     ) -> std::io::Result<Arc<Self>> {
-        let Environment { host, disk, webhook_sender } = environment;
+        let Environment { host, disk, http_client } = environment;
         let supervisor = Supervisor::start(host.clone()).await?;
         let verifiers = VerifierPool::start(&supervisor, &host)?;
         let clock_guard = Mutex::new(ClockGuard::new(host.now(), Instant::now()));
@@ -102,7 +104,7 @@ impl NodeContext {
             host,
             keyring,
             settings,
-            webhook_sender,
+            http_client,
             peer_transport,
             supervisor,
             verifiers,
@@ -165,6 +167,15 @@ impl NodeContext {
         Err(Error::unsupported(format!(
             "the data has commands of version {version}, and this release knows only {known}: upgrade this node"
         )))
+    }
+
+    /// Calls a URL that `tenant` has given. Its DNS lookups can hold up only that tenant's other calls.
+    pub async fn send_for(
+        &self,
+        tenant: TenantId,
+        request: OutboundRequest,
+    ) -> Result<OutboundResponse, Label> {
+        resolving_for(&tenant.0, self.http_client.send(request)).await
     }
 
     /// Lists the running actors with their names.

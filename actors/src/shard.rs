@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use countersign_core::commands::identity::Redeem;
+use countersign_core::commands::sign_in::{SignIn, VerifiedToken};
 use countersign_core::commands::sweep::Sweep;
 use countersign_core::machine::{Command, Operation};
-use countersign_core::model::CommandOutput;
+use countersign_core::model::{CommandOutput, NewCredential, StoredSso};
 use countersign_core::state::View;
 use countersign_core::{Error, Id, Name, Result, TenantId};
 use parking_lot::{Mutex, RwLock};
@@ -248,6 +249,27 @@ impl Shard {
             self.context.node.command(command_id, tenant, epoch, Operation::Redeem(Box::new(redeem)));
         match self.commit(command).await? {
             CommandOutput::Redeemed { principal } => Ok((tenant_name, principal)),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    /// Enrols `credential` for the person whose token was verified under `sso`, and returns their principal's name.
+    pub async fn sign_in(
+        &self,
+        tenant: TenantId,
+        sso: &StoredSso,
+        token: &VerifiedToken,
+        credential: NewCredential,
+    ) -> Result<Name> {
+        let node = &self.context.node;
+        let prepare = |view: View<'_>| {
+            Ok((view.serving_epoch()?, SignIn::prepare(view, sso, token, credential, node.host.now())?))
+        };
+        let (epoch, sign_in) = self.read(tenant, prepare).await?;
+
+        let command = node.command(node.host.new_id(), tenant, epoch, Operation::SignIn(Box::new(sign_in)));
+        match self.commit(command).await? {
+            CommandOutput::Redeemed { principal } => Ok(principal),
             other => Err(other.unexpected()),
         }
     }

@@ -20,18 +20,19 @@ use crate::commands::approval::{self, Consume, ReportOutcome, Submit};
 use crate::commands::audit_summary::StoreSummaryBlock;
 use crate::commands::cluster::PlanUpdate;
 use crate::commands::identity::{self, Redeem};
-use crate::commands::notify::{self, DeliveryAttempt};
+use crate::commands::notify::{self, DeliveryAttempt, RecordPushes, SubscribePush};
 use crate::commands::outbox::peers;
 use crate::commands::peer_message::ReceivedMessage;
 use crate::commands::reevaluate::ReevaluationChunk;
 use crate::commands::restore::{Recover, Restore};
+use crate::commands::sign_in::SignIn;
 use crate::commands::sweep::Sweep;
 use crate::commands::tenant::{self, Bootstrap, OperatorKeyRotation, Provision, Transfer};
 use crate::commands::vote::CastVote;
 use crate::commands::{admin, grant};
 use crate::model::{
-    Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, Placement, StoredResult,
-    TenantCounters, VerifiedSignature,
+    Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, PeerSettings, Placement, PolicySummary,
+    PrincipalSettings, StoredResult, TenantCounters, VerifiedSignature,
 };
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
@@ -46,6 +47,8 @@ pub const LIVE_COPY_VERSION: u32 = 3;
 pub const SUMMARY_BLOCKS_VERSION: u32 = 3;
 /// The first version in which a new policy can come with the rows of its rules.
 pub const RULE_ROWS_VERSION: u32 = 3;
+/// The first version that records a receiver's `Retry-After`, and disables a webhook on 410.
+pub const RECEIVER_ANSWER_VERSION: u32 = 4;
 /// The newest version that changed what existing operations do. See [`Command::rules_version`].
 pub const RULES_VERSION: u32 = 4;
 
@@ -84,6 +87,16 @@ impl Command {
             Operation::Signed(_, operation) => operation.version(),
             Operation::Transfer(Transfer::Copy(_)) => LIVE_COPY_VERSION,
             Operation::Maintenance(Maintenance::StoreSummaryBlock(_)) => SUMMARY_BLOCKS_VERSION,
+            Operation::SignIn(_) | Operation::Maintenance(Maintenance::RecordPushes(_)) => 4,
+            Operation::Maintenance(Maintenance::RecordDeliveryAttempt(attempt))
+                if attempt.answer.is_some() =>
+            {
+                RECEIVER_ANSWER_VERSION
+            }
+            Operation::Authenticated(_, operation) => match **operation {
+                AuthenticatedOperation::SubscribePush(_) | AuthenticatedOperation::UnsubscribePush => 4,
+                _ => BASE_VERSION,
+            },
             _ => BASE_VERSION,
         };
         of_operation.max(self.rules_version.unwrap_or(BASE_VERSION))
@@ -119,6 +132,8 @@ pub enum Operation {
     /// An operation from a journal of format 1. See [`Txn::is_migrated`].
     #[n(11)]
     Migrated(#[n(0)] Box<Operation>),
+    #[n(12)]
+    SignIn(#[n(0)] Box<SignIn>),
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -148,6 +163,10 @@ pub enum AuthenticatedOperation {
     /// The credential is the pinned key with which the peer opened its connection.
     #[n(8)]
     PeerMessage(#[n(0)] Box<ReceivedMessage>),
+    #[n(9)]
+    SubscribePush(#[n(0)] Box<SubscribePush>),
+    #[n(10)]
+    UnsubscribePush,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -214,6 +233,8 @@ pub enum Maintenance {
     Upkeep,
     #[n(8)]
     StoreSummaryBlock(#[n(0)] Box<StoreSummaryBlock>),
+    #[n(9)]
+    RecordPushes(#[n(0)] RecordPushes),
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -292,6 +313,7 @@ fn apply_operation(
             apply_once(begin()?, command.id, |txn| operation.apply(txn, signature))
         }
         Operation::Redeem(redeem) => apply_once(begin()?, command.id, |txn| redeem.apply(txn)),
+        Operation::SignIn(sign_in) => apply_once(begin()?, command.id, |txn| sign_in.apply(txn)),
         Operation::Recover(recover) => apply_once(begin()?, command.id, |txn| recover.apply(txn)),
         Operation::RotateKey(rotation) => apply_once(begin()?, command.id, |txn| rotation.apply(txn)),
 
@@ -348,6 +370,8 @@ impl AuthenticatedOperation {
             Self::SignOut => admin::sign_out(txn, caller.credential)?,
             Self::RetryDelivery(id) => notify::retry_delivery(txn, principal, *id)?,
             Self::PeerMessage(message) => message.apply(txn, &caller)?,
+            Self::SubscribePush(subscribe) => subscribe.apply(txn, &caller)?,
+            Self::UnsubscribePush => notify::unsubscribe(txn, caller.device_key())?,
         }
         Ok(CommandOutput::Done)
     }
@@ -361,7 +385,16 @@ impl SignedOperation {
             | Change::Resume { .. }
             | Change::WithdrawInvite { .. }
             | Change::LabelCredential { .. }
+            | Change::RotateWebhookSecret { .. }
+            | Change::PutSso(_)
+            | Change::DeleteSso
+            | Change::LinkSso { .. }
+            | Change::UnlinkSso { .. }
+            | Change::PutPrincipal { settings: PrincipalSettings { groups: Some(_), .. }, .. }
+            | Change::PutPeer { settings: PeerSettings { only_asked: Some(_), .. }, .. }
             | Change::RevokeCredential { keep: Some(_), .. } => 4,
+            Change::PutWebhook { config, .. } if config.settings.needs_version_4() => 4,
+            Change::SetPolicy { summary: PolicySummary { min_version: Some(version), .. }, .. } => *version,
             Change::SetPolicy { summary, .. } if summary.rule_rows.is_some() => RULE_ROWS_VERSION,
             // Every release of format 2 knows version 2. These two changes have it so that the simulation can
             // play a release that does not, and so test a rolling upgrade.
@@ -411,6 +444,7 @@ impl Maintenance {
                 tenant::directory::update_key(txn, *tenant, *generation, seed)?;
             }
             Self::MarkKeyPublished { generation } => tenant::mark_key_published(txn, *generation),
+            Self::RecordPushes(record) => record.apply(txn)?,
             Self::StoreSummaryBlock(store) => store.apply(txn),
             Self::Upkeep => {
                 grant::continue_review(txn)?;

@@ -13,6 +13,8 @@ pub type LogicalTime = i64;
 /// A set of voters, as a bit mask. Bits 0 to 2 are the three approvers, and bit 3 is the peer.
 pub type VoterSet = u8;
 
+pub const FINANCE_VOTER: VoterSet = 1;
+pub const ON_CALL_VOTER: VoterSet = 1 << 2;
 pub const PEER_VOTER: VoterSet = 1 << 3;
 
 /// The rules of the workload's policy.
@@ -25,6 +27,8 @@ pub enum Rule {
     Refund,
     /// Needs two approvals, one of which must be the peer's.
     Wire,
+    /// Needs the first approver, through a group, and one more. The third may vote only after [`Operation::Escalate`].
+    Page,
     /// Always allowed.
     Lookup,
     /// Always denied.
@@ -54,6 +58,8 @@ pub enum Operation {
     Read,
     /// The request's deadline passes.
     Expire,
+    /// The request has waited for long enough to be escalated.
+    Escalate,
     /// A voter loses the approver role. This applies to all the tenant's requests.
     Demote(VoterSet),
     /// [`Rule::Deploy`] changes to need three approvals. This applies to all the tenant's requests.
@@ -186,6 +192,10 @@ impl History {
         add("mirror at the peer", self.mirrored.len());
         for subscriber in self.tenants.iter().flat_map(|tenant| &tenant.subscribers) {
             add("frame", subscriber.runs.iter().flatten().count());
+            add(
+                "escalation frame",
+                subscriber.runs.iter().flatten().filter(|frame| frame.kind == EventKind::Escalated).count(),
+            );
             add("lagged", subscriber.runs.len() - 1);
         }
         for request in self.tenants.iter().flat_map(|tenant| &tenant.requests) {

@@ -123,6 +123,7 @@ async fn run_workload(world: Arc<World>, faults: Vec<Fault>) -> Result<History> 
         requests_per_tenant: 10,
         window_ms: WINDOW_MS,
         peer,
+        has_groups: !faults.contains(&Fault::Upgrade),
         settle_timeout: SETTLE_TIMEOUT,
     };
     let inject_faults =

@@ -27,7 +27,7 @@ use tokio::runtime::Builder;
 
 use self::commands::{
     approvals, audit, cluster, deliveries, doctor, exec, grants, hook, identity, init, login, mcp, operator,
-    peers, policy, principals, review, serve, suspension, tenants, webhooks, whoami,
+    peers, policy, principals, review, serve, sso, suspension, tenants, webhooks, whoami,
 };
 use self::options::GlobalOptions;
 
@@ -82,6 +82,9 @@ enum Command {
     /// Manage people and agents, with their credentials and invites
     #[command(subcommand)]
     Principals(principals::Command),
+    /// Manage single sign-on with OpenID Connect
+    #[command(subcommand)]
+    Sso(sso::Command),
     /// Manage tenants
     #[command(subcommand)]
     Tenants(tenants::Command),
@@ -158,6 +161,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Policy(command) => command.run(options).await,
         Command::Grants(command) => command.run(options).await,
         Command::Principals(command) => command.run(options).await,
+        Command::Sso(command) => command.run(options).await,
         Command::Tenants(command) => command.run(options).await,
         Command::Webhooks(command) => command.run(options).await,
         Command::Deliveries(command) => command.run(options).await,

@@ -16,5 +16,5 @@ pub mod hook;
 pub mod mcp_proxy;
 pub mod operator;
 pub mod server;
-mod toml_file;
+pub mod toml_file;
 mod urls;

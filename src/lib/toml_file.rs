@@ -1,4 +1,4 @@
-//! Parses TOML files that hold secrets: profiles and the node's config.
+//! Parses TOML files that hold secrets: profiles, the node's config and single sign-on settings.
 //!
 //! The `toml` crate's errors quote the offending line, which could print a secret. The errors here
 //! give the line number and the key, and never the value.

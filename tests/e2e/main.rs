@@ -17,4 +17,5 @@ mod metrics;
 mod recover;
 mod upgrade;
 mod walkthrough;
+mod webhook_receivers;
 mod webhooks;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-async fn create_webhook(admin: &ApiClient, name: &str, spec: Value) -> Value {
+pub async fn create_webhook(admin: &ApiClient, name: &str, spec: Value) -> Value {
     admin.put(&format!("/webhooks/{name}"), spec).await.expect(201)
 }
 
@@ -32,7 +32,7 @@ pub async fn wait_until_all_delivered(admin: &ApiClient, webhook: &str) -> Vec<V
 }
 
 /// Waits until a webhook's first delivery has failed with `error`, and returns that delivery.
-async fn wait_for_failure(admin: &ApiClient, webhook: &str, error: &str) -> Value {
+pub async fn wait_for_failure(admin: &ApiClient, webhook: &str, error: &str) -> Value {
     wait_for(&format!("the first delivery fails with {error}"), async || {
         let first = deliveries(admin, webhook).await.into_iter().next()?;
         (first["error"] == error).then_some(first)
@@ -40,7 +40,7 @@ async fn wait_for_failure(admin: &ApiClient, webhook: &str, error: &str) -> Valu
     .await
 }
 
-async fn send_test_message(admin: &ApiClient, webhook: &str) -> Value {
+pub async fn send_test_message(admin: &ApiClient, webhook: &str) -> Value {
     admin.post(&format!("/webhooks/{webhook}/test"), json!({})).await.expect(200)
 }
 
@@ -177,7 +177,7 @@ async fn a_slack_message_has_no_markup_except_its_link_to_the_console() {
 
     let posts = notified.slack.posts();
 
-    assert_eq!(posts.len(), 3);
+    assert_eq!(posts.len(), 1, "only the request needs a person");
     for post in posts {
         let message = string(&post.json()["text"]);
         let before_link = message.strip_suffix(&link).expect(&message);

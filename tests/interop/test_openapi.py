@@ -19,7 +19,9 @@ import jsonschema
 import pytest
 import requests
 import schemathesis
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from hypothesis.configuration import set_hypothesis_home_dir
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
@@ -35,6 +37,8 @@ CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance,
 EXAMPLES = 10
 CALL = {"action": "deploy", "arguments": {"amount": 1}}
 POLICY = '[[rule]]\nname = "deploys"\naction = "deploy"\neffect = "ask"\nremember = "forever"\n'
+# A stream never ends, only a node with a QUIC port can have others, and a sign-in needs a provider.
+NOT_CALLED = {"streamApprovals", "putNode", "deleteNode", "getSsoProvider", "enrolBySso"}
 
 
 def closed(document):
@@ -85,7 +89,8 @@ class Api:
     def hook(self, request):
         """Sees each request last, as it will be sent."""
         body = request.body.encode() if isinstance(request.body, str) else request.body or b""
-        own = {"url": f"http://{self.address}/", "address": self.address, "addresses": [self.address]}
+        own = dict.fromkeys(["url", "issuer", "endpoint"], f"http://{self.address}/")
+        own |= {"address": self.address, "addresses": [self.address]}
         with suppress(ValueError):
             if isinstance(fields := json.loads(body), dict) and own.keys() & fields.keys():
                 body = json.dumps({name: own.get(name, value) for name, value in fields.items()}).encode()
@@ -144,6 +149,16 @@ def peer():
     }
 
 
+def sso():
+    return {"issuer": "", "client_id": "gate", "mappings": [{"group": "staff", "roles": ["approver"]}]}
+
+
+def push_subscription():
+    key = ec.derive_private_key(7, ec.SECP256R1()).public_key()
+    point = key.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)
+    return {"endpoint": "", "keys": {"p256dh": base64.urlsafe_b64encode(point).decode(), "auth": "A" * 22}}
+
+
 def test_a_call_that_succeeds_gets_the_documented_reply(api):
     bot = principal(api, "billing-bot", "agent")
     api("putPolicy", 200, POLICY)
@@ -176,9 +191,26 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
     api("getKeys", 200, name="acme")
     api("getPrincipal", 200, name="admin")
     api("getProof", 200, query={"index": 0})
+    api("labelCredential", 204, {"label": "phone"}, name="admin", id=device)
+    api("invite", 201, {}, name="admin")
+    api("suspendTenant", 200, {"reason": "drill"})
+    api("suspendPrincipal", 200, {}, name="billing-bot")
+    api("rotateWebhookSecret", 200, {"overlap": 60}, name="ops")
+    api("subscribePush", 200, push_subscription())
+    api("putSso", 201, sso())
+    api("linkSso", 200, {"subject": "248"}, name="admin")
     for name, operation in api.operations.items():
-        if operation.method == "get" and name not in api.statuses and name != "streamApprovals":
+        if operation.method == "get" and name not in api.statuses and name not in NOT_CALLED:
             api(name, 200)
+
+    api("withdrawInvite", 204, name="admin", id=api("listInvites", 200)["invites"][0]["id"])
+    api("resumeTenant", 200, {})
+    api("resumePrincipal", 200, {}, name="billing-bot")
+    api("unsubscribePush", 204)
+    api("unlinkSso", 204, name="admin")
+    api("deleteSso", 204)
+    spare = api("issueCredential", 201, {}, name="admin")["id"]
+    api("revokeCredentialAndKeep", 204, {"keep": [device]}, name="admin", id=spare)
 
     bot("cancel", 200, {"reason": "done"}, id=third)
     assert api("erase", 200, {}, id=third)["erased"]
@@ -194,9 +226,8 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
     ]:
         api(f"delete{operation}", 204, name=name)
 
-    # A stream never ends, and only a node with a QUIC port can have others.
     succeeded = {name for name, statuses in api.statuses.items() if min(statuses) < 300}
-    assert api.operations.keys() - succeeded == {"streamApprovals", "putNode", "deleteNode"}
+    assert api.operations.keys() - succeeded == NOT_CALLED
 
 
 def test_a_change_that_waits_for_votes_gets_the_documented_reply(api):
@@ -205,6 +236,8 @@ def test_a_change_that_waits_for_votes_gets_the_documented_reply(api):
     api("putWebhook", 201, {"url": ""}, name="ops")
     api("putPeer", 201, {**peer(), "roles": ["approver"]}, name="partner")
     api("putTenant", 201, {}, name="acme")
+    api("putSso", 201, sso())
+    api("suspendTenant", 200, {})
     api("putPolicy", 200, f"{POLICY}approvals = 2\n[admin]\napprovals = 2")
 
     api("putPolicy", 202, POLICY)
@@ -215,6 +248,11 @@ def test_a_change_that_waits_for_votes_gets_the_documented_reply(api):
     api("putWebhook", 202, {"url": ""}, name="chat")
     api("putPeer", 202, {**peer(), "roles": ["agent"]}, name="partner")
     api("putTenant", 202, {"retain": 604800}, name="acme")
+    api("rotateWebhookSecret", 202, {}, name="ops")
+    api("resumeTenant", 202, {})
+    api("putSso", 202, sso())
+    api("linkSso", 202, {"subject": "248"}, name="owner2")
+    api("deleteSso", 202)
     closed = api("putPolicy", 202, "")["approval"]["id"]
     api("cancel", 200, {}, id=closed)
     api("erase", 202, {}, id=closed)
@@ -255,6 +293,8 @@ def test_generated_calls_get_no_server_error_and_no_undocumented_reply(api):
             return {"id": api("submit", 201, {"action": "other"})["id"]}
         if name in ("issueCredential", "invite", "putPrincipal"):
             return {"name": "billing-bot"}
+        if name == "labelCredential":
+            return {"name": "admin", "id": api("getMe", 200)["credential"]}
         return {"id": "2"} if name == "putNode" else {"name": "a"} if operation.method == "put" else None
 
     def fuzz(name, operation, mode):
@@ -275,7 +315,7 @@ def test_generated_calls_get_no_server_error_and_no_undocumented_reply(api):
         run()
 
     # Those that change who may call, or what becomes of a call, go last.
-    last = ["putPolicy", "putPrincipal", "putTenant"]
+    last = ["putPolicy", "putPrincipal", "putTenant", "suspendTenant"]
     for name, operation in sorted(api.operations.items(), key=lambda item: item[0] in last):
         if name != "streamApprovals":
             fuzz(name, operation, GenerationMode.POSITIVE)

@@ -4,7 +4,7 @@
 //!
 //! - It wakes the long polls that wait for a request to be decided.
 //! - It runs [maintenance](super::maintenance), one round at a time.
-//! - It keeps an outbox running for each of the tenant's webhooks and peers.
+//! - It keeps the tenant's outboxes running.
 //!
 //! Vote tallies and deadlines are in the store, so a restarted collector needs nothing from the
 //! previous one. The API calls that were waiting send their messages again.

@@ -28,6 +28,8 @@ pub struct Subscription {
     position: u64,
     /// Whether the next output must begin with a `lagged` frame.
     lagged: bool,
+    /// Set once the node has become unavailable, and the last frames have been read.
+    is_ending: bool,
     /// `None` until the subscription joins the fan-out, and again after its inbox closes.
     joined: Option<Joined>,
     /// Counts this subscription against the tenant's quota of subscribers.
@@ -78,6 +80,7 @@ impl Subscription {
             credential,
             position: start.unwrap_or(latest_event),
             lagged: start.is_none(),
+            is_ending: false,
             joined: None,
             _permit: permit,
         })
@@ -105,6 +108,9 @@ impl Subscription {
 
     /// Takes one step, which may produce no frames: joins, reads from the store, or reads the inbox.
     async fn advance(&mut self) -> Result<Vec<Bytes>> {
+        if !self.actors.context.is_available() {
+            return self.read_last_frames();
+        }
         let Some(Joined { inbox, replay_end }) = self.joined.clone() else {
             self.join().await?;
             return Ok(Vec::new());
@@ -116,6 +122,16 @@ impl Subscription {
         } else {
             Ok(self.read_inbox(&inbox).await)
         }
+    }
+
+    /// The fan-out may have stopped before it read the newest events, so one more chunk is read from the store.
+    /// The next call ends the stream.
+    fn read_last_frames(&mut self) -> Result<Vec<Bytes>> {
+        if std::mem::replace(&mut self.is_ending, true) {
+            return Err(Error::unavailable("the node is stopping, or is cut off from its majority"));
+        }
+        let latest_event = self.actors.context.read(|view| view.counters())?.last_event;
+        self.replay_chunk(latest_event.max(self.position))
     }
 
     async fn join(&mut self) -> Result<()> {
@@ -167,12 +183,7 @@ impl Subscription {
 
     /// Authenticates the subscriber again, and returns its current rights.
     fn authenticate(&self, view: View<'_>) -> Result<Caller> {
-        let context = &self.actors.context;
-        if !context.is_available() {
-            return Err(Error::unavailable("the node is stopping, or is cut off from its majority"));
-        }
-
-        let caller = view.authenticate(self.credential.id, context.node().host.now())?;
+        let caller = view.authenticate(self.credential.id, self.actors.context.node().host.now())?;
         if caller.credential.reference() != self.credential {
             return Err(Caller::unauthenticated());
         }

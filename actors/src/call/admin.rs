@@ -13,7 +13,7 @@ use countersign_core::{Error, Id, Name, Result};
 
 use super::CallContext;
 use crate::tenant::{TenantContext, WorkKind};
-use crate::{BODY_LIMIT, NodeContext, resolving_for};
+use crate::{BODY_LIMIT, NodeContext};
 
 /// The result of an administrative change.
 pub struct ChangeOutcome {
@@ -75,8 +75,7 @@ impl CallContext {
             self.reserve_bytes(2 * BODY_LIMIT).await?;
         }
 
-        // A webhook's URL and headers are secrets, so the body must stay out of the journal.
-        if matches!(change, Change::PutWebhook { .. }) {
+        if change.has_secret_body() {
             verified = verified.without_body();
         }
 
@@ -133,7 +132,10 @@ impl CallContext {
         let Some(_permit) = self.tenant_context().webhook_tests.try_acquire(1, 1) else {
             return Err(Error::overloaded("a test of this tenant's is under way: wait for it"));
         };
-        let error = resolving_for(&self.tenant_id().0, node.webhook_sender.post(message)).await.err();
+        let error = node
+            .send_for(self.tenant_id(), message.into())
+            .await
+            .map_or_else(Some, |response| response.error());
         Ok(WebhookTest { delivered: error.is_none(), error })
     }
 }

@@ -18,13 +18,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use countersign_core::api::TestReply;
+use countersign_core::api::{PushInfo, TestReply};
 use countersign_core::base::TenantKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::commands::dry_run::test_call;
 use countersign_core::machine::{AuthenticatedOperation, Operation};
 use countersign_core::model::{Caller, CommandOutput, Tenant};
 use countersign_core::policy::Policy;
+use countersign_core::queries::notify::push_detail;
 use countersign_core::state::View;
 use countersign_core::{Error, Id, Result, TenantId};
 use futures_util::future::Either;
@@ -36,6 +37,7 @@ pub use admin::{ChangeOutcome, ErasureOutcome};
 
 use self::permits::HeldPermits;
 use crate::approval::CollectorMessage;
+use crate::notify::VapidKey;
 use crate::tenant::{TenantActors, TenantContext, WorkKind};
 use crate::{Freshness, NodeContext, SMALL_BYTES};
 
@@ -115,6 +117,12 @@ impl CallContext {
     pub fn tenant_key(&self) -> Result<Arc<TenantKey>> {
         let tenant = self.tenant_context();
         tenant.read_unchecked(|view| Ok(tenant.signing_key(&view.tenant()?)))
+    }
+
+    /// The tenant's VAPID key, and what the caller's device is told.
+    pub fn push_info(&self) -> Result<PushInfo> {
+        let public_key = VapidKey::derive(self.node_context().id_key()?, self.tenant_id())?.public_key();
+        Ok(PushInfo { public_key, detail: self.read(|view| push_detail(view, &self.caller))? })
     }
 
     /// Returns an error if the tenant has failed an integrity check.

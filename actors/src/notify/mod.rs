@@ -1,23 +1,21 @@
-//! Outbound deliveries to webhooks and peers, and the traits of the transports that carry them.
+//! Outbound deliveries to webhooks, devices and peers, and the trait of the transport to peers.
 
 mod outbox;
+mod outboxes;
+mod push_outbox;
+mod web_push;
 
 use std::sync::Arc;
 
+use countersign_core::Result;
 use countersign_core::api::PeerMessage;
 use countersign_core::base::TenantKey;
 use countersign_core::model::PeerSettings;
-use countersign_core::queries::notify::WebhookMessage;
-use countersign_core::{Label, Result};
 use futures_util::future::BoxFuture;
 
-pub(crate) use outbox::Outboxes;
-
-pub trait WebhookSender: Send + Sync + 'static {
-    /// Posts one message. An error is a short code that is stored with the delivery, and must never
-    /// contain text from the receiver.
-    fn post(&self, message: WebhookMessage) -> BoxFuture<'_, Result<(), Label>>;
-}
+pub(crate) use self::outboxes::Outboxes;
+use self::outboxes::{Wake, Waker};
+pub(crate) use self::web_push::VapidKey;
 
 pub trait PeerTransport: Send + Sync + 'static {
     /// Sends `messages` to `peer`, authenticating as the tenant that owns `key`.

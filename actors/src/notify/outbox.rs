@@ -5,27 +5,23 @@
 //! committed. A new outbox, on this node or on the next leader, therefore continues where the previous
 //! one stopped. Delivery is at least once: after a crash between sending and committing, the entry is
 //! sent again.
-//!
-//! An outbox has no timer. While a tenant has queued entries, the [dispatcher](crate::dispatcher) has
-//! its outboxes woken on every tick.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_core::api::PeerMessage;
-use countersign_core::commands::notify::DeliveryAttempt;
-use countersign_core::machine::Maintenance;
+use countersign_core::commands::notify::{DeliveryAttempt, ReceiverAnswer};
+use countersign_core::machine::{Maintenance, RECEIVER_ANSWER_VERSION};
+use countersign_core::model::Format;
 use countersign_core::queries::federation::next_messages;
-use countersign_core::queries::notify::WebhookMessage;
+use countersign_core::queries::notify::{MessageContext, WebhookMessage};
 use countersign_core::state::{View, table};
 use countersign_core::{Name, RefusalCode, Result, Serial};
 use ractor::{Actor, ActorRef};
 use tokio::time::Instant;
 
-use crate::resolving_for;
-use crate::supervisor::{ActorHandle, ActorResult, Scope};
+use super::{Wake, Waker};
+use crate::supervisor::ActorResult;
 use crate::tenant::TenantContext;
 
 /// The bounds of the exponential backoff after an error, such as an unreachable peer. A failed post to a
@@ -33,82 +29,24 @@ use crate::tenant::TenantContext;
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
+/// Slack takes one message a second on each webhook.
+const SLACK_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Destination {
+pub(super) enum Destination {
     Webhook { name: Name, serial: Serial },
     Peer { name: Name },
 }
 
-/// The running outboxes of one tenant.
-#[derive(Default)]
-pub(crate) struct Outboxes {
-    running: BTreeMap<Destination, OutboxHandle>,
-}
-
-impl Outboxes {
-    /// Starts and stops outboxes to match the tenant's webhooks and peers, and wakes all of them.
-    pub fn reconcile_and_wake(&mut self, tenant: &Arc<TenantContext>) {
-        let Ok(record) = tenant.read(|view| view.tenant()) else { return };
-        let mut destinations = Vec::new();
-        for webhook in record.channels {
-            destinations.push(Destination::Webhook { name: webhook.name, serial: webhook.serial });
-        }
-        for name in record.peers {
-            destinations.push(Destination::Peer { name });
-        }
-
-        // An outbox that the supervisor has abandoned is removed here, and so replaced below.
-        self.running
-            .retain(|destination, outbox| destinations.contains(destination) && !outbox.actor.is_abandoned());
-        for destination in destinations {
-            let entry = self.running.entry(destination);
-            entry.or_insert_with_key(|destination| OutboxHandle::start(tenant, destination)).wake();
-        }
-    }
-}
-
-struct OutboxHandle {
-    actor: ActorHandle<Wake>,
-    is_wake_queued: Arc<AtomicBool>,
-}
-
-impl OutboxHandle {
-    fn start(tenant: &Arc<TenantContext>, destination: &Destination) -> Self {
-        let (Destination::Webhook { name, .. } | Destination::Peer { name }) = destination;
-        let actor_name = format!("outbox {} {name}", tenant.id);
-
-        let is_wake_queued = Arc::new(AtomicBool::new(false));
-        let outbox = Outbox {
-            tenant: tenant.clone(),
-            destination: destination.clone(),
-            is_wake_queued: is_wake_queued.clone(),
-        };
-        let actor = tenant.node().supervisor.supervise(actor_name, Scope::Tenant, outbox);
-        Self { actor, is_wake_queued }
-    }
-
-    /// Sends [`Wake`] unless one is already queued, so that the mailbox cannot grow while the outbox
-    /// waits for a slow receiver.
-    fn wake(&self) {
-        if !self.is_wake_queued.swap(true, Ordering::SeqCst) {
-            self.actor.tell(Wake);
-        }
-    }
-}
-
-/// Tells an outbox that its queue may have entries to deliver.
-struct Wake;
-
 #[derive(Clone)]
-struct Outbox {
-    tenant: Arc<TenantContext>,
-    destination: Destination,
-    /// Whether a [`Wake`] is in the mailbox.
-    is_wake_queued: Arc<AtomicBool>,
+pub(super) struct Outbox {
+    pub tenant: Arc<TenantContext>,
+    pub destination: Destination,
+    pub waker: Waker,
 }
 
 #[derive(Clone, Copy)]
-struct Backoff {
+pub(super) struct Backoff {
     retry_at: Instant,
     delay: Duration,
 }
@@ -130,13 +68,13 @@ impl Actor for Outbox {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Wake>, (): ()) -> ActorResult<Option<Backoff>> {
-        // A restart loses the mailbox, possibly with `is_wake_queued` still set.
+        // A restart loses the mailbox, possibly with a wake still marked as queued.
         myself.send_message(Wake)?;
         Ok(None)
     }
 
     async fn handle(&self, _: ActorRef<Wake>, _: Wake, backoff: &mut Option<Backoff>) -> ActorResult {
-        self.is_wake_queued.store(false, Ordering::SeqCst);
+        self.waker.mark_received();
 
         while self.tenant.shard.journal.leads() && backoff.is_none_or(Backoff::has_elapsed) {
             let had_work = match &self.destination {
@@ -171,21 +109,45 @@ impl Outbox {
     async fn post_to_webhook(&self, name: &Name, serial: Serial) -> Result<bool> {
         let node = self.tenant.node();
         let find_due = |view: View<'_>| {
-            let first = view.queued_deliveries(serial, 1)?.pop();
-            Ok(first.filter(|(_, delivery)| delivery.is_due(node.host.now())))
+            let Some((id, delivery)) = view.queued_deliveries(serial, 1)?.pop() else { return Ok(None) };
+            let webhook = view.get(table::WEBHOOKS, name)?.filter(|webhook| {
+                let is_in_use = webhook.serial == serial && webhook.disabled_at.is_none();
+                is_in_use && delivery.is_due(webhook.config.settings.destination, node.host.now())
+            });
+            Ok(webhook.map(|webhook| (id, delivery, webhook)))
         };
-        let Some((id, delivery)) = self.find_work(find_due).await? else { return Ok(false) };
+        let Some((id, delivery, webhook)) = self.find_work(find_due).await? else { return Ok(false) };
+        let settings = &webhook.config.settings;
 
-        let public_url = &node.settings.public_url;
-        let now = node.host.now();
-        let message = self
-            .tenant
-            .read(|view| WebhookMessage::for_delivery(view, node.id_key()?, id, name, public_url, now))?;
-        let error = resolving_for(&self.tenant.id.0, node.webhook_sender.post(message)).await.err();
+        let message = self.tenant.read(|view| {
+            let roster = if settings.detail.is_some() { self.tenant.roster(view)? } else { Arc::default() };
+            let context = MessageContext {
+                id_key: node.id_key()?,
+                public_url: &node.settings.public_url,
+                now: node.host.now(),
+                voters: &roster.0,
+            };
+            WebhookMessage::for_delivery(view, id, &webhook, context)
+        })?;
+        let response = node.send_for(self.tenant.id, message.into()).await;
+        let answered_at = Instant::now();
 
-        let attempt = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error };
-        self.tenant.commit_maintenance(Maintenance::RecordDeliveryAttempt(attempt)).await?;
-        Ok(true)
+        let answer =
+            response.as_ref().ok().filter(|_| node.cluster_knows(RECEIVER_ANSWER_VERSION)).map(|response| {
+                ReceiverAnswer {
+                    destination: settings.destination,
+                    status: response.status,
+                    retry_after: response.retry_after,
+                }
+            });
+        let error = response.map_or_else(Some, |response| response.error());
+        let attempt = DeliveryAttempt { id, earlier_attempts: delivery.attempts, error, answer };
+        let recorded = self.tenant.commit_maintenance(Maintenance::RecordDeliveryAttempt(attempt)).await;
+
+        if settings.format == Format::Slack {
+            tokio::time::sleep_until(answered_at + SLACK_INTERVAL).await;
+        }
+        recorded.map(|_| true)
     }
 
     /// Sends the first messages in the peer's queue, and returns whether there were any.

@@ -39,6 +39,8 @@ pub(crate) enum WorkKind<'a> {
     Compile,
     /// Judging open requests again.
     Background,
+    /// Finding and encrypting pushes.
+    Push,
 }
 
 struct CachedRoster {
@@ -62,6 +64,7 @@ pub(crate) struct TenantContext {
     compile_lock: Arc<AsyncMutex<()>>,
     background_lock: Arc<AsyncMutex<()>>,
     scan_lock: Arc<AsyncMutex<()>>,
+    push_lock: Arc<AsyncMutex<()>>,
     cached_policy: Mutex<Arc<Policy>>,
     cached_roster: Mutex<Option<CachedRoster>>,
     cached_signing_key: Mutex<Option<CachedSigningKey>>,
@@ -81,6 +84,7 @@ impl TenantContext {
             compile_lock: Arc::default(),
             background_lock: Arc::default(),
             scan_lock: Arc::default(),
+            push_lock: Arc::default(),
             cached_policy: Mutex::default(),
             cached_roster: Mutex::default(),
             cached_signing_key: Mutex::default(),
@@ -136,6 +140,7 @@ impl TenantContext {
             WorkKind::Compile => self.compile_lock.clone(),
             WorkKind::Background => self.background_lock.clone(),
             WorkKind::Scan => self.scan_lock.clone(),
+            WorkKind::Push => self.push_lock.clone(),
         };
         let Ok(guard) = timeout(BLOCKING_JOB_TIMEOUT, lock.lock_owned()).await else {
             return Err(Error::overloaded("this tenant has too much work under way: try again shortly"));

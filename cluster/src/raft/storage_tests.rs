@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use countersign_actors::store::{Store, Writer};
-use countersign_actors::{Environment, Keyring, LocalDisk, NodeContext, Settings, SystemHost, WebhookSender};
-use countersign_core::queries::notify::WebhookMessage;
+use countersign_actors::{Environment, HttpClient, Keyring, LocalDisk, NodeContext, Settings, SystemHost};
+use countersign_actors::{OutboundRequest, OutboundResponse};
 use countersign_core::{Id, IdKey, Label, MasterKey};
 use futures_util::future::BoxFuture;
 use openraft::StorageError;
@@ -16,8 +16,8 @@ use crate::federation::QuicPeerTransport;
 
 struct NoWebhooks;
 
-impl WebhookSender for NoWebhooks {
-    fn post(&self, _: WebhookMessage) -> BoxFuture<'_, Result<(), Label>> {
+impl HttpClient for NoWebhooks {
+    fn send(&self, _: OutboundRequest) -> BoxFuture<'_, Result<OutboundResponse, Label>> {
         unreachable!("no tenant has a webhook")
     }
 }
@@ -37,7 +37,7 @@ impl StoreBuilder<TypeConfig, Log, StateMachine, Guard> for EmptyStorage {
         let environment = Environment {
             host: Arc::new(SystemHost),
             disk: Arc::new(LocalDisk(directory.path().into())),
-            webhook_sender: Arc::new(NoWebhooks),
+            http_client: Arc::new(NoWebhooks),
         };
         let keyring = Arc::new(Keyring::new(MasterKey::parse(&[b'k'; 32]).unwrap(), Vec::new()));
         let peer_transport = Arc::new(QuicPeerTransport::new(None, Vec::new()));

@@ -17,11 +17,14 @@ pub struct PeerSpec {
     pub public_key: PublicKey,
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
+    /// Tells the peer only about the requests that it is asked to vote on, and not about all in its namespaces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_asked: bool,
 }
 
 impl From<PeerSpec> for PeerSettings {
-    fn from(PeerSpec { addresses, tenant, public_key, roles, namespaces }: PeerSpec) -> Self {
-        Self { addresses, tenant, public_key, roles, namespaces }
+    fn from(PeerSpec { addresses, tenant, public_key, roles, namespaces, only_asked }: PeerSpec) -> Self {
+        Self { addresses, tenant, public_key, roles, namespaces, only_asked: only_asked.then_some(true) }
     }
 }
 
@@ -33,6 +36,8 @@ pub struct PeerInfo {
     pub public_key: PublicKey,
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
+    #[serde(default)]
+    pub only_asked: bool,
     pub connected: bool,
     /// How many messages the peer has yet to accept.
     pub backlog: u64,
@@ -42,7 +47,7 @@ pub struct PeerInfo {
 
 impl PeerInfo {
     pub fn disconnected(name: Name, settings: PeerSettings, backlog: u64) -> Self {
-        let PeerSettings { addresses, tenant, public_key, roles, namespaces } = settings;
+        let PeerSettings { addresses, tenant, public_key, roles, namespaces, only_asked } = settings;
         Self {
             name,
             addresses,
@@ -50,6 +55,7 @@ impl PeerInfo {
             public_key,
             roles,
             namespaces,
+            only_asked: only_asked == Some(true),
             connected: false,
             backlog,
             last_error: None,

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PageSize, verifier_key};
+use super::{PageSize, SsoSubject, verifier_key};
 use crate::base::{PublicKey, TenantKey};
 use crate::model::{Credential, CredentialState, Principal, PrincipalSettings, Role, Signing};
 use crate::{Digest, Id, Label, Name, Pattern, Secret, Serial, Timestamp};
@@ -19,6 +19,8 @@ pub struct Me {
     pub credential: Id,
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
+    #[serde(default)]
+    pub groups: Vec<Name>,
     pub signing: Signing,
     /// The SHA-256 of the text of the tenant's policy, which is empty if there is no policy. It lets a caller
     /// that may not read the policy tell whether a known one is in force.
@@ -58,11 +60,14 @@ pub struct PrincipalSpec {
     pub namespaces: Option<Vec<Pattern>>,
     /// The agent ids that the principal may claim besides its own name.
     pub acts_as: Option<Vec<Pattern>>,
+    /// The groups that rules can name as `group:<name>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Name>>,
 }
 
 impl From<PrincipalSpec> for PrincipalSettings {
-    fn from(PrincipalSpec { roles, namespaces, acts_as }: PrincipalSpec) -> Self {
-        Self { roles, namespaces, acts_as }.normalized()
+    fn from(PrincipalSpec { roles, namespaces, acts_as, groups }: PrincipalSpec) -> Self {
+        Self { roles, namespaces, acts_as, groups }.normalized()
     }
 }
 
@@ -72,6 +77,11 @@ pub struct PrincipalInfo {
     pub roles: Vec<Role>,
     pub namespaces: Vec<Pattern>,
     pub acts_as: Vec<Pattern>,
+    #[serde(default)]
+    pub groups: Vec<Name>,
+    /// The person who signs in as it by single sign-on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sso: Option<SsoSubject>,
     /// Whether it is suspended, by name or with its whole tenant.
     #[serde(default)]
     pub suspended: bool,
@@ -81,9 +91,13 @@ pub struct PrincipalInfo {
 
 impl PrincipalInfo {
     pub fn without_credentials(name: Name, settings: PrincipalSettings) -> Self {
-        let Principal { name, roles, namespaces, acts_as, .. } =
-            settings.into_principal(Serial::default(), name);
-        Self { name, roles, namespaces, acts_as, suspended: false, credentials: Vec::new() }
+        Self::new(settings.into_principal(Serial::default(), name), false, Vec::new())
+    }
+
+    pub fn new(principal: Principal, suspended: bool, credentials: Vec<CredentialInfo>) -> Self {
+        let Principal { name, roles, namespaces, acts_as, groups, sso, .. } = principal;
+        let groups = groups.unwrap_or_default();
+        Self { name, roles, namespaces, acts_as, groups, sso: sso.map(Into::into), suspended, credentials }
     }
 
     /// The other credentials that would be revoked with `id`, unless they are in `keep`.

@@ -18,6 +18,8 @@ mod notify;
 mod page;
 mod peer_message;
 mod policy;
+mod push;
+mod sso;
 mod suspension;
 mod tenant;
 
@@ -37,6 +39,8 @@ pub use self::notify::*;
 pub use self::page::*;
 pub use self::peer_message::*;
 pub use self::policy::*;
+pub use self::push::*;
+pub use self::sso::*;
 pub use self::suspension::*;
 pub use self::tenant::*;
 

@@ -6,17 +6,33 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::PageSize;
-use crate::model::{AuditEvent, DeliveryState, Format, WebhookSettings};
+use crate::model::{AuditEvent, DeliveryState, Detail, Format, WebhookSettings};
 use crate::{Digest, Id, Label, Name, Secret, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookSpec {
     pub url: Secret,
-    /// The default is every event that a webhook can subscribe to.
+    /// The default is every event that a webhook can subscribe to. For Slack, it is those that need a person.
     pub events: Option<Vec<AuditEvent>>,
     pub format: Option<Format>,
     pub headers: Option<BTreeMap<String, Secret>>,
+    /// The default is `metadata`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Detail>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotateSecretBody {
+    /// For how many seconds messages carry the old secret's signature too. The default is a day.
+    pub overlap: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RotatedSecret {
+    /// The new signing secret. It is shown only once.
+    pub secret: Secret,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +45,10 @@ pub struct WebhookInfo {
     pub events: Vec<AuditEvent>,
     pub format: Format,
     pub header_names: Vec<String>,
+    pub detail: Option<Detail>,
+    /// When its receiver answered 410. It is sent nothing until it is set again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled_at: Option<Timestamp>,
     /// The signing secret. It is shown only when the webhook is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Secret>,
@@ -36,8 +56,19 @@ pub struct WebhookInfo {
 
 impl WebhookInfo {
     pub fn new(name: Name, settings: WebhookSettings) -> Self {
-        let WebhookSettings { origin, destination, events, format, header_names } = settings;
-        Self { name, origin, destination, events, format, header_names, secret: None }
+        let WebhookSettings { origin, destination, events, format, header_names, detail } = settings;
+        let detail = detail.or(Some(Detail::Metadata));
+        Self {
+            name,
+            origin,
+            destination,
+            events,
+            format,
+            header_names,
+            detail,
+            disabled_at: None,
+            secret: None,
+        }
     }
 }
 

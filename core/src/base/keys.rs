@@ -14,7 +14,7 @@ use super::{Digest, Name, Refusal, SecretKey};
 use crate::{cbor_as, named_schema, serde_as_string};
 
 /// Decodes base64url, with or without padding, into exactly `N` bytes.
-pub(super) fn decode_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
+pub(crate) fn decode_base64url<const N: usize>(text: &str) -> Option<[u8; N]> {
     URL_SAFE_NO_PAD_INDIFFERENT.decode(text).ok()?.try_into().ok()
 }
 

@@ -23,6 +23,7 @@ pub mod token;
 pub use error::{Error, Fault, Refusal, RefusalCode, Result, Retry};
 pub use id::{Digest, Id, Serial, TenantId};
 pub use json::Json;
+pub(crate) use keys::decode_base64url;
 pub use keys::{PublicKey, TenantKey};
 pub use name::{Label, MAX_NAME_LENGTH, Name, Pattern};
 pub use root_key::{IdKey, MasterKey};

@@ -13,6 +13,8 @@ use crate::{cbor_as, named_schema, serde_as_string};
 pub const MAX_NAME_LENGTH: usize = 256;
 
 const PEER_PREFIX: &str = "peer:";
+const GROUP_PREFIX: &str = "group:";
+const SSO_PREFIX: &str = "sso:";
 
 macro_rules! string_type {
     ($(#[$meta:meta])* $name:ident) => {
@@ -56,7 +58,7 @@ macro_rules! string_type {
 }
 
 string_type! {
-    /// The lowercase name of a tenant, principal, webhook or peer.
+    /// The lowercase name of a tenant, principal, group, webhook or peer.
     Name
 }
 
@@ -70,7 +72,7 @@ string_type! {
     Pattern
 }
 
-named_schema!(Name, { "type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9._@+-]*$", "maxLength": 256 });
+named_schema!(Name, { "type": "string", "pattern": "^(sso:)?[A-Za-z0-9][A-Za-z0-9._@+-]*$", "maxLength": 256 });
 named_schema!(Label, { "type": "string", "minLength": 1, "maxLength": 256, "description": "Up to 256 bytes" });
 named_schema!(Pattern, {
     "type": "string", "minLength": 1, "maxLength": 256, "description": "An exact name, or a prefix and *"
@@ -86,14 +88,46 @@ impl Name {
         self.starts_with(PEER_PREFIX)
     }
 
+    /// The name of the principal that a first single sign-on creates.
+    pub(crate) fn as_sso(&self) -> Self {
+        Self(smol_str::format_smolstr!("{SSO_PREFIX}{self}"))
+    }
+
+    pub fn is_sso(&self) -> bool {
+        self.starts_with(SSO_PREFIX)
+    }
+
+    /// Refuses a name that someone chose, if it has the prefix that only single sign-on gives.
+    pub fn require_unprefixed(&self) -> Result<(), Refusal> {
+        if self.is_sso() {
+            return Err(Refusal::invalid(format!(
+                "{self}: only a sign-in gives a name the prefix {SSO_PREFIX}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The group that a rule means by `group:<name>`.
+    pub fn group(&self) -> Option<&str> {
+        self.strip_prefix(GROUP_PREFIX)
+    }
+
     /// Parses the name of a principal, which may be `peer:<name>`.
     pub fn parse_principal(text: &str) -> Result<Self, Refusal> {
-        match text.split_at_checked(PEER_PREFIX.len()) {
-            Some((prefix, peer)) if prefix.eq_ignore_ascii_case(PEER_PREFIX) => {
-                Ok(peer.parse::<Self>()?.as_peer())
-            }
-            _ => text.parse(),
-        }
+        Self::parse_with_prefix(text, PEER_PREFIX)
+    }
+
+    /// Parses a voter in a rule, which is a principal or `group:<name>`.
+    pub(crate) fn parse_voter(text: &str) -> Result<Self, Refusal> {
+        let is_group = strip_prefix_ignoring_case(text, GROUP_PREFIX).is_some();
+        Self::parse_with_prefix(text, if is_group { GROUP_PREFIX } else { PEER_PREFIX })
+    }
+
+    fn parse_with_prefix(text: &str, prefix: &str) -> Result<Self, Refusal> {
+        let Some(rest) = strip_prefix_ignoring_case(text, prefix) else { return text.parse() };
+        let name: Self = rest.parse()?;
+        name.require_unprefixed()?;
+        Ok(Self(smol_str::format_smolstr!("{prefix}{name}")))
     }
 
     pub fn to_label(&self) -> Label {
@@ -106,9 +140,10 @@ impl FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         check_length(text)?;
-        let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+        let unprefixed = strip_prefix_ignoring_case(text, SSO_PREFIX).unwrap_or(text);
+        let starts_well = unprefixed.starts_with(|first: char| first.is_ascii_alphanumeric());
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._@+-".contains(&byte);
-        if !starts_well || !text.bytes().all(is_allowed) {
+        if !starts_well || !unprefixed.bytes().all(is_allowed) {
             return Err(Refusal::invalid(format!(
                 "{} is not a name: start with a letter or digit, then use only those and . _ @ + -",
                 quote(text)
@@ -171,6 +206,11 @@ impl FromStr for Pattern {
         }
         Ok(Self(text.into()))
     }
+}
+
+fn strip_prefix_ignoring_case<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 fn check_length(text: &str) -> Result<(), Refusal> {

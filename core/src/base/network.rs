@@ -23,6 +23,17 @@ pub fn check_address(address: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Whether `url` is HTTPS, or HTTP that never leaves the machine.
+pub fn is_secure_url(url: &url::Url) -> bool {
+    let is_loopback = match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback)
+}
+
 fn networks(list: &[&str]) -> Vec<IpNet> {
     list.iter().map(|network| network.parse().expect("the lists in this file are well formed")).collect()
 }

@@ -18,6 +18,18 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
+/// Writes control and invisible characters as escapes, so that text cannot hide or reorder what surrounds it.
+pub fn escape_invisible(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => escaped.push(character),
+            _ => escaped.extend(character.escape_debug()),
+        }
+    }
+    escaped
+}
+
 pub fn check_text_length(field: &str, text: Option<&str>) -> Result<(), Refusal> {
     let length = text.map_or(0, str::len);
     if length > MAX_TEXT_LENGTH {

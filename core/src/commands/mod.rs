@@ -9,9 +9,9 @@
 //!
 //! ```text
 //! peer_message  reevaluate  sweep  restore     commands that span several subjects
-//! vote                                         a vote, which may pass a proposal
+//! vote  sign_in                                a vote, which may pass a proposal; single sign-on
 //! admin                                        administrative changes and proposals
-//! federation  tenant  cluster  notify  policy  audit_summary
+//! federation  tenant  cluster  notify  policy  sso  audit_summary
 //! identity                                     principals, credentials, invites and nonces
 //! approval                                     a request's transitions: submit, consume and close
 //! grant
@@ -37,6 +37,8 @@ mod policy;
 mod quorum;
 pub mod reevaluate;
 pub mod restore;
+pub mod sign_in;
+pub mod sso;
 pub mod sweep;
 pub mod tenant;
 pub mod vote;

@@ -17,6 +17,8 @@ pub(crate) struct Tally {
     pub remember: Remember,
     /// When the first of the approvals lapses.
     pub first_lapse: Option<Timestamp>,
+    /// Whether any of the approvers counts only because the request was escalated.
+    pub needs_escalation: bool,
 }
 
 /// Counts `votes` as if they had been cast on `request`, and marks whether each one counts.
@@ -29,20 +31,25 @@ pub(crate) fn count(txn: &Txn<'_>, request: &Request, votes: &mut [Vote]) -> Res
         mode: request.mode,
         remember: terms.remember,
         first_lapse: None,
+        needs_escalation: false,
     };
 
+    let mut approvers = Vec::new();
     for vote in votes {
         vote.lapsed = vote.has_lapsed(txn.now);
-        vote.counts = view.find_voter(vote, txn.now)?.is_some_and(|voter| request.is_eligible(&voter));
-        if vote.is_counted_approval() {
+        let voter = view.find_voter(vote, txn.now)?.filter(|voter| request.is_eligible(voter));
+        vote.counts = voter.is_some();
+        if let Some(voter) = voter.filter(|_| vote.is_counted_approval()) {
             tally.approvers.push(vote.by.name.to_label());
             tally.mode = tally.mode.min(vote.mode);
-            tally.remember = tally.remember.min(vote.remember);
+            tally.remember = tally.remember.min(vote.remember).min(request.remember_limit_for(&voter));
             tally.first_lapse = Timestamp::earliest(tally.first_lapse, vote.lapses_at);
+            tally.needs_escalation |= request.needs_escalation_for(&voter);
+            approvers.push(voter);
         }
     }
 
-    tally.met = terms.is_met_by(&tally.approvers);
+    tally.met = terms.is_met_by(&approvers.iter().collect::<Vec<_>>());
     Ok(tally)
 }
 

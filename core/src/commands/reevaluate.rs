@@ -5,11 +5,11 @@
 
 use minicbor::{Decode, Encode};
 
-use super::admin;
 use super::approval::transitions::{self, Cause};
 use super::approval::{evaluation, record};
 use super::outbox::peers::{self, Audience};
-use crate::model::{Authority, DECIDED_BY_SWEEPER, Reevaluation, Request, Status, Verdict};
+use super::{admin, quorum};
+use crate::model::{Authority, DECIDED_BY_SWEEPER, Reevaluation, Request, RequestKind, Status, Verdict};
 use crate::policy::Policy;
 use crate::state::{Txn, View, table};
 use crate::{Id, Result};
@@ -97,6 +97,10 @@ fn reevaluate(txn: &mut Txn<'_>, mut request: Request, verdict: Option<&Verdict>
 
     if request.status == Status::Pending {
         evaluation::update_verdict(txn, &mut request, verdict)?;
+        if would_pass_unseen(txn, &mut request)? {
+            let reason = "the policy changed while it was waiting: propose it again if it is still wanted";
+            return transitions::cancel(txn, &mut request, DECIDED_BY_SWEEPER, Some(reason));
+        }
         admin::settle(txn, &mut request, Cause::OTHER)?;
         peers::send_status(txn, &mut request, Audience::NewVoters)?;
     } else if !follows_home(&request) && transitions::loses_quorum_at_once(txn, &request) {
@@ -109,6 +113,14 @@ fn reevaluate(txn: &mut Txn<'_>, mut request: Request, verdict: Option<&Verdict>
     }
     record::save(txn, &mut request);
     Ok(())
+}
+
+/// Whether a proposal has its quorum only because a new policy asks for less. Those who signed that policy were
+/// not shown the proposal, and may have been withholding their votes from it.
+fn would_pass_unseen(txn: &Txn<'_>, request: &mut Request) -> Result<bool> {
+    let has_new_terms =
+        request.kind == RequestKind::AdminProposal && request.verdict.version != request.policy_version;
+    Ok(txn.has_v4_rules && has_new_terms && quorum::recount(txn, request)?.met)
 }
 
 fn confirm_approval(txn: &mut Txn<'_>, request: &mut Request) -> Result<()> {

@@ -36,7 +36,10 @@ impl CastVote {
         evaluation::update_verdict(txn, &mut request, self.verdict.as_ref())?;
         self.check(txn, &mut request, &voter.principal)?;
 
-        let vote = self.ballot.to_vote(voter, evidence, txn.now);
+        let mut vote = self.ballot.to_vote(voter, evidence, txn.now);
+        if request.needs_escalation_for(&voter.principal) {
+            vote.remember = Remember::Once;
+        }
         record::add_vote(txn, &mut request, vote.clone());
         let remember = match vote.decision {
             Decision::Approve => admin::settle(txn, &mut request, Cause::VOTE)?,

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::{
     CredentialRef, DirectoryEntry, NewCredential, NewGrant, NodeId, PeerSettings, PolicySummary,
-    PrincipalSettings, TenantUpdate, WebhookConfig,
+    PrincipalSettings, SsoConfig, SsoIdentity, TenantUpdate, WebhookConfig,
 };
 use crate::base::SecretKey;
 use crate::{Digest, Id, Label, Name};
@@ -154,6 +154,43 @@ pub enum Change {
         #[n(2)]
         label: Label,
     },
+    /// Messages are signed with the previous key too, for `overlap` seconds.
+    #[n(22)]
+    RotateWebhookSecret {
+        #[n(0)]
+        name: Name,
+        #[n(1)]
+        signing_key: SecretKey,
+        #[n(2)]
+        overlap: u64,
+    },
+    #[n(23)]
+    PutSso(#[n(0)] SsoConfig),
+    #[n(24)]
+    DeleteSso,
+    #[n(25)]
+    LinkSso {
+        #[n(0)]
+        principal: Name,
+        #[n(1)]
+        identity: SsoIdentity,
+    },
+    #[n(26)]
+    UnlinkSso {
+        #[n(0)]
+        principal: Name,
+    },
+}
+
+impl Change {
+    /// Whether the body that asked for it holds a secret, and so must stay out of the journal and the audit log.
+    pub fn has_secret_body(&self) -> bool {
+        match self {
+            Self::PutWebhook { .. } => true,
+            Self::PutSso(config) => config.client_secret.is_some(),
+            _ => false,
+        }
+    }
 }
 
 /// The erasure of a closed request's contents.

@@ -76,6 +76,18 @@ crate::string_enum! {
         CredentialKept = "CREDENTIAL_KEPT",
         CredentialLabelled = "CREDENTIAL_LABELLED",
         InviteWithdrawn = "INVITE_WITHDRAWN",
+        /// Only webhooks get this event. It changes nothing, so it is not logged.
+        Reminder = "APPROVAL_REMINDER",
+        Escalated = "APPROVAL_ESCALATED",
+        /// The receiver answered 410.
+        WebhookDisabled = "WEBHOOK_DISABLED",
+        WebhookSecretRotated = "WEBHOOK_SECRET_ROTATED",
+        SsoSet = "SSO_SET",
+        SsoDeleted = "SSO_DELETED",
+        SsoLinked = "SSO_LINKED",
+        SsoUnlinked = "SSO_UNLINKED",
+        /// A person signed in, and was given what their token's groups are mapped to.
+        SsoSignIn = "SSO_SIGN_IN",
     }
 }
 

@@ -9,7 +9,7 @@
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-use super::{CredentialRef, Decision, Mode, PrincipalSettings, Role, Status};
+use super::{CredentialRef, Decision, Mode, Principal, PrincipalSettings, Request, Role, Status};
 use crate::base::PublicKey;
 use crate::{Digest, Id, Name, Pattern, Serial};
 
@@ -42,6 +42,12 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// Whether it may learn about `request`. `principal` is the peer's own.
+    pub(crate) fn is_told_about(&self, request: &Request, principal: &Principal) -> bool {
+        request.is_visible_to(principal)
+            && (self.settings.only_asked != Some(true) || request.has_asked(principal))
+    }
+
     /// Identifies its queue. This is the credential's serial, so a new key starts with an empty queue.
     pub(crate) fn queue(&self) -> Serial {
         self.credential.serial
@@ -64,6 +70,10 @@ pub struct PeerSettings {
     pub roles: Vec<Role>,
     #[n(4)]
     pub namespaces: Vec<Pattern>,
+    /// Set if it is told only about the requests that it is asked to vote on.
+    #[n(5)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_asked: Option<bool>,
 }
 
 impl PeerSettings {
@@ -72,6 +82,7 @@ impl PeerSettings {
             roles: self.roles.clone(),
             namespaces: Some(self.namespaces.clone()),
             acts_as: None,
+            groups: None,
         }
     }
 }

@@ -13,7 +13,9 @@ mod grant;
 mod identity;
 mod notify;
 mod output;
+mod places;
 mod policy;
+mod push;
 mod tenant;
 
 pub use self::admin::*;
@@ -26,6 +28,8 @@ pub use self::grant::*;
 pub use self::identity::*;
 pub use self::notify::*;
 pub use self::output::*;
+pub(crate) use self::places::find_unfilled_place;
 pub use self::policy::*;
+pub use self::push::*;
 pub use self::tenant::*;
 pub use crate::base::Status;

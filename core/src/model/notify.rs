@@ -14,7 +14,7 @@ use crate::base::time::HOUR;
 use crate::{Digest, Error, IdKey, Label, Name, Result, Secret, Serial, TenantId, Timestamp, string_enum};
 
 /// The events that a webhook can subscribe to.
-pub const WEBHOOK_EVENTS: [AuditEvent; 7] = [
+pub const WEBHOOK_EVENTS: [AuditEvent; 9] = [
     AuditEvent::RequestCreated,
     AuditEvent::DecisionRecorded,
     AuditEvent::QuorumMet,
@@ -22,7 +22,13 @@ pub const WEBHOOK_EVENTS: [AuditEvent; 7] = [
     AuditEvent::Cancelled,
     AuditEvent::Expired,
     AuditEvent::Consumed,
+    AuditEvent::Reminder,
+    AuditEvent::Escalated,
 ];
+
+/// The events that ask a person to act.
+pub const EVENTS_FOR_PEOPLE: [AuditEvent; 3] =
+    [AuditEvent::RequestCreated, AuditEvent::Reminder, AuditEvent::Escalated];
 
 /// The longest wait between two attempts, in seconds. The first wait is one second, and each one doubles.
 const MAX_BACKOFF: u64 = HOUR / 4;
@@ -35,12 +41,35 @@ string_enum! {
     }
 }
 
+string_enum! {
+    /// How much a message says about its request.
+    pub enum Detail {
+        /// Nothing that an agent wrote, and no names.
+        Metadata = "metadata",
+        Call = "call",
+    }
+}
+
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Webhook {
     #[n(0)]
     pub serial: Serial,
     #[n(1)]
     pub config: WebhookConfig,
+    #[n(2)]
+    pub(crate) previous_key: Option<PreviousKey>,
+    /// When its receiver answered 410. It has no channel until it is set again.
+    #[n(3)]
+    pub disabled_at: Option<Timestamp>,
+}
+
+/// A signing key that has been rotated, and signs beside the new one for a while.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(crate) struct PreviousKey {
+    #[n(0)]
+    pub key: SecretKey,
+    #[n(1)]
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -49,7 +78,7 @@ pub struct WebhookConfig {
     pub settings: WebhookSettings,
     #[n(1)]
     pub(crate) target: WebhookTarget,
-    /// The key that signs its messages. Replacing a webhook keeps its first key.
+    /// The key that signs its messages. Replacing a webhook keeps the key that it has.
     #[n(2)]
     pub(crate) signing_key: SecretKey,
 }
@@ -69,6 +98,17 @@ pub struct WebhookSettings {
     pub format: Format,
     #[n(4)]
     pub header_names: Vec<String>,
+    /// `None` means [`Detail::Metadata`].
+    #[n(5)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Detail>,
+}
+
+impl WebhookSettings {
+    pub(crate) fn needs_version_4(&self) -> bool {
+        self.detail.is_some()
+            || self.events.iter().any(|event| matches!(event, AuditEvent::Reminder | AuditEvent::Escalated))
+    }
 }
 
 /// Where a webhook's messages go. This is secret, because many services put a token in the URL or a header.
@@ -107,6 +147,8 @@ impl Notification {
         let vote = event.with_vote.then_some(AuditEvent::DecisionRecorded);
         let [first, second] = match event.status {
             Status::Pending if event.kind == EventKind::Requested => [Some(AuditEvent::RequestCreated), vote],
+            Status::Pending if event.kind == EventKind::Reminded => [Some(AuditEvent::Reminder), None],
+            Status::Pending if event.kind == EventKind::Escalated => [Some(AuditEvent::Escalated), None],
             Status::Pending => [vote, None],
             Status::Approved => [vote, Some(AuditEvent::QuorumMet)],
             Status::Denied => [vote, Some(AuditEvent::Denied)],
@@ -190,6 +232,9 @@ pub struct Delivery {
     /// A code of our own, never text from the receiver.
     #[n(6)]
     pub error: Option<Label>,
+    /// The `Retry-After` of the last attempt, in seconds.
+    #[n(7)]
+    pub(crate) retry_after: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Encode, Decode)]
@@ -206,8 +251,16 @@ impl Delivery {
         self.current_run.map_or(0, |run| (1 << (run.attempts - 1).min(32)).min(MAX_BACKOFF))
     }
 
-    pub fn is_due(&self, now: Timestamp) -> bool {
+    /// Whether it is time for the next attempt at `destination`. A receiver's `Retry-After` does not bind
+    /// another receiver that has replaced it.
+    pub fn is_due(&self, destination: Digest, now: Timestamp) -> bool {
         let Some(last_attempt) = self.last_attempt_at else { return true };
-        last_attempt.is_ahead_of(now) || last_attempt.plus_seconds(self.backoff()) <= now
+        let asked = self.retry_after.filter(|_| destination == self.destination).unwrap_or(0);
+        let wait = 1000 * self.backoff().max(asked);
+
+        // Up to a quarter is added, so that receivers which failed together are not all retried together.
+        let random = Digest::of_parts(&[&self.destination.0, &last_attempt.millis().to_be_bytes()]).0[0];
+        let jitter = 1000 * self.backoff() * u64::from(random) / 1024;
+        last_attempt.is_ahead_of(now) || now.millis_since(last_attempt) >= wait + jitter
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
-use super::{Principal, Role};
+use super::{Principal, Role, find_unfilled_place};
 use crate::base::time::{HOUR, MINUTE};
-use crate::{Digest, Label, Name, string_enum};
+use crate::{Digest, Label, Name, Timestamp, string_enum};
 
 /// Actions with this prefix belong to proposals, which only the node creates.
 pub const RESERVED_ACTION_PREFIX: &str = "countersign.";
@@ -67,10 +67,10 @@ pub struct RuleTerms {
     /// Principals with one of these roles may vote.
     #[n(4)]
     pub roles: Vec<Role>,
-    /// These principals may vote too.
+    /// These principals, and the members of these groups, may vote too.
     #[n(5)]
     pub voters: Vec<Name>,
-    /// These principals must all approve.
+    /// Each of these principals must approve, and so must another member for each of these groups.
     #[n(6)]
     pub including: Vec<Name>,
     /// How long a request may stay pending.
@@ -91,7 +91,27 @@ pub struct RuleTerms {
     /// The expression whose value a remembered approval holds fixed, in place of the arguments and context.
     #[n(12)]
     pub remember_by: Option<String>,
+    #[n(13)]
+    pub remind_every: Option<u64>,
+    #[n(14)]
+    pub escalation: Option<Escalation>,
+    /// Whether `[admin]` counts the principals that single sign-on creates.
+    #[n(15)]
+    pub counts_sso: Option<bool>,
 }
+
+/// Who else may vote on a request once it has been waiting for a while.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Escalation {
+    /// How many seconds after the request's creation.
+    #[n(0)]
+    pub after: u64,
+    #[n(1)]
+    pub voters: Vec<Name>,
+}
+
+/// The name under which `[admin]` appears in verdicts. No rule may have it.
+const ADMIN_RULE: Label = Label::from_static("admin");
 
 impl RuleTerms {
     /// The terms of a rule that sets only its class.
@@ -118,6 +138,9 @@ impl RuleTerms {
             shape: None,
             reason: None,
             remember_by: None,
+            remind_every: None,
+            escalation: None,
+            counts_sso: None,
         }
     }
 
@@ -129,24 +152,48 @@ impl RuleTerms {
             roles: vec![Role::Owner],
             ttl: 24 * HOUR,
             remember: Remember::Once,
-            ..Self::for_class(Label::from_static("admin"), ActionClass::Security)
+            ..Self::for_class(ADMIN_RULE, ActionClass::Security)
         }
     }
 
     /// Whether the valid approvals of `approvers` are enough.
-    pub(crate) fn is_met_by(&self, approvers: &[Label]) -> bool {
-        let has_required_voters = self.including.iter().all(|name| approvers.contains(&name.to_label()));
-        has_required_voters && approvers.len() >= self.approvals as usize
+    pub(crate) fn is_met_by(&self, approvers: &[&Principal]) -> bool {
+        approvers.len() >= self.approvals as usize
+            && find_unfilled_place(&self.including, approvers).is_none()
     }
 
     /// Whether the rule lets `voter` vote. A particular request can exclude them for other reasons.
     pub fn admits(&self, voter: &Principal) -> bool {
-        let is_named = self.voters.contains(&voter.name) || self.including.contains(&voter.name);
+        let mut listed = self.voters.iter().chain(&self.including);
         if voter.name.is_peer() {
-            return is_named && voter.has_role(Role::Approver);
+            return listed.any(|name| *name == voter.name) && voter.has_role(Role::Approver);
+        }
+        // The provider decides who has these roles and groups, so `[admin]` must choose to trust it.
+        if voter.name.is_sso() && self.rule == ADMIN_RULE && self.counts_sso != Some(true) {
+            return listed.any(|name| *name == voter.name) && voter.has_role(Role::Viewer);
         }
         let has_listed_role = voter.roles.iter().any(|role| self.roles.contains(role));
-        voter.has_role(Role::Viewer) && (is_named || has_listed_role)
+        voter.has_role(Role::Viewer) && (has_listed_role || listed.any(|name| voter.is_named_by(name)))
+    }
+
+    /// Whether the rule lets `voter` vote on a request that has been escalated.
+    pub(crate) fn admits_after_escalation(&self, voter: &Principal) -> bool {
+        let mut added = self.escalation.iter().flat_map(|escalation| &escalation.voters);
+        self.admits(voter) || (voter.has_role(Role::Viewer) && added.any(|name| voter.is_named_by(name)))
+    }
+
+    /// Whether an escalation at `escalated_at` is one under these terms. A new policy can ask for a longer wait.
+    pub(crate) fn accepts_escalation(&self, created_at: Timestamp, escalated_at: Option<Timestamp>) -> bool {
+        let due = self.escalation.as_ref().map(|escalation| created_at.plus_seconds(escalation.after));
+        due.zip(escalated_at).is_some_and(|(due, escalated_at)| due <= escalated_at)
+    }
+
+    /// Whether the terms have anything that releases before version 4 do not know.
+    pub(crate) fn needs_version_4(&self) -> bool {
+        self.remind_every.is_some()
+            || self.escalation.is_some()
+            || self.counts_sso.is_some()
+            || self.voters.iter().chain(&self.including).any(|name| name.group().is_some() || name.is_sso())
     }
 }
 
@@ -215,6 +262,9 @@ pub struct PolicySummary {
     /// If this is set, it has the rules, and `rules` is empty.
     #[n(2)]
     pub(crate) rule_rows: Option<RuleRows>,
+    /// The version that a node must know in order to compile the policy, if that is above 3.
+    #[n(3)]
+    pub(crate) min_version: Option<u32>,
 }
 
 /// The rows that replace the rules of one version of the policy with those of the next. Building them takes

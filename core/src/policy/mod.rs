@@ -63,7 +63,9 @@ impl Policy {
     }
 
     pub fn summary(&self) -> PolicySummary {
+        let mut terms = self.rules.iter().chain([&self.default]).map(|rule| &rule.terms).chain(&self.admin);
         PolicySummary {
+            min_version: terms.any(RuleTerms::needs_version_4).then_some(4),
             rules: self.rules_that_ask().map(|rule| (rule.terms.rule.clone(), rule.summary())).collect(),
             admin: self.admin.clone(),
             rule_rows: None,
@@ -149,6 +151,13 @@ impl Policy {
 
     pub(crate) fn judge_admin_proposal(&self) -> Verdict {
         Verdict::ask(self.version, self.admin.clone().unwrap_or_else(RuleTerms::default_admin))
+    }
+
+    /// The terms that an owner must meet in order to make a change without a proposal.
+    pub(crate) fn terms_for_owner_alone(&self) -> RuleTerms {
+        self.admin
+            .clone()
+            .unwrap_or_else(|| RuleTerms { counts_sso: Some(true), ..RuleTerms::default_admin() })
     }
 
     /// A grant needs the same quorum as one call under its rule.

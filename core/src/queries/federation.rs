@@ -49,7 +49,7 @@ pub fn next_messages(
             }),
             // The request's final status is later in the queue, and closes any mirror that the peer has.
             (Some(request), PeerUpdate::Status(Status::Pending)) if request.is_erased() => None,
-            (Some(request), PeerUpdate::Status(status)) if request.is_visible_to(&principal) => {
+            (Some(request), PeerUpdate::Status(status)) if peer.is_told_about(&request, &principal) => {
                 bytes += request.size;
                 let id = request.id;
                 let body = match status {

@@ -36,12 +36,11 @@ fn find_obstacle(view: View<'_>, grant: &Grant, now: Timestamp) -> Result<Option
 
     let mut approvers = Vec::new();
     for vote in &grant.votes {
-        let is_eligible = |voter: Principal| rule.terms.admits(&voter) && grant.is_visible_to(&voter);
-        if view.find_voter(vote, now)?.is_some_and(is_eligible) {
-            approvers.push(vote.by.name.to_label());
-        }
+        let is_eligible = |voter: &Principal| rule.terms.admits(voter) && grant.is_visible_to(voter);
+        approvers.extend(view.find_voter(vote, now)?.filter(is_eligible));
     }
-    Ok((!rule.terms.is_met_by(&approvers)).then(|| "its votes no longer meet its rule's quorum".into()))
+    let is_met = rule.terms.is_met_by(&approvers.iter().collect::<Vec<_>>());
+    Ok((!is_met).then(|| "its votes no longer meet its rule's quorum".into()))
 }
 
 pub fn get(view: View<'_>, reader: &Principal, id: Id, now: Timestamp) -> Result<GrantInfo> {

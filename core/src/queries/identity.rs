@@ -29,19 +29,19 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<M
         credential: credential.id,
         roles: principal.roles.clone(),
         namespaces: principal.namespaces.clone(),
+        groups: principal.groups.clone().unwrap_or_default(),
         signing: credential.key.signing(),
         policy_digest: Some(policy_digest),
     })
 }
 
 fn render(view: View<'_>, principal: Principal, now: Timestamp) -> Result<PrincipalInfo> {
-    let Principal { serial, name, roles, namespaces, acts_as } = principal;
-    let held = view.credentials_of(serial)?;
+    let held = view.credentials_of(principal.serial)?;
     let ids: BTreeMap<_, _> = held.iter().map(|held| (held.serial, held.id)).collect();
     let parent_of = |held: &Credential| held.provenance.parent.and_then(|serial| ids.get(&serial).copied());
     let credentials = held.iter().map(|held| CredentialInfo::new(held, parent_of(held), now)).collect();
-    let suspended = view.is_suspended(&view.tenant()?, &name)?;
-    Ok(PrincipalInfo { name, roles, namespaces, acts_as, suspended, credentials })
+    let suspended = view.is_suspended(&view.tenant()?, &principal.name)?;
+    Ok(PrincipalInfo::new(principal, suspended, credentials))
 }
 
 /// Everyone may read their own principal, and owners may read any.

@@ -12,5 +12,6 @@ pub mod identity;
 pub mod notify;
 mod page;
 pub mod policy;
+pub mod sso;
 pub mod suspension;
 pub mod tenant;

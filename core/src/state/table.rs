@@ -10,10 +10,10 @@ use minicbor::{Decode, Encode};
 
 use super::{Key, KeyPart, KeyRange};
 use crate::model::{
-    ClusterPlan, Credential, Delivery, DeliveryId, DirectoryEntry, Event, Grant, GrantKey, HistoryBlock,
-    Invite, MemberId, Nonce, Peer, Placement, Principal, PrincipalRef, Proposal, QueuedMessage, Request,
-    RuleBucket, StatusCounts, StoredLeaf, StoredPolicy, StoredResult, SummaryBlock, Suspension, Tenant,
-    TenantCounters, Trail, Webhook,
+    ClusterPlan, Credential, Delivery, DeliveryId, DeviceKey, DirectoryEntry, Event, Grant, GrantKey,
+    HistoryBlock, Invite, MemberId, Nonce, Peer, Placement, Principal, PrincipalRef, Proposal,
+    PushSubscription, QueuedMessage, Request, RuleBucket, SsoLink, StatusCounts, StoredLeaf, StoredPolicy,
+    StoredResult, StoredSso, SummaryBlock, Suspension, Tenant, TenantCounters, Trail, Webhook,
 };
 use crate::{Digest, Error, Id, Json, Label, Name, Serial, TenantId, Timestamp};
 
@@ -137,6 +137,9 @@ tables! {
     CONFIGURED = 0x16: MemberId => Option<Id>;
     /// The principals that are suspended by name.
     SUSPENSIONS = 0x17: Name => Suspension;
+    SSO = 0x18: () => StoredSso;
+    /// Keyed by a hash of the issuer and the subject.
+    SSO_LINKS = 0x19: Id => SsoLink;
 
     /// Pending and approved requests.
     OPEN = 0x20: Id => Request;
@@ -161,6 +164,7 @@ tables! {
 
     WEBHOOKS = 0x40: Name => Webhook;
     PEERS = 0x41: Name => Peer;
+    PUSH_SUBSCRIPTIONS = 0x42: DeviceKey => PushSubscription;
 
     /// Every tenant. Only `default` has this table and the next four.
     DIRECTORY = 0x50: Name => DirectoryEntry;

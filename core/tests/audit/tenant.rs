@@ -142,7 +142,7 @@ impl TestTenant {
         count
     }
 
-    fn apply(&mut self, operation: Operation) -> Result<CommandOutput> {
+    pub fn apply(&mut self, operation: Operation) -> Result<CommandOutput> {
         self.commands_applied += 1;
         let id = Id(u128::from(self.commands_applied).to_be_bytes());
         let command = Command::new(id, TENANT, 0, operation);

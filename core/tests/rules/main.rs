@@ -31,4 +31,5 @@ golden_scripts! {
     signatures clock principals credentials bootstrap tenants transfer copy chunks summary_blocks
     held search_filters policy grants remember context remember_by proposals admin webhooks
     peer_votes peer_roles peer_messages key_rotation key_rotation_peers suspension kept_devices lost_quorum
+    groups escalation sso sso_links push webhook_receivers
 }

@@ -3,7 +3,7 @@
 use countersign_core::RefusalCode;
 use countersign_core::model::Status;
 
-use crate::history::{Operation, OperationResult, PEER_VOTER, Rule, VoterSet};
+use crate::history::{FINANCE_VOTER, ON_CALL_VOTER, Operation, OperationResult, PEER_VOTER, Rule, VoterSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct RequestModel {
@@ -21,6 +21,7 @@ pub(super) struct RequestModel {
     /// Whether the request has gone from approved back to pending.
     has_lost_quorum: bool,
     is_suspended: bool,
+    is_escalated: bool,
 }
 
 impl RequestModel {
@@ -37,6 +38,7 @@ impl RequestModel {
             quorum_raised: false,
             has_lost_quorum: false,
             is_suspended: false,
+            is_escalated: false,
         }
     }
 
@@ -49,6 +51,10 @@ impl RequestModel {
             Operation::Read => OperationResult::State { status: self.status, approvers: self.approvers },
             Operation::Cancel => self.close(Status::Cancelled),
             Operation::Expire => self.close(Status::Expired),
+            Operation::Escalate => {
+                self.is_escalated |= self.status == Status::Pending;
+                OperationResult::Done
+            }
             Operation::Demote(voter) => {
                 self.demoted |= voter;
                 OperationResult::Done
@@ -91,7 +97,8 @@ impl RequestModel {
         }
         self.used_signatures |= 1 << signature;
 
-        if self.demoted & voter != 0 {
+        let awaits_escalation = self.rule == Rule::Page && voter == ON_CALL_VOTER && !self.is_escalated;
+        if self.demoted & voter != 0 || awaits_escalation {
             return OperationResult::Refused { code: RefusalCode::NotEligible, status: None };
         }
 
@@ -171,6 +178,7 @@ impl RequestModel {
             Rule::Deploy if self.quorum_raised => approvals >= 3,
             Rule::Deploy => approvals >= 2,
             Rule::Wire => approvals >= 2 && self.approvers & PEER_VOTER != 0,
+            Rule::Page => approvals >= 2 && self.approvers & !self.demoted & FINANCE_VOTER != 0,
             Rule::Refund | Rule::Lookup | Rule::Wipe => approvals >= 1,
         }
     }

@@ -20,7 +20,7 @@ impl<'a> Transition<'a> {
     fn from_entry(entry: &'a Entry) -> Option<Self> {
         use AuditEvent::*;
         let status = match entry.event {
-            RequestCreated | DecisionRecorded | QuorumFailed => Status::Pending,
+            RequestCreated | DecisionRecorded | QuorumFailed | Escalated => Status::Pending,
             QuorumMet => Status::Approved,
             Denied => Status::Denied,
             Cancelled => Status::Cancelled,
@@ -58,6 +58,7 @@ pub(super) fn expected_feed(entries: &[Entry]) -> Vec<Frame> {
         let kind = match entry.event {
             AuditEvent::RequestCreated | AuditEvent::QuorumFailed => EventKind::Requested,
             AuditEvent::DecisionRecorded => EventKind::Voted,
+            AuditEvent::Escalated => EventKind::Escalated,
             _ => match last_announced_status.get(&request) {
                 Some(Status::Pending) => EventKind::Decided,
                 Some(_) => EventKind::Closed,

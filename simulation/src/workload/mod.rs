@@ -43,6 +43,8 @@ pub struct Workload {
     pub window_ms: u64,
     /// The peer of the first tenant.
     pub peer: Option<Peer>,
+    /// Whether every node knows groups and escalation from the start.
+    pub has_groups: bool,
     /// The time allowed for creating the tenants, and again for everything after the last fault.
     pub settle_timeout: Duration,
 }
@@ -103,6 +105,7 @@ impl Workload {
     async fn create_tenants(&self, client: &Client) -> Result<Vec<Tenant>> {
         let creations = (0..self.tenants).map(async |number| {
             let mut tenant = Tenant::create(client, format!("t{number}"), json!({})).await?;
+            tenant.has_groups = self.has_groups;
             tenant.configure(client).await?;
             anyhow::Ok(tenant)
         });
@@ -162,6 +165,9 @@ impl Run<'_> {
         let mut rules = vec![Rule::Deploy; 3];
         rules.extend([Rule::Refund; 3]);
         rules.push(pick(&[Rule::Lookup, Rule::Lookup, Rule::Wipe]));
+        if self.workload.has_groups {
+            rules.extend([Rule::Page; 3]);
+        }
         if tenant_index == 0 && self.workload.peer.is_some() {
             rules.extend([Rule::Wire; 4]);
         }

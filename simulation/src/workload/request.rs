@@ -59,6 +59,9 @@ impl RequestSpec {
         if self.ttl_seconds.is_some() {
             records.push(OperationRecord::possible(0, Operation::Expire));
         }
+        if self.rule == Rule::Page {
+            records.push(OperationRecord::possible(0, Operation::Escalate));
+        }
         if self.rule == Rule::Wire {
             let approves = self.amount <= PEER_APPROVAL_LIMIT;
             records.push(OperationRecord::possible(

@@ -16,8 +16,15 @@ use crate::history::{GrantLimits, Operation, OperationRecord, OperationResult, V
 /// The peer approves requests up to this amount, and denies the rest.
 pub(super) const PEER_APPROVAL_LIMIT: u64 = 80;
 
+/// The groups of each approver, which [`PAGE_RULE`] names.
+const GROUPS: [&[&str]; 3] = [&["finance", "ops"], &["ops"], &["on-call"]];
+
+const PAGE_RULE: &str = r#"{ name = "page", action = "page.*", approvals = 2, roles = [], voters = "group:ops",
+      including = "group:finance", remind_every = "3s", escalate = { after = "1s", voters = "group:on-call" } },"#;
+
 /// The policy that [`crate::history::Rule`] describes.
-fn policy(deploy_approvals: u32) -> String {
+fn policy(deploy_approvals: u32, has_groups: bool) -> String {
+    let page_rule = if has_groups { PAGE_RULE } else { "" };
     format!(
         r#"rule = [
     {{ name = "deploy", action = "deploy.*", approvals = {deploy_approvals} }},
@@ -25,6 +32,7 @@ fn policy(deploy_approvals: u32) -> String {
     {{ name = "wire", action = "wire.*", approvals = 2, including = ["peer:partner"] }},
     {{ name = "lookup", action = "lookup.*", effect = "allow" }},
     {{ name = "wipe", action = "wipe.*", effect = "deny" }},
+    {page_rule}
 ]"#
     )
 }
@@ -60,6 +68,8 @@ pub struct Tenant {
     /// An HMAC credential for each of three approvers, and then an Ed25519 credential for the first of them.
     pub voters: Vec<Voter>,
     pub(super) grant_limits: GrantLimits,
+    /// Whether its policy has [`PAGE_RULE`], which a cluster with an older node cannot take.
+    pub(super) has_groups: bool,
 }
 
 impl Tenant {
@@ -69,8 +79,15 @@ impl Tenant {
             client.write(&Credential::operator(), Method::PUT, &format!("/tenants/{name}"), spec).await?;
         let owner =
             Credential::from_issued(created.json.get("owner").context("answers: a new tenant has no owner")?);
-        let agent = create_principal(client, &owner, "bot", "agent").await?;
-        Ok(Self { name, owner, agent, voters: Vec::new(), grant_limits: GrantLimits::default() })
+        let agent = create_principal(client, &owner, "bot", json!({"roles": ["agent"]})).await?;
+        Ok(Self {
+            name,
+            owner,
+            agent,
+            voters: Vec::new(),
+            grant_limits: GrantLimits::default(),
+            has_groups: false,
+        })
     }
 
     /// Adds the approvers, the policy and the grant that the checks' model assumes.
@@ -78,15 +95,16 @@ impl Tenant {
         let owner = &self.owner;
 
         let approvers = (0..3).map(async |index: u8| {
-            let credential =
-                create_principal(client, owner, &format!("approver{}", index + 1), "approver").await?;
+            let groups = self.has_groups.then_some(GROUPS[usize::from(index)]);
+            let spec = json!({"roles": ["approver"], "groups": groups});
+            let credential = create_principal(client, owner, &format!("approver{}", index + 1), spec).await?;
             anyhow::Ok(Voter { bit: 1 << index, credential })
         });
         self.voters = try_join_all(approvers).await?;
         let credential = create_ed25519_credential(client, owner, "approver1").await?;
         self.voters.push(Voter { bit: 1, credential });
 
-        client.write(owner, Method::PUT, "/policy", policy(2)).await?;
+        client.write(owner, Method::PUT, "/policy", policy(2, self.has_groups)).await?;
 
         let limits = GrantLimits {
             max_calls: rand::random_range(1..4),
@@ -126,7 +144,9 @@ impl Tenant {
                 let path = format!("/principals/approver{}", voter.ilog2() + 1);
                 client.write(&self.owner, Method::PUT, &path, json!({"roles": ["viewer"]})).await?
             }
-            Operation::RaiseQuorum => client.write(&self.owner, Method::PUT, "/policy", policy(3)).await?,
+            Operation::RaiseQuorum => {
+                client.write(&self.owner, Method::PUT, "/policy", policy(3, self.has_groups)).await?
+            }
             Operation::Suspend => {
                 client.write(&self.owner, Method::POST, "/principals/bot/suspend", "{}").await?
             }
@@ -167,8 +187,13 @@ impl Tenant {
 }
 
 /// Creates a principal, and returns an HMAC credential for it.
-async fn create_principal(client: &Client, owner: &Credential, name: &str, role: &str) -> Result<Credential> {
-    client.write(owner, Method::PUT, &format!("/principals/{name}"), json!({"roles": [role]})).await?;
+async fn create_principal(
+    client: &Client,
+    owner: &Credential,
+    name: &str,
+    spec: Value,
+) -> Result<Credential> {
+    client.write(owner, Method::PUT, &format!("/principals/{name}"), spec).await?;
 
     let path = format!("/principals/{name}/credentials");
     let issued = client.write(owner, Method::POST, &path, json!({"signing": "hmac"})).await?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use countersign_actors::{Executor, Host, WebhookSender};
-use countersign_core::queries::notify::WebhookMessage;
+use countersign_actors::{Executor, Host, HttpClient};
+use countersign_actors::{OutboundRequest, OutboundResponse};
 use countersign_core::{Label, Timestamp};
 use futures_util::future::BoxFuture;
 use rand::Rng as _;
@@ -74,8 +74,8 @@ impl Host for Process {
 }
 
 /// No workload configures a webhook, so every delivery fails.
-impl WebhookSender for Process {
-    fn post(&self, _: WebhookMessage) -> BoxFuture<'_, Result<(), Label>> {
+impl HttpClient for Process {
+    fn send(&self, _: OutboundRequest) -> BoxFuture<'_, Result<OutboundResponse, Label>> {
         Box::pin(std::future::ready(Err(Label::from_static("unreachable"))))
     }
 }

@@ -102,7 +102,7 @@ impl Process {
             environment: Environment {
                 host: process.clone(),
                 disk: process.clone(),
-                webhook_sender: process.clone(),
+                http_client: process.clone(),
             },
             network: Some(process),
             keyring: Arc::new(Keyring::new(master_key(config.master_key)?, old_master_keys)),

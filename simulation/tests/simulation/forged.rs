@@ -17,6 +17,7 @@ fn clean_history() -> History {
         tick_ms: 4,
     };
     let workload = Workload {
+        has_groups: false,
         tenants: 2,
         requests_per_tenant: 3,
         window_ms: 300,

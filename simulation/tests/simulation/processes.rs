@@ -39,6 +39,7 @@ async fn run_round() {
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let client = Client::new(HttpTransport { http, ports }, NODES);
     let workload = Workload {
+        has_groups: true,
         tenants: 2,
         requests_per_tenant: 30,
         window_ms: 17_000,

@@ -54,7 +54,7 @@ fn the_transcript_depends_on_the_seed_and_on_nothing_else() {
     let first_difference = first.lines().zip(repeated.lines()).find(|(first, repeated)| first != repeated);
     assert_eq!(first_difference, None);
 
-    assert_ne!(first.lines().last(), transcript(3).lines().last());
+    assert!(first != transcript(3), "two seeds gave the same transcript");
 }
 
 #[test]

@@ -158,7 +158,7 @@ async fn grant_row(client: &Client, grant: &GrantInfo) -> [String; 9] {
     let pins = describe_pins(grant).map(|pins| format!(" (pins {pins})")).unwrap_or_default();
     [
         grant.id.to_string(),
-        grant.status.to_string(),
+        grant.status.to_string() + if grant.obstacle.is_some() { ", covers nothing" } else { "" },
         grant.effect.to_string(),
         grant.principal.to_string(),
         grant.rule.to_string(),

@@ -22,6 +22,7 @@ pub mod policy;
 pub mod principals;
 pub mod review;
 pub mod serve;
+pub mod sso;
 pub mod suspension;
 pub mod tenants;
 pub mod webhooks;

@@ -33,6 +33,9 @@ pub enum Command {
         /// Where it may do that
         #[arg(long, required = true, value_name = "PATTERNS", value_delimiter = ',', alias = "namespace")]
         namespaces: Vec<Pattern>,
+        /// Tell it only about the requests that it is asked to vote on
+        #[arg(long)]
+        only_asked: bool,
     },
     /// Delete one
     Delete { name: Name },
@@ -46,9 +49,9 @@ impl Command {
                 let header = ["NAME", "STATE", "BACKLOG", "ROLES", "NAMESPACES", "ADDRESSES", "LAST ERROR"];
                 options.print_collection::<PeerList, _>(header, peer_row).await
             }
-            Self::Set { name, addresses, tenant, public_key, roles, namespaces } => {
+            Self::Set { name, addresses, tenant, public_key, roles, namespaces, only_asked } => {
                 let client = options.signing_client()?;
-                let spec = PeerSpec { addresses, tenant, public_key, roles, namespaces };
+                let spec = PeerSpec { addresses, tenant, public_key, roles, namespaces, only_asked };
                 let change = client.put_peer(&name, &spec).await?;
                 let message = format!("The peer {name} is set. Rules name it as {}.", name.as_peer());
                 options.print_change(&client, &change, &message)
@@ -68,7 +71,7 @@ fn peer_row(peer: &PeerInfo) -> [String; 7] {
         if peer.connected { "up" } else { "down" }.into(),
         peer.backlog.to_string(),
         comma_list(&peer.roles),
-        comma_list(&peer.namespaces),
+        comma_list(&peer.namespaces) + if peer.only_asked { " (only when asked)" } else { "" },
         comma_list(&peer.addresses),
         or_dash(peer.last_error.as_ref()),
     ]

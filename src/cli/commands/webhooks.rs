@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
-use countersign_core::api::{WebhookInfo, WebhookList, WebhookSpec};
-use countersign_core::model::{AuditEvent, Format};
+use countersign_core::api::{RotateSecretBody, WebhookInfo, WebhookList, WebhookSpec};
+use countersign_core::base::time::parse_duration;
+use countersign_core::model::{AuditEvent, Detail, Format};
 use countersign_core::{Name, Secret};
 
 use crate::cli::GlobalOptions;
@@ -20,15 +21,25 @@ pub enum Command {
         name: Name,
         /// Where to post
         url: String,
-        /// Such as APPROVAL_REQUEST_CREATED [default: all]
+        /// Such as APPROVAL_REQUEST_CREATED [default: all, or for Slack those that need a person]
         #[arg(long, value_delimiter = ',', alias = "event")]
         events: Option<Vec<AuditEvent>>,
         /// standard or slack
         #[arg(long)]
         format: Option<Format>,
+        /// metadata, or call to add the action, agent, amount and description [default: metadata]
+        #[arg(long)]
+        detail: Option<Detail>,
         /// A header to send; may be repeated
         #[arg(long = "header", value_name = "NAME: VALUE")]
         headers: Vec<String>,
+    },
+    /// Replace one's signing secret. Messages carry both signatures for a while
+    Rotate {
+        name: Name,
+        /// How long the old secret goes on signing [default: 1d]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        overlap: Option<u64>,
     },
     /// Send one a test message
     Test { name: Name },
@@ -43,13 +54,21 @@ impl Command {
                 let header = ["NAME", "FORMAT", "TO", "HEADERS", "EVENTS"];
                 options.print_collection::<WebhookList, _>(header, webhook_row).await
             }
-            Self::Set { name, url, events, format, headers } => {
+            Self::Set { name, url, events, format, detail, headers } => {
                 let headers = Some(parse_headers(&headers)?);
-                let spec = WebhookSpec { url: url.into(), events, format, headers };
+                let spec = WebhookSpec { url: url.into(), events, format, headers, detail };
                 let client = options.signing_client()?;
                 let change = client.put_webhook(&name, &spec).await?;
                 let message = format!("The webhook {name} is set.");
                 options.print_change_with_details(&client, &change, &message, print_signing_secret)
+            }
+            Self::Rotate { name, overlap } => {
+                let client = options.signing_client()?;
+                let change = client.rotate_webhook_secret(&name, &RotateSecretBody { overlap }).await?;
+                let message = format!("The webhook {name} has a new secret.");
+                options.print_change_with_details(&client, &change, &message, |rotated| {
+                    print_secret(&rotated.secret)
+                })
             }
             Self::Test { name } => {
                 let response = options.user_client()?.test_webhook(&name).await?;
@@ -84,15 +103,19 @@ fn parse_headers(lines: &[String]) -> Result<BTreeMap<String, Secret>> {
 }
 
 fn print_signing_secret(webhook: &WebhookInfo) -> Result<()> {
-    let Some(secret) = &webhook.secret else { return Ok(()) };
+    webhook.secret.as_ref().map_or(Ok(()), print_secret)
+}
+
+fn print_secret(secret: &Secret) -> Result<()> {
     print_line(format_args!("Its signing secret, which is not shown again: {}", secret.expose()))
 }
 
 fn webhook_row(webhook: &WebhookInfo) -> [String; 5] {
     [
         webhook.name.to_string(),
-        webhook.format.to_string(),
-        webhook.origin.clone(),
+        webhook.format.to_string()
+            + if webhook.detail == Some(Detail::Call) { ", with the call" } else { "" },
+        webhook.origin.clone() + if webhook.disabled_at.is_some() { " (disabled after a 410)" } else { "" },
         comma_list(&webhook.header_names),
         comma_list(&webhook.events),
     ]

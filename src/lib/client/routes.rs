@@ -9,9 +9,10 @@ use countersign_core::api::{
     GrantList, GrantSpec, InviteInfo, InviteList, InviteSpec, IssuedCredential, IssuedInvite, LabelBody,
     ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec, OutcomeBody, PageQuery, PeerInfo, PeerList, PeerSpec,
     PendingList, PendingQuery, PolicyVersion, PrincipalInfo, PrincipalList, PrincipalQuery, PrincipalSpec,
-    RedeemBody, Redeemed, RevokeBody, RotateKeyBody, RotatedKey, SubmitBody, Summary, SummaryQuery,
-    SuspendBody, SuspensionInfo, SuspensionList, SuspensionState, TenantIdentity, TenantInfo, TenantList,
-    TenantSpec, TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
+    RedeemBody, Redeemed, RevokeBody, RotateKeyBody, RotateSecretBody, RotatedKey, RotatedSecret, SsoInfo,
+    SsoLinkBody, SsoProvider, SsoSpec, SsoSubject, SubmitBody, Summary, SummaryQuery, SuspendBody,
+    SuspensionInfo, SuspensionList, SuspensionState, TenantIdentity, TenantInfo, TenantList, TenantSpec,
+    TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
 };
 use countersign_core::model::NodeId;
 use countersign_core::{Id, Label, Name};
@@ -318,6 +319,39 @@ impl Client {
 
     pub async fn revoke_grant(&self, id: Id) -> Result<ChangeResponse> {
         self.signed_delete(format!("/grants/{id}")).await
+    }
+
+    pub async fn get_sso(&self) -> Result<ApiResponse<SsoInfo>> {
+        self.fetch_json(ApiRequest::get("/sso")).await
+    }
+
+    pub async fn get_sso_provider(&self, tenant: &Name) -> Result<ApiResponse<SsoProvider>> {
+        self.fetch_json(ApiRequest::get(format!("/tenants/{tenant}/sso")).extend_timeout(SLOW_ROUTE_TIMEOUT))
+            .await
+    }
+
+    pub async fn put_sso(&self, spec: &SsoSpec) -> Result<ChangeResponse<SsoInfo>> {
+        self.signed_change(ApiRequest::put("/sso"), spec).await
+    }
+
+    pub async fn delete_sso(&self) -> Result<ChangeResponse> {
+        self.signed_delete("/sso").await
+    }
+
+    pub async fn link_sso(&self, name: &Name, link: &SsoLinkBody) -> Result<ChangeResponse<SsoSubject>> {
+        self.signed_change(ApiRequest::put(format!("/principals/{name}/sso")), link).await
+    }
+
+    pub async fn unlink_sso(&self, name: &Name) -> Result<ChangeResponse> {
+        self.signed_delete(format!("/principals/{name}/sso")).await
+    }
+
+    pub async fn rotate_webhook_secret(
+        &self,
+        name: &Name,
+        body: &RotateSecretBody,
+    ) -> Result<ChangeResponse<RotatedSecret>> {
+        self.signed_change(ApiRequest::post(format!("/webhooks/{name}/rotate")), body).await
     }
 
     pub async fn put_webhook(&self, name: &Name, spec: &WebhookSpec) -> Result<ChangeResponse<WebhookInfo>> {

@@ -96,7 +96,7 @@ export interface components {
             truncated: boolean;
         };
         /** @enum {string} */
-        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED" | "PRINCIPAL_SUSPENDED" | "PRINCIPAL_RESUMED" | "TENANT_SUSPENDED" | "TENANT_RESUMED" | "CREDENTIAL_KEPT" | "CREDENTIAL_LABELLED" | "INVITE_WITHDRAWN";
+        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED" | "PRINCIPAL_SUSPENDED" | "PRINCIPAL_RESUMED" | "TENANT_SUSPENDED" | "TENANT_RESUMED" | "CREDENTIAL_KEPT" | "CREDENTIAL_LABELLED" | "INVITE_WITHDRAWN" | "APPROVAL_REMINDER" | "APPROVAL_ESCALATED" | "WEBHOOK_DISABLED" | "WEBHOOK_SECRET_ROTATED" | "SSO_SET" | "SSO_DELETED" | "SSO_LINKED" | "SSO_UNLINKED" | "SSO_SIGN_IN";
         AuditList: {
             entries: components["schemas"]["Entry"][];
             /** @description The `from` of the next page. */
@@ -237,6 +237,8 @@ export interface components {
         };
         /** @enum {string} */
         DeliveryState: "queued" | "delivered" | "failed" | "skipped" | "blocked";
+        /** @enum {string} */
+        Detail: "metadata" | "call";
         Digest: string;
         /** @enum {string} */
         Effect: "allow" | "deny" | "ask";
@@ -263,8 +265,15 @@ export interface components {
             /** @description The status of the request that a conflict is about. */
             status?: components["schemas"]["Status"] | null;
         };
+        EscalationInfo: {
+            /** @description When the request was escalated, or is to be. */
+            at: components["schemas"]["Timestamp"];
+            escalated: boolean;
+            /** @description The principals and groups that may then vote too. */
+            voters: components["schemas"]["Label"][];
+        };
         /** @enum {string} */
-        EventKind: "approval_requested" | "approval_voted" | "approval_decided" | "approval_closed";
+        EventKind: "approval_requested" | "approval_voted" | "approval_decided" | "approval_closed" | "approval_escalated" | "approval_reminded";
         /** @description A signature, with everything that was signed. */
         Evidence: {
             /** @description Null if the body holds a secret. */
@@ -429,6 +438,8 @@ export interface components {
         /** @description The caller. */
         Me: {
             credential: components["schemas"]["Id"];
+            /** @default [] */
+            groups: components["schemas"]["Name"][];
             namespaces: components["schemas"]["Pattern"][];
             /** @description The SHA-256 of the text of the tenant's policy, which is empty if there is no policy. It lets a caller that may not read the policy tell whether a known one is in force. */
             policy_digest: components["schemas"]["Digest"] | null;
@@ -498,6 +509,8 @@ export interface components {
             last_error: string | null;
             name: components["schemas"]["Name"];
             namespaces: components["schemas"]["Pattern"][];
+            /** @default false */
+            only_asked: boolean;
             public_key: components["schemas"]["PublicKey"];
             roles: components["schemas"]["Role"][];
             tenant: components["schemas"]["Name"];
@@ -510,6 +523,8 @@ export interface components {
             /** @description The QUIC addresses of the peer's nodes, as `host:port`. */
             addresses: string[];
             namespaces: components["schemas"]["Pattern"][];
+            /** @description Tells the peer only about the requests that it is asked to vote on, and not about all in its namespaces. */
+            only_asked?: boolean;
             public_key: components["schemas"]["PublicKey"];
             roles: components["schemas"]["Role"][];
             /** @description The name of the peer's tenant on those nodes. */
@@ -557,9 +572,13 @@ export interface components {
             acts_as: components["schemas"]["Pattern"][];
             /** @description The oldest is first. */
             credentials: components["schemas"]["CredentialInfo"][];
+            /** @default [] */
+            groups: components["schemas"]["Name"][];
             name: components["schemas"]["Name"];
             namespaces: components["schemas"]["Pattern"][];
             roles: components["schemas"]["Role"][];
+            /** @description The person who signs in as it by single sign-on. */
+            sso?: components["schemas"]["SsoSubject"] | null;
             /**
              * @description Whether it is suspended, by name or with its whole tenant.
              * @default false
@@ -573,6 +592,8 @@ export interface components {
         PrincipalSpec: {
             /** @description The agent ids that the principal may claim besides its own name. */
             acts_as?: components["schemas"]["Pattern"][] | null;
+            /** @description The groups that rules can name as `group:<name>`. */
+            groups?: components["schemas"]["Name"][] | null;
             /** @description The default is every namespace. */
             namespaces?: components["schemas"]["Pattern"][] | null;
             roles: components["schemas"]["Role"][];
@@ -589,12 +610,32 @@ export interface components {
         };
         /** @description Ed25519, in base64url */
         PublicKey: string;
+        PushInfo: {
+            /** @description What the caller's device is told, or null if it has no subscription. */
+            detail: components["schemas"]["Detail"] | null;
+            /** @description The tenant's VAPID key in base64url, which a browser takes as `applicationServerKey`. */
+            public_key: string;
+        };
+        /** @description Both keys are in base64url. */
+        PushKeys: {
+            auth: string;
+            p256dh: string;
+        };
+        /** @description The `endpoint` and `keys` of a browser's `PushSubscription`. */
+        PushSpec: {
+            /** @description The default is `metadata`. */
+            detail?: components["schemas"]["Detail"] | null;
+            endpoint: string;
+            keys: components["schemas"]["PushKeys"];
+        };
         /** @description The approvals that a request needs and has. */
         Quorum: {
             /** @description Some of the principals who can still approve. It is empty for a reader that is only an agent. */
             candidates: components["schemas"]["Label"][];
             /** @description How many principals may vote. */
             eligible: number;
+            /** @description It is absent if the request is not to be escalated, and for a reader that is only an agent. */
+            escalation?: components["schemas"]["EscalationInfo"] | null;
             including: components["schemas"]["Label"][];
             /** @description Why the quorum cannot be met at present, or why a peer cannot vote. */
             reason: string | null;
@@ -652,6 +693,10 @@ export interface components {
              */
             leaked?: boolean;
         };
+        RotateSecretBody: {
+            /** @description For how many seconds messages carry the old secret's signature too. The default is a day. */
+            overlap?: number | null;
+        };
         /** @description A tenant's new signing key. */
         RotatedKey: {
             /** @description The peers that must pin the new key. Each link is down until its peer has done so. */
@@ -660,6 +705,10 @@ export interface components {
             tenant: components["schemas"]["Name"];
             /** @description The same key, in the form that libraries for signed notes take. */
             verifier_key: string;
+        };
+        RotatedSecret: {
+            /** @description The new signing secret. It is shown only once. */
+            secret: string;
         };
         RuleQuorum: {
             including: components["schemas"]["Label"][];
@@ -680,6 +729,70 @@ export interface components {
         };
         /** @enum {string} */
         Signing: "none" | "hmac" | "ed25519";
+        /** @description Send either `id_token`, or `code` with `code_verifier`. */
+        SsoEnrolBody: {
+            code?: string | null;
+            code_verifier?: string | null;
+            id_token?: string | null;
+            label?: components["schemas"]["Label"] | null;
+            /** @description The key to enrol. The token's `nonce` must commit to it. */
+            public_key: components["schemas"]["PublicKey"];
+        };
+        SsoInfo: {
+            client_id: components["schemas"]["Label"];
+            groups_claim: components["schemas"]["Label"];
+            has_client_secret: boolean;
+            issuer: components["schemas"]["Label"];
+            lifetime: number;
+            mappings: components["schemas"]["SsoMapping"][];
+            /** @description The URL to register with the provider. */
+            redirect_uri: string;
+            scopes: components["schemas"]["Label"][];
+            /** @description The first 1,000 principals who could vote and are not linked to a subject of this issuer. Any of them who also signs in becomes a second voter, unless they are linked first. */
+            unlinked_voters: components["schemas"]["Name"][];
+        };
+        SsoLinkBody: {
+            /** @description The `sub` of the person's ID tokens. */
+            subject: components["schemas"]["Label"];
+        };
+        /** @description What the members of one of the provider's groups get. */
+        SsoMapping: {
+            /** @description A value of the token's groups claim. */
+            group: components["schemas"]["Label"];
+            /** @description The groups that rules can name as `group:<name>`. */
+            groups: components["schemas"]["Name"][] | null;
+            /** @description The default is every namespace. */
+            namespaces: components["schemas"]["Pattern"][] | null;
+            roles: components["schemas"]["Role"][] | null;
+        };
+        /** @description What a browser needs in order to start the code flow. */
+        SsoProvider: {
+            authorization_endpoint: string;
+            client_id: components["schemas"]["Label"];
+            issuer: components["schemas"]["Label"];
+            redirect_uri: string;
+            /** @description The scopes, separated by spaces. */
+            scope: string;
+        };
+        SsoSpec: {
+            client_id: components["schemas"]["Label"];
+            /** @description Leave it out for a public client. */
+            client_secret?: string | null;
+            /** @description The claim of the ID token that lists a person's groups. The default is `groups`. */
+            groups_claim?: components["schemas"]["Label"] | null;
+            /** @description The provider's issuer URL, exactly as its tokens have it. */
+            issuer: components["schemas"]["Label"];
+            /** @description For how many seconds a sign-in lasts. The default is 12 hours, and the most is 90 days. */
+            lifetime?: number | null;
+            mappings: components["schemas"]["SsoMapping"][];
+            /** @description The scopes to ask for besides `openid`. The default is `email` and `profile`. */
+            scopes?: components["schemas"]["Label"][] | null;
+        };
+        /** @description The person who signs in as a principal. */
+        SsoSubject: {
+            issuer: components["schemas"]["Label"];
+            subject: components["schemas"]["Label"];
+        };
         /** @enum {string} */
         Status: "pending" | "approved" | "denied" | "expired" | "cancelled" | "consumed";
         /** @enum {string} */
@@ -871,6 +984,9 @@ export interface components {
         WebhookInfo: {
             /** @description A keyed hash of the whole URL, which its deliveries also show. */
             destination: components["schemas"]["Digest"];
+            detail: components["schemas"]["Detail"] | null;
+            /** @description When its receiver answered 410. It is sent nothing until it is set again. */
+            disabled_at?: components["schemas"]["Timestamp"] | null;
             events: components["schemas"]["AuditEvent"][];
             format: components["schemas"]["Format"];
             header_names: string[];
@@ -885,7 +1001,9 @@ export interface components {
             webhooks: components["schemas"]["WebhookInfo"][];
         };
         WebhookSpec: {
-            /** @description The default is every event that a webhook can subscribe to. */
+            /** @description The default is `metadata`. */
+            detail?: components["schemas"]["Detail"] | null;
+            /** @description The default is every event that a webhook can subscribe to. For Slack, it is those that need a person. */
             events?: components["schemas"]["AuditEvent"][] | null;
             format?: components["schemas"]["Format"] | null;
             headers?: {
@@ -929,12 +1047,14 @@ export type Decision = components['schemas']['Decision'];
 export type DeliveryInfo = components['schemas']['DeliveryInfo'];
 export type DeliveryList = components['schemas']['DeliveryList'];
 export type DeliveryState = components['schemas']['DeliveryState'];
+export type Detail = components['schemas']['Detail'];
 export type Digest = components['schemas']['Digest'];
 export type Effect = components['schemas']['Effect'];
 export type EmptyBody = components['schemas']['EmptyBody'];
 export type Entry = components['schemas']['Entry'];
 export type EraseBody = components['schemas']['EraseBody'];
 export type Error = components['schemas']['Error'];
+export type EscalationInfo = components['schemas']['EscalationInfo'];
 export type EventKind = components['schemas']['EventKind'];
 export type Evidence = components['schemas']['Evidence'];
 export type Format = components['schemas']['Format'];
@@ -981,6 +1101,9 @@ export type PrincipalSpec = components['schemas']['PrincipalSpec'];
 export type Proof = components['schemas']['Proof'];
 export type Proposed = components['schemas']['Proposed'];
 export type PublicKey = components['schemas']['PublicKey'];
+export type PushInfo = components['schemas']['PushInfo'];
+export type PushKeys = components['schemas']['PushKeys'];
+export type PushSpec = components['schemas']['PushSpec'];
 export type Quorum = components['schemas']['Quorum'];
 export type QuotaSpec = components['schemas']['QuotaSpec'];
 export type Quotas = components['schemas']['Quotas'];
@@ -992,10 +1115,19 @@ export type RevokeBody = components['schemas']['RevokeBody'];
 export type RiskTier = components['schemas']['RiskTier'];
 export type Role = components['schemas']['Role'];
 export type RotateKeyBody = components['schemas']['RotateKeyBody'];
+export type RotateSecretBody = components['schemas']['RotateSecretBody'];
 export type RotatedKey = components['schemas']['RotatedKey'];
+export type RotatedSecret = components['schemas']['RotatedSecret'];
 export type RuleQuorum = components['schemas']['RuleQuorum'];
 export type ShardInfo = components['schemas']['ShardInfo'];
 export type Signing = components['schemas']['Signing'];
+export type SsoEnrolBody = components['schemas']['SsoEnrolBody'];
+export type SsoInfo = components['schemas']['SsoInfo'];
+export type SsoLinkBody = components['schemas']['SsoLinkBody'];
+export type SsoMapping = components['schemas']['SsoMapping'];
+export type SsoProvider = components['schemas']['SsoProvider'];
+export type SsoSpec = components['schemas']['SsoSpec'];
+export type SsoSubject = components['schemas']['SsoSubject'];
 export type Status = components['schemas']['Status'];
 export type Step = components['schemas']['Step'];
 export type SubmitBody = components['schemas']['SubmitBody'];

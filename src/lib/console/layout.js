@@ -2,6 +2,7 @@
 // It also shows the page that the URL names.
 
 import { LiveUpdates } from "./client/live-updates.js";
+import { storedPushChoice } from "./client/push.js";
 import { Resource, isAnyStale, refreshRequests } from "./client/resource.js";
 import { inboxPage } from "./inbox/page.js";
 import { accountPage } from "./pages/account.js";
@@ -70,7 +71,7 @@ export function consoleView(session, signedOut) {
       if (connected) refreshRequests(ids);
       redraw();
     },
-    onNewRequests: (frames) => notifyOfRequests(tenant, frames),
+    onNewRequests: (frames) => storedPushChoice(session) ?? notifyOfRequests(tenant, frames),
   });
 
   /** @type {{key: string, lifetime: AbortController, view: View} | undefined} */

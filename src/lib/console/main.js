@@ -9,9 +9,10 @@
 //   api.d.ts   the types of the node's API
 
 import { deviceForThisPage, listDevices } from "./client/devices.js";
+import { refreshPush } from "./client/push.js";
 import { Session } from "./client/session.js";
 import { consoleView } from "./layout.js";
-import { findInviteCode, showInvite, showSignIn, showStartupError } from "./pages/sign-in.js";
+import { findInviteCode, showInvite, showSignIn, showSsoResult, showStartupError } from "./pages/sign-in.js";
 import { showView } from "./ui/dom.js";
 import { consoleRoot, lastPathSegment } from "./ui/router.js";
 
@@ -23,6 +24,11 @@ async function start() {
   }
 
   const devices = await listDevices();
+  if (lastPathSegment() === "sso") {
+    await showSsoResult(devices);
+    return;
+  }
+
   const inviteCode = findInviteCode(location.hash);
   if (inviteCode) {
     showInvite(inviteCode, devices);
@@ -39,11 +45,13 @@ async function start() {
   history.replaceState(null, "", consoleRoot(device.tenant) + lastPathSegment() + location.search);
 
   const signedOut = new AbortController();
-  signedOut.signal.onabort = () => showSignIn(devices, device);
+  signedOut.signal.onabort = () => showSignIn(devices, { rejected: device });
   const session = new Session(device, () => signedOut.abort());
   try {
     await session.loadIdentity();
     showView(consoleView(session, signedOut.signal));
+    // If this fails, the Account page shows that push is off.
+    refreshPush(session).catch(() => {});
   } catch (error) {
     // If the node rejected the credential, the sign-in page already says so.
     if (!signedOut.signal.aborted) throw error;

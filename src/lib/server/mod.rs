@@ -7,9 +7,9 @@ pub mod api;
 mod banner;
 pub mod config;
 pub mod data_dir;
+mod http_client;
 mod listen;
 mod logging;
-mod webhook_sender;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +25,8 @@ use tokio::task::JoinSet;
 use self::api::Api;
 use self::config::Config;
 use self::data_dir::DataDir;
+use self::http_client::GuardedHttpClient;
 use self::listen::Listener;
-use self::webhook_sender::HttpWebhookSender;
 
 /// How long requests that are in flight get to finish when the node stops.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -133,7 +133,10 @@ pub(crate) async fn start_node(
     let environment = Environment {
         host: Arc::new(SystemHost),
         disk: Arc::new(LocalDisk(config.data_dir.clone())),
-        webhook_sender: Arc::new(HttpWebhookSender::new(config.allow_networks.clone())),
+        http_client: Arc::new(GuardedHttpClient::new(
+            config.allow_networks.clone(),
+            config.egress_proxy.clone(),
+        )),
     };
     let options = NodeOptions {
         environment,

@@ -1,6 +1,7 @@
 //! An HTTP server on loopback that records the webhooks sent to it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http_body_util::BodyExt as _;
 use hyper::body::Incoming;
@@ -18,11 +19,15 @@ use super::Port;
 /// A webhook's path often is its secret, so tests check that a node never reveals this one.
 const PATH: &str = "/private-token";
 
+/// The `Retry-After` of a 429.
+pub const RETRY_AFTER_SECONDS: u64 = 3;
+
 #[derive(Clone, Debug)]
 pub struct Post {
     pub headers: HeaderMap,
     pub body: String,
     pub answered: bool,
+    pub received_at: Instant,
     path: String,
 }
 
@@ -107,11 +112,21 @@ async fn receive(state: Arc<State>, request: Request<Incoming>) -> hyper::Result
     let body = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
     let index = {
         let mut posts = state.posts.lock();
-        posts.push(Post { headers: head.headers, body, answered: false, path: head.uri.to_string() });
+        posts.push(Post {
+            headers: head.headers,
+            body,
+            answered: false,
+            received_at: Instant::now(),
+            path: head.uri.to_string(),
+        });
         posts.len() - 1
     };
 
     let status = state.status.subscribe().wait_for(Option::is_some).await.unwrap().unwrap();
     state.posts.lock()[index].answered = true;
-    Ok(Response::builder().status(status).header("location", &state.location).body(String::new()).unwrap())
+    let mut response = Response::builder().status(status).header("location", &state.location);
+    if status == 429 {
+        response = response.header("retry-after", RETRY_AFTER_SECONDS);
+    }
+    Ok(response.body(String::new()).unwrap())
 }

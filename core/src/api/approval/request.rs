@@ -218,8 +218,20 @@ pub struct Quorum {
     pub including: Vec<Label>,
     /// Some of the principals who can still approve. It is empty for a reader that is only an agent.
     pub candidates: Vec<Label>,
+    /// It is absent if the request is not to be escalated, and for a reader that is only an agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalation: Option<EscalationInfo>,
     /// Why the quorum cannot be met at present, or why a peer cannot vote.
     pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct EscalationInfo {
+    /// When the request was escalated, or is to be.
+    pub at: Timestamp,
+    pub escalated: bool,
+    /// The principals and groups that may then vote too.
+    pub voters: Vec<Label>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -32,6 +32,11 @@ pub(super) fn action(change: &Change) -> Label {
         Change::Resume { .. } => "agent.resume",
         Change::WithdrawInvite { .. } => "invite.withdraw",
         Change::LabelCredential { .. } => "credential.label",
+        Change::RotateWebhookSecret { .. } => "webhook.rotate",
+        Change::PutSso(_) => "sso.set",
+        Change::DeleteSso => "sso.delete",
+        Change::LinkSso { .. } => "sso.link",
+        Change::UnlinkSso { .. } => "sso.unlink",
     };
     Label::unchecked(format!("{RESERVED_ACTION_PREFIX}{name}"))
 }
@@ -62,6 +67,11 @@ pub(super) fn audit_event(change: &Change) -> Option<AuditEvent> {
         Change::Resume { principal: None } => AuditEvent::TenantResumed,
         Change::WithdrawInvite { .. } => AuditEvent::InviteWithdrawn,
         Change::LabelCredential { .. } => AuditEvent::CredentialLabelled,
+        Change::RotateWebhookSecret { .. } => AuditEvent::WebhookSecretRotated,
+        Change::PutSso(_) => AuditEvent::SsoSet,
+        Change::DeleteSso => AuditEvent::SsoDeleted,
+        Change::LinkSso { .. } => AuditEvent::SsoLinked,
+        Change::UnlinkSso { .. } => AuditEvent::SsoUnlinked,
     })
 }
 
@@ -70,6 +80,7 @@ fn subject(change: &Change) -> Value {
     match change {
         Change::SetPolicy { .. } => json!("policy"),
         Change::RotateKey { .. } => json!("signing_key"),
+        Change::PutSso(_) | Change::DeleteSso => json!("sso"),
         Change::CreateGrant(new) => json!(new.id),
         Change::RevokeGrant { id } => json!(id),
         Change::Erase(erasure) => json!(erasure.request),
@@ -82,6 +93,9 @@ fn subject(change: &Change) -> Value {
         | Change::WithdrawInvite { principal: name, .. }
         | Change::RevokeCredential { principal: name, .. }
         | Change::Invite { principal: name, .. }
+        | Change::LinkSso { principal: name, .. }
+        | Change::UnlinkSso { principal: name }
+        | Change::RotateWebhookSecret { name, .. }
         | Change::PutPrincipal { name, .. }
         | Change::DeletePrincipal { name }
         | Change::PutWebhook { name, .. }
@@ -113,6 +127,9 @@ fn after(txn: &Txn<'_>, change: &Change) -> Value {
         Change::Invite { lifetime, .. } => json!({"lifetime": lifetime}),
         Change::CreateGrant(new) => json!(new.terms),
         Change::PutWebhook { config, .. } => json!(config.settings),
+        Change::RotateWebhookSecret { overlap, .. } => json!({"overlap": overlap}),
+        Change::PutSso(config) => json!(config.settings),
+        Change::LinkSso { identity, .. } => json!(identity),
         Change::PutTenant { update, .. } => json!(update),
         Change::PutPeer { settings, .. } => json!(settings),
         Change::PutNode { address, .. } => json!(address),
@@ -125,6 +142,8 @@ fn after(txn: &Txn<'_>, change: &Change) -> Value {
         | Change::DeleteWebhook { .. }
         | Change::DeleteTenant { .. }
         | Change::DeletePeer { .. }
+        | Change::DeleteSso
+        | Change::UnlinkSso { .. }
         | Change::DeleteNode { .. } => Value::Null,
     }
 }
@@ -140,7 +159,15 @@ fn before(txn: &Txn<'_>, change: &Change) -> Result<Value> {
         Change::RevokeGrant { id } => {
             json!(view.get(table::GRANTS, id)?.map(|grant| grant.snapshot(txn.now)))
         }
-        Change::PutWebhook { name, .. } | Change::DeleteWebhook { name } => {
+        Change::PutSso(_) | Change::DeleteSso => {
+            json!(view.get(table::SSO, &())?.map(|sso| sso.config.settings))
+        }
+        Change::LinkSso { .. } | Change::UnlinkSso { .. } => {
+            json!(affected_principal(txn, change)?.and_then(|principal| principal.sso))
+        }
+        Change::PutWebhook { name, .. }
+        | Change::DeleteWebhook { name }
+        | Change::RotateWebhookSecret { name, .. } => {
             json!(view.get(table::WEBHOOKS, name)?.map(|webhook| webhook.config.settings))
         }
         Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
@@ -176,6 +203,8 @@ fn affected_principal(txn: &Txn<'_>, change: &Change) -> Result<Option<Principal
         Change::PutPrincipal { name, .. } | Change::DeletePrincipal { name } => name,
         Change::IssueCredential { principal, .. }
         | Change::RevokeCredential { principal, .. }
+        | Change::LinkSso { principal, .. }
+        | Change::UnlinkSso { principal }
         | Change::Invite { principal, .. } => principal,
         Change::CreateGrant(new) => &new.terms.principal,
         _ => return Ok(None),
@@ -184,8 +213,7 @@ fn affected_principal(txn: &Txn<'_>, change: &Change) -> Result<Option<Principal
 }
 
 fn permissions(principal: Option<Principal>) -> Value {
-    let Some(Principal { roles, namespaces, acts_as, .. }) = principal else { return Value::Null };
-    json!({"roles": roles, "namespaces": namespaces, "acts_as": acts_as})
+    json!(principal.as_ref().map(Principal::settings))
 }
 
 /// The `change` field of the audit entry.
@@ -237,6 +265,18 @@ pub(super) fn for_voters(txn: &Txn<'_>, change: &Change, proposer: &Name) -> Res
                 arguments["after"]["shard"] = json!(shard);
             }
             return Ok(Description { arguments: Json::of(&arguments)?, warning: None });
+        }
+        Change::LinkSso { principal, .. } => {
+            arguments["holder"] = permissions(affected_principal(txn, change)?);
+            let warning = format!(
+                "whoever has this subject at the provider will act and sign as {principal}, and any sso: principal of theirs will be deleted"
+            );
+            return Ok(Description { arguments: Json::of(&arguments)?, warning: Some(warning) });
+        }
+        Change::PutSso(_) => {
+            let warning =
+                "this provider will decide who gets the mapped roles, and any client secret is replaced";
+            return Ok(Description { arguments: Json::of(&arguments)?, warning: Some(warning.into()) });
         }
         Change::Erase(erasure) => return erasure_for_voters(txn, erasure, arguments),
         Change::RotateKey { .. } => {

@@ -6,7 +6,7 @@ use crate::commands::authorization::Authorization;
 use crate::commands::federation::peer;
 use crate::commands::identity::{credential, invite, principal, suspension};
 use crate::commands::tenant::{directory, rotate_key};
-use crate::commands::{audit, cluster, grant, notify, policy};
+use crate::commands::{audit, cluster, grant, notify, policy, sso};
 use crate::model::{AuditEvent, Change, ChangeEffect, Entry, Provenance, Suspension};
 use crate::state::Txn;
 use crate::{Error, Result};
@@ -20,9 +20,13 @@ pub(super) fn execute(
     // A tenant whose quorum is already out of reach must still be able to remove a principal or a key.
     let must_keep_quorum_reachable = match change {
         Change::SetPolicy { .. } => true,
-        Change::PutPrincipal { .. } | Change::DeletePrincipal { .. } | Change::RevokeCredential { .. } => {
-            lockout::is_admin_quorum_reachable(txn)?
-        }
+        Change::PutPrincipal { .. }
+        | Change::DeletePrincipal { .. }
+        | Change::RevokeCredential { .. }
+        | Change::PutSso(_)
+        | Change::DeleteSso
+        | Change::LinkSso { .. }
+        | Change::UnlinkSso { .. } => lockout::is_admin_quorum_reachable(txn)?,
         _ => false,
     };
 
@@ -53,6 +57,7 @@ fn write_change(
         Change::DeletePrincipal { name } => principal::delete(txn, name).map(done),
         Change::IssueCredential { principal, credential } => {
             let holder = txn.view().principal(principal)?.reference();
+            sso::require_issuable(&holder, issuer)?;
             let provenance = Provenance::from_issuer(issuer, holder.serial);
             // A proposal can outlast its author's device. Revoking an ancestor would then miss the new one.
             if provenance.parent.is_some() && issuer.retired.is_some() {
@@ -83,6 +88,7 @@ fn write_change(
         Change::Resume { principal } => suspension::resume(txn, principal.as_ref()).map(done),
         Change::Invite { principal, id, lifetime } => {
             let holder = txn.view().principal(principal)?.reference();
+            sso::require_issuable(&holder, issuer)?;
             Ok(ChangeEffect::Invite { expires_at: invite::create(txn, *id, holder, Some(issuer), *lifetime) })
         }
         Change::CreateGrant(new) => {
@@ -92,6 +98,13 @@ fn write_change(
         Change::RevokeGrant { id } => grant::revoke(txn, *id, authorization).map(done),
         Change::PutWebhook { name, config } => notify::put_webhook(txn, name, config),
         Change::DeleteWebhook { name } => notify::delete_webhook(txn, name).map(done),
+        Change::RotateWebhookSecret { name, signing_key, overlap } => {
+            notify::rotate_webhook_secret(txn, name, signing_key, *overlap).map(done)
+        }
+        Change::PutSso(config) => sso::put(txn, config),
+        Change::DeleteSso => sso::delete(txn).map(done),
+        Change::LinkSso { principal, identity } => sso::link(txn, principal, identity.clone()).map(done),
+        Change::UnlinkSso { principal } => sso::unlink(txn, principal).map(done),
         Change::PutTenant { update, if_new, .. } => {
             directory::put(txn, if_new, update).map(ChangeEffect::Tenant)
         }

@@ -6,7 +6,7 @@
 
 mod describe;
 mod execute;
-mod lockout;
+pub(crate) mod lockout;
 mod permission;
 pub mod prepare;
 mod proposal;

@@ -24,9 +24,7 @@ impl ProposalQuorum {
     /// No proposal is needed if the author's own signature meets the quorum.
     fn unless_met_by(self, author: &Principal) -> Requirement {
         let terms = &self.verdict.terms;
-        let is_met = terms.approvals == 1
-            && terms.including.iter().all(|required| *required == author.name)
-            && terms.admits(author);
+        let is_met = terms.admits(author) && terms.is_met_by(&[author]);
         if is_met { Requirement::AuthorAlone } else { Requirement::Quorum(Box::new(self)) }
     }
 }
@@ -70,6 +68,11 @@ pub(super) fn check(txn: &Txn<'_>, change: &Change, author: &Caller) -> Result<R
         | Change::Invite { .. }
         | Change::PutWebhook { .. }
         | Change::DeleteWebhook { .. }
+        | Change::RotateWebhookSecret { .. }
+        | Change::PutSso(_)
+        | Change::DeleteSso
+        | Change::LinkSso { .. }
+        | Change::UnlinkSso { .. }
         | Change::PutPeer { .. }
         | Change::DeletePeer { .. }
         | Change::Erase(_)
@@ -90,7 +93,12 @@ fn suspend(txn: &Txn<'_>, principal: Option<&Name>, author: &Principal) -> Resul
         author.require_role_everywhere(Role::Operator)?;
         return Ok(Requirement::AuthorAlone);
     };
-    if !txn.view().principal(name)?.namespaces.iter().all(|pattern| author.covers_namespace(pattern)) {
+    let Some(agent) = txn.view().get(table::PRINCIPALS, name)? else {
+        return Err(Error::not_found(format!(
+            "there is no principal {name}: if that is an agent id, suspend the principal that requested its calls"
+        )));
+    };
+    if !agent.namespaces.iter().all(|pattern| author.covers_namespace(pattern)) {
         let message = format!("{name} has namespaces outside those of {}: ask an owner", author.name);
         return Err(Error::forbidden(message));
     }

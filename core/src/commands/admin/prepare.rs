@@ -1,13 +1,13 @@
 //! Builds the changes that need work or secrets which the state machine does not have.
 
-use crate::api::{PeerSpec, RevokeBody, SuspendBody};
+use crate::api::{PeerSpec, RevokeBody, SsoLinkBody, SuspendBody};
 use crate::base::PublicKey;
 use crate::base::json::parse_body;
 use crate::base::text::check_text_length;
 use crate::commands::approval::erase::load_erasable;
 use crate::commands::identity::credential::MAX_ACTIVE_CREDENTIALS;
 use crate::commands::policy::build_rule_rows;
-use crate::model::{Change, Erasure, Principal, Role};
+use crate::model::{Change, Erasure, Principal, Role, SsoIdentity};
 use crate::policy::Policy;
 use crate::state::{View, table};
 use crate::{Error, Id, Name, Result};
@@ -48,6 +48,17 @@ pub fn revoke_credential(principal: Name, id: Id, body: &[u8]) -> Result<Change>
         return Err(Error::invalid(format!("keep: name at most {MAX_ACTIVE_CREDENTIALS} credentials")));
     }
     Ok(Change::RevokeCredential { principal, id, keep })
+}
+
+/// `body` is an [`SsoLinkBody`].
+pub fn sso_identity(view: View<'_>, body: &[u8], author: &Principal) -> Result<SsoIdentity> {
+    author.require_role_everywhere(Role::Owner)?;
+    let SsoLinkBody { subject, issuer } = parse_body(body)?;
+    let issuer = match issuer {
+        Some(issuer) => issuer,
+        None => view.sso()?.config.settings.issuer,
+    };
+    Ok(SsoIdentity { issuer, subject })
 }
 
 /// Refuses a peer with the tenant's `own_key`.

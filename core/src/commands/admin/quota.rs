@@ -18,6 +18,9 @@ pub fn is_exempt(view: View<'_>, change: &Change) -> Result<bool> {
         | Change::Suspend { .. }
         | Change::Resume { .. }
         | Change::DeleteWebhook { .. }
+        | Change::RotateWebhookSecret { .. }
+        | Change::DeleteSso
+        | Change::UnlinkSso { .. }
         | Change::DeleteTenant { .. }
         | Change::DeletePeer { .. }
         | Change::DeleteNode { .. }
@@ -35,6 +38,8 @@ pub fn is_exempt(view: View<'_>, change: &Change) -> Result<bool> {
         | Change::Invite { .. }
         | Change::CreateGrant(_)
         | Change::PutWebhook { .. }
+        | Change::PutSso(_)
+        | Change::LinkSso { .. }
         | Change::PutPeer { .. } => false,
     })
 }
@@ -42,6 +47,7 @@ pub fn is_exempt(view: View<'_>, change: &Change) -> Result<bool> {
 fn has_no_more_than(principal: &Principal, other: &Principal) -> bool {
     principal.roles.iter().all(|&role| other.has_role(role))
         && principal.namespaces.iter().all(|pattern| other.covers_namespace(pattern))
+        && principal.groups.iter().flatten().all(|group| other.is_in_group(group))
         && principal.acts_as.iter().all(|pattern| other.acts_as.iter().any(|held| held.matches(pattern)))
 }
 

@@ -5,7 +5,7 @@ use crate::commands::audit;
 use crate::commands::deadlines::{self, Deadline};
 use crate::model::{AuditEvent, Call, Entry, Request, Status, Vote};
 use crate::state::{Txn, table};
-use crate::{Id, Label, Name, Result, Timestamp};
+use crate::{Id, Label, Name, Result};
 
 /// Appends an entry about `request` to the audit log.
 pub(crate) fn log(txn: &mut Txn<'_>, request: &mut Request, entry: Entry) {
@@ -108,12 +108,14 @@ pub(crate) fn save(txn: &mut Txn<'_>, request: &mut Request) {
     txn.put(table::CLOSED, &request.id, request);
 }
 
-/// Has the sweeper look at an open request when it expires or when its next vote lapses.
+/// Has the sweeper look at an open request at the first of its deadlines.
 fn reschedule(txn: &mut Txn<'_>, request: &mut Request) {
     let next_deadline = if request.status.is_open() {
         let next_lapse =
             request.votes.iter().filter(|vote| !vote.lapsed).filter_map(|vote| vote.lapses_at).min();
-        Timestamp::earliest(Some(request.expires_at), next_lapse)
+        let deadlines =
+            [Some(request.expires_at), next_lapse, request.next_escalation(), request.next_reminder()];
+        deadlines.into_iter().flatten().min()
     } else {
         None
     };

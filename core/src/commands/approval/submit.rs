@@ -333,6 +333,9 @@ impl Submit {
             description: self.description.clone(),
             outdated_peers: None,
             has_lost_quorum: None,
+            escalated_at: None,
+            reminders: None,
+            formerly_asked_peers: None,
         }
     }
 }

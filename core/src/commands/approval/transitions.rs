@@ -9,7 +9,7 @@ use crate::commands::outbox::webhooks;
 use crate::commands::quorum::{self, Tally};
 use crate::model::{
     AuditEvent, Authority, DECIDED_BY_SWEEPER, Entry, Event, EventKind, OutcomeState, Release, Remember,
-    Request, Resolution, Status,
+    Reminders, Request, Resolution, Status,
 };
 use crate::state::{Txn, table};
 use crate::{Label, Name, Result, Timestamp};
@@ -244,6 +244,7 @@ pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Resul
     }
     if txn.now < request.expires_at {
         refresh_votes(txn, request)?;
+        escalate_or_remind(txn, request);
     } else if request.status == Status::Pending {
         request.has_lost_quorum = None;
         expire(txn, request, "it was not decided before its deadline")?;
@@ -252,6 +253,28 @@ pub(crate) fn apply_deadlines(txn: &mut Txn<'_>, request: &mut Request) -> Resul
     }
     record::save(txn, request);
     Ok(())
+}
+
+/// Does whichever is due. After an outage there is one reminder, however many were missed.
+fn escalate_or_remind(txn: &mut Txn<'_>, request: &mut Request) {
+    let is_due = |time: Option<Timestamp>| time.is_some_and(|time| time <= txn.now);
+    let kind = if is_due(request.next_escalation()) {
+        request.escalated_at = Some(txn.now);
+        let rule = Some(request.verdict.terms.rule.clone());
+        record::log(txn, request, Entry { rule, ..Entry::new(AuditEvent::Escalated) });
+        // An earlier vote of someone who is eligible again could now complete the quorum.
+        if request.votes.iter().any(|vote| !vote.counts) {
+            txn.counters.queue_reevaluation();
+        }
+        EventKind::Escalated
+    } else if is_due(request.next_reminder()) {
+        EventKind::Reminded
+    } else {
+        return;
+    };
+    let count = request.reminders.map_or(1, |earlier| earlier.count.saturating_add(1));
+    request.reminders = Some(Reminders { count, last_at: txn.now });
+    publish(txn, request, kind, Cause::OTHER);
 }
 
 /// Shortens the deadlines that were set by a clock which has since been set back, so that none is further

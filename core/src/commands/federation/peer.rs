@@ -15,6 +15,7 @@ use crate::{Error, Name, Result};
 const MAX_ADDRESSES: usize = 16;
 
 fn validate(name: &Name, settings: &PeerSettings) -> Result<()> {
+    name.require_unprefixed()?;
     // The audit log and the API write `peer:<name>` as a label, and readers refuse a longer label.
     if name.as_peer().len() > MAX_NAME_LENGTH {
         return Err(Error::invalid(format!(

@@ -145,7 +145,7 @@ fn tally_if_approves(txn: &Txn<'_>, grant: &Grant, request: &Request) -> Result<
     }
 
     let tally = quorum::count(txn, request, &mut grant.votes.clone())?;
-    Ok((tally.met && tally.mode >= request.mode).then_some(tally))
+    Ok((tally.met && !tally.needs_escalation && tally.mode >= request.mode).then_some(tally))
 }
 
 /// Checks that the grant that approved `request` still does, and returns the tally of its votes if so.

@@ -227,7 +227,7 @@ fn not_held(holder: &PrincipalRef, id: Id) -> Error {
 }
 
 /// The credential's row is kept, so that a config file that still has the key cannot bring it back.
-pub(super) fn mark_revoked(txn: &mut Txn<'_>, credential: Credential) {
+pub(crate) fn mark_revoked(txn: &mut Txn<'_>, credential: Credential) {
     txn.remove(table::CREDENTIALS_BY_HOLDER, &(credential.holder.serial, credential.id));
     set_state(txn, credential, CredentialState::Revoked, AuditEvent::CredentialRevoked);
 }

@@ -7,7 +7,8 @@ use crate::state::{Txn, table};
 use crate::{Error, Name, Result};
 
 /// The most patterns in `namespaces` or `acts_as`. Every API call of the principal reads them.
-const MAX_PATTERNS: usize = 200;
+pub(crate) const MAX_PATTERNS: usize = 200;
+pub(crate) const MAX_GROUPS: usize = 100;
 
 /// Creates or replaces a principal.
 pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, settings: &PrincipalSettings) -> Result<ChangeEffect> {
@@ -21,12 +22,25 @@ pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, settings: &PrincipalSettings) 
         )));
     }
 
+    let groups = settings.groups.as_deref().unwrap_or_default();
+    if groups.len() > MAX_GROUPS {
+        return Err(Error::invalid(format!("groups: use at most {MAX_GROUPS}")));
+    }
+    groups.iter().try_for_each(Name::require_unprefixed)?;
+
     let previous = txn.view().get(table::PRINCIPALS, name)?;
-    let serial = match &previous {
-        Some(previous) => previous.serial,
-        None => txn.next_serial(),
+    let (serial, sso) = match &previous {
+        Some(previous) => (previous.serial, previous.sso.clone()),
+        None => {
+            name.require_unprefixed()?;
+            (txn.next_serial(), None)
+        }
     };
-    txn.put(table::PRINCIPALS, name, &settings.clone().into_principal(serial, name.clone()));
+    txn.put(
+        table::PRINCIPALS,
+        name,
+        &Principal { sso, ..settings.clone().into_principal(serial, name.clone()) },
+    );
     txn.counters.identity_version += 1;
 
     let Some(previous) = previous else { return Ok(ChangeEffect::Created) };
@@ -43,6 +57,9 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<()> {
 
     for credential in txn.view().credentials_of(principal.serial)? {
         credential::mark_revoked(txn, credential);
+    }
+    if let Some(identity) = &principal.sso {
+        txn.remove(table::SSO_LINKS, &identity.hash());
     }
     suspension::remove(txn, name)?;
     grant::end_for_principal(txn, principal.serial)?;

@@ -2,13 +2,16 @@
 
 use minicbor::{Decode, Encode};
 
+use super::webhook::disable_webhook;
 use crate::base::time::DAY;
 use crate::commands::approval::record;
 use crate::commands::audit;
 use crate::commands::outbox::webhooks;
-use crate::model::{AttemptRun, AuditEvent, Delivery, DeliveryId, DeliveryState, Entry, Principal, Role};
+use crate::model::{
+    AttemptRun, AuditEvent, Channel, Delivery, DeliveryId, DeliveryState, Entry, Principal, Role,
+};
 use crate::state::{Txn, table};
-use crate::{Error, Label, Result};
+use crate::{Digest, Error, Label, Result};
 
 /// After waiting for this many seconds, a delivery that fails is not attempted again.
 const GIVE_UP_AFTER: u64 = DAY;
@@ -23,6 +26,21 @@ pub struct DeliveryAttempt {
     pub earlier_attempts: u32,
     #[n(2)]
     pub error: Option<Label>,
+    /// `None` before version 4, and if the receiver did not answer.
+    #[n(3)]
+    pub answer: Option<ReceiverAnswer>,
+}
+
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct ReceiverAnswer {
+    /// The webhook's destination when the message was sent. It may have been replaced since.
+    #[n(0)]
+    pub destination: Digest,
+    #[n(1)]
+    pub status: u16,
+    /// In seconds.
+    #[n(2)]
+    pub retry_after: Option<u64>,
 }
 
 impl DeliveryAttempt {
@@ -38,6 +56,14 @@ impl DeliveryAttempt {
         delivery.attempts += 1;
         delivery.last_attempt_at = Some(txn.now);
         delivery.error = self.error.clone();
+        delivery.retry_after =
+            self.answer.and_then(|answer| answer.retry_after).map(|wait| wait.min(GIVE_UP_AFTER));
+        delivery.destination = self.answer.map_or(delivery.destination, |answer| answer.destination);
+        let is_current = |channel: &Channel| {
+            channel.serial == self.id.channel && channel.destination == delivery.destination
+        };
+        let is_gone = self.answer.is_some_and(|answer| answer.status == 410)
+            && txn.tenant().channels.iter().any(is_current);
 
         // The wait is counted from the event, unless an operator has queued the delivery again. So when a
         // receiver has been down for a day, each delivery in its backlog gets one attempt and not a day.
@@ -47,14 +73,18 @@ impl DeliveryAttempt {
         let state = if self.error.is_none() {
             log(txn, self.id, &delivery, Entry::new(AuditEvent::DeliverySucceeded))?;
             DeliveryState::Delivered
-        } else if waiting_since.plus_seconds(GIVE_UP_AFTER) <= txn.now {
+        } else if is_gone || waiting_since.plus_seconds(GIVE_UP_AFTER) <= txn.now {
             let entry = Entry { cause: self.error.clone(), ..Entry::new(AuditEvent::DeliveryFailed) };
             log(txn, self.id, &delivery, entry)?;
             DeliveryState::Failed
         } else {
             DeliveryState::Queued
         };
+        let webhook = delivery.channel.clone();
         webhooks::set_state(txn, self.id, delivery, state);
+        if is_gone {
+            disable_webhook(txn, &webhook)?;
+        }
         Ok(())
     }
 }
@@ -72,6 +102,7 @@ pub(crate) fn retry_delivery(txn: &mut Txn<'_>, principal: &Principal, id: Deliv
     };
 
     delivery.current_run = None;
+    delivery.retry_after = None;
     delivery.destination = channel.destination;
     let entry = Entry { by: Some(principal.name.to_label()), ..Entry::new(AuditEvent::DeliveryRetried) };
     log(txn, id, &delivery, entry)?;

@@ -1,9 +1,12 @@
-//! Configuring webhooks, and recording how their deliveries went.
+//! Configuring webhooks and Web Push, and recording how their deliveries went.
 
 mod delivery;
+mod push;
 mod webhook;
 
-pub use self::delivery::DeliveryAttempt;
 pub(crate) use self::delivery::retry_delivery;
-pub use self::webhook::prepare_webhook;
-pub(crate) use self::webhook::{delete_webhook, put_webhook};
+pub use self::delivery::{DeliveryAttempt, ReceiverAnswer};
+pub(crate) use self::push::unsubscribe;
+pub use self::push::{RecordPushes, SubscribePush};
+pub(crate) use self::webhook::{delete_webhook, put_webhook, rotate_webhook_secret};
+pub use self::webhook::{prepare_rotation, prepare_webhook};

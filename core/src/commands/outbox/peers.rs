@@ -44,6 +44,11 @@ pub(crate) fn send_status(txn: &mut Txn<'_>, request: &mut Request, audience: Au
         let principal = txn.view().principal(&peer.name.as_peer())?;
         let may_vote = request.is_eligible(&principal);
         if !may_vote {
+            if peer.settings.only_asked == Some(true) && request.asked_peers.contains(&principal.serial) {
+                let formerly_asked = request.formerly_asked_peers.get_or_insert_default();
+                formerly_asked.retain(|&asked| asked != principal.serial);
+                formerly_asked.push(principal.serial);
+            }
             // If the peer becomes eligible again, it must be asked again.
             request.asked_peers.retain(|&asked| asked != principal.serial);
         }
@@ -56,7 +61,7 @@ pub(crate) fn send_status(txn: &mut Txn<'_>, request: &mut Request, audience: Au
                 outdated_peers.retain(|outdated| *outdated != principal.name);
             }
         }
-        if is_new_voter || (audience == Audience::AllWhoSeeIt && request.is_visible_to(&principal)) {
+        if is_new_voter || (audience == Audience::AllWhoSeeIt && peer.is_told_about(request, &principal)) {
             enqueue(txn, &mut peer, request.id, PeerUpdate::Status(request.status));
         }
     }

@@ -24,6 +24,7 @@ pub(crate) fn enqueue(txn: &mut Txn<'_>, event_number: u64, event: &Event) {
                 current_run: None,
                 last_attempt_at: None,
                 error: None,
+                retry_after: None,
             };
             txn.put(table::DELIVERIES, &id, &delivery);
             add_to_queue(txn, id);
@@ -53,14 +54,17 @@ pub(crate) fn set_state(txn: &mut Txn<'_>, id: DeliveryId, delivery: Delivery, s
     txn.put(table::DELIVERIES, &id, &Delivery { state, ..delivery });
 }
 
-/// Fails one chunk of a deleted webhook's queue, and schedules the rest for the sweeper.
+/// Fails one chunk of a deleted or disabled webhook's queue, and schedules the rest for the sweeper.
 pub(crate) fn drain(txn: &mut Txn<'_>, channel: Serial) -> Result<()> {
     let queued = txn.view().queued_deliveries(channel, DRAIN_CHUNK)?;
     if queued.len() == DRAIN_CHUNK {
         deadlines::schedule(txn, txn.now, Deadline::DrainQueue(channel));
     }
     for (id, mut delivery) in queued {
-        delivery.error = Some(Label::from_static("channel_deleted"));
+        let webhook = txn.view().get(table::WEBHOOKS, &delivery.channel)?;
+        let is_disabled = webhook.is_some_and(|webhook| webhook.serial == channel);
+        delivery.error =
+            Some(Label::from_static(if is_disabled { "channel_disabled" } else { "channel_deleted" }));
         set_state(txn, id, delivery, DeliveryState::Failed);
     }
     Ok(())

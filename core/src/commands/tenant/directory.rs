@@ -28,6 +28,7 @@ pub(crate) fn put(
     if_new: &DirectoryEntry,
     update: &TenantUpdate,
 ) -> Result<DirectoryEntry> {
+    if_new.name.require_unprefixed()?;
     let shards = txn.view().cluster_plan()?.shards.len().max(1);
     if update.shard.is_some_and(|shard| shard as usize >= shards) {
         return Err(Error::invalid(format!(

@@ -37,7 +37,8 @@ fn begin_or_create<'a>(view: View<'a>, entry: &DirectoryEntry, now: Timestamp, s
 }
 
 fn create_principal(txn: &mut Txn<'_>, name: Name, role: Role) -> Result<PrincipalRef> {
-    let settings = PrincipalSettings { roles: vec![role], namespaces: None, acts_as: None }.normalized();
+    let settings =
+        PrincipalSettings { roles: vec![role], namespaces: None, acts_as: None, groups: None }.normalized();
     principal::put(txn, &name, &settings)?;
     let entry = Entry {
         principal: Some(name.to_label()),

@@ -18,6 +18,10 @@ crate::string_enum! {
         Decided = "approval_decided",
         /// An approved request reached a final status.
         Closed = "approval_closed",
+        /// More principals may now vote on the pending request.
+        Escalated = "approval_escalated",
+        /// The request is still pending. This goes to webhooks and devices, and never to the stream.
+        Reminded = "approval_reminded",
     }
 }
 

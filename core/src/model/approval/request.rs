@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Mode, Vote};
-use crate::model::{Principal, PrincipalRef, Status, Verdict};
+use crate::model::{Principal, PrincipalRef, Remember, Status, Verdict};
 use crate::{Digest, Error, Id, Label, Name, Refusal, RefusalCode, Serial, Timestamp};
 
 /// The `decided_by` of a request that a rule decided.
@@ -17,6 +17,12 @@ pub(crate) const MAX_SIZE_READ_IN_LISTS: u64 = 16 << 10;
 
 /// How many replay attempts are logged for one request. Without a limit, a caller could fill the log.
 const MAX_LOGGED_REPLAYS: u8 = 10;
+
+/// The most reminders for one request. Each adds to the feed and to the request's trail.
+const MAX_REMINDERS: u8 = 100;
+
+/// How many of the principals who could still approve are named.
+const MAX_CANDIDATES: usize = 20;
 
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct Request {
@@ -113,6 +119,22 @@ pub struct Request {
     /// Set while it is pending because it has lost its quorum, or if it expired for that reason.
     #[n(35)]
     pub(crate) has_lost_quorum: Option<bool>,
+    #[n(36)]
+    pub(crate) escalated_at: Option<Timestamp>,
+    #[n(37)]
+    pub(crate) reminders: Option<Reminders>,
+    /// The peers with `only_asked` that were asked to vote on it and no longer may. They still follow its status.
+    #[n(38)]
+    pub(crate) formerly_asked_peers: Option<Vec<Serial>>,
+}
+
+/// How often people have been told again that a request is waiting. An escalation counts as a reminder.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(crate) struct Reminders {
+    #[n(0)]
+    pub count: u8,
+    #[n(1)]
+    pub last_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -296,7 +318,7 @@ impl Request {
         reader.can_see(self.requester.serial, &self.namespace)
     }
 
-    /// Whether its deadline, or that of one of its votes, has passed without being recorded.
+    /// Whether its expiry, a vote's lapse, an escalation or a reminder is due and has not been recorded.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.scheduled_at.is_some_and(|deadline| deadline <= now)
     }
@@ -331,11 +353,57 @@ impl Request {
 
     /// Whether `voter` may vote on it. Peers vote only on the calls of this tenant's own agents.
     pub(crate) fn is_eligible(&self, voter: &Principal) -> bool {
-        !self.benefits(voter)
-            && self.verdict.terms.admits(voter)
+        let terms = &self.verdict.terms;
+        let is_admitted =
+            if self.is_escalated() { terms.admits_after_escalation(voter) } else { terms.admits(voter) };
+        is_admitted
+            && !self.benefits(voter)
             && voter.covers_namespace(&self.namespace)
             && !self.is_notify_only()
             && (self.kind == RequestKind::Call || !voter.name.is_peer())
+    }
+
+    pub(crate) fn awaits_vote_of(&self, voter: &Principal) -> bool {
+        self.status == Status::Pending && self.is_eligible(voter) && !self.has_counted_vote_by(voter)
+    }
+
+    /// The first few of `voters` who could still approve.
+    pub(crate) fn candidates<'a>(&self, voters: &'a [Principal]) -> impl Iterator<Item = &'a Principal> {
+        voters.iter().filter(|voter| self.awaits_vote_of(voter)).take(MAX_CANDIDATES)
+    }
+
+    /// The furthest that a vote by `voter` can be remembered. A voter whom only an escalation admits decides
+    /// this one request.
+    pub(crate) fn remember_limit_for(&self, voter: &Principal) -> Remember {
+        if self.needs_escalation_for(voter) { Remember::Once } else { self.verdict.terms.remember }
+    }
+
+    /// Whether `voter` may vote only because the request has been escalated.
+    pub(crate) fn needs_escalation_for(&self, voter: &Principal) -> bool {
+        self.is_escalated() && self.is_eligible(voter) && !self.verdict.terms.admits(voter)
+    }
+
+    pub(crate) fn is_escalated(&self) -> bool {
+        self.verdict.terms.accepts_escalation(self.created_at, self.escalated_at)
+    }
+
+    /// When it is to be escalated. A proposed grant never is, because an escalated voter cannot grant.
+    pub(crate) fn next_escalation(&self) -> Option<Timestamp> {
+        let escalation = self.verdict.terms.escalation.as_ref()?;
+        let is_waiting = self.status == Status::Pending && !self.is_proposal() && !self.is_escalated();
+        is_waiting.then(|| self.created_at.plus_seconds(escalation.after))
+    }
+
+    pub(crate) fn next_reminder(&self) -> Option<Timestamp> {
+        let interval = self.verdict.terms.remind_every?;
+        let Reminders { count, last_at } =
+            self.reminders.unwrap_or(Reminders { count: 0, last_at: self.created_at });
+        (self.status == Status::Pending && count < MAX_REMINDERS).then(|| last_at.plus_seconds(interval))
+    }
+
+    /// Whether `peer` has ever been asked to vote on it.
+    pub(crate) fn has_asked(&self, peer: &Principal) -> bool {
+        self.asked_peers.iter().chain(self.formerly_asked_peers.iter().flatten()).any(|&it| it == peer.serial)
     }
 }
 

@@ -206,6 +206,10 @@ impl Caller {
         Error::refused(RefusalCode::Unauthenticated, message)
     }
 
+    pub fn device_key(&self) -> (Serial, Id) {
+        (self.principal.serial, self.credential.id)
+    }
+
     /// Whether this is one of the tenant's own approvers, using a credential that can sign.
     pub fn is_signing_approver(&self) -> bool {
         self.principal.has_role(Role::Approver)

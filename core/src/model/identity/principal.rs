@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
+use super::{SsoIdentity, SsoSettings};
 use crate::base::text::quote;
 use crate::{Error, Label, Name, Pattern, RefusalCode, Result, Serial, TenantId, string_enum};
 
@@ -58,9 +59,40 @@ pub struct Principal {
     /// The agent ids that it may claim besides its own name.
     #[n(4)]
     pub acts_as: Vec<Pattern>,
+    /// It is sorted, and never empty.
+    #[n(5)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Name>>,
+    /// The person who signs in as it.
+    #[n(6)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sso: Option<SsoIdentity>,
 }
 
 impl Principal {
+    pub(crate) fn settings(&self) -> PrincipalSettings {
+        PrincipalSettings {
+            roles: self.roles.clone(),
+            namespaces: Some(self.namespaces.clone()),
+            acts_as: Some(self.acts_as.clone()),
+            groups: self.groups.clone(),
+        }
+    }
+
+    pub(crate) fn is_in_group(&self, group: &str) -> bool {
+        self.groups.iter().flatten().any(|own| own.as_str() == group)
+    }
+
+    /// Whether `voter`, as a rule writes it, is this principal or one of its groups.
+    pub(crate) fn is_named_by(&self, voter: &Name) -> bool {
+        voter.group().map_or(self.name == *voter, |group| self.is_in_group(group))
+    }
+
+    /// Whether it is linked to a subject of this provider.
+    pub(crate) fn signs_in_with(&self, provider: &SsoSettings) -> bool {
+        self.sso.as_ref().is_some_and(|identity| identity.issuer == provider.issuer)
+    }
+
     pub fn reference(&self) -> PrincipalRef {
         PrincipalRef { serial: self.serial, name: self.name.clone() }
     }
@@ -194,26 +226,34 @@ pub struct PrincipalSettings {
     pub namespaces: Option<Vec<Pattern>>,
     #[n(2)]
     pub acts_as: Option<Vec<Pattern>>,
+    #[n(3)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Name>>,
 }
 
 impl PrincipalSettings {
-    /// Writes out the defaults, and removes repeated roles.
+    /// Writes out the defaults, and removes repeated roles and groups.
     pub fn normalized(mut self) -> Self {
         let mut seen = BTreeSet::new();
         self.roles.retain(|role| seen.insert(*role));
         self.namespaces.get_or_insert_with(|| vec![Pattern::ANY]);
         self.acts_as.get_or_insert_default();
+
+        let groups: BTreeSet<_> = self.groups.into_iter().flatten().collect();
+        self.groups = (!groups.is_empty()).then(|| groups.into_iter().collect());
         self
     }
 
     pub fn into_principal(self, serial: Serial, name: Name) -> Principal {
-        let Self { roles, namespaces, acts_as } = self.normalized();
+        let Self { roles, namespaces, acts_as, groups } = self.normalized();
         Principal {
             serial,
             name,
             roles,
             namespaces: namespaces.unwrap_or_default(),
             acts_as: acts_as.unwrap_or_default(),
+            groups,
+            sso: None,
         }
     }
 }

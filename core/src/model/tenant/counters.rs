@@ -3,7 +3,9 @@
 use minicbor::{Decode, Encode};
 
 use crate::base::merkle::Frontier;
-use crate::model::{GrantKey, IndexedHistory, PrunedNonces, SUMMARY_BLOCK_ENTRIES, Status, StatusCounts};
+use crate::model::{
+    GrantKey, IndexedHistory, PrunedNonces, PushProgress, SUMMARY_BLOCK_ENTRIES, Status, StatusCounts,
+};
 use crate::{Id, Timestamp};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
@@ -69,6 +71,8 @@ pub struct TenantCounters {
     /// Set if another re-evaluation is to follow the one that is under way.
     #[n(22)]
     reevaluates_again: Option<bool>,
+    #[n(23)]
+    pub push: Option<PushProgress>,
 }
 
 /// Closed requests are indexed as soon as there are this many that are not.
@@ -107,6 +111,11 @@ pub struct GrantReview {
 impl TenantCounters {
     pub fn count(&self, status: Status) -> u64 {
         self.requests[status as usize]
+    }
+
+    /// Whether a webhook, a peer or a device may have something to be sent.
+    pub fn has_deliveries(&self) -> bool {
+        self.backlog > 0 || self.push.is_some_and(|progress| progress.through < self.last_event)
     }
 
     /// Whether a deadline may have passed without being recorded.

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use toml::Spanned;
 
-use self::syntax::{AdminTable, Document, OneOrMore, RuleTable};
+use self::syntax::{AdminTable, Document, EscalateTable, OneOrMore, RuleTable};
 use super::Policy;
 use super::condition::{Expression, Regexes};
 use super::rule::{DEFAULT_RULE, Patterns, Rule};
 use crate::base::serde_errors;
 use crate::base::text::{quote, shorten};
 use crate::base::time::{DAY, HOUR, parse_duration};
-use crate::model::{ActionClass, Effect, Role, RuleTerms};
+use crate::model::{ActionClass, Effect, Escalation, Role, RuleTerms};
 use crate::{Label, Name, Pattern, Refusal};
 
 // Every request keeps a copy of its rule's terms, so their size is limited.
@@ -165,7 +165,7 @@ fn build_rule(mut table: RuleTable, name: Label, regexes: &Arc<Regexes>) -> Resu
 }
 
 fn build_admin_terms(admin: AdminTable) -> Result<RuleTerms, Problem> {
-    let AdminTable { approvals, roles, voters, including, ttl } = admin;
+    let AdminTable { approvals, roles, voters, including, ttl, sso } = admin;
     let is_peer = |name: &String| Name::parse_principal(name).is_ok_and(|name| name.is_peer());
     for names in voters.iter().chain(&including) {
         if names.get_ref().0.iter().any(is_peer) {
@@ -173,16 +173,17 @@ fn build_admin_terms(admin: AdminTable) -> Result<RuleTerms, Problem> {
         }
     }
     let table = RuleTable { approvals, roles, voters, including, ttl, ..RuleTable::default() };
-    build_terms(table, RuleTerms::default_admin())
+    build_terms(table, RuleTerms { counts_sso: sso, ..RuleTerms::default_admin() })
 }
 
 fn build_terms(table: RuleTable, defaults: RuleTerms) -> Result<RuleTerms, Problem> {
-    let including = convert("including", table.including, to_principal_names)?.unwrap_or_default();
+    let including = convert("including", table.including, to_places)?.unwrap_or_default();
     let min_approvals = (including.len() as u32).max(1);
     let approvals = convert("approvals", table.approvals, |count| to_approvals(count, min_approvals))?;
     let roles = convert("roles", table.roles, to_voting_roles)?;
-    let voters = convert("voters", table.voters, to_principal_names)?;
+    let voters = convert("voters", table.voters, to_voters)?;
     let ttl = convert("ttl", table.ttl, |text| to_seconds(&text, 7 * DAY, "7d"))?;
+    let ttl = ttl.unwrap_or(defaults.ttl);
     let use_within = convert("use_within", table.use_within, |text| to_seconds(&text, HOUR, "1h"))?;
     Ok(RuleTerms {
         risk_tier: table.risk_tier.unwrap_or(defaults.risk_tier),
@@ -190,13 +191,39 @@ fn build_terms(table: RuleTable, defaults: RuleTerms) -> Result<RuleTerms, Probl
         roles: roles.unwrap_or(defaults.roles),
         voters: voters.unwrap_or_default(),
         including,
-        ttl: ttl.unwrap_or(defaults.ttl),
+        ttl,
         use_within: use_within.unwrap_or(defaults.use_within),
         remember: table.remember.unwrap_or(defaults.remember),
         shape: convert("shape", table.shape, |OneOrMore(names)| to_sorted_set(names))?,
         reason: convert("reason", table.reason, to_short_text)?,
+        remind_every: convert("remind_every", table.remind_every, |text| to_delay(&text, ttl))?,
+        escalation: table.escalate.map(|escalate| build_escalation(escalate, ttl)).transpose()?,
         ..defaults
     })
+}
+
+fn build_escalation(table: EscalateTable, ttl: u64) -> Result<Escalation, Problem> {
+    let to_added_voters = |names| {
+        let voters = to_voters(names)?;
+        if voters.is_empty() || voters.iter().any(Name::is_peer) {
+            return Err(Refusal::invalid("name at least one principal or group, and no peer"));
+        }
+        Ok(voters)
+    };
+    let after = convert("escalate.after", Some(table.after), |text| to_delay(&text, ttl))?;
+    let voters = convert("escalate.voters", Some(table.voters), to_added_voters)?;
+    Ok(Escalation { after: after.unwrap_or_default(), voters: voters.unwrap_or_default() })
+}
+
+/// How long a request waits for something that has to happen before it expires.
+fn to_delay(text: &str, ttl: u64) -> Result<u64, Refusal> {
+    let seconds = to_seconds(text, 7 * DAY, "7d")?;
+    if seconds >= ttl {
+        return Err(Refusal::invalid(format!(
+            "a request under this rule expires after {ttl}s, so this would never happen: shorten it, or raise `ttl`"
+        )));
+    }
+    Ok(seconds)
 }
 
 fn to_patterns(OneOrMore(patterns): OneOrMore<Pattern>) -> Result<Vec<Pattern>, Refusal> {
@@ -213,14 +240,26 @@ fn to_patterns(OneOrMore(patterns): OneOrMore<Pattern>) -> Result<Vec<Pattern>, 
 fn to_sorted_set<T: Ord>(mut items: Vec<T>) -> Result<Vec<T>, Refusal> {
     items.sort();
     items.dedup();
+    check_list_length(items)
+}
+
+fn check_list_length<T>(items: Vec<T>) -> Result<Vec<T>, Refusal> {
     if items.len() > MAX_LIST_LENGTH {
         return Err(Refusal::invalid(format!("use at most {MAX_LIST_LENGTH}")));
     }
     Ok(items)
 }
 
-fn to_principal_names(OneOrMore(names): OneOrMore<String>) -> Result<Vec<Name>, Refusal> {
-    to_sorted_set(names.iter().map(|name| Name::parse_principal(name)).collect::<Result<_, _>>()?)
+fn to_voters(OneOrMore(names): OneOrMore<String>) -> Result<Vec<Name>, Refusal> {
+    to_sorted_set(names.iter().map(|name| Name::parse_voter(name)).collect::<Result<_, _>>()?)
+}
+
+/// A group that is listed twice needs two of its members.
+fn to_places(OneOrMore(names): OneOrMore<String>) -> Result<Vec<Name>, Refusal> {
+    let mut places = names.iter().map(|name| Name::parse_voter(name)).collect::<Result<Vec<_>, _>>()?;
+    places.sort();
+    places.dedup_by(|later, earlier| later == earlier && later.group().is_none());
+    check_list_length(places)
 }
 
 fn to_approvals(count: u32, minimum: u32) -> Result<u32, Refusal> {

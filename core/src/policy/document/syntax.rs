@@ -40,6 +40,15 @@ pub(super) struct RuleTable {
     pub remember_by: Option<Spanned<String>>,
     pub shape: Option<Spanned<OneOrMore<String>>>,
     pub reason: Option<Spanned<String>>,
+    pub remind_every: Option<Spanned<String>>,
+    pub escalate: Option<EscalateTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EscalateTable {
+    pub after: Spanned<String>,
+    pub voters: Spanned<OneOrMore<String>>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +59,7 @@ pub(super) struct AdminTable {
     pub voters: Option<Spanned<OneOrMore<String>>>,
     pub including: Option<Spanned<OneOrMore<String>>>,
     pub ttl: Option<Spanned<String>>,
+    pub sso: Option<bool>,
 }
 
 /// A string, or a list of strings.

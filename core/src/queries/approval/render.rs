@@ -2,11 +2,8 @@
 
 use super::RequestReader;
 use crate::Result;
-use crate::api::{Approval, Outcome, Quorum, VoteInfo};
-use crate::model::{Decision, Principal, Request, Role, Status, Vote};
-
-/// How many of the principals who could still approve are named.
-const MAX_CANDIDATES: usize = 20;
+use crate::api::{Approval, EscalationInfo, Outcome, Quorum, VoteInfo};
+use crate::model::{Decision, Principal, Request, Role, Status, Vote, find_unfilled_place};
 
 impl RequestReader<'_> {
     /// The request with its arguments, context, salt and votes.
@@ -56,7 +53,7 @@ impl RequestReader<'_> {
             action_class: terms.action_class,
             risk_tier: terms.risk_tier,
             amount: request.verdict.amount,
-            remember_limit: terms.remember,
+            remember_limit: request.remember_limit_for(self.principal),
             shape: terms.shape.clone(),
             remember_by: terms.remember_by.clone(),
             policy_version: request.policy_version,
@@ -87,9 +84,12 @@ impl RequestReader<'_> {
 
         // An agent is not told whom it could lobby.
         let mut candidates = Vec::new();
-        if is_pending && self.principal.has_role(Role::Viewer) {
-            let yet_to_vote = eligible.iter().filter(|voter| !request.has_counted_vote_by(voter));
-            candidates.extend(yet_to_vote.take(MAX_CANDIDATES).map(|voter| voter.name.to_label()));
+        let mut escalation = None;
+        if self.principal.has_role(Role::Viewer) {
+            if is_pending {
+                candidates.extend(request.candidates(&self.roster.0).map(|voter| voter.name.to_label()));
+            }
+            escalation = escalation_info(request);
         }
 
         Quorum {
@@ -99,9 +99,17 @@ impl RequestReader<'_> {
             roles: terms.roles.clone(),
             including: terms.including.iter().map(|name| name.to_label()).collect(),
             candidates,
+            escalation,
             reason: if is_pending { what_blocks_quorum(request, &eligible) } else { None },
         }
     }
+}
+
+fn escalation_info(request: &Request) -> Option<EscalationInfo> {
+    let voters = &request.verdict.terms.escalation.as_ref()?.voters;
+    let escalated = request.is_escalated();
+    let at = if escalated { request.escalated_at } else { request.next_escalation() }?;
+    Some(EscalationInfo { at, escalated, voters: voters.iter().map(|name| name.to_label()).collect() })
 }
 
 fn what_blocks_quorum(request: &Request, eligible: &[&Principal]) -> Option<String> {
@@ -112,9 +120,11 @@ fn what_blocks_quorum(request: &Request, eligible: &[&Principal]) -> Option<Stri
         return request.verdict.failure.clone();
     }
     let terms = &request.verdict.terms;
-    if let Some(name) = terms.including.iter().find(|name| !eligible.iter().any(|voter| voter.name == **name))
-    {
-        return Some(format!("it needs the approval of {name}, who cannot vote on it"));
+    if let Some(place) = find_unfilled_place(&terms.including, eligible) {
+        return Some(match place.group() {
+            Some(group) => format!("too few members of the group {group} can vote on it"),
+            None => format!("it needs the approval of {place}, who cannot vote on it"),
+        });
     }
     if eligible.len() < terms.approvals as usize {
         return Some(format!(

@@ -12,9 +12,10 @@ pub struct StreamEvent {
 }
 
 impl StreamEvent {
-    /// Returns `None` if `retain` has removed the event.
+    /// Returns `None` for a reminder, and if `retain` has removed the event.
     pub fn load(view: View<'_>, number: u64) -> Result<Option<Self>> {
-        let Some(event) = view.get(table::FEED, &number)? else { return Ok(None) };
+        let event = view.get(table::FEED, &number)?.filter(|event| event.kind != EventKind::Reminded);
+        let Some(event) = event else { return Ok(None) };
         let Some(request) = view.find_request(event.request)? else { return Ok(None) };
         let is_erased = request.is_erased();
         let mut data = FrameData {
@@ -57,7 +58,7 @@ impl StreamEvent {
                 data.decided_at = Some(event.at);
                 data.remember = Some(event.remember);
             }
-            EventKind::Closed => {}
+            EventKind::Closed | EventKind::Escalated | EventKind::Reminded => {}
         }
         Ok(Some(Self { requester: request.requester.serial, data }))
     }

@@ -1,10 +1,13 @@
-//! Reading webhooks and their deliveries, and building the messages that webhooks are sent.
+//! Reading webhooks and their deliveries, and building the messages that webhooks and devices are sent.
 
 mod deliveries;
 mod message;
+mod push;
+mod wording;
 
 pub use self::deliveries::list_deliveries;
-pub use self::message::WebhookMessage;
+pub use self::message::{MessageContext, WebhookMessage};
+pub use self::push::{Push, PushBatch, PushMessage, find_pushes, push_detail};
 use crate::api::{WebhookInfo, WebhookList};
 use crate::model::{Principal, Role, Webhook};
 use crate::state::{View, table};
@@ -20,7 +23,10 @@ pub fn list_webhooks(view: View<'_>, reader: &Principal) -> Result<WebhookList> 
     let mut webhooks = Vec::new();
     for row in view.rows(table::WEBHOOKS) {
         let (name, webhook) = row?;
-        webhooks.push(WebhookInfo::new(name, webhook.config.settings));
+        webhooks.push(WebhookInfo {
+            disabled_at: webhook.disabled_at,
+            ..WebhookInfo::new(name, webhook.config.settings)
+        });
     }
     Ok(WebhookList { webhooks, next: None })
 }

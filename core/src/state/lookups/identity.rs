@@ -1,8 +1,8 @@
 //! Looking up principals, credentials and invites.
 
 use crate::model::{
-    Caller, Credential, CredentialRef, CredentialState, Invite, Principal, PrincipalRef, Role, Roster,
-    VerificationKey, Vote,
+    Caller, Credential, CredentialRef, CredentialState, ISSUED_BY_SSO, Invite, Principal, PrincipalRef, Role,
+    Roster, StoredSso, VerificationKey, Vote,
 };
 use crate::state::{View, table};
 use crate::{Error, Id, Name, Result, Serial, Timestamp};
@@ -45,12 +45,26 @@ impl View<'_> {
         let Some(credential) = find_unrevoked(wanted)? else { return Ok(None) };
 
         // A revocation does not reach retired descendants, so they look at their ancestors.
-        let mut retired = credential.retired;
-        while let Some(parent) = retired.and_then(|retired| retired.parent) {
+        let mut ancestor = None;
+        loop {
+            let current: &Credential = ancestor.as_ref().unwrap_or(&credential);
+            let Some(retired) = current.retired else { return Ok(Some(credential)) };
+            let Some(parent) = retired.parent else {
+                let was_unlinked =
+                    current.provenance.issued_by == ISSUED_BY_SSO && !self.is_linked(current)?;
+                return Ok((!was_unlinked).then_some(credential));
+            };
             let Some(parent) = find_unrevoked(parent)? else { return Ok(None) };
-            retired = parent.retired;
+            ancestor = Some(parent);
         }
-        Ok(Some(credential))
+    }
+
+    /// Whether the person who enrolled `device` by single sign-on is still linked to its holder.
+    fn is_linked(self, device: &Credential) -> Result<bool> {
+        let Some(identity) = self.find_principal(&device.holder)?.and_then(|holder| holder.sso) else {
+            return Ok(false);
+        };
+        Ok(self.get(table::SSO_LINKS, &identity.hash())?.is_some_and(|link| link.since < device.serial))
     }
 
     /// The credentials of a principal that are neither revoked nor retired, oldest first.
@@ -62,6 +76,10 @@ impl View<'_> {
         }
         credentials.sort_by_key(|credential| credential.serial);
         Ok(credentials)
+    }
+
+    pub fn sso(self) -> Result<StoredSso> {
+        self.get(table::SSO, &())?.ok_or_else(|| Error::not_found("this tenant has no single sign-on"))
     }
 
     pub fn roster(self) -> Result<Roster> {

@@ -26,9 +26,16 @@ const BOOTSTRAP_ENTRIES: u64 = 3;
 
 /// The `change` field of most administrative entries.
 #[derive(Deserialize)]
-struct LoggedChange<T> {
-    name: Name,
-    after: T,
+pub(super) struct LoggedChange<T> {
+    pub name: Name,
+    pub after: T,
+}
+
+fn signed_body_of(entry: &Entry) -> SignedBody {
+    match entry.event {
+        AuditEvent::WebhookSet | AuditEvent::SsoSet => SignedBody::MayBeWithheld,
+        _ => SignedBody::Required,
+    }
 }
 
 /// The principal that an entry suspends or resumes, or `None` for every agent.
@@ -90,6 +97,11 @@ impl Replay {
                 self.suspended.remove(&suspension_target(entry)?);
                 self.check_admin_authorization(entry, proposal, "agent.resume").map(drop)
             }
+            AuditEvent::SsoSet => self.set_sso(entry, proposal, "sso.set"),
+            AuditEvent::SsoDeleted => self.set_sso(entry, proposal, "sso.delete"),
+            AuditEvent::SsoLinked => self.link_sso(entry, proposal, "sso.link"),
+            AuditEvent::SsoUnlinked => self.link_sso(entry, proposal, "sso.unlink"),
+            AuditEvent::SsoSignIn => self.replay_sign_in(entry),
             AuditEvent::Erased => self.check_erasure(entry, proposal),
             AuditEvent::KeyRotated => self.rotate_key(entry, proposal),
             AuditEvent::GrantCreated => self.create_grant(entry, proposal),
@@ -157,6 +169,7 @@ impl Replay {
         let LoggedChange { name, after: () } = parse_change(entry)?;
         let principal = if entry.event == AuditEvent::PeerDeleted { name.as_peer() } else { name };
         self.principals.delete(&principal);
+        self.sso.set_link(&principal, None);
         self.suspended.remove(&Some(principal.to_label()));
         self.grants.retain(|_, grant| grant.snapshot.principal != principal.to_label());
         signed
@@ -175,12 +188,7 @@ impl Replay {
     /// For the changes that give nobody any authority.
     fn check_signature_if_present(&mut self, entry: &Entry) -> Checked {
         if entry.evidence.is_some() {
-            let body = if entry.event == AuditEvent::WebhookSet {
-                SignedBody::MayBeWithheld
-            } else {
-                SignedBody::Required
-            };
-            self.principals.check_signature(entry, body, &mut self.statistics.changes)?;
+            self.principals.check_signature(entry, signed_body_of(entry), &mut self.statistics.changes)?;
         }
         Ok(())
     }
@@ -193,8 +201,11 @@ impl Replay {
         action: &str,
     ) -> Checked<LoggedAuthorization> {
         let Some(id) = entry.proposal else {
-            let signature =
-                self.principals.check_signature(entry, SignedBody::Required, &mut self.statistics.changes)?;
+            let signature = self.principals.check_signature(
+                entry,
+                signed_body_of(entry),
+                &mut self.statistics.changes,
+            )?;
             return Ok(LoggedAuthorization {
                 approvals: vec![LoggedApproval::new(&signature, &Ballot::PLAIN_APPROVAL, entry.at)],
                 authors_signature: Some(signature.evidence.clone()),
@@ -210,7 +221,7 @@ impl Replay {
     }
 
     /// Also checks that the author was an owner, and that `[admin]` was met.
-    fn check_admin_authorization(
+    pub(super) fn check_admin_authorization(
         &mut self,
         entry: &Entry,
         proposal: Option<PassedProposal>,
@@ -226,12 +237,13 @@ impl Replay {
         // The quorum of a proposal was checked when its request was consumed.
         if entry.proposal.is_none() {
             let author_alone = QuorumClaim {
-                terms: &self.policy.judge_admin_proposal().terms,
+                terms: &self.policy.terms_for_owner_alone(),
                 approvers: std::slice::from_ref(author),
                 requester: None,
                 namespace: &Pattern::ANY,
                 mode: Mode::Execute,
                 at: entry.at,
+                is_escalated: false,
             };
             author_alone.check(&authorization.approvals, &self.principals)?;
         }

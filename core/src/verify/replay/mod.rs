@@ -10,6 +10,7 @@ mod open_requests;
 mod principals;
 mod quorum;
 mod releases;
+mod sso;
 mod tenant_keys;
 mod votes;
 
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::grants::LiveGrant;
 use self::open_requests::{LoggedCall, OpenRequest, OpenRequests};
 use self::principals::Principals;
+use self::sso::SsoState;
 pub(super) use self::tenant_keys::{CheckpointSignature, TenantKeys};
 use super::{Checked, Releases, Signatures, VotingKey};
 use crate::base::PublicKey;
@@ -28,6 +30,7 @@ use crate::{Digest, Id, Label};
 pub(super) struct Replay {
     pub tenant_keys: TenantKeys,
     principals: Principals,
+    sso: SsoState,
     policy: Policy,
     grants: BTreeMap<Id, LiveGrant>,
     /// The suspended principals. `None` stands for every agent of the tenant.
@@ -80,6 +83,7 @@ impl Replay {
         Self {
             tenant_keys,
             principals: Principals::default(),
+            sso: SsoState::default(),
             policy: Policy::default(),
             grants: BTreeMap::new(),
             suspended: BTreeSet::new(),
@@ -96,6 +100,7 @@ impl Replay {
             AuditEvent::RequestCreated => self.open_request(entry),
             AuditEvent::DecisionRecorded => self.replay_vote(entry),
             AuditEvent::DecisionWithdrawn => self.replay_withdrawal(entry),
+            AuditEvent::Escalated => self.escalate(entry),
             AuditEvent::QuorumMet => self.replay_approval(entry),
             AuditEvent::Consumed => self.replay_release(entry),
             AuditEvent::Denied | AuditEvent::Cancelled | AuditEvent::Expired => self.close_request(entry),
@@ -112,7 +117,14 @@ impl Replay {
             namespace: required(&entry.namespace, "namespace")?.clone(),
             mode: *required(&entry.mode, "mode")?,
         };
-        self.open_requests.insert(id, digest, call)
+        self.open_requests.insert(id, digest, call, entry.at)
+    }
+
+    /// An escalation that came too early is found when a vote relies on it, under the rule that is then in force.
+    fn escalate(&mut self, entry: &Entry) -> Checked {
+        let Subject { id, digest } = Subject::of(entry)?;
+        self.open_requests.progress_mut(id)?.escalated_at = Some(entry.at);
+        self.open_requests.get(id)?.check_digest(digest)
     }
 
     fn close_request(&mut self, entry: &Entry) -> Checked {

@@ -1,4 +1,4 @@
-//! The requests that are open at one point in the audit log. An open request without votes takes 64 bytes
+//! The requests that are open at one point in the audit log. An open request without votes takes 72 bytes
 //! of the verifier's memory.
 //!
 //! A closed request is forgotten. Ids must increase, so a closed request can never be opened again. That
@@ -10,7 +10,7 @@ use std::rc::Rc;
 use super::quorum::LoggedApproval;
 use crate::model::{Mode, RESERVED_ACTION_PREFIX};
 use crate::verify::Checked;
-use crate::{Digest, Id, Label};
+use crate::{Digest, Id, Label, Timestamp};
 
 /// How many distinct calls are interned, for later requests to share.
 const MAX_INTERNED_CALLS: usize = 4096;
@@ -42,11 +42,13 @@ pub(super) struct Progress {
     pub denied_by: Option<Label>,
     /// The grant that it was charged to.
     pub grant: Option<Id>,
+    pub escalated_at: Option<Timestamp>,
 }
 
 pub(super) struct OpenRequest {
     pub digest: Digest,
     pub call: Rc<LoggedCall>,
+    pub created_at: Timestamp,
     /// This is allocated when something first happens to the request.
     pub progress: Option<Box<Progress>>,
 }
@@ -78,13 +80,13 @@ fn not_open(id: Id) -> String {
 }
 
 impl OpenRequests {
-    pub fn insert(&mut self, id: Id, digest: Digest, call: LoggedCall) -> Checked {
+    pub fn insert(&mut self, id: Id, digest: Digest, call: LoggedCall, created_at: Timestamp) -> Checked {
         if self.newest_id.is_some_and(|newest| id <= newest) {
             return Err(format!("the id {id} is not new, so the request could be used twice"));
         }
         self.newest_id = Some(id);
         let call = self.intern(call);
-        self.slots.push((id, Some(OpenRequest { digest, call, progress: None })));
+        self.slots.push((id, Some(OpenRequest { digest, call, created_at, progress: None })));
         Ok(())
     }
 

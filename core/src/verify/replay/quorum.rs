@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::principals::{CheckedSignature, LoggedCredential, Principals};
 use crate::base::text::quote;
-use crate::model::{Ballot, Mode, Remember, RuleTerms};
+use crate::model::{Ballot, Mode, Remember, RuleTerms, find_unfilled_place};
 use crate::verify::Checked;
 use crate::{Label, Timestamp};
 
@@ -41,6 +41,7 @@ pub(super) struct QuorumClaim<'a> {
     pub namespace: &'a str,
     pub mode: Mode,
     pub at: Timestamp,
+    pub is_escalated: bool,
 }
 
 impl QuorumClaim<'_> {
@@ -48,6 +49,7 @@ impl QuorumClaim<'_> {
     pub fn check(&self, approvals: &[LoggedApproval], principals: &Principals) -> Checked<bool> {
         let mut names = BTreeSet::new();
         let mut keys = BTreeSet::new();
+        let mut voters = Vec::new();
         let mut all_verified = true;
         for name in self.approvers {
             let approval = approvals
@@ -55,6 +57,8 @@ impl QuorumClaim<'_> {
                 .find(|approval| approval.by == *name)
                 .ok_or_else(|| format!("it counts {name}, who has no approval in the log"))?;
             let voter = principals.get(name)?;
+            let is_admitted =
+                self.terms.admits(voter) || (self.is_escalated && self.terms.admits_after_escalation(voter));
 
             let flaw = if !names.insert(name.as_str()) {
                 "twice"
@@ -68,10 +72,11 @@ impl QuorumClaim<'_> {
                 "after the vote had lapsed"
             } else if approval.mode < self.mode {
                 "for execution, who approved only a simulation"
-            } else if !self.terms.admits(voter) || !voter.covers_namespace(self.namespace) {
+            } else if !is_admitted || !voter.covers_namespace(self.namespace) {
                 "who may not vote on it"
             } else {
                 all_verified &= approval.verified;
+                voters.push(voter);
                 continue;
             };
             return Err(format!("it counts {name} {flaw}"));
@@ -85,7 +90,7 @@ impl QuorumClaim<'_> {
                 names.len()
             ));
         }
-        if let Some(name) = self.terms.including.iter().find(|name| !names.contains(name.as_str())) {
+        if let Some(name) = find_unfilled_place(&self.terms.including, &voters) {
             return Err(format!("it lacks the approval of {name}, which the rule {rule} needs"));
         }
         Ok(all_verified)

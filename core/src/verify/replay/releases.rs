@@ -77,6 +77,7 @@ impl Replay {
             return Err("it allows execution, but only a simulation was asked for".into());
         }
         let verdict = self.verdict_of_rule(call, rule)?;
+        let escalated_at = progress.and_then(|progress| progress.escalated_at);
         let claim = QuorumClaim {
             terms: &verdict.terms,
             approvers: required(&entry.approvers, "approvers")?,
@@ -84,6 +85,10 @@ impl Replay {
             namespace: &call.namespace,
             mode,
             at: entry.at,
+            // An escalated voter decides one request, and so counts toward no grant.
+            is_escalated: authority == Authority::Votes
+                && !call.is_proposal()
+                && verdict.terms.accepts_escalation(request.created_at, escalated_at),
         };
 
         match authority {

@@ -9,8 +9,8 @@ use crate::base::text::quote;
 use crate::model::{Ballot, Decision, Entry, PEER_METHOD, PeerVote};
 use crate::verify::{Checked, VotingKey};
 
-/// The only proposal whose signed body holds a secret.
-const WEBHOOK_ACTION: &str = "countersign.webhook.set";
+/// The proposals whose signed bodies can hold a secret.
+const ACTIONS_WITH_SECRETS: [&str; 2] = ["countersign.webhook.set", "countersign.sso.set"];
 
 impl Replay {
     pub(super) fn replay_vote(&mut self, entry: &Entry) -> Checked {
@@ -20,7 +20,7 @@ impl Replay {
         let request = self.open_requests.get(subject.id)?;
         request.check_digest(subject.digest)?;
 
-        let body = if request.call.action.as_str() == WEBHOOK_ACTION {
+        let body = if ACTIONS_WITH_SECRETS.contains(&request.call.action.as_str()) {
             SignedBody::MayBeWithheld
         } else {
             SignedBody::Required

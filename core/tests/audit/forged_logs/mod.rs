@@ -5,6 +5,7 @@
 mod changes;
 mod grants;
 mod releases;
+mod voters;
 mod votes;
 
 use countersign_core::Id;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::export::verify;
 use crate::sample_log::SampleLog;
+use crate::tenant::TestTenant;
 
 const CREATED: &str = "APPROVAL_REQUEST_CREATED";
 const VOTE: &str = "APPROVAL_DECISION_RECORDED";
@@ -69,12 +71,16 @@ impl Forgery {
 /// `forge` edits the sample log, and returns the index of the entry that must be reported with `problem`.
 #[track_caller]
 fn assert_reported(problem: &str, forge: impl FnOnce(&mut Forgery, &SampleLog) -> usize) {
-    let mut sample = SampleLog::new();
-    let mut log = Forgery { entries: sample.tenant.entries() };
-    let index = forge(&mut log, &sample) as u64;
-    sample.tenant.replace_log(log.entries);
+    assert_reported_in(SampleLog::new().tenant, problem, |log| forge(log, &SampleLog::new()));
+}
 
-    let report = verify(&sample.tenant.export());
+#[track_caller]
+fn assert_reported_in(mut tenant: TestTenant, problem: &str, forge: impl FnOnce(&mut Forgery) -> usize) {
+    let mut log = Forgery { entries: tenant.entries() };
+    let index = forge(&mut log) as u64;
+    tenant.replace_log(log.entries);
+
+    let report = verify(&tenant.export());
     let is_reported = report
         .findings
         .iter()

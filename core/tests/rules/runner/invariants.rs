@@ -138,6 +138,8 @@ fn check_queues(view: View<'_>, counters: &TenantCounters) {
     }
     assert_eq!(keys(view, table::WEBHOOK_QUEUES), queued_deliveries);
 
+    assert_eq!(counters.push.is_some(), view.rows(table::PUSH_SUBSCRIPTIONS).count() > 0);
+
     let queued_messages = view.rows(table::PEER_QUEUES).count();
     assert_eq!(counters.backlog, (queued_deliveries.len() + queued_messages) as u64);
     for (_, peer) in all_rows(view, table::PEERS) {
@@ -154,6 +156,8 @@ pub fn verify_audit_log(view: View<'_>, key: PublicKey) {
         roles: vec![Role::Auditor],
         namespaces: vec![Pattern::ANY],
         acts_as: Vec::new(),
+        groups: None,
+        sso: None,
     };
     let note = audit::checkpoint(view, &auditor).unwrap();
     let size = Some(Checkpoint::parse_unverified(&note).unwrap().size);

@@ -26,9 +26,11 @@ mod node;
 mod operator;
 mod output;
 mod peers;
+mod push;
 mod queries;
 mod requests;
 mod signing_keys;
+mod sso;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -170,6 +172,19 @@ impl ScriptRunner {
             "retry" => self.retry_delivery(line),
             "message" => self.show_webhook_message(line),
             "attempt" => self.attempt_delivery(line),
+            "due" => self.show_whether_due(line),
+            "rotate_secret" => self.rotate_webhook_secret(line),
+            "subscribe" => self.subscribe(line),
+            "unsubscribe" => self.unsubscribe(line),
+            "push" => self.push(line),
+
+            "sso" => self.put_sso(line),
+            "delete_sso" => self.delete_sso(line),
+            "unlinked" => self.show_unlinked(line),
+            "link" => self.link(line),
+            "unlink" => self.unlink(line),
+            "sign_in" => self.sign_in(line),
+            "permissions" => self.show_permissions(line),
 
             "peer" => self.put_peer(line),
             "delete_peer" => self.delete_peer(line),

@@ -30,7 +30,7 @@ fn describe_body(body: &PeerMessageBody) -> String {
 
 impl ScriptRunner {
     /// `peer TENANT ROLE… [key=NAME] FIELD=VALUE…` adds or replaces a peer. `key` pins another key than the
-    /// tenant's own.
+    /// tenant's own. The tag `[only_asked]` sets that field.
     pub(super) fn put_peer(&mut self, line: &mut Line) -> Output {
         let signer = line.take_or("by", "admin");
         let name: Name = line.take_word();
@@ -47,7 +47,14 @@ impl ScriptRunner {
             ("public_key", public_key.to_string()),
         ];
         let spec: PeerSpec = line.take_body(&defaults)?;
-        self.sign_change(line, &signer, Change::PutPeer { name, settings: spec.into() })
+        self.sign_change(
+            line,
+            &signer,
+            Change::PutPeer {
+                name,
+                settings: PeerSpec { only_asked: line.has_tag("only_asked"), ..spec }.into(),
+            },
+        )
     }
 
     /// `delete_peer TENANT`

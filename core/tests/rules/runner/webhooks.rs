@@ -1,10 +1,12 @@
 //! The commands for webhooks. Nothing is sent anywhere: the script says how each attempt went.
 
 use countersign_core::api::DeliveryInfo;
-use countersign_core::commands::notify::{DeliveryAttempt, prepare_webhook};
+use countersign_core::commands::notify::{
+    DeliveryAttempt, ReceiverAnswer, prepare_rotation, prepare_webhook,
+};
 use countersign_core::machine::{AuthenticatedOperation, Maintenance, Operation};
 use countersign_core::model::{Change, Delivery, DeliveryId, Principal};
-use countersign_core::queries::notify::{WebhookMessage, list_deliveries};
+use countersign_core::queries::notify::{MessageContext, WebhookMessage, list_deliveries};
 use countersign_core::state::table;
 use countersign_core::{Name, Result, TenantId};
 
@@ -28,6 +30,22 @@ impl ScriptRunner {
         let signer = line.take_or("by", "admin");
         let name = line.take_word();
         self.sign_change(line, &signer, Change::DeleteWebhook { name })
+    }
+
+    /// `rotate_secret WEBHOOK [overlap=SECONDS]`
+    pub(super) fn rotate_webhook_secret(&mut self, line: &mut Line) -> Output {
+        let signer = line.take_or("by", "admin");
+        let change = prepare_rotation(line.take_word(), line.take_body(&[])?, &self.node.random())?;
+        self.sign_change(line, &signer, change)
+    }
+
+    /// `due WEBHOOK` prints whether it is time to attempt the first queued delivery.
+    pub(super) fn show_whether_due(&self, line: &mut Line) -> Output {
+        let webhook: Name = line.take_word();
+        let destination =
+            self.node.view(line.tenant).require(table::WEBHOOKS, &webhook)?.config.settings.destination;
+        let (_, delivery) = self.first_queued_delivery(line.tenant, &webhook)?.unwrap();
+        Ok(delivery.is_due(destination, self.node.now).to_string())
     }
 
     /// The deliveries that match the line's filters, newest first.
@@ -77,8 +95,11 @@ impl ScriptRunner {
             return Ok("idle".into());
         };
         let view = self.node.view(line.tenant);
+        let voters = &view.roster()?.0;
+        let context =
+            MessageContext { id_key: &self.node.id_key, public_url: PUBLIC_URL, now: self.node.now, voters };
         let message =
-            WebhookMessage::for_delivery(view, &self.node.id_key, id, &webhook, PUBLIC_URL, self.node.now)?;
+            WebhookMessage::for_delivery(view, id, &view.require(table::WEBHOOKS, &webhook)?, context)?;
 
         // The digest depends on a random salt, so it would change whenever an earlier line is edited.
         let (event, _) = view.delivery_event(id)?;
@@ -86,13 +107,18 @@ impl ScriptRunner {
         Ok(message.body.replace(&digest.to_string(), "<digest>"))
     }
 
-    /// `attempt WEBHOOK [error=CODE]` records an attempt at the first queued delivery.
+    /// `attempt WEBHOOK [error=CODE] [status=N] [retry_after=DURATION]` records an attempt at the first queued delivery.
     pub(super) fn attempt_delivery(&mut self, line: &mut Line) -> Output {
         let webhook: Name = line.take_word();
         let Some((id, before)) = self.first_queued_delivery(line.tenant, &webhook)? else {
             return Ok("idle".into());
         };
-        let attempt = DeliveryAttempt { id, earlier_attempts: before.attempts, error: line.take("error") };
+        let destination =
+            self.node.view(line.tenant).require(table::WEBHOOKS, &webhook)?.config.settings.destination;
+        let retry_after = line.take_seconds("retry_after");
+        let answer = line.take("status").map(|status| ReceiverAnswer { destination, status, retry_after });
+        let attempt =
+            DeliveryAttempt { id, earlier_attempts: before.attempts, error: line.take("error"), answer };
         self.propose(line, Operation::Maintenance(Maintenance::RecordDeliveryAttempt(attempt)))?;
 
         let view = self.node.view(line.tenant);

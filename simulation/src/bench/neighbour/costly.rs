@@ -14,6 +14,8 @@ pub const MEGABYTE: usize = 1_040_000;
 
 const DENY_ALL_POLICY: &str = "[default]\neffect = 'deny'\n";
 const ASK_ALL_POLICY: &str = "[default]\neffect = 'ask'\n";
+const REMINDING_POLICY: &str =
+    "[default]\nremind_every = '1s'\nescalate = {after = '3s', voters = 'group:on-call'}\n";
 
 pub fn scenarios() -> Vec<Scenario> {
     let mail = json!({"action": "mail.send", "arguments": {"to": "someone.$n@example.com"}});
@@ -55,6 +57,11 @@ pub fn scenarios() -> Vec<Scenario> {
             .flood(32, [Call::get(Owner, "principals")]),
         judging("patterns", "submits under 100 patterns, with 300 pending", &pattern_policy(), &mail),
         judging("loops", "submits under 1,000 looping rules, with 300 pending", &looping_policy, &numbers),
+        Scenario::new("reminders", "10,000 pending requests that are escalated, and reminded every second")
+            .set_up(1, [Call::put_policy(REMINDING_POLICY)])
+            .set_up(10_000, [Call::submit(json!({"action": "a", "arguments": "$n"}))])
+            .flood(1, [Call::get(Viewer, "me")])
+            .victim(Side::Noisy, "its own inbox, vote and consume", release(0)),
         Scenario::new("disk", "an agent whose denied calls fill the disk")
             .on(Deployment::NearlyFullDisk)
             .exceeding_storage(None)

@@ -2,7 +2,7 @@
 
 use countersign::client::{Client, now};
 use countersign_core::Id;
-use countersign_core::api::{Approval, OriginInfo, VoteInfo};
+use countersign_core::api::{Approval, EscalationInfo, OriginInfo, VoteInfo};
 use countersign_core::base::text::shorten;
 use countersign_core::model::{RESERVED_ACTION_PREFIX, Status, describe_call};
 
@@ -129,6 +129,7 @@ pub fn request_details(client: &Client, request: &Approval) -> FieldList {
         .field("Approvals", format_args!("{} of {}", quorum.received, quorum.required))
         .optional("Must include", voter_list(&quorum.including))
         .optional("Can approve", voter_list(&quorum.candidates))
+        .optional("Escalation", quorum.escalation.as_ref().map(describe_escalation))
         .repeated("Votes", request.votes.iter().flatten().map(describe_vote))
         .field("Created", request.created_at)
         .optional("Expires", expiry)
@@ -137,6 +138,11 @@ pub fn request_details(client: &Client, request: &Approval) -> FieldList {
         .optional("Outcome", outcome)
         .field("Digest", request.digest)
         .field("Review", client.review_link(request))
+}
+
+fn describe_escalation(EscalationInfo { at, escalated, voters }: &EscalationInfo) -> String {
+    let voters = comma_list(voters);
+    if *escalated { format!("{voters} may vote since {at}") } else { format!("{voters} may vote from {at}") }
 }
 
 fn describe_vote(vote: &VoteInfo) -> String {

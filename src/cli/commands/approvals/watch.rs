@@ -8,7 +8,7 @@ use countersign::client::stream::StreamItem;
 use countersign::client::{Client, now};
 use countersign_core::api::{Approval, FrameData, ListQuery, Order};
 use countersign_core::base::text::shorten;
-use countersign_core::model::Status;
+use countersign_core::model::{EventKind, Status};
 
 use super::format::{MAX_CELL_CHARS, fetch_description, request_table};
 use crate::cli::GlobalOptions;
@@ -79,6 +79,8 @@ async fn event_detail(client: &Client, event: &FrameData) -> String {
         format!("by {decider}")
     } else if let Some((votes, quorum)) = event.votes.zip(event.quorum) {
         format!("{votes} of {quorum} approvals")
+    } else if event.event == EventKind::Escalated {
+        "escalated".into()
     } else {
         String::new()
     }

@@ -41,6 +41,9 @@ pub enum Command {
         /// The agent ids that it may submit under
         #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
         acts_as: Option<Vec<Pattern>>,
+        /// The groups that rules can name as group:NAME
+        #[arg(long, value_delimiter = ',', alias = "group")]
+        groups: Option<Vec<Name>>,
     },
     /// Delete one, revoking its credentials and cancelling its open requests
     Delete { name: Name },
@@ -93,16 +96,16 @@ impl Command {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         match self {
             Self::List => {
-                let header = ["NAME", "ROLES", "NAMESPACES", "ACTS AS", "CREDENTIALS"];
+                let header = ["NAME", "ROLES", "NAMESPACES", "ACTS AS", "CREDENTIALS", "GROUPS"];
                 options.print_collection::<PrincipalList, _>(header, principal_row).await
             }
             Self::Show { name } => {
                 let response = options.user_client()?.get_principal(&name).await?;
                 options.print(&response, print_principal)
             }
-            Self::Set { name, roles, namespaces, acts_as } => {
+            Self::Set { name, roles, namespaces, acts_as, groups } => {
                 let client = options.signing_client()?;
-                let spec = PrincipalSpec { roles, namespaces, acts_as };
+                let spec = PrincipalSpec { roles, namespaces, acts_as, groups };
                 let edit = |owner: &mut PrincipalInfo| {
                     owner.roles = spec.roles.clone();
                     owner.namespaces = spec.namespaces.clone().unwrap_or(vec![Pattern::ANY]);
@@ -188,14 +191,15 @@ pub fn print_issued_credential(issued: &IssuedCredential) -> Result<()> {
     print_line("Keep this now: it is not shown again.")
 }
 
-fn principal_row(principal: &PrincipalInfo) -> [String; 5] {
-    let PrincipalInfo { name, roles, namespaces, acts_as, suspended, credentials } = principal;
+fn principal_row(principal: &PrincipalInfo) -> [String; 6] {
+    let PrincipalInfo { name, roles, namespaces, acts_as, groups, suspended, credentials, .. } = principal;
     [
         name.to_string(),
         comma_list(roles) + if *suspended { " (suspended)" } else { "" },
         comma_list(namespaces),
         comma_list(acts_as),
         credentials.len().to_string(),
+        comma_list(groups),
     ]
 }
 
@@ -205,6 +209,11 @@ fn print_principal(principal: &PrincipalInfo) -> Result<()> {
         .field("Roles", comma_list(&principal.roles))
         .field("Namespaces", comma_list(&principal.namespaces))
         .field("Acts as", comma_list(&principal.acts_as))
+        .field("Groups", comma_list(&principal.groups))
+        .optional(
+            "Signs in as",
+            principal.sso.as_ref().map(|sso| format!("{} at {}", sso.subject, sso.issuer)),
+        )
         .optional("Suspended", principal.suspended.then_some("yes"))
         .print()?;
     print_line("")?;

@@ -9,6 +9,7 @@ import { TENANT_IN_URL } from "./http.js";
  * @property {string} principal
  * @property {string} credential The credential's id.
  * @property {CryptoKey} key The private key.
+ * @property {boolean} [isFromSso]
  * @property {number} chosenAt When the user last selected this device. The console uses the latest one.
  */
 

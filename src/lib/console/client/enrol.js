@@ -18,18 +18,28 @@ export async function enrolDevice(code, label) {
       `This browser cannot make and keep an Ed25519 key (${cause}). The invite is unspent: open it in a current browser.`,
     );
   });
-  const publicKey = await crypto.subtle.exportKey("raw", keyPair.publicKey);
+  const { tenant } = await enrolKey("/console/device/enrol", keyPair, { code, label });
+  await deleteDevice(enrolment);
+  return tenant;
+}
 
-  const body = JSON.stringify({ code, label, public_key: base64url(publicKey) });
-  const response = await fetchFromNode("/console/device/enrol", { method: "POST", body });
+/**
+ * Registers a key at the route `path`, and makes it the device in use.
+ * @param {string} path
+ * @param {CryptoKeyPair} keyPair
+ * @param {Record<string, string>} fields The rest of the body.
+ */
+export async function enrolKey(path, keyPair, fields, isFromSso = false) {
+  const publicKey = await crypto.subtle.exportKey("raw", keyPair.publicKey);
+  const body = JSON.stringify({ ...fields, public_key: base64url(publicKey) });
+  const response = await fetchFromNode(path, { method: "POST", body });
   /** @type {Pick<Device, "tenant" | "principal" | "credential">} */
   const enrolled = await readJson(response);
 
-  await selectDevice({ ...enrolled, key: keyPair.privateKey });
-  await deleteDevice(enrolment);
+  await selectDevice({ ...enrolled, key: keyPair.privateKey, isFromSso });
   // Ask the browser not to evict the key when it runs short of space.
   void navigator.storage?.persist?.();
-  return enrolled.tenant;
+  return enrolled;
 }
 
 /**

@@ -54,7 +54,15 @@ export class Session {
     this.device = device;
     this.#onSignedOut = onSignedOut;
     /** @type {Me} */
-    this.me = { ...device, signing: "ed25519", roles: [], namespaces: [], policy_digest: null, suspended: false };
+    this.me = {
+      ...device,
+      signing: "ed25519",
+      roles: [],
+      namespaces: [],
+      groups: [],
+      policy_digest: null,
+      suspended: false,
+    };
   }
 
   /** Fetches the principal's roles and namespaces into `me`. */
@@ -229,7 +237,7 @@ export class Session {
     } catch (error) {
       if (!hasErrorCode(error, "unauthenticated")) throw error;
       this.#onSignedOut();
-      throw new ApiError("signed_out", "This browser's sign-in has ended. Ask for a new invite.");
+      throw new ApiError("signed_out", "This browser's sign-in has ended. Sign in again.");
     }
   }
 }

@@ -12,6 +12,7 @@ import { resourceView } from "../ui/resource-view.js";
 import { credentialsTable } from "./credentials.js";
 import { invitesCard, openInviteDialog } from "./invites.js";
 import { lockoutWarning, withoutCredentials } from "./lockout.js";
+import { pushControls } from "./push.js";
 import { deviceSwitcher, workingDevices } from "./sign-in.js";
 
 /** @import { InviteInfo, PrincipalInfo } from "../api.js" */
@@ -21,7 +22,7 @@ import { deviceSwitcher, workingDevices } from "./sign-in.js";
 /** @param {ViewContext} context */
 export function accountPage(context) {
   const { session, signal } = context;
-  const { principal, tenant, roles, namespaces, credential } = session.me;
+  const { principal, tenant, roles, namespaces, groups, credential } = session.me;
 
   /** @type {Resource<PrincipalInfo>} */
   const own = new Resource(signal, () => session.get(`/principals/${principal}`));
@@ -29,6 +30,7 @@ export function accountPage(context) {
   const invites = new Collection(context, "invites");
   const listOtherDevices = async () => (await listDevices()).filter((device) => device.credential !== credential);
   const otherSignIns = workingDevices(signal, listOtherDevices);
+  const push = pushControls(context);
   const notifications = notificationToggle();
 
   const namespaceList = joinList(namespaces.map((pattern) => patternView(pattern, "namespace")));
@@ -38,7 +40,7 @@ export function accountPage(context) {
       joinList(roles, " and "),
       " in ",
       namespaceList,
-      ".",
+      groups.length > 0 ? `. Your groups: ${groups.join(", ")}.` : ".",
     ]),
     card(
       "Your devices",
@@ -48,6 +50,7 @@ export function accountPage(context) {
     invitesCard(session, invites, (invite) => invite.principal === principal),
     card(
       "This browser",
+      push(),
       notifications(),
       deviceSwitcher(otherSignIns.value ?? []),
       h("div.buttons", h("button.danger", { onclick: () => confirmSignOut(session) }, "Sign out…")),
@@ -65,7 +68,7 @@ function confirmSignOut(session) {
       return () => [
         h(
           "p",
-          "This browser's key ends for good, and coming back takes a new invite. The votes that you have cast still count.",
+          "This browser's key ends for good, and coming back takes a new invite or single sign-on. The votes that you have cast still count.",
         ),
         warning(),
       ];

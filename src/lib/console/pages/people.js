@@ -2,6 +2,7 @@
 
 import { Collection } from "../client/collection.js";
 import { humanize, joinList, plural } from "../text/format.js";
+import { code } from "../text/untrusted.js";
 import { changeMessage } from "../ui/action.js";
 import { emptyState, field, pageHeader, patternView, statusBadge } from "../ui/components.js";
 import { fixedView, openConfirmDialog } from "../ui/dialog.js";
@@ -14,6 +15,7 @@ import { invitesCard, openInviteDialog } from "./invites.js";
 import { lockoutWarning } from "./lockout.js";
 import { openAddDialog, openEditDialog } from "./principal-form.js";
 import { pendingProposals } from "./proposals.js";
+import { SingleSignOn } from "./sso.js";
 
 /** @import { InviteInfo, PrincipalInfo } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
@@ -26,7 +28,8 @@ export function peoplePage(context) {
   const principals = new Collection(context, "principals", () => ({ query: currentQuery().get("query") }));
   /** @type {Collection<InviteInfo>} */
   const invites = new Collection(context, "invites");
-  const proposals = pendingProposals(context, /\.(principal|credential|invite|agent)\./);
+  const proposals = pendingProposals(context, /\.(principal|credential|invite|agent|sso)\./);
+  const singleSignOn = new SingleSignOn(context);
 
   /**
    * Searches for a new principal, if it might otherwise be off the page.
@@ -47,19 +50,21 @@ export function peoplePage(context) {
     h("search.toolbar", field("Find by name", verbatimInput({ type: "search", ...bindToUrl("query") }))),
     collectionView(
       principals,
-      (items) => items.map((principal) => principalCard(context, principal)),
+      (items) => items.map((principal) => principalCard(context, singleSignOn, principal)),
       emptyState("No one matches", "Try another part of the name."),
     ),
     invitesCard(session, invites),
+    singleSignOn.card(),
   ];
 }
 
 /**
  * @param {ViewContext} context
+ * @param {SingleSignOn} singleSignOn
  * @param {PrincipalInfo} principal
  */
-function principalCard({ session, suspensions }, principal) {
-  const { name, roles, namespaces, acts_as, suspended, credentials } = principal;
+function principalCard({ session, suspensions }, singleSignOn, principal) {
+  const { name, roles, namespaces, acts_as, groups, sso, suspended, credentials } = principal;
   const canAsk = roles.includes("agent") || roles.includes("owner");
   const badges = [
     roles.map((role) => h("span.badge.plain", humanize(role))),
@@ -70,6 +75,8 @@ function principalCard({ session, suspensions }, principal) {
     "In ",
     namespaces.length > 0 ? joinList(namespaces.map((pattern) => patternView(pattern, "namespace"))) : "no namespace",
     acts_as.length > 0 && [", acting as ", joinList(acts_as.map((pattern) => patternView(pattern, "agent")))],
+    groups.length > 0 && [". Groups: ", joinList(groups.map(code))],
+    sso && [". Signs in as the subject ", code(sso.subject)],
   );
 
   /** @type {(label: string, onclick: () => void) => import("../ui/dom.js").Child} */
@@ -80,7 +87,10 @@ function principalCard({ session, suspensions }, principal) {
       button("New key…", () => confirmNewKey(session, name)),
       suspensions.suspendButton(name),
     ],
-    roles.some((role) => role !== "agent") && button("Invite…", () => openInviteDialog(session, name)),
+    roles.some((role) => role !== "agent") &&
+      !name.startsWith("sso:") &&
+      button("Invite…", () => openInviteDialog(session, name)),
+    singleSignOn.linkButton(principal),
     button("Edit…", () => openEditDialog(session, principal)),
     button("Remove…", () => confirmRemove(session, name)),
   );

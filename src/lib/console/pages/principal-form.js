@@ -12,7 +12,7 @@ import { lockoutWarning } from "./lockout.js";
 
 /** @import { PrincipalInfo, Role } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
-/** @typedef {Pick<PrincipalInfo, "roles" | "namespaces" | "acts_as">} Settings */
+/** @typedef {Pick<PrincipalInfo, "roles" | "namespaces" | "acts_as" | "groups">} Settings */
 
 /** @type {{role: Role, description: string}[]} */
 const ROLES = [
@@ -26,15 +26,16 @@ const ROLES = [
 
 class SettingsForm {
   /** @param {Settings} initial */
-  constructor({ roles, namespaces, acts_as }) {
+  constructor({ roles, namespaces, acts_as, groups }) {
     this.roles = new Set(roles);
-    this.text = { namespaces: namespaces.join(", "), actsAs: acts_as.join(", ") };
+    this.text = { namespaces: namespaces.join(", "), actsAs: acts_as.join(", "), groups: groups.join(", ") };
   }
 
   /** @returns {Settings} */
   get settings() {
     const roles = ROLES.map(({ role }) => role).filter((role) => this.roles.has(role));
-    return { roles, namespaces: parsePatterns(this.text.namespaces), acts_as: parsePatterns(this.text.actsAs) };
+    const groups = [...new Set(parsePatterns(this.text.groups.toLowerCase()))].sort();
+    return { roles, namespaces: parsePatterns(this.text.namespaces), acts_as: parsePatterns(this.text.actsAs), groups };
   }
 
   /** Throws if the principal could do nothing with these settings. */
@@ -70,6 +71,8 @@ class SettingsForm {
       ),
       (this.roles.has("agent") || this.roles.has("owner") || this.text.actsAs) &&
         field("Acts as", verbatimInput(bind(this.text, "actsAs")), "Optional. The other agent ids that it may use"),
+      ([...this.roles].some((role) => role !== "agent") || this.text.groups) &&
+        field("Groups", verbatimInput(bind(this.text, "groups")), "Optional. A rule names finance as group:finance"),
     ];
   }
 }
@@ -82,7 +85,12 @@ class SettingsForm {
 export function openAddDialog(session, kind, onAdded) {
   const isAgent = kind === "agent";
   const identity = { name: "" };
-  const form = new SettingsForm({ roles: [isAgent ? "agent" : "approver"], namespaces: ["*"], acts_as: [] });
+  const form = new SettingsForm({
+    roles: [isAgent ? "agent" : "approver"],
+    namespaces: ["*"],
+    acts_as: [],
+    groups: [],
+  });
 
   async function add() {
     const name = parseName(identity.name);
@@ -130,7 +138,7 @@ export function openEditDialog(session, principal) {
   const { name } = principal;
   const form = new SettingsForm(principal);
   /** @param {Settings} settings */
-  const fingerprint = ({ roles, namespaces, acts_as }) => JSON.stringify([roles, namespaces, acts_as]);
+  const fingerprint = ({ roles, namespaces, acts_as, groups }) => JSON.stringify([roles, namespaces, acts_as, groups]);
 
   async function save() {
     const body = form.toJson();
@@ -148,7 +156,8 @@ export function openEditDialog(session, principal) {
     title: `Edit ${name}`,
     createView({ signal }) {
       const warning = lockoutWarning(session, signal, name, (owner) => ({ ...owner, ...form.settings }));
-      return () => [form.rolesView(), form.scopeView(), warning()];
+      const followsProvider = principal.sso && notice("info", "Their next single sign-on replaces these settings.");
+      return () => [followsProvider, form.rolesView(), form.scopeView(), warning()];
     },
     confirmLabel: "Sign and save",
     onConfirm: save,

@@ -6,6 +6,7 @@ import { enrolDevice, previewInvite } from "../client/enrol.js";
 import { TENANT_IN_URL } from "../client/http.js";
 import { Resource, checkKeys } from "../client/resource.js";
 import { Session } from "../client/session.js";
+import { findProvider, finishSignIn, startSignIn, takeAttempt } from "../client/sso.js";
 import { prose } from "../text/untrusted.js";
 import { Action } from "../ui/action.js";
 import { errorNotice, field, notice } from "../ui/components.js";
@@ -66,9 +67,11 @@ export function showInvite(code, devices) {
 
 /**
  * @param {Device[]} devices The devices that this browser has.
- * @param {Device} [rejected] The device whose credential the node has just rejected.
+ * @param {object} [cause]
+ * @param {Device} [cause.rejected] The device whose credential the node has just rejected.
+ * @param {unknown} [cause.error] Why a single sign-on has just failed.
  */
-export function showSignIn(devices, rejected) {
+export function showSignIn(devices, { rejected, error } = {}) {
   const wantsRequest = currentQuery().has("approval");
   if (wantsRequest && TENANT_IN_URL) {
     const wanted = { tenant: TENANT_IN_URL, page: lastPathSegment() + location.search, at: Date.now() };
@@ -84,6 +87,7 @@ export function showSignIn(devices, rejected) {
   const linkField = () => field("Invite link", verbatimInput({ oninput }));
   const form = enrolmentForm(() => findInviteCode(link), "Sign in", linkField, rejected);
   const signIns = workingDevices(FOREVER, async () => devices.filter((device) => device !== rejected));
+  const singleSignOn = ssoButton(TENANT_IN_URL ?? "default");
 
   showStandalonePage("Sign in", () => [
     TENANT_IN_URL &&
@@ -97,13 +101,52 @@ export function showSignIn(devices, rejected) {
         "warn",
         `The sign-in of ${rejected.principal} has ended: it was signed out or revoked, or its time ran out.`,
       ),
+    error !== undefined && errorNotice(error),
+    singleSignOn(),
     h(
       "p",
-      "You need an invite link. Ask an owner for one, or make one under Account on a device where you are signed in. A new node prints the first.",
+      "To sign in with an invite link, ask an owner for one, or make one under Account on a device where you are signed in. A new node prints the first.",
     ),
     form(),
     deviceSwitcher(signIns.value ?? []),
   ]);
+}
+
+/**
+ * Shows nothing if the tenant has no single sign-on.
+ * @param {string} tenant
+ * @returns {View}
+ */
+function ssoButton(tenant) {
+  const provider = new Resource(FOREVER, () => findProvider(tenant), { intervalMs: 10_000 });
+  const action = new Action();
+  return () => {
+    const { value, error } = provider;
+    if (!value) return error !== undefined && errorNotice(error);
+
+    const details = { tenant, label: defaultDeviceName(), page: lastPathSegment() + location.search };
+    const onclick = () => action.run(() => startSignIn(value, details));
+    return [action.button("button.primary", `Sign in with ${new URL(value.issuer).host}`, onclick), action.status()];
+  };
+}
+
+/**
+ * Ends a single sign-on, at the page to which the provider has sent the browser back.
+ * @param {Device[]} devices
+ */
+export async function showSsoResult(devices) {
+  const query = currentQuery();
+  const attempt = takeAttempt(query);
+  // The code leaves the history, and whatever follows is at the page that the user came for.
+  history.replaceState(null, "", `./${attempt?.page ?? ""}`);
+
+  showStandalonePage("Signing in", () => h("p.progress", { "aria-busy": true }, "Waiting for the node…"));
+  try {
+    await finishSignIn(attempt, query);
+    loadConsole(TENANT_IN_URL ?? "default");
+  } catch (error) {
+    showSignIn(devices, { error });
+  }
 }
 
 /**

@@ -83,7 +83,7 @@ export class Suspensions {
 
   /** @param {SuspensionInfo} suspension */
   #line({ principal, by, at, reason }) {
-    const onclick = () => this.#confirmResume(principal);
+    const onclick = () => this.#confirmResume(principal, at);
     return h(
       "div.line",
       { key: principal ?? "" },
@@ -110,22 +110,31 @@ export class Suspensions {
           "Submits and releases are refused at once, until an owner resumes them. Requests and votes stay as they are. A receipt that was already issued stays valid for up to five minutes.",
         ),
         mayChooseAll && field("Suspend", select(SCOPES, bind(form, "scope"))),
-        !name && form.scope === "one" && field("Principal", verbatimInput({ required: true, ...bind(form, "name") })),
+        !name &&
+          form.scope === "one" &&
+          field(
+            "Principal",
+            verbatimInput({ required: true, ...bind(form, "name") }),
+            "The holder of the key, which a request's details name. Not an agent id.",
+          ),
         field("Reason", h("input", { maxlength: 1000, ...bind(form, "reason") }), "Optional. The agent is not told."),
       ],
       confirmLabel: "Suspend",
       danger: true,
       onConfirm: async () => {
-        const [, peerPrefix = "", bareName] = /^(peer:)?(.*)$/s.exec(form.name.trim()) ?? [];
-        const principal = form.scope === "all" ? null : peerPrefix + parseName(bareName);
+        const [, prefix = "", bareName] = /^(peer:|sso:)?(.*)$/s.exec(form.name.trim()) ?? [];
+        const principal = form.scope === "all" ? null : prefix + parseName(bareName);
         const body = JSON.stringify({ reason: form.reason.trim() || undefined });
         await this.#session.sendSigned("POST", pathOf(principal, "suspend"), body);
       },
     });
   }
 
-  /** @param {string | null} principal */
-  #confirmResume(principal) {
+  /**
+   * @param {string | null} principal
+   * @param {string} suspendedAt Identifies the suspension that the user was shown.
+   */
+  #confirmResume(principal, suspendedAt) {
     openConfirmDialog({
       title: `Resume ${principal ?? "every agent"}?`,
       createView: fixedView(
@@ -133,8 +142,19 @@ export class Suspensions {
       ),
       confirmLabel: "Resume",
       onConfirm: async () => {
+        /** @type {SuspensionList} */
+        const { suspensions } = await this.#session.get("/suspensions?limit=1000");
+        const current = suspensions.find((suspension) => suspension.principal === principal);
+        if (current && current.at !== suspendedAt) {
+          throw new Error(`It has been suspended again in the meantime, by ${current.by}. Cancel, and read why.`);
+        }
+
         const response = await this.#session.sendSigned("POST", pathOf(principal, "resume"), "{}");
-        return changeMessage(response, "You ended the suspension.");
+        const isCoveredByStop = principal !== null && suspensions.some((other) => other.principal === null);
+        return changeMessage(
+          response,
+          `You ended the suspension${isCoveredByStop ? ", but not that of every agent" : ""}.`,
+        );
       },
     });
   }

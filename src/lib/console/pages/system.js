@@ -101,7 +101,7 @@ function peersSection({ session, signal, suspensions }) {
       cells: [
         code(peer.name),
         joinList(peer.addresses.map(code)),
-        peer.roles.join(", "),
+        peer.roles.join(", ") + (peer.only_asked ? ", only when asked" : ""),
         statusWithError(peer.connected ? "connected" : "disconnected", peer.last_error),
         formatNumber(peer.backlog),
         peer.roles.includes("agent") && suspensions.suspendButton(`peer:${peer.name}`),

@@ -1,4 +1,4 @@
-// The section of the System page that lists, adds, tests and deletes webhooks.
+// The section of the System page that manages webhooks.
 
 import { Resource } from "../client/resource.js";
 import { humanize, plural } from "../text/format.js";
@@ -21,8 +21,12 @@ const FORMATS = [
   { value: "slack", label: "A Slack message" },
 ];
 const EVENT_CHOICES = [
-  { value: "", label: "Every event" },
+  { value: "", label: "The usual: every event as JSON, or in Slack those that need a person" },
   { value: "APPROVAL_REQUEST_CREATED", label: "Only new requests" },
+];
+const DETAILS = [
+  { value: "metadata", label: "Only the risk and the votes" },
+  { value: "call", label: "Also the agent, the action and what it acts on" },
 ];
 
 /**
@@ -45,14 +49,16 @@ export function webhooksSection({ session, signal }) {
   }
 
   /** @param {WebhookInfo} webhook */
-  function row({ name, origin, format, events }) {
+  function row({ name, origin, format, events, disabled_at }) {
     const testLabel = testing.isRunning && testedName === name ? "Sending…" : "Send a test";
     const buttons = h(
       "div.buttons",
       testing.button("button.small", testLabel, () => testing.runWithToast(() => test(name))),
+      format === "standard" && h("button.small", { onclick: () => confirmRotate(session, name) }, "New secret…"),
       h("button.small", { onclick: () => confirmDelete(session, name) }, "Delete…"),
     );
-    return { key: name, cells: [code(name), code(origin), humanize(format), plural(events.length, "event"), buttons] };
+    const takes = disabled_at ? "Nothing: it answered 410. Add it again to enable it" : plural(events.length, "event");
+    return { key: name, cells: [code(name), code(origin), humanize(format), takes, buttons] };
   }
 
   const addButton = h("button", { onclick: () => openAddDialog(session) }, "Add a webhook…");
@@ -70,27 +76,27 @@ export function webhooksSection({ session, signal }) {
 
 /** @param {Session} session */
 function openAddDialog(session) {
-  const form = { name: "", url: "", format: "standard", event: "" };
+  const form = { name: "", url: "", format: "standard", event: "", detail: "metadata" };
 
   async function add() {
     const name = parseName(form.name);
     // A PUT would silently replace a webhook of the same name.
     /** @type {WebhookList} */
     const { webhooks } = await session.get("/webhooks");
-    if (webhooks.some((webhook) => webhook.name === name)) throw new Error(`There is a webhook ${name} already.`);
+    if (webhooks.some((webhook) => webhook.name === name && !webhook.disabled_at))
+      throw new Error(`There is a webhook ${name} already.`);
 
-    const spec = { url: form.url.trim(), format: form.format, events: form.event ? [form.event] : undefined };
+    const spec = {
+      url: form.url.trim(),
+      format: form.format,
+      detail: form.detail,
+      events: form.event ? [form.event] : undefined,
+    };
     /** @type {WebhookInfo & Partial<Proposed>} */
     const response = await session.sendSigned("PUT", `/webhooks/${name}`, JSON.stringify(spec));
     if (form.format === "slack" || !response.secret) return changeMessage(response, `${name} is added.`);
 
-    return openSecretDialog({
-      title: `The secret of ${name}`,
-      explanation: h("p", "The receiver checks each message's signature with this secret. It is shown only now."),
-      label: "Secret",
-      secret: response.secret,
-      proposal: response.approval,
-    });
+    return showSecret(name, { ...response, secret: response.secret });
   }
 
   openConfirmDialog({
@@ -100,6 +106,7 @@ function openAddDialog(session) {
       field("URL", verbatimInput({ type: "url", required: true, ...bind(form, "url") })),
       field("Format", select(FORMATS, bind(form, "format"))),
       field("Sends", select(EVENT_CHOICES, bind(form, "event"))),
+      field("Says", select(DETAILS, bind(form, "detail"))),
     ],
     confirmLabel: "Sign and add",
     onConfirm: add,
@@ -118,5 +125,32 @@ function confirmDelete(session, name) {
     danger: true,
     onConfirm: async () =>
       changeMessage(await session.sendSigned("DELETE", `/webhooks/${name}`), `${name} is deleted.`),
+  });
+}
+
+/**
+ * @param {Session} session
+ * @param {string} name
+ */
+function confirmRotate(session, name) {
+  openConfirmDialog({
+    title: `Replace the secret of ${name}?`,
+    createView: fixedView(h("p", "For a day, each message carries the signatures of both secrets.")),
+    confirmLabel: "Sign and replace",
+    onConfirm: async () => showSecret(name, await session.sendSigned("POST", `/webhooks/${name}/rotate`, "{}")),
+  });
+}
+
+/**
+ * @param {string} name
+ * @param {{secret: string} & Partial<Proposed>} response
+ */
+function showSecret(name, { secret, approval }) {
+  openSecretDialog({
+    title: `The secret of ${name}`,
+    explanation: h("p", "The receiver checks each message's signature with this secret. It is shown only now."),
+    label: "Secret",
+    secret,
+    proposal: approval,
   });
 }

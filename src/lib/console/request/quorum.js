@@ -8,7 +8,7 @@ import { grantLink, notice } from "../ui/components.js";
 import { h } from "../ui/dom.js";
 import { decidingGrantId, wasDecidedAutomatically } from "./state.js";
 
-/** @import { GrantInfo, Quorum, VoteInfo } from "../api.js" */
+/** @import { EscalationInfo, GrantInfo, Quorum, VoteInfo } from "../api.js" */
 /** @import { FullRequest } from "./review.js" */
 
 /** A larger quorum is shown without dots. */
@@ -39,16 +39,25 @@ export function grantView(id, grant) {
 }
 
 /**
+ * @param {string} name A principal, or `group:<name>`.
+ * @param {(name: string) => import("../ui/dom.js").Child} nameView
+ */
+const placeView = (name, nameView) =>
+  name.startsWith("group:") ? ["a member of ", code(name.slice("group:".length))] : nameView(name);
+
+/**
  * Who may give the approvals that a rule needs.
  * @param {{required: number, roles: string[], including: string[], voters?: string[]}} quorum
  * @param {(name: string) => import("../ui/dom.js").Child} nameView
  */
 export function describeQuorum({ required, roles, including, voters = [] }, nameView) {
-  const sources = [...roles.map((role, index) => (index === 0 ? `any ${role}` : role)), ...voters.map(nameView)];
+  /** @param {string} name */
+  const voterView = (name) => placeView(name, nameView);
+  const sources = [...roles.map((role, index) => (index === 0 ? `any ${role}` : role)), ...voters.map(voterView)];
   return [
     plural(required, "approval"),
     sources.length > 0 && [" from ", joinList(sources, " or ")],
-    including.length > 0 && [", including ", joinList(including.map(nameView), " and ")],
+    including.length > 0 && [", including ", joinList(including.map(voterView), " and ")],
   ];
 }
 
@@ -72,8 +81,22 @@ export function quorumView(request, grant, principal) {
     h("p", "Needs ", describeQuorum(quorum, nameView), "."),
     votes.length > 0 && h("ul.votes", votes.map(voteView)),
     hasCandidates && h("p", "Can still sign: ", joinList(quorum.candidates.map(nameView)), "."),
+    quorum.escalation && escalationView(quorum.escalation, nameView),
     quorum.reason && notice("warn", "As things stand it cannot be approved: ", prose(quorum.reason), "."),
   ];
+}
+
+/**
+ * @param {EscalationInfo} escalation
+ * @param {(name: string) => import("../ui/dom.js").Child} nameView
+ */
+function escalationView({ at, escalated, voters }, nameView) {
+  const added = joinList(
+    voters.map((name) => placeView(name, nameView)),
+    " or ",
+  );
+  if (escalated) return h("p", "It was escalated ", timeAgo(at), ", to ", added, ".");
+  return h("p", `If it is still waiting at ${new Date(at).toLocaleTimeString()}, it is escalated to `, added, ".");
 }
 
 /** @param {VoteInfo} vote */

@@ -66,6 +66,8 @@ export function describeAuditEntry(entry) {
       : `Approved by ${describeAuthority(authority)} of ${signers}`;
   }
 
+  if (event === "APPROVAL_QUORUM_FAILED") return "Its approvals stopped counting, so it needs votes again";
+
   const actor = by ? ` by ${describeAuthority(by)}` : "";
   const details = [entry.outcome, entry.channel, entry.cause, describeSubject(entry)].filter(Boolean).join(", ");
   return humanize(event) + actor + (details ? `: ${shorten(details, MAX_DETAILS_LENGTH)}` : "");

@@ -59,7 +59,7 @@ export function notificationToggle() {
     redraw();
   }
 
-  const refusal = "This browser refuses. Allow notifications for this site or, on a phone, use a webhook.";
+  const refusal = "This browser refuses. Allow notifications for this site or, on a phone, use push.";
   return () =>
     h(
       "div",

@@ -7,6 +7,7 @@
 
 mod authenticated;
 mod handlers;
+mod oidc;
 mod openapi;
 mod qr_code;
 mod relay;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 
 use self::authenticated::ApiCall;
 use self::handlers::metrics::RequestMetrics;
+use self::oidc::Providers;
 pub use self::request::{HttpRequest, RequestHead};
 pub use self::response::{Body, HttpResponse};
 use self::route::{Handler, Route};
@@ -31,6 +33,7 @@ use self::route::{Handler, Route};
 pub struct Api {
     node: Arc<Node>,
     metrics: RequestMetrics,
+    providers: Providers,
     /// Each request that another node has relayed to this one holds a read lock.
     relayed_requests: RwLock<()>,
     /// Held while a backup is being sent.
@@ -43,6 +46,7 @@ impl Api {
         let api = Arc::new(Self {
             node,
             metrics: RequestMetrics::new(),
+            providers: Providers::default(),
             relayed_requests: RwLock::default(),
             backup_lock: Arc::default(),
         });

@@ -9,7 +9,7 @@ use countersign_core::{Error, Id, Json, Label, Name, RefusalCode};
 use hyper::{Method, header};
 
 use super::handlers::{
-    a2a, approvals, audit, cluster, console, grants, identity, metrics, notify, operator, peers, policy,
+    a2a, approvals, audit, cluster, console, grants, identity, metrics, notify, operator, peers, policy, sso,
     suspensions, tenants,
 };
 use super::route::{Content, Route, json};
@@ -25,12 +25,14 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let groups = [
         approval_routes(),
         identity_routes(),
+        sso_routes(),
         suspension_routes(),
         policy_routes(),
         audit_routes(),
         outbound_routes(),
         operator_routes(),
         other_protocol_routes(),
+        vec![Route::public(POST, "/w/{tenant}/console/device/sso", console::enrol_by_sso)],
         console_routes("/console"),
         console_routes("/w/{tenant}/console"),
     ];
@@ -168,6 +170,38 @@ fn identity_routes() -> Vec<Route> {
     ]
 }
 
+fn sso_routes() -> Vec<Route> {
+    vec![
+        Route::authenticated(GET, "/api/v1/sso", sso::get)
+            .operation("getSso", "Read the single sign-on settings, and the voters who are not linked")
+            .ok::<SsoInfo>(),
+        Route::signed(PUT, "/api/v1/sso", sso::put)
+            .operation("putSso", "Set the tenant's OpenID Connect provider")
+            .body(json::<SsoSpec>())
+            .ok::<SsoInfo>()
+            .created::<SsoInfo>()
+            .or_proposed::<SsoInfo>(),
+        Route::signed(DELETE, "/api/v1/sso", sso::delete)
+            .operation("deleteSso", "Stop new single sign-ons")
+            .deleted_or_proposed(),
+        Route::signed(PUT, "/api/v1/principals/{name}/sso", sso::link)
+            .operation("linkSso", "Have a subject of the provider sign in as this principal")
+            .body(json::<SsoLinkBody>())
+            .ok::<SsoSubject>()
+            .or_proposed::<SsoSubject>(),
+        Route::signed(DELETE, "/api/v1/principals/{name}/sso", sso::unlink)
+            .operation("unlinkSso", "Remove a principal's link, and revoke the devices that it enrolled")
+            .deleted_or_proposed(),
+        Route::public(GET, "/api/v1/tenants/{name}/sso", sso::provider)
+            .operation("getSsoProvider", "Where and how to start a sign-in")
+            .ok::<SsoProvider>(),
+        Route::public(POST, "/api/v1/tenants/{name}/sso/enrol", sso::enrol)
+            .operation("enrolBySso", "Turn an ID token and a public key into a credential")
+            .body(json::<SsoEnrolBody>())
+            .created::<Redeemed>(),
+    ]
+}
+
 fn suspension_routes() -> Vec<Route> {
     let suspend = |path| {
         Route::signed(POST, path, suspensions::suspend).body(json::<SuspendBody>()).ok::<SuspensionState>()
@@ -245,7 +279,7 @@ fn audit_routes() -> Vec<Route> {
     ]
 }
 
-/// Webhooks and peers.
+/// Webhooks, Web Push and peers.
 fn outbound_routes() -> Vec<Route> {
     vec![
         Route::authenticated(GET, "/api/v1/webhooks", notify::list_webhooks)
@@ -263,6 +297,21 @@ fn outbound_routes() -> Vec<Route> {
         Route::authenticated(POST, "/api/v1/webhooks/{name}/test", notify::test_webhook)
             .operation("testWebhook", "Send a test message")
             .ok::<WebhookTest>(),
+        Route::signed(POST, "/api/v1/webhooks/{name}/rotate", notify::rotate_webhook_secret)
+            .operation("rotateWebhookSecret", "Replace a webhook's secret. Both sign for a while")
+            .body(json::<RotateSecretBody>())
+            .ok::<RotatedSecret>()
+            .or_proposed::<RotatedSecret>(),
+        Route::authenticated(GET, "/api/v1/push", notify::get_push)
+            .operation("getPush", "The tenant's VAPID key, and whether the caller's device gets pushes")
+            .ok::<PushInfo>(),
+        Route::authenticated(PUT, "/api/v1/push", notify::subscribe_push)
+            .operation("subscribePush", "Push to the caller's device")
+            .body(json::<PushSpec>())
+            .ok::<PushInfo>(),
+        Route::authenticated(DELETE, "/api/v1/push", notify::unsubscribe_push)
+            .operation("unsubscribePush", "Stop pushing to the caller's device")
+            .no_content(),
         Route::authenticated(GET, "/api/v1/deliveries", notify::list_deliveries)
             .operation("listDeliveries", "List webhook deliveries")
             .query::<DeliveryQuery>()

@@ -21,6 +21,7 @@ use countersign_core::model::MAX_CLUSTER_SIZE;
 use countersign_core::{Secret, TenantId, string_enum};
 use ipnet::IpNet;
 use serde::Deserialize;
+use url::Url;
 
 pub use self::raw::ENV_PREFIX;
 use self::raw::{ClusterSection, RawConfig};
@@ -61,6 +62,8 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// The private networks that outbound connections may reach.
     pub allow_networks: Vec<IpNet>,
+    /// The HTTP proxy through which webhooks, pushes and calls to identity providers are tunnelled.
+    pub egress_proxy: Option<Url>,
     pub log_format: LogFormat,
     /// The address of the QUIC listener, for other nodes and for peers.
     pub quic_listen: Option<SocketAddr>,
@@ -139,6 +142,7 @@ impl Config {
             hmac_secret: hmac_secret.map(Secret::from),
             tls: raw.tls,
             allow_networks: raw.allow_networks.into_iter().map(|network| network.0).collect(),
+            egress_proxy: raw.egress_proxy.as_deref().map(parse_egress_proxy).transpose()?,
             log_format: raw.log_format.unwrap_or(LogFormat::Text),
             quic_listen,
             topology,
@@ -164,6 +168,13 @@ fn parse_public_url(text: &str) -> Result<String> {
     let url =
         urls::parse_base_url(text).context("public_url: write it like https://approvals.example.com")?;
     Ok(urls::without_trailing_slash(&url))
+}
+
+fn parse_egress_proxy(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && url.path() == "/");
+    url.context(
+        "egress_proxy: write it like http://proxy.example.com:3128, with user:password@ if it needs them",
+    )
 }
 
 fn check_api_key(api_key: &str) -> Result<()> {

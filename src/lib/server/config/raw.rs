@@ -37,6 +37,7 @@ pub struct RawConfig {
     pub api_key: Option<String>,
     pub behind_proxy: Option<bool>,
     pub allow_networks: Vec<Network>,
+    pub egress_proxy: Option<String>,
     pub log_format: Option<LogFormat>,
     pub hooks: HooksSection,
     pub tls: Option<TlsFiles>,
@@ -125,6 +126,7 @@ impl RawConfig {
         env.apply("DISK_RESERVE_MIB", &mut self.disk_reserve_mib)?;
         env.apply("API_KEY", &mut self.api_key)?;
         env.apply("HMAC_SECRET", &mut self.hooks.subscription.hmac_secret)?;
+        env.apply("EGRESS_PROXY", &mut self.egress_proxy)?;
         env.apply("LOG_FORMAT", &mut self.log_format)?;
 
         if let Some(flag) = env.take("BEHIND_PROXY")? {

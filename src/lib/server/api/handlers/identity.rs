@@ -79,6 +79,7 @@ pub async fn put_principal(call: ApiCall) -> Result<HttpResponse> {
         .context
         .read(|view| identity::get_principal(view, call.principal(), &principal.name, call.now()));
     if let Ok(stored) = stored {
+        principal.sso = stored.sso;
         principal.suspended = stored.suspended;
         principal.credentials = stored.credentials;
     }

@@ -12,5 +12,6 @@ pub mod notify;
 pub mod operator;
 pub mod peers;
 pub mod policy;
+pub mod sso;
 pub mod suspensions;
 pub mod tenants;

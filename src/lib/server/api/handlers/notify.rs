@@ -1,9 +1,9 @@
-//! The routes of webhooks and their deliveries.
+//! The routes of webhooks, their deliveries, and Web Push.
 
-use countersign_core::api::{EmptyBody, Retried, WebhookInfo};
+use countersign_core::api::{EmptyBody, Retried, RotatedSecret, WebhookInfo};
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::mint_webhook_secret;
-use countersign_core::commands::notify::prepare_webhook;
+use countersign_core::commands::notify::{SubscribePush, prepare_rotation, prepare_webhook};
 use countersign_core::machine::AuthenticatedOperation;
 use countersign_core::model::{Change, ChangeEffect, DeliveryId, DeliveryState};
 use countersign_core::queries::notify;
@@ -27,11 +27,22 @@ pub async fn put_webhook(call: ApiCall) -> Result<HttpResponse> {
     });
     let (outcome, mut webhook) = change.await?;
 
-    // A webhook that is replaced keeps its first signing key.
+    // A webhook that is replaced keeps its signing key.
     if outcome.effect == ChangeEffect::Created {
         webhook.secret = Some(mint_webhook_secret(&signing_key));
     }
     Ok(HttpResponse::for_change(outcome, webhook))
+}
+
+pub async fn rotate_webhook_secret(call: ApiCall) -> Result<HttpResponse> {
+    let name = call.existing(0);
+    let change = call.change(|body, _, node| {
+        let signing_key = node.host.random();
+        let rotated = RotatedSecret { secret: mint_webhook_secret(&signing_key) };
+        Ok((prepare_rotation(name?, parse_body(body)?, &signing_key)?, rotated))
+    });
+    let (outcome, rotated) = change.await?;
+    Ok(HttpResponse::for_change(outcome, rotated))
 }
 
 pub async fn delete_webhook(call: ApiCall) -> Result<HttpResponse> {
@@ -65,4 +76,20 @@ pub async fn retry_delivery(call: ApiCall) -> Result<HttpResponse> {
     call.context.check_disk()?;
     call.context.execute(AuthenticatedOperation::RetryDelivery(id)).await?;
     Ok(HttpResponse::json(&Retried { id: opaque_id.clone(), state: DeliveryState::Queued }))
+}
+
+pub async fn get_push(call: ApiCall) -> Result<HttpResponse> {
+    Ok(HttpResponse::json(&call.context.push_info()?))
+}
+
+pub async fn subscribe_push(call: ApiCall) -> Result<HttpResponse> {
+    let subscribe = SubscribePush::prepare(call.json().await?)?;
+    call.context.check_disk()?;
+    call.context.execute(AuthenticatedOperation::SubscribePush(Box::new(subscribe))).await?;
+    get_push(call).await
+}
+
+pub async fn unsubscribe_push(call: ApiCall) -> Result<HttpResponse> {
+    call.context.execute(AuthenticatedOperation::UnsubscribePush).await?;
+    Ok(HttpResponse::no_content())
 }

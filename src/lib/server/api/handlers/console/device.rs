@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use countersign_actors::{CallContext, Freshness, Shard};
 use countersign_cluster::Located;
+use countersign_core::api::Redeemed;
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::TokenKind;
 use countersign_core::machine::AuthenticatedOperation;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::cookie;
 use crate::server::api::authenticated::ClaimedCredential;
 use crate::server::api::handlers::identity::{Redemption, redeem_with};
+use crate::server::api::handlers::sso;
 use crate::server::api::{Api, HttpRequest, HttpResponse, RequestHead, relay};
 
 /// The largest body of a sign-in or sign-out, in bytes. Anyone may send one.
@@ -81,6 +83,14 @@ pub async fn enrol(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> 
     cookie::require_same_origin(&request.head)?;
     let now = api.node.context.host.now();
     redeem_with(api, request, move |shard, redemption| enrol_or_repeat(shard, redemption, now)).await
+}
+
+pub async fn enrol_by_sso(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
+    cookie::require_same_origin(&request.head)?;
+    let without_api_key = |Redeemed { tenant, principal, id, .. }| {
+        HttpResponse::json(&Enrolled { tenant, principal, credential: id })
+    };
+    sso::enrol_with(api, request, without_api_key).await
 }
 
 /// A browser that lost the response sends the same invite and key again, and is told the same credential.

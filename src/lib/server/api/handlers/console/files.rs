@@ -12,29 +12,31 @@ use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
 
 /// Text can never become markup, no inline script runs, and no other origin is loaded or frames the page.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types 'none'";
+    connect-src 'self'; manifest-src 'self'; worker-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types service-worker";
 
 /// Each of these paths is served as `index.html`, whose script chooses the page from the URL.
-const PAGES: &[&str] = &["", "approvals", "grants", "policy", "people", "audit", "system", "account"];
+const PAGES: &[&str] = &["", "approvals", "grants", "policy", "people", "audit", "system", "account", "sso"];
+/// A service worker can control only the pages in its own folder.
+const SERVICE_WORKER: &str = "service-worker.js";
 
 macro_rules! embed {
     ($($name:literal)+) => {
-        &[("starter.toml", STARTER_POLICY), $(($name, include_str!(concat!("../../../../console/", $name)))),+]
+        &[("starter.toml", STARTER_POLICY.as_bytes()), $(($name, include_bytes!(concat!("../../../../console/", $name)))),+]
     };
 }
 
 /// The name and contents of each file. The Policy page offers the starter policy as a draft.
-static FILES: &[(&str, &str)] = embed! {
-    "icon.svg" "index.html" "layout.js" "main.js"
+static FILES: &[(&str, &[u8])] = embed! {
+    "icon.png" "icon.svg" "index.html" "layout.js" "main.js" "manifest.json" "service-worker.js"
     "client/clock.js" "client/collection.js" "client/devices.js" "client/enrol.js" "client/http.js"
-    "client/live-updates.js" "client/resource.js" "client/session.js"
+    "client/live-updates.js" "client/push.js" "client/resource.js" "client/session.js" "client/sso.js"
     "inbox/bars.js" "inbox/batch.js" "inbox/filters.js" "inbox/list.js" "inbox/page.js" "inbox/row.js"
     "inbox/search.js"
     "pages/account.js" "pages/audit-charts.js" "pages/audit.js" "pages/credentials.js" "pages/grants.js"
     "pages/invites.js" "pages/lockout.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
     "pages/principal-form.js" "pages/proposals.js" "pages/sign-in.js" "pages/suspensions.js" "pages/system.js"
-    "pages/webhooks.js"
+    "pages/push.js" "pages/sso.js" "pages/webhooks.js"
     "request/call.js" "request/details.js" "request/diff-view.js" "request/effects.js" "request/history.js"
     "request/json-view.js" "request/quorum.js" "request/remember.js" "request/review.js" "request/state.js"
     "request/view.js" "request/vote-controls.js" "request/vote.js"
@@ -47,12 +49,16 @@ static FILES: &[(&str, &str)] = embed! {
 
 /// All files share one `ETag`, so that a browser never mixes the modules of two versions.
 static ETAG: LazyLock<String> = LazyLock::new(|| {
-    let contents: Vec<_> = FILES.iter().map(|(_, text)| text.as_bytes()).collect();
+    let contents: Vec<_> = FILES.iter().map(|&(_, contents)| contents).collect();
     format!("\"{}\"", Digest::of_parts(&contents).truncate())
 });
 
-fn find(path: &str) -> Option<(&'static str, &'static str)> {
-    let wanted = if PAGES.contains(&path) { "index.html" } else { path.strip_prefix("assets/")? };
+fn find(path: &str) -> Option<(&'static str, &'static [u8])> {
+    let wanted = match path {
+        SERVICE_WORKER => path,
+        _ if PAGES.contains(&path) => "index.html",
+        _ => path.strip_prefix("assets/")?,
+    };
     FILES.iter().copied().find(|(name, _)| *name == wanted)
 }
 
@@ -61,6 +67,8 @@ fn content_type(name: &str) -> &'static str {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
         Some("toml") => "text/plain; charset=utf-8",
+        Some("json") => "application/manifest+json",
+        Some("png") => "image/png",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     }
@@ -68,7 +76,7 @@ fn content_type(name: &str) -> &'static str {
 
 pub async fn file(_: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
     let path = request.path_params.pop().unwrap_or_default();
-    let Some((name, text)) = find(&path) else {
+    let Some((name, contents)) = find(&path) else {
         let path = quote(&format!("/{path}"));
         return Err(Error::not_found(format!("the console has no page {path}: start at /console/")));
     };
@@ -78,7 +86,7 @@ pub async fn file(_: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse>
     let response = if is_cached {
         HttpResponse::no_content().with_status(StatusCode::NOT_MODIFIED)
     } else {
-        HttpResponse::new(content_type(name), Body::Whole(text.into()))
+        HttpResponse::new(content_type(name), Body::Whole(contents.into()))
     };
     Ok(response
         .with_computed_header(header::ETAG, ETAG.clone())

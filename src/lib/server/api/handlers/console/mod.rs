@@ -1,4 +1,4 @@
-//! The web console: its files, and the three API calls that only a browser makes.
+//! The web console: its files, and the API calls that only a browser makes.
 //!
 //! The console is served under `/console/` and `/w/<tenant>/console/`. It is the same for every tenant, so a
 //! page reveals nothing to a stranger. Pages use relative URLs, so `public_url` may have a path.
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use countersign_core::Result;
 use hyper::{StatusCode, header};
 
-pub use self::device::{enrol, preview_invite, sign_in, sign_out};
+pub use self::device::{enrol, enrol_by_sso, preview_invite, sign_in, sign_out};
 pub use self::files::file;
 use crate::server::api::{Api, HttpRequest, HttpResponse};
 
