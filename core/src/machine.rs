@@ -49,6 +49,8 @@ pub const SUMMARY_BLOCKS_VERSION: u32 = 3;
 pub const RULE_ROWS_VERSION: u32 = 3;
 /// The first version that records a receiver's `Retry-After`, and disables a webhook on 410.
 pub const RECEIVER_ANSWER_VERSION: u32 = 4;
+/// The version from which the evidence of a signature can have a nonce.
+pub const SIGNER_NONCE_VERSION: u32 = 4;
 /// The newest version that changed what existing operations do. See [`Command::rules_version`].
 pub const RULES_VERSION: u32 = 4;
 
@@ -84,6 +86,9 @@ impl Command {
         let of_operation = match &self.operation {
             // This stops an older node that joins the cluster later, before it meets any newer record.
             Operation::UpdatePlan(PlanUpdate::Agree { version, .. }) => *version,
+            Operation::Signed(signature, operation) if signature.evidence().nonce.is_some() => {
+                operation.version().max(SIGNER_NONCE_VERSION)
+            }
             Operation::Signed(_, operation) => operation.version(),
             Operation::Transfer(Transfer::Copy(_)) => LIVE_COPY_VERSION,
             Operation::Maintenance(Maintenance::StoreSummaryBlock(_)) => SUMMARY_BLOCKS_VERSION,

@@ -41,7 +41,7 @@ fn parse_input(input: &[u8]) -> SignedPayload {
     let timestamp = parts.next().map(to_header);
     let signature = parts.next().map(to_header);
     let body = Bytes::copy_from_slice(parts.next().unwrap_or_default());
-    SignedPayload { timestamp, signature, method: METHOD.into(), target: TARGET.into(), body }
+    SignedPayload { timestamp, signature, nonce: None, method: METHOD.into(), target: TARGET.into(), body }
 }
 
 /// A signing secret, and the stored credential that verifies its signatures.

@@ -26,8 +26,9 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::commands::{
-    approvals, audit, cluster, deliveries, doctor, exec, grants, hook, identity, init, login, mcp, operator,
-    peers, policy, principals, review, serve, sso, suspension, tenants, webhooks, whoami,
+    approvals, audit, cluster, deliveries, doctor, exec, grants, hook, identity, init, login, mcp_approver,
+    mcp_proxy, operator, peers, policy, principals, review, serve, sso, suspension, tenants, webhooks,
+    whoami,
 };
 use self::options::GlobalOptions;
 
@@ -64,8 +65,8 @@ enum Command {
     Review,
     /// Gate one tool call of a coding agent, read from standard input
     Hook(hook::HookArgs),
-    /// Gate the tool calls of a stdio MCP server
-    McpProxy(mcp::ProxyArgs),
+    /// Gate the tool calls of an MCP server, for one host on stdio or for many over HTTP
+    McpProxy(Box<mcp_proxy::ProxyArgs>),
     /// Serve an operator's MCP tools on stdio: list, approve and reject
     Mcp,
     #[command(flatten)]
@@ -155,7 +156,7 @@ async fn dispatch(command: Command, options: &GlobalOptions) -> Result<()> {
         Command::Review => review::run(options).await,
         Command::Hook(_) => unreachable!("`main` runs the hook"),
         Command::McpProxy(args) => args.run(options).await,
-        Command::Mcp => mcp::run_approver_server(options).await,
+        Command::Mcp => mcp_approver::run(options).await,
         Command::Suspension(command) => command.run(options).await,
         Command::Approvals(command) => command.run(options).await,
         Command::Policy(command) => command.run(options).await,

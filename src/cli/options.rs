@@ -51,6 +51,11 @@ impl GlobalOptions {
     pub fn agent_client(&self) -> Result<Client> {
         Profile::resolve(self.profile.as_deref(), AGENT_PROFILE)?.client()
     }
+
+    /// A client of the agent's node, without the agent's key.
+    pub fn anonymous_agent_client(&self) -> Result<Client> {
+        Ok(Client::anonymous(&Profile::resolve_url(self.profile.as_deref(), AGENT_PROFILE)?)?)
+    }
 }
 
 /// Output.

@@ -1,5 +1,5 @@
-// Generates the console's types from the OpenAPI document of a running node. `.ci/generate` runs this.
-// With `--check`, it writes nothing, and fails if the file is out of date.
+// Generates the types of the console and of the TypeScript client from the OpenAPI document of a running node.
+// `.ci/generate` runs this. With `--check`, it writes nothing, and fails if a file is out of date.
 
 import { readFileSync, writeFileSync } from "node:fs";
 
@@ -7,7 +7,7 @@ import openapiTypeScript, { astToString } from "openapi-typescript";
 
 import { TestNode } from "./harness/node.js";
 
-const OUTPUT = new URL("../../src/lib/console/api.d.ts", import.meta.url);
+const OUTPUTS = ["src/lib/console/api.d.ts", "clients/typescript/src/api.ts"];
 const HEADER =
   "// Generated from the OpenAPI document by `.ci/generate`. Edit the types in `core/src/api`, not this file.\n\n";
 
@@ -21,7 +21,7 @@ async function fetchDocument() {
   }
 }
 
-// The console needs only the schemas, and not the paths.
+// Only the schemas are needed, and not the paths.
 const { openapi, info, components } = await fetchDocument();
 const types = await openapiTypeScript(
   { openapi, info, components: { schemas: components.schemas } },
@@ -29,9 +29,12 @@ const types = await openapiTypeScript(
 );
 const text = HEADER + astToString(types);
 
-if (!process.argv.includes("--check")) {
-  writeFileSync(OUTPUT, text);
-} else if (readFileSync(OUTPUT, "utf8") !== text) {
-  console.error("src/lib/console/api.d.ts is out of date: run .ci/generate");
-  process.exitCode = 1;
+for (const path of OUTPUTS) {
+  const file = new URL(`../../${path}`, import.meta.url);
+  if (!process.argv.includes("--check")) {
+    writeFileSync(file, text);
+  } else if (readFileSync(file, "utf8") !== text) {
+    console.error(`${path} is out of date: run .ci/generate`);
+    process.exitCode = 1;
+  }
 }

@@ -59,7 +59,7 @@ test("an invite", async (t) => {
       };
     });
     assert.deepEqual(readable, {
-      deviceFields: ["chosenAt", "credential", "key", "principal", "tenant"],
+      deviceFields: ["chosenAt", "credential", "isFromSso", "key", "principal", "tenant"],
       keyExport: "rejected",
       cookie: "",
       storedItems: 0,

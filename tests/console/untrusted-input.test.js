@@ -1,6 +1,7 @@
 // The console shows exactly what an agent sent, and signs only what it shows.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { button, click, openRequest, setUp, textsOf, visit, waitForList, waitForText } from "./harness/browser.js";
@@ -208,4 +209,25 @@ test("the browser refuses to sign a response that does not match its digest", as
   });
 
   assert.deepEqual(postedUrls, []);
+});
+
+test("each call has the digest of its vector", async (t) => {
+  const { page } = await setUp(t);
+  const vectors = JSON.parse(readFileSync(new URL("../../core/tests/digests.json", import.meta.url), "utf8"));
+
+  const digests = await page.evaluate(
+    async (texts) => {
+      const main = document.querySelector('script[type="module"]').src;
+      const { computeDigest } = await import(new URL("request/review.js", main));
+      const { parseJson } = await import(new URL("text/json.js", main));
+      return Promise.all(texts.map(parseJson).map((call) => computeDigest(call, call.tenant)));
+    },
+    vectors.map(({ call }) => call),
+  );
+
+  assert.ok(vectors.length > 0);
+  assert.deepEqual(
+    digests,
+    vectors.map(({ digest }) => digest),
+  );
 });

@@ -295,7 +295,9 @@ async fn an_invalid_call_gets_the_protocols_error_code_and_creates_no_request() 
 
     for (method, params, code) in [
         ("message/send", submit.clone(), METHOD_NOT_FOUND),
-        ("ListTasks", json!({}), UNSUPPORTED_OPERATION),
+        ("ListTasks", json!({"pageSize": 101}), INVALID_PARAMS),
+        ("ListTasks", json!({"pageToken": "x"}), INVALID_PARAMS),
+        ("ListTasks", json!({"status": "done"}), INVALID_PARAMS),
         ("CreateTaskPushNotificationConfig", json!({}), PUSH_NOT_SUPPORTED),
         ("GetTask", Value::Null, INVALID_PARAMS),
         ("SendMessage", message("m1", json!({"action": "another"})), INVALID_PARAMS),

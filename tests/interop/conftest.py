@@ -50,3 +50,8 @@ def start_node(tmp_path_factory):
 @pytest.fixture
 def node(start_node):
     return start_node()
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

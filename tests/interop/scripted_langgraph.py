@@ -1,4 +1,4 @@
-"""Runs one step of a LangGraph agent: `python -m scripted_langgraph STEP sync|async`.
+"""Runs one step of a LangGraph agent: `python -m scripted_langgraph STEP sync|async|send|middleware`.
 
 The steps are:
 
@@ -15,14 +15,17 @@ import json
 import sys
 
 from countersign import AsyncClient, Client
+from countersign.langchain import ApprovalMiddleware
 from countersign.langgraph import gated_tool_node
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from scripted_tools import CALLS, lookup, refund
 
@@ -32,7 +35,7 @@ class ScriptedModel(BaseChatModel):
 
     _llm_type = property(lambda _: "scripted")
 
-    def bind_tools(self, tools):
+    def bind_tools(self, tools, **_):
         return self
 
     def _generate(self, messages, *_, **__):
@@ -50,26 +53,43 @@ class ScriptedModel(BaseChatModel):
 model = ScriptedModel()
 
 
-async def main(step, client_kind):
-    client = AsyncClient(patience=30) if client_kind == "async" else Client(patience=30)
+def send_each_call(state):
+    return [Send("tools", [call]) for call in state["messages"][-1].tool_calls] or END
+
+
+def build_graph(kind, saver):
+    client = AsyncClient(patience=30) if kind in ("async", "middleware") else Client(patience=30)
+    if kind == "middleware":
+        middleware = [ToolRetryMiddleware(max_retries=0), ApprovalMiddleware(client)]
+        return create_agent(model, [lookup, refund], middleware=middleware, checkpointer=saver)
+
     builder = StateGraph(MessagesState)
     builder.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
     builder.add_node("tools", gated_tool_node(client, [lookup, refund], handle_tool_errors=True))
-    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition)
+    builder.add_edge(START, "model").add_conditional_edges(
+        "model", send_each_call if kind == "send" else tools_condition
+    )
     builder.add_edge("tools", "model")
+    return builder.compile(saver)
 
+
+async def main(step, kind):
     thread = {"configurable": {"thread_id": "ticket-1"}}
     async with AsyncSqliteSaver.from_conn_string("saved") as saver:
-        graph = builder.compile(saver)
+        graph = build_graph(kind, saver)
         if step == "tamper":
             message = (await graph.aget_state(thread)).values["messages"][-1]
             message.tool_calls[0]["args"]["amount"] = 99999
             await graph.aupdate_state(thread, {"messages": message}, as_node="model")
-        graph_input = {"start": {"messages": "Go"}, "force": Command(resume=True)}.get(step)
+        approvals = {interrupt.id: True for interrupt in (await graph.aget_state(thread)).interrupts}
+        graph_input = {"start": {"messages": "Go"}, "force": Command(resume=approvals)}.get(step)
         result = await graph.ainvoke(graph_input, thread)
 
     if "__interrupt__" in result:
-        print(json.dumps([request["id"] for request in result["__interrupt__"][0].value["countersign"]]))
+        pending = [
+            request for interrupt in result["__interrupt__"] for request in interrupt.value["countersign"]
+        ]
+        print(json.dumps(sorted(request["id"] for request in pending)))
     else:
         print(result["messages"][-1].content)
 

@@ -16,6 +16,7 @@ from a2a.types import (
     AgentCard,
     CancelTaskRequest,
     GetTaskRequest,
+    ListTasksRequest,
     Message,
     Role,
     SendMessageRequest,
@@ -189,3 +190,25 @@ def test_the_manuals_example_runs(node, agent_key, effect, decision, status, las
     finally:
         agent.kill()
     assert (agent.returncode, output.splitlines()[-1]) == (status, last_line)
+
+
+def test_tasks_are_listed_by_context_status_and_time_in_pages(node, agent_key):
+    async def scenario(client):
+        ids = []
+        for number, context in enumerate(["run-1", "run-2", "run-1"]):
+            ids.append((await anext(send_message(client, f"m{number}", CALL, context_id=context))).task.id)
+        cancelled = await client.cancel_task(CancelTaskRequest(id=ids[0]))
+
+        async def listed(**filters):
+            return [task.id for task in (await client.list_tasks(ListTasksRequest(**filters))).tasks]
+
+        first = await client.list_tasks(ListTasksRequest(page_size=2))
+        assert ([task.id for task in first.tasks], first.total_size) == ([ids[2], ids[1]], 3)
+        assert await listed(page_token=first.next_page_token) == [ids[0]]
+        assert await listed(context_id="run-1") == [ids[2], ids[0]]
+        assert await listed(status=TaskState.TASK_STATE_CANCELED) == [ids[0]]
+        assert await listed(status=TaskState.TASK_STATE_AUTH_REQUIRED) == []
+        recent = await listed(status_timestamp_after=cancelled.status.timestamp)
+        assert ids[0] in recent and ids[1] not in recent
+
+    run_with_client(node, agent_key, scenario)

@@ -180,7 +180,8 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
     bot("reportOutcome", 200, {"attempt": "a", "state": "failed", "detail": "down"}, id=first)
     assert bot("submit", 201, {**CALL, "attempt": "b"}, headers={"Idempotency-Key": "l"})["receipt"]
     api("getApproval", 200, id=first)
-    api("retryDelivery", 200, id=api("listDeliveries", 200)["deliveries"][0]["id"])
+    deliveries = api("listDeliveries", 200)["deliveries"]
+    api("retryDelivery", 200, id=next(delivery["id"] for delivery in deliveries if delivery["can_retry"]))
 
     code = api("invite", 201, {"lifetime": 60}, name="admin")["code"]
     device = api("redeemInvite", 201, {"code": code, "public_key": public_key("device")})["id"]

@@ -1,4 +1,4 @@
-"""The LangGraph and OpenAI Agents SDK adapters, in the real frameworks with a scripted model.
+"""The LangChain, LangGraph and OpenAI Agents SDK adapters, in the real frameworks with a scripted model.
 
 Each step of an agent's run is a separate process, so the run must survive being saved and restored.
 """
@@ -14,6 +14,8 @@ from helpers import Owner, wait_for_output
 
 LANGGRAPH_SYNC = "scripted_langgraph sync"
 LANGGRAPH_ASYNC = "scripted_langgraph async"
+LANGGRAPH_SEND = "scripted_langgraph send"
+LANGCHAIN = "scripted_langgraph middleware"
 OPENAI = "scripted_openai"
 
 # The model's tool calls, by call id.
@@ -58,7 +60,7 @@ class ScriptedRun:
 
 
 # This is one test because each step pays for importing a framework, and the later steps need the earlier.
-@pytest.mark.parametrize("program", [LANGGRAPH_SYNC, LANGGRAPH_ASYNC, OPENAI])
+@pytest.mark.parametrize("program", [LANGGRAPH_SYNC, LANGGRAPH_ASYNC, LANGGRAPH_SEND, LANGCHAIN, OPENAI])
 def test_a_paused_run_resumes_in_another_process_and_runs_each_approved_call_once(node, tmp_path, program):
     calls = {**CALLS, "lossy": LOSSY_CALL} if program == OPENAI else CALLS
     run = ScriptedRun(node, tmp_path, program, CALLS=json.dumps(calls))
@@ -138,11 +140,11 @@ def test_the_model_is_told_when_a_call_cannot_be_submitted(node, tmp_path, progr
 
 MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-# Code to run before each example. The last two examples expect a `model`.
-PRELUDES = ["", "", "from scripted_langgraph import model", "from scripted_openai import model"]
+# Code to run before each example. The last three examples expect a `model`.
+PRELUDES = ["", "", *["from scripted_langgraph import model"] * 2, "from scripted_openai import model"]
 
 
-@pytest.mark.parametrize("example, prelude", list(zip(EXAMPLES, PRELUDES, strict=True)), ids=range(4))
+@pytest.mark.parametrize("example, prelude", list(zip(EXAMPLES, PRELUDES, strict=True)), ids=range(5))
 def test_the_manuals_example_refunds_once_approved(node, tmp_path, example, prelude):
     owner = Owner(node)
     with owner.http.stream("GET", "/approvals/stream") as stream:

@@ -345,10 +345,31 @@ def test_an_argument_that_is_not_plain_json_is_rejected_before_submitting(owner,
     assert owner.requests() == []
 
 
-def test_a_missing_api_key_is_named(monkeypatch):
+def test_the_saved_agent_profile_is_used_only_for_its_own_node(owner, monkeypatch, tmp_path):
     monkeypatch.delenv("COUNTERSIGN_API_KEY", raising=False)
+    monkeypatch.delenv("COUNTERSIGN_URL", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     with pytest.raises(ValueError, match="set COUNTERSIGN_API_KEY"):
+        Client()
+
+    profile = tmp_path / "countersign/profiles/agent.toml"
+    profile.parent.mkdir(parents=True)
+    profile.write_text(f'\ufeffurl = "{owner.url}"\r\napi_key = "{owner.agent_key}"\r\n')
+    assert Client().ask(Call("tool.lookup"), "k").status == "approved"
+    with pytest.raises(ValueError, match="has none for this node"):
         Client("http://127.0.0.1:1")
+
+
+@pytest.mark.parametrize("variable", [("ALL_PROXY", "socks://127.0.0.1:1"), ("NO_PROXY", "fd00::/8")])
+def test_proxy_variables_do_not_affect_a_client_of_a_loopback_node(owner, monkeypatch, variable):
+    monkeypatch.setenv(*variable)
+    assert Client(owner.url, owner.agent_key).ask(Call("tool.lookup"), "k").status == "approved"
+    request = asyncio.run(AsyncClient(owner.url, owner.agent_key).ask(Call("tool.lookup"), "k"))
+    assert request.status == "approved"
+
+    # Creating a client sends nothing.
+    with pytest.raises(ValueError, match=variable[0]):
+        Client("https://node.invalid", owner.agent_key)
 
 
 @pytest.mark.parametrize(

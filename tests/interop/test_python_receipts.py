@@ -1,11 +1,13 @@
 """`ReceiptChecker`, which a tool server uses, with receipts that a real node has signed."""
 
+import json
 import math
 import random
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import jwt
 import pytest
@@ -218,6 +220,15 @@ def test_the_store_forgets_an_id_only_after_its_retention(tmp_path):
 
     assert store.take("old", past) is True
     assert store.take("new", future) is False
+
+
+def test_each_call_has_the_digest_of_its_vector():
+    vectors = json.loads((Path(__file__).parents[2] / "core/tests/digests.json").read_text())
+    assert vectors
+    for vector in vectors:
+        call = json.loads(vector["call"])
+        assert canonical_json(call).decode() == vector["canonical"], vector["name"]
+        assert digest(call) == vector["digest"], vector["name"]
 
 
 def test_the_package_computes_the_same_digest_as_the_node(owner, checker):

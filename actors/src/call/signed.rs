@@ -1,6 +1,6 @@
 //! The steps of a signed API call: verify the signature, consult the nonce cache, and commit.
 
-use countersign_core::machine::{Operation, SignedOperation};
+use countersign_core::machine::{Operation, SIGNER_NONCE_VERSION, SignedOperation};
 use countersign_core::model::{CommandOutput, Nonce, SignedPayload, VerifiedSignature};
 use countersign_core::{Error, Id, Refusal, RefusalCode, Result};
 
@@ -9,6 +9,10 @@ use crate::SMALL_BYTES;
 use crate::tenant::WorkKind;
 
 impl CallContext {
+    pub fn accepts_nonces(&self) -> bool {
+        self.node_context().cluster_knows(SIGNER_NONCE_VERSION)
+    }
+
     /// Verifies the signature of `call`, and rejects it if the nonce cache knows it as a replay.
     ///
     /// For a vote, `request_id` is the request voted on. A replayed vote is passed on while that request
@@ -21,6 +25,11 @@ impl CallContext {
         let node = self.node_context();
         let tenant_id = self.tenant_id();
         let credential = &self.caller.credential;
+        // A node of an earlier release answers with the same code, so one fallback serves a client for both.
+        if call.nonce.is_some() && !self.accepts_nonces() {
+            let message = "not every node of the cluster is known to take a nonce: sign without one";
+            return Err(Error::refused(RefusalCode::BadSignature, message));
+        }
 
         let result = if call.body.len() > SMALL_BYTES {
             // All tenants share the verifiers, so they take only small bodies.

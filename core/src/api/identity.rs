@@ -28,6 +28,9 @@ pub struct Me {
     /// Whether the caller's submits and consumes are refused, by its own suspension or its tenant's.
     #[serde(default)]
     pub suspended: bool,
+    /// Whether a signature may have a nonce. It may not while a node of the cluster runs an earlier release.
+    #[serde(default)]
+    pub accepts_nonces: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -2,10 +2,20 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::base::PublicKey;
-use crate::model::{GroupMapping, Role, SsoIdentity, SsoSettings};
-use crate::{Label, Name, Pattern, Secret};
+use crate::base::network::is_secure_url;
+use crate::base::text::quote;
+use crate::base::time::{DAY, HOUR, MINUTE};
+use crate::model::{GroupMapping, MAX_GROUPS, MAX_PATTERNS, Role, SsoConfig, SsoIdentity, SsoSettings};
+use crate::{Error, Label, Name, Pattern, Result, Secret};
+
+const DEFAULT_LIFETIME: u64 = 12 * HOUR;
+const MAX_LIFETIME: u64 = 90 * DAY;
+const MAX_MAPPINGS: usize = 100;
+const MAX_SCOPES: usize = 20;
+const MAX_SECRET_LENGTH: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +32,76 @@ pub struct SsoSpec {
     /// The scopes to ask for besides `openid`. The default is `email` and `profile`.
     pub scopes: Option<Vec<Label>>,
     pub mappings: Vec<SsoMapping>,
+}
+
+impl SsoSpec {
+    /// Validates the settings, and separates the secret from them.
+    pub fn into_config(self) -> Result<SsoConfig> {
+        let is_issuer = |url: Url| is_secure_url(&url) && url.query().is_none() && url.fragment().is_none();
+        if !Url::parse(&self.issuer).is_ok_and(is_issuer) || self.issuer.contains(char::is_whitespace) {
+            return Err(Error::invalid("issuer: use the provider's https URL, without a query or spaces"));
+        }
+        if self
+            .client_secret
+            .as_ref()
+            .is_some_and(|secret| !(1..=MAX_SECRET_LENGTH).contains(&secret.expose().len()))
+        {
+            return Err(Error::invalid(format!(
+                "client_secret: use 1 to {MAX_SECRET_LENGTH} bytes, or leave it out"
+            )));
+        }
+        let lifetime = self.lifetime.unwrap_or(DEFAULT_LIFETIME);
+        if !(MINUTE..=MAX_LIFETIME).contains(&lifetime) {
+            return Err(Error::invalid(format!(
+                "lifetime: use {MINUTE} to {MAX_LIFETIME} seconds (90 days)"
+            )));
+        }
+        let scopes = self.scopes.unwrap_or_else(|| ["email", "profile"].map(Label::from_static).into());
+        if scopes.len() > MAX_SCOPES
+            || scopes.iter().any(|scope| !scope.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(Error::invalid(format!("scopes: list at most {MAX_SCOPES}, each without spaces")));
+        }
+        let mappings: Vec<GroupMapping> = self.mappings.into_iter().map(Into::into).collect();
+        check_mappings(&mappings)?;
+
+        let settings = SsoSettings {
+            issuer: self.issuer,
+            client_id: self.client_id,
+            has_client_secret: self.client_secret.is_some(),
+            lifetime,
+            groups_claim: self.groups_claim.unwrap_or(Label::from_static("groups")),
+            scopes,
+            mappings,
+        };
+        Ok(SsoConfig { settings, client_secret: self.client_secret })
+    }
+}
+
+/// The limits are on the totals, so that the principal of a person in every group is still valid.
+fn check_mappings(mappings: &[GroupMapping]) -> Result<()> {
+    let total = |count: fn(&GroupMapping) -> usize| mappings.iter().map(count).sum::<usize>();
+    if mappings.len() > MAX_MAPPINGS
+        || total(|mapping| mapping.namespaces.len()) > MAX_PATTERNS
+        || total(|mapping| mapping.groups.len()) > MAX_GROUPS
+    {
+        return Err(Error::invalid(format!(
+            "mappings: use at most {MAX_MAPPINGS}, with {MAX_PATTERNS} namespaces and {MAX_GROUPS} groups in all"
+        )));
+    }
+    if total(|mapping| mapping.roles.len()) == 0 {
+        return Err(Error::invalid("mappings: give at least one group a role, or nobody could sign in"));
+    }
+    for mapping in mappings {
+        if mapping.namespaces.is_empty() || (mapping.roles.is_empty() && mapping.groups.is_empty()) {
+            let group = quote(&mapping.group);
+            return Err(Error::invalid(format!(
+                "mappings: {group} needs a namespace, and a role or a group"
+            )));
+        }
+        mapping.groups.iter().try_for_each(Name::require_unprefixed)?;
+    }
+    Ok(())
 }
 
 /// What the members of one of the provider's groups get.

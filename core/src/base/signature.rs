@@ -12,6 +12,7 @@ use super::{Digest, Refusal, RefusalCode, Secret, Timestamp};
 
 pub const TIMESTAMP_HEADER: &str = "x-ai-memory-timestamp";
 pub const SIGNATURE_HEADER: &str = "x-ai-memory-signature";
+pub const NONCE_HEADER: &str = "x-ai-memory-nonce";
 
 /// For how many seconds after its timestamp a signature is accepted.
 pub const MAX_SIGNATURE_AGE: u64 = 300;
@@ -51,9 +52,24 @@ impl fmt::Display for Signature {
     }
 }
 
-/// The bytes that a caller signs.
+/// The bytes that a caller signs without a nonce.
 pub fn signed_bytes(timestamp: u64, method: &str, target: &str, body: &[u8]) -> Vec<u8> {
     [format!("{timestamp}.{method}.{target}.").as_bytes(), body].concat()
+}
+
+/// Extends [`signed_bytes`] with the signer's nonce, if there is one.
+///
+/// No field can be read as another: `v2` is not a timestamp, and a nonce has no dot.
+pub fn with_nonce(nonce: Option<&str>, message: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    let Some(nonce) = nonce else { return Ok(message) };
+    let is_base64url = nonce.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+    if !is_base64url || !(16..=64).contains(&nonce.len()) {
+        return Err(Refusal::new(
+            RefusalCode::BadSignature,
+            "the nonce must be 16 to 64 base64url characters",
+        ));
+    }
+    Ok([b"v2.", nonce.as_bytes(), b".", &message].concat())
 }
 
 /// The private half of a credential, which the client holds.
@@ -65,13 +81,16 @@ pub enum SigningSecret {
 
 impl SigningSecret {
     pub fn sign(&self, timestamp: u64, method: &str, target: &str, body: &[u8]) -> Signature {
-        let message = signed_bytes(timestamp, method, target, body);
+        self.sign_bytes(&signed_bytes(timestamp, method, target, body))
+    }
+
+    pub fn sign_bytes(&self, message: &[u8]) -> Signature {
         match self {
             Self::Hmac(secret) => {
                 let key = Digest::of(secret.expose().as_bytes());
-                Signature::Hmac(hmac(&key.0, &[&message]))
+                Signature::Hmac(hmac(&key.0, &[message]))
             }
-            Self::Ed25519(key) => Signature::Ed25519(key.sign(&message).to_bytes()),
+            Self::Ed25519(key) => Signature::Ed25519(key.sign(message).to_bytes()),
         }
     }
 }

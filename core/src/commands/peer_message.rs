@@ -170,6 +170,7 @@ impl MessageReceiver<'_> {
             signature: signature.to_string(),
             public_key: Some(peer_key),
             issued_by: self.sender.credential.provenance.issued_by.clone(),
+            nonce: None,
         })
     }
 }

@@ -3,94 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use url::Url;
-
 use super::audit;
 use super::identity::{credential, principal};
-use crate::api::SsoSpec;
-use crate::base::network::is_secure_url;
-use crate::base::text::quote;
-use crate::base::time::{DAY, HOUR, MINUTE};
 use crate::model::{
-    AuditEvent, ChangeEffect, Credential, Entry, GroupMapping, ISSUED_BY_SSO, Principal, PrincipalRef, Role,
-    SsoConfig, SsoIdentity, SsoLink, SsoSettings, StoredSso,
+    AuditEvent, ChangeEffect, Credential, Entry, ISSUED_BY_SSO, Principal, PrincipalRef, Role, SsoConfig,
+    SsoIdentity, SsoLink, StoredSso,
 };
 use crate::state::{Txn, table};
-use crate::{Error, Json, Label, Name, Result};
-
-const DEFAULT_LIFETIME: u64 = 12 * HOUR;
-const MAX_LIFETIME: u64 = 90 * DAY;
-const MAX_MAPPINGS: usize = 100;
-const MAX_SCOPES: usize = 20;
-const MAX_SECRET_LENGTH: usize = 4096;
-
-/// Validates the body of `PUT /sso`, and separates its secret from its settings.
-pub fn prepare(spec: SsoSpec) -> Result<SsoConfig> {
-    let is_issuer = |url: Url| is_secure_url(&url) && url.query().is_none() && url.fragment().is_none();
-    if !Url::parse(&spec.issuer).is_ok_and(is_issuer) || spec.issuer.contains(char::is_whitespace) {
-        return Err(Error::invalid("issuer: use the provider's https URL, without a query or spaces"));
-    }
-    if spec
-        .client_secret
-        .as_ref()
-        .is_some_and(|secret| !(1..=MAX_SECRET_LENGTH).contains(&secret.expose().len()))
-    {
-        return Err(Error::invalid(format!(
-            "client_secret: use 1 to {MAX_SECRET_LENGTH} bytes, or leave it out"
-        )));
-    }
-    let lifetime = spec.lifetime.unwrap_or(DEFAULT_LIFETIME);
-    if !(MINUTE..=MAX_LIFETIME).contains(&lifetime) {
-        return Err(Error::invalid(format!("lifetime: use {MINUTE} to {MAX_LIFETIME} seconds (90 days)")));
-    }
-    let scopes = spec.scopes.unwrap_or_else(|| ["email", "profile"].map(Label::from_static).into());
-    if scopes.len() > MAX_SCOPES
-        || scopes.iter().any(|scope| !scope.bytes().all(|byte| byte.is_ascii_graphic()))
-    {
-        return Err(Error::invalid(format!("scopes: list at most {MAX_SCOPES}, each without spaces")));
-    }
-    let mappings: Vec<GroupMapping> = spec.mappings.into_iter().map(Into::into).collect();
-    check_mappings(&mappings)?;
-
-    let settings = SsoSettings {
-        issuer: spec.issuer,
-        client_id: spec.client_id,
-        has_client_secret: spec.client_secret.is_some(),
-        lifetime,
-        groups_claim: spec.groups_claim.unwrap_or(Label::from_static("groups")),
-        scopes,
-        mappings,
-    };
-    Ok(SsoConfig { settings, client_secret: spec.client_secret })
-}
-
-/// The limits are on the totals, so that the principal of a person in every group is still valid.
-fn check_mappings(mappings: &[GroupMapping]) -> Result<()> {
-    let total = |count: fn(&GroupMapping) -> usize| mappings.iter().map(count).sum::<usize>();
-    if mappings.len() > MAX_MAPPINGS
-        || total(|mapping| mapping.namespaces.len()) > principal::MAX_PATTERNS
-        || total(|mapping| mapping.groups.len()) > principal::MAX_GROUPS
-    {
-        return Err(Error::invalid(format!(
-            "mappings: use at most {MAX_MAPPINGS}, with {} namespaces and {} groups in all",
-            principal::MAX_PATTERNS,
-            principal::MAX_GROUPS
-        )));
-    }
-    if total(|mapping| mapping.roles.len()) == 0 {
-        return Err(Error::invalid("mappings: give at least one group a role, or nobody could sign in"));
-    }
-    for mapping in mappings {
-        if mapping.namespaces.is_empty() || (mapping.roles.is_empty() && mapping.groups.is_empty()) {
-            let group = quote(&mapping.group);
-            return Err(Error::invalid(format!(
-                "mappings: {group} needs a namespace, and a role or a group"
-            )));
-        }
-        mapping.groups.iter().try_for_each(Name::require_unprefixed)?;
-    }
-    Ok(())
-}
+use crate::{Error, Json, Name, Result};
 
 pub(crate) fn put(txn: &mut Txn<'_>, config: &SsoConfig) -> Result<ChangeEffect> {
     let is_new = txn.view().get(table::SSO, &())?.is_none();

@@ -14,7 +14,7 @@ use crate::{Digest, Id, Name, RefusalCode, Result, Timestamp};
 /// A page of principals ends once it has this many credentials.
 const MAX_CREDENTIALS_PER_PAGE: usize = 4000;
 
-pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<Me> {
+pub fn me(view: View<'_>, Caller { credential, principal }: &Caller, accepts_nonces: bool) -> Result<Me> {
     let tenant = view.tenant()?;
     let policy_digest = match tenant.policy_digest {
         Some(digest) => digest,
@@ -32,6 +32,7 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller) -> Result<M
         groups: principal.groups.clone().unwrap_or_default(),
         signing: credential.key.signing(),
         policy_digest: Some(policy_digest),
+        accepts_nonces,
     })
 }
 

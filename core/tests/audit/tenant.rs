@@ -155,6 +155,7 @@ impl TestTenant {
     pub fn sign(&self, signer: &str, method: &str, target: &str, body: &str) -> VerifiedSignature {
         let signature = self.secrets[signer].sign(self.now.seconds(), method, target, body.as_bytes());
         let payload = SignedPayload {
+            nonce: None,
             timestamp: Some(self.now.seconds().to_string()),
             signature: Some(signature.to_string()),
             method: method.into(),

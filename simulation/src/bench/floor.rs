@@ -115,15 +115,22 @@ pub fn serve(address: SocketAddr) -> Result<()> {
     let state = Arc::new(State { log, key: signing_key(), padding: "x".repeat(PADDING_BYTES) });
     let filter =
         warp::path::full().and(warp::body::bytes()).then(move |path, body| handle(state.clone(), path, body));
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let listener = TcpListener::bind(address).await?;
-        loop {
-            let (socket, _) = listener.accept().await?;
-            socket.set_nodelay(true)?;
-            let service = TowerToHyperService::new(warp::service(filter.clone()));
-            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
-        }
-    })
+    tokio::runtime::Runtime::new()?.block_on(serve_filter(address, filter))
+}
+
+/// Serves HTTP until the listener fails.
+pub async fn serve_filter<F, R>(address: SocketAddr, filter: F) -> Result<()>
+where
+    F: warp::Filter<Extract = (R,), Error = warp::Rejection> + Clone + Send + Sync + 'static,
+    R: warp::Reply,
+{
+    let listener = TcpListener::bind(address).await?;
+    loop {
+        let (socket, _) = listener.accept().await?;
+        socket.set_nodelay(true)?;
+        let service = TowerToHyperService::new(warp::service(filter.clone()));
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    }
 }
 
 fn write_log(file: &File, appends: &mpsc::Receiver<Append>) -> Result<()> {

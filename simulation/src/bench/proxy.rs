@@ -1,14 +1,18 @@
-//! Measures what `countersign mcp-proxy` adds to a tool call that policy allows.
+//! Measures what `countersign mcp-proxy` adds to a tool call that policy allows, over stdio and as a gateway.
 
 use std::io::{BufRead as _, BufReader, Write as _};
+use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
+use warp::Filter as _;
 
+use super::connection::{Connection, HttpRequest};
+use super::floor::serve_filter;
 use super::node::{ALLOW_ALL_POLICY, Node};
-use super::process::countersign_binary;
+use super::process::{Process, countersign_binary, free_address, wait_for_startup};
 use super::report::{Report, percentile_ms};
 
 const CALLS: u64 = 300;
@@ -44,7 +48,59 @@ pub async fn measure(report: &mut Report) -> Result<()> {
             &format!("{added:.1} ms"),
         );
     }
-    node.check_releases_stored(&tenant, CALLS * ARGUMENT_SIZES.len() as u64).await
+
+    let server = free_address()?;
+    let serving = tokio::spawn(serve_filter(server, warp::body::json().map(respond)));
+    let gateway = free_address()?;
+    let mut command = Command::new(countersign_binary()?);
+    command.args(["mcp-proxy", "--tenant", "acme", "--listen", &gateway.to_string()]);
+    command.args(["--url", &format!("http://{server}/mcp")]).stderr(Stdio::null());
+    command.envs(node.client_environment(&tenant.agent)).env("HOME", node.dir.path());
+    let _process = Process::start(&mut command)?;
+
+    let headers = format!("authorization: Bearer {}\r\n", tenant.agent.api_key.expose());
+    for size in ARGUMENT_SIZES {
+        let added =
+            median_post_ms(gateway, &headers, size).await? - median_post_ms(server, &headers, size).await?;
+        report.row(
+            &format!("What the MCP gateway adds to an allowed call of {size} bytes, median"),
+            &format!("{added:.1} ms"),
+        );
+    }
+    serving.abort();
+    node.check_releases_stored(&tenant, 2 * CALLS * ARGUMENT_SIZES.len() as u64).await
+}
+
+/// The same server as [`SERVER`], over HTTP.
+fn respond(request: Value) -> warp::reply::Json {
+    warp::reply::json(&json!({"jsonrpc": "2.0", "id": request["id"], "result": {"content": []}}))
+}
+
+fn tool_call(id: u64, size: usize) -> Value {
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28"});
+    let params = json!({"name": "write", "arguments": {"text": "x".repeat(size)}, "_meta": meta});
+    json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params})
+}
+
+fn check_response(response: &[u8], id: u64) -> Result<()> {
+    let response: Value = serde_json::from_slice(response)?;
+    ensure!(response["id"] == id && response["result"] == json!({"content": []}), "the call got {response}");
+    Ok(())
+}
+
+async fn median_post_ms(address: SocketAddr, headers: &str, size: usize) -> Result<f64> {
+    let mut connection = wait_for_startup(async || Connection::open(address).await).await?;
+    let mut times = Vec::new();
+    for id in 0..CALLS {
+        let body = tool_call(id, size).to_string();
+
+        let started = Instant::now();
+        let response = connection.send(HttpRequest::post("/mcp", headers, &body), 200).await?;
+        times.push(started.elapsed());
+
+        check_response(response, id)?;
+    }
+    Ok(percentile_ms(&mut times, 50))
 }
 
 fn median_call_ms(server: &mut Command, size: usize) -> Result<f64> {
@@ -54,20 +110,14 @@ fn median_call_ms(server: &mut Command, size: usize) -> Result<f64> {
 
     let mut times = Vec::new();
     for id in 0..CALLS {
-        let params = json!({"name": "write", "arguments": {"text": "x".repeat(size)}});
-        let line =
-            json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}).to_string() + "\n";
+        let line = tool_call(id, size).to_string() + "\n";
 
         let started = Instant::now();
         input.write_all(line.as_bytes())?;
         let response = output.next().context("the server ended")??;
         times.push(started.elapsed());
 
-        let response: Value = serde_json::from_str(&response)?;
-        ensure!(
-            response["id"] == id && response["result"] == json!({"content": []}),
-            "the call got {response}"
-        );
+        check_response(response.as_bytes(), id)?;
     }
     drop(input);
     child.wait()?;

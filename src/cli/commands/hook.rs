@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail};
 use countersign::client::gate::GateError;
 use countersign::client::resume;
+use countersign::client::resume::ResumeScope;
 use countersign::hook::command_line::DEFAULT_WAIT;
 use countersign::hook::describe::{Context, ToolKind};
 use countersign::hook::settings::{self, InstalledHook};
@@ -84,7 +85,8 @@ impl HookArgs {
         let (body, context) = input.to_request(host)?;
         let body = SubmitBody { namespace: self.namespace.clone(), ..body };
         let client = options.agent_client()?.failing_fast();
-        let release = resume::wait_for_release(&client, &body, &[], deadline, &mut |_| {}).await;
+        let release =
+            resume::wait_for_release(&client, &body, ResumeScope::Session, deadline, &mut |_| {}).await;
         let release = release.map_err(|error| add_remedy(error, &context))?;
 
         let approved_by_people = release.request.decided_by.is_some_and(|name| name.as_str() != "policy");

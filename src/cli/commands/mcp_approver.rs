@@ -19,13 +19,20 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt as _};
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::cli::GlobalOptions;
+
 const LIST_TOOL: &str = "memory_pending_list";
 const APPROVE_TOOL: &str = "memory_pending_approve";
 const REJECT_TOOL: &str = "memory_pending_reject";
 
 /// Serves until the host closes standard input.
-pub async fn serve(client: Client) -> anyhow::Result<()> {
-    let server = ApproverServer { client };
+pub async fn run(options: &GlobalOptions) -> anyhow::Result<()> {
+    let profile = options.user_profile()?;
+    let secret = profile.signing_secret(None)?.context(
+        "this key has a passphrase, which an MCP host cannot type: make another profile with \
+         `countersign login --no-passphrase --profile NAME LINK`, and pass --profile NAME",
+    )?;
+    let server = ApproverServer { client: profile.client()?.with_signing_secret(secret) };
     let service = match server.serve(rmcp::transport::stdio()).await {
         Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
         result => result.context("the host does not speak MCP")?,

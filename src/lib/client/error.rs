@@ -53,7 +53,7 @@ impl Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Returns the message of the innermost source of `error`. The outer messages of reqwest are generic.
-pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     match error.source() {
         Some(source) => root_cause(source),
         None => error.to_string(),

@@ -29,8 +29,10 @@ use countersign_core::{Digest, Label, Refusal, RefusalCode, Secret, Timestamp};
 use reqwest::header::HeaderValue;
 use tokio::time::Instant;
 
+pub(crate) use self::error::root_cause;
 pub use self::error::{Error, Result};
 use self::nodes::NodeList;
+pub(crate) use self::nodes::http_client_for;
 pub use self::profile::Profile;
 use self::request::header_value;
 pub use self::response::{ApiResponse, ChangeResponse};
@@ -56,9 +58,14 @@ impl Client {
 
     /// Creates a client that authenticates with `api_key`.
     pub fn new(urls: &str, api_key: &Secret) -> Result<Self> {
+        Self::anonymous(urls)?.with_api_key(api_key)
+    }
+
+    /// Returns a client that shares this one's connections, and authenticates with `api_key`.
+    pub fn with_api_key(&self, api_key: &Secret) -> Result<Self> {
         let mut api_key = header_value("the API key", api_key.expose())?;
         api_key.set_sensitive(true);
-        Ok(Self { api_key: Some(api_key), ..Self::anonymous(urls)? })
+        Ok(Self { api_key: Some(api_key), ..self.clone() })
     }
 
     /// Enables the routes that need a signature: votes and administrative changes.
@@ -114,7 +121,7 @@ pub fn now() -> Timestamp {
     Timestamp::from_millis(since_epoch.as_millis() as u64)
 }
 
-/// Generates 128 random bits in hex, for an idempotency key or an attempt id.
-fn random_label() -> Label {
+/// Generates 128 random bits in hex, for an id that must be unique and hard to guess.
+pub(crate) fn random_label() -> Label {
     Label::unchecked(hex::encode(rand::random::<[u8; 16]>()))
 }

@@ -32,26 +32,30 @@ impl Endpoint {
             Error::InvalidInput(format!("a node's URL must be {form}"))
         })?;
 
-        // Following a redirect would send the API key to wherever the redirect points.
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT);
-        if url.scheme() == "http" {
-            // Loading the platform's root certificates would take longer than the request itself.
-            builder = builder.tls_certs_only([]);
-        }
-        if is_loopback(&url) {
-            builder = builder.no_proxy();
-        }
-
-        let http = builder.build().map_err(|error| {
-            Error::InvalidInput(format!("cannot set up TLS: {}; check SSL_CERT_FILE", root_cause(&error)))
-        })?;
+        let http = http_client_for(&url)?;
         let is_unencrypted = url.scheme() == "http" && !is_loopback(&url);
         Ok(Self { url: urls::without_trailing_slash(&url), http, is_unencrypted })
     }
+}
+
+pub(crate) fn http_client_for(url: &Url) -> Result<reqwest::Client> {
+    // Following a redirect would send the credentials to wherever the redirect points.
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("countersign/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT);
+    if url.scheme() == "http" {
+        // Loading the platform's root certificates would take longer than the request itself.
+        builder = builder.tls_certs_only([]);
+    }
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+
+    builder.build().map_err(|error| {
+        Error::InvalidInput(format!("cannot set up TLS: {}; check SSL_CERT_FILE", root_cause(&error)))
+    })
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -68,6 +68,15 @@ impl Profile {
         Ok(Self { url: url.unwrap_or(profile.url), ..profile })
     }
 
+    /// The URL that [`Profile::resolve`] would find, for a command that needs no credential of its own.
+    pub fn resolve_url(explicit_name: Option<&str>, default_name: &str) -> Result<String> {
+        if let Some(name) = explicit_name {
+            return Ok(Self::load(name)?.url);
+        }
+        let saved = || Self::load(default_name).map_or(DEFAULT_URL.into(), |profile| profile.url);
+        Ok(environment::read("COUNTERSIGN_URL")?.unwrap_or_else(saved))
+    }
+
     /// Creates a client that authenticates with this profile's API key, and cannot sign.
     pub fn client(&self) -> Result<Client> {
         Ok(Client::new(&self.url, &self.api_key)?)

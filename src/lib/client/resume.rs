@@ -15,19 +15,25 @@ use tokio::time::Instant;
 
 use super::gate::{Gate, GateError, Progress, Release};
 use super::tickets::{LockedTicket, Ticket, TicketStore};
-use super::{Client, random_label};
+use super::{ApiResponse, Client, random_label};
+
+/// Where to look for earlier calls with the same credential and body.
+#[derive(Clone, Copy)]
+pub enum ResumeScope {
+    Session,
+    AnySession,
+}
 
 /// Waits until `deadline` for the release of the call in `body`, resuming an earlier request for the
 /// same call if there is one. The text of an error is meant for the agent.
 ///
-/// `scope` is any further data that must be equal for two calls to count as the same. If there is no
-/// earlier request and the policy allows the call, this takes one round trip and writes no file.
+/// If there is no earlier request and the policy allows the call, this takes one round trip and writes no file.
 /// Dropping the future leaves the request open.
 #[inline(never)]
 pub fn wait_for_release<'a>(
     client: &'a Client,
     body: &'a SubmitBody,
-    scope: &'a [u8],
+    scope: ResumeScope,
     deadline: Instant,
     on_progress: &'a mut (dyn FnMut(Progress<'_>) + Send),
 ) -> BoxFuture<'a, Result<Release>> {
@@ -82,10 +88,13 @@ impl ResumableCall<'_> {
         ranked.into_iter().map(|(_, ticket)| ticket).collect()
     }
 
-    /// An idempotency key is honoured only for the same body, so this keeps the earlier call's summary.
+    /// An idempotency key is honoured only for the same body, so this keeps the earlier summary and session.
     async fn body_to_resume(&self, ticket: &Ticket) -> SubmitBody {
         match self.client.get_approval(ticket.request_id).await {
-            Ok(earlier) => SubmitBody { summary: earlier.value.summary, ..self.body.clone() },
+            Ok(ApiResponse { value: earlier, .. }) => {
+                let session = self.body.session.as_ref().map(|_| earlier.session);
+                SubmitBody { summary: earlier.summary, session, ..self.body.clone() }
+            }
             // The submit will meet the same error, and report it.
             Err(_) => self.body.clone(),
         }

@@ -13,9 +13,11 @@
 
 use std::time::Duration;
 
-use countersign_core::RefusalCode;
 use countersign_core::api::{ErrorBody, ErrorCode};
-use countersign_core::base::signature::{MAX_CLOCK_LEAD, SIGNATURE_HEADER, TIMESTAMP_HEADER};
+use countersign_core::base::signature::{
+    NONCE_HEADER, SIGNATURE_HEADER, TIMESTAMP_HEADER, signed_bytes, with_nonce,
+};
+use countersign_core::{Label, RefusalCode};
 use reqwest::header::{ETAG, HeaderName, RETRY_AFTER};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -24,7 +26,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::error::root_cause;
 use super::nodes::Endpoint;
 use super::request::{ApiRequest, Idempotency};
-use super::{ApiResponse, Client, Error, Result, now};
+use super::{ApiResponse, Client, Error, Result, now, random_label};
 
 /// How long a request is retried, unless the client has a deadline.
 pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,6 +73,8 @@ struct RetryLoop<'a> {
     response_deadline: Instant,
     /// The signature's timestamp, in seconds since the epoch.
     signed_at: u64,
+    /// Makes the signature differ from that of an identical request. `None` once a node has refused it.
+    nonce: Option<Label>,
     /// The node and the cause of the first attempt that was in doubt.
     first_doubt: Option<String>,
 }
@@ -118,6 +122,7 @@ impl<'a> RetryLoop<'a> {
             retry_deadline,
             response_deadline: client.deadline.unwrap_or(retry_deadline + request.extra_timeout),
             signed_at: now().seconds(),
+            nonce: request.signature_target.as_ref().map(|_| random_label()),
             first_doubt: None,
         }
     }
@@ -219,11 +224,8 @@ impl<'a> RetryLoop<'a> {
             return Err(Error::Indeterminate(format!("{doubt}; sent again: {error}")));
         }
 
-        // No earlier attempt arrived, so a replay means that an identical request was signed in the same
-        // second. Moving the timestamp forward gives this request a signature of its own.
-        let can_postdate = self.signed_at < now().seconds() + MAX_CLOCK_LEAD / 2;
-        if error.code() == Some(RefusalCode::SignatureReplay) && can_postdate {
-            self.signed_at += 1;
+        // A cluster takes no nonce until all of its nodes have been upgraded.
+        if error.code() == Some(RefusalCode::BadSignature) && self.nonce.take().is_some() {
             return Ok(());
         }
         Err(error)
@@ -250,7 +252,7 @@ impl<'a> RetryLoop<'a> {
         }
 
         let url = format!("{}{}", node.url, request.path);
-        let builder =
+        let mut builder =
             node.http.request(request.method.clone(), url).headers(headers).body(request.body.clone());
         let Some(target) = &request.signature_target else { return Ok(builder) };
 
@@ -259,7 +261,11 @@ impl<'a> RetryLoop<'a> {
                 "this call must be signed: log in with an invite, or set COUNTERSIGN_SECRET".into(),
             ));
         };
-        let signature = secret.sign(self.signed_at, request.method.as_str(), target, &request.body);
+        let message = signed_bytes(self.signed_at, request.method.as_str(), target, &request.body);
+        let signature = secret.sign_bytes(&with_nonce(self.nonce.as_deref(), message)?);
+        if let Some(nonce) = &self.nonce {
+            builder = builder.header(NONCE_HEADER, nonce.as_str());
+        }
         Ok(builder.header(TIMESTAMP_HEADER, self.signed_at).header(SIGNATURE_HEADER, signature.to_string()))
     }
 }

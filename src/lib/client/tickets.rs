@@ -17,6 +17,7 @@ use countersign_core::{Digest, Id, Label};
 use reqwest::header::HeaderValue;
 
 use super::Client;
+use super::resume::ResumeScope;
 use crate::cache_dir::CacheDir;
 
 /// No request stays open this long, so an older ticket can be deleted.
@@ -46,18 +47,21 @@ impl LockedTicket {
 /// The tickets of one tool call.
 pub(super) struct TicketStore {
     dir: CacheDir,
-    /// Identifies the call, by its credential, body and scope.
+    /// Identifies the call, by its credential and body.
     call_digest: Digest,
 }
 
 impl TicketStore {
-    pub fn for_call(client: &Client, body: &SubmitBody, scope: &[u8]) -> Result<Self> {
-        // The digest is part of the file name, so its inputs are fixed. This client sends no agent id.
+    pub fn for_call(client: &Client, body: &SubmitBody, scope: ResumeScope) -> Result<Self> {
+        // The digest is part of the file name, so its inputs are fixed, including the two that are empty.
         let api_key = client.api_key.as_ref().map(HeaderValue::as_bytes).unwrap_or_default();
-        let agent_id = b"";
         // An agent words its summary anew each time, and that does not make it another call.
-        let call = serde_json::to_vec(&SubmitBody { summary: None, ..body.clone() })?;
-        let call_digest = Digest::of_parts(&[api_key, agent_id, &call, scope]);
+        let session = match scope {
+            ResumeScope::Session => body.session.clone(),
+            ResumeScope::AnySession => None,
+        };
+        let call = serde_json::to_vec(&SubmitBody { summary: None, session, ..body.clone() })?;
+        let call_digest = Digest::of_parts(&[api_key, b"", &call, b""]);
         Ok(Self { dir: CacheDir::new("tickets", MAX_TICKET_AGE)?, call_digest })
     }
 

@@ -110,6 +110,7 @@ export interface components {
             /** @description A `DecideBody`, exactly as it was signed. */
             body: string;
             id: string;
+            nonce?: string | null;
             signature?: string | null;
             timestamp?: number | null;
         };
@@ -281,6 +282,8 @@ export interface components {
             /** @description Who issued the signing credential. */
             issued_by: components["schemas"]["Label"];
             method: string;
+            /** @description Present if the signed bytes start with `v2.NONCE.`. */
+            nonce?: string | null;
             public_key: components["schemas"]["PublicKey"] | null;
             signature: string;
             target: string;
@@ -437,6 +440,11 @@ export interface components {
         };
         /** @description The caller. */
         Me: {
+            /**
+             * @description Whether a signature may have a nonce. It may not while a node of the cluster runs an earlier release.
+             * @default false
+             */
+            accepts_nonces: boolean;
             credential: components["schemas"]["Id"];
             /** @default [] */
             groups: components["schemas"]["Name"][];
@@ -752,6 +760,8 @@ export interface components {
             unlinked_voters: components["schemas"]["Name"][];
         };
         SsoLinkBody: {
+            /** @description The provider's URL. It defaults to the tenant's, and lets links be made before anyone can sign in. */
+            issuer?: components["schemas"]["Label"] | null;
             /** @description The `sub` of the person's ID tokens. */
             subject: components["schemas"]["Label"];
         };

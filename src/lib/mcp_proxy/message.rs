@@ -8,15 +8,28 @@ use countersign_core::Json;
 use countersign_core::base::json::string_literal;
 use countersign_core::base::text::quote;
 use countersign_core::model::OutcomeState;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
+use super::envelope::PROTOCOL_VERSION_KEY;
+use super::lines::flatten;
 use super::raw_object::{RawObject, fold_case};
+use crate::client::random_label;
 
 /// The error codes of JSON-RPC.
 const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
-const INTERNAL_ERROR: i32 = -32603;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+pub const INTERNAL_ERROR: i32 = -32603;
+pub const HEADER_MISMATCH: i32 = -32020;
+
+/// The key in an error's data which says that the request may have run.
+const LOST_RESPONSE_KEY: &str = "countersign/responseLost";
+
+/// Progress must increase, and the server's own follows under the same token. Tiny steps stay below most of that.
+pub const PROGRESS_STEP: f64 = 1e-6;
+
+pub const NOT_RUN_PREFIX: &str = "countersign: not run: ";
 
 const TOOL_CALL_METHOD: &str = "tools/call";
 const CANCEL_METHOD: &str = "notifications/cancelled";
@@ -27,21 +40,32 @@ pub struct RpcId(String);
 
 impl RpcId {
     /// Returns `None` unless `id` is a string or a number.
-    fn parse(id: &RawValue) -> Option<Self> {
+    pub fn parse(id: &RawValue) -> Option<Self> {
         if !id.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
             return None;
         }
         let canonical = Json::parse(id.get().as_bytes()).ok()?;
         Some(Self(canonical.to_string()))
     }
+
+    /// An id for one of the proxy's own requests, which no host can guess.
+    pub fn random() -> Self {
+        Self(format!(r#""countersign-{}""#, random_label()))
+    }
+
+    pub fn as_json(&self) -> &str {
+        &self.0
+    }
 }
 
-/// A line from the host.
+/// The kind of a message from the host.
 pub enum HostMessage {
     /// A tool call, which is forwarded only once it is approved.
-    ToolCall(ToolCall),
+    ToolCall(Box<ToolCall>),
     /// A cancellation, which is forwarded unless it names a call that the server has not been sent.
     Cancellation(RpcId),
+    /// A request for the list of tools, which is forwarded as it is.
+    ListTools,
     /// Any other valid message, which is forwarded as it is.
     Other,
     /// A message that must not be forwarded. There is no `response` to a notification.
@@ -56,11 +80,11 @@ pub struct ToolCall {
     pub server_message: String,
     /// The id as the host spelled it, for use in responses.
     raw_id: Box<RawValue>,
-    progress_token: Option<Box<RawValue>>,
+    pub progress_token: Option<Box<RawValue>>,
     /// Whether the host expects a task in response, and so could not parse a tool result.
     expects_task: bool,
-    /// Whether the host speaks version 2026-07-28 of the protocol or later, in which results have a type.
-    expects_result_type: bool,
+    /// From version 2026-07-28, each request describes its client in `_meta`, and each result has a type.
+    sessionless_meta: Option<Box<RawValue>>,
 }
 
 impl ToolCall {
@@ -71,41 +95,48 @@ impl ToolCall {
         }
         let mut result =
             json!({"content": [{"type": "text", "text": not_run_text(reason)}], "isError": true});
-        if self.expects_result_type {
+        if self.sessionless_meta.is_some() {
             result["resultType"] = "complete".into();
         }
         format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, self.raw_id)
     }
 
-    /// Builds the progress notification numbered `sequence`, or `None` if the host did not ask for any.
-    pub fn progress_notification(&self, sequence: u32, message: &str) -> Option<String> {
+    /// Builds a request for a page of the server's tools, in the protocol version of this call.
+    pub fn list_tools_request(&self, id: &RpcId, cursor: Option<String>) -> String {
+        let mut params = json!({});
+        if let Some(cursor) = cursor {
+            params["cursor"] = cursor.into();
+        }
+        if let Some(meta) = &self.sessionless_meta {
+            let mut meta: Map<String, Value> = serde_json::from_str(meta.get()).unwrap_or_default();
+            meta.retain(|key, _| key.starts_with("io.modelcontextprotocol/"));
+            params["_meta"] = meta.into();
+        }
+        format!(r#"{{"jsonrpc":"2.0","id":{},"method":"tools/list","params":{params}}}"#, id.as_json())
+    }
+
+    /// Builds a progress notification, or `None` if the host did not ask for any.
+    pub fn progress_notification(&self, progress: f64, message: &str) -> Option<String> {
         let token = self.progress_token.as_ref()?;
-        // Progress must increase, and the server's own notifications follow under the same token. Tiny
-        // values stay below the server's.
-        let progress = f64::from(sequence) / 1e6;
         let message = string_literal(message);
         let params = format!(r#"{{"progressToken":{token},"progress":{progress},"message":{message}}}"#);
         Some(format!(r#"{{"jsonrpc":"2.0","method":"notifications/progress","params":{params}}}"#))
     }
 }
 
-/// Classifies a line from the host.
+/// Classifies a message from the host.
 ///
-/// Any carriage return inside `line` is replaced with a space. JSON treats it as whitespace, but some
-/// servers treat it as the start of another message.
-pub fn parse_host_line(line: &mut [u8]) -> HostMessage {
+/// Any line break inside it is replaced with a space. JSON treats that as whitespace, but a stdio server would
+/// treat it as the start of another message.
+pub fn parse_host_message(line: &mut [u8]) -> HostMessage {
     if let Err(error) = serde_json::from_slice::<&RawValue>(line) {
-        let reason = format!("the line is not JSON: {error}");
+        let reason = format!("the message is not JSON: {error}");
         let response = error_response("null", PARSE_ERROR, &reason);
         return HostMessage::Rejected { reason, response: Some(response) };
     }
 
     let content_length = line.trim_ascii_end().len();
-    for byte in &mut line[..content_length] {
-        if *byte == b'\r' {
-            *byte = b' ';
-        }
-    }
+    flatten(&mut line[..content_length]);
 
     let text = String::from_utf8_lossy(line);
     if let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(&text) {
@@ -129,7 +160,7 @@ fn classify_batch(batch: &[&RawValue]) -> HostMessage {
 
 fn check_batch(batch: &[&RawValue]) -> Result<(), String> {
     for message in batch {
-        if !matches!(parse_message(message.get())?, HostMessage::Other) {
+        if !matches!(parse_message(message.get())?, HostMessage::Other | HostMessage::ListTools) {
             return Err("a tool call or a cancellation is in a batch: send it on a line of its own".into());
         }
     }
@@ -143,7 +174,8 @@ fn parse_message(text: &str) -> Result<HostMessage, String> {
     let method: String = serde_json::from_str(method.get()).map_err(|_| "the method must be a string")?;
 
     match method.as_str() {
-        TOOL_CALL_METHOD => parse_tool_call(&message).map(HostMessage::ToolCall),
+        TOOL_CALL_METHOD => Ok(HostMessage::ToolCall(Box::new(parse_tool_call(&message)?))),
+        "tools/list" => Ok(HostMessage::ListTools),
         CANCEL_METHOD => Ok(cancelled_id(&message).map_or(HostMessage::Other, HostMessage::Cancellation)),
         _ if fold_case(&method).contains(TOOL_CALL_METHOD) => {
             Err(format!("the method {} must be spelled {TOOL_CALL_METHOD}", quote(&method)))
@@ -166,10 +198,7 @@ fn parse_tool_call(message: &RawObject<'_>) -> Result<ToolCall, String> {
         None => None,
     };
     let id = RpcId::parse(raw_id).ok_or("the id must be a string or a number")?;
-    let tool_name = params
-        .get("name")
-        .and_then(|name| serde_json::from_str(name.get()).ok())
-        .ok_or("a tool call must have a name, as a string")?;
+    let tool_name = params.parse("name").ok_or("a tool call must have a name, as a string")?;
 
     let canonical_params = params.to_json_replacing("arguments", arguments.as_ref().map_or("", Json::as_str));
     let meta = params.get_object("_meta").unwrap_or_default();
@@ -181,7 +210,7 @@ fn parse_tool_call(message: &RawObject<'_>) -> Result<ToolCall, String> {
         raw_id: raw_id.to_owned(),
         progress_token: meta.get("progressToken").map(RawValue::to_owned),
         expects_task: params.get_object("task").is_some(),
-        expects_result_type: meta.get("io.modelcontextprotocol/protocolVersion").is_some(),
+        sessionless_meta: meta.get(PROTOCOL_VERSION_KEY).and(params.get("_meta")).map(RawValue::to_owned),
     })
 }
 
@@ -196,36 +225,56 @@ fn rejection_response(message: &str, reason: &str) -> Option<String> {
 }
 
 fn error_response(id: &str, code: i32, reason: &str) -> String {
-    let error = json!({"code": code, "message": not_run_text(reason)});
+    response_with_error(id, &json!({"code": code, "message": not_run_text(reason)}))
+}
+
+pub fn response_with_error(id: &str, error: &Value) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
 }
 
 fn not_run_text(reason: &str) -> String {
-    format!("countersign: not run: {reason}")
+    format!("{NOT_RUN_PREFIX}{reason}")
 }
 
-/// The server's response to one of the host's requests.
-pub struct ServerResponse {
-    pub id: RpcId,
-    /// The outcome to record, if the request was a tool call.
-    pub outcome: OutcomeState,
+/// Answers a request that the server has not carried out.
+pub fn failure_response(id: &RpcId, reason: &str) -> String {
+    error_response(id.as_json(), INTERNAL_ERROR, reason)
 }
 
-/// Returns `None` if the server's line is not a response.
-pub fn parse_server_response(line: &[u8]) -> Option<ServerResponse> {
-    let message = serde_json::from_slice::<RawObject<'_>>(line).ok()?;
-    if message.get("method").is_some() {
-        return None;
+/// Answers a request that the server may have carried out.
+pub fn lost_response(id: &RpcId, cause: &str) -> String {
+    let message =
+        format!("countersign: the server's response was lost, so the request may have run: {cause}");
+    let error = json!({"code": INTERNAL_ERROR, "message": message, "data": {LOST_RESPONSE_KEY: true}});
+    response_with_error(id.as_json(), &error)
+}
+
+pub fn cancellation(id: &RpcId) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"{CANCEL_METHOD}","params":{{"requestId":{}}}}}"#, id.as_json())
+}
+
+/// Raises the progress in a notification to just above `last` if it is not above it, and updates `last`.
+pub fn raise_progress(notification: &mut Vec<u8>, last: &mut f64) {
+    let message: RawObject<'_> = serde_json::from_slice(notification).unwrap_or_default();
+    let params = message.get_object("params").unwrap_or_default();
+    let Some(progress) = params.parse::<f64>("progress") else { return };
+    if progress > *last {
+        *last = progress;
+        return;
     }
-    let id = RpcId::parse(message.get("id")?)?;
-    let outcome = match message.get_object("result") {
-        Some(result) => outcome_of(&result),
-        None => OutcomeState::Failed,
-    };
-    Some(ServerResponse { id, outcome })
+    *last = (*last + PROGRESS_STEP).max(last.next_up());
+    let params = params.to_json_replacing("progress", &last.to_string());
+    *notification = message.to_json_replacing("params", &params).into_bytes();
 }
 
-fn outcome_of(result: &RawObject<'_>) -> OutcomeState {
+/// The outcome to record for the tool call that `response` answers.
+pub fn outcome_of(response: &[u8]) -> OutcomeState {
+    let response: RawObject<'_> = serde_json::from_slice(response).unwrap_or_default();
+    let Some(result) = response.get_object("result") else {
+        let data = response.get_object("error").and_then(|error| error.get_object("data"));
+        let was_lost = data.is_some_and(|data| data.get(LOST_RESPONSE_KEY).is_some());
+        return if was_lost { OutcomeState::Unknown } else { OutcomeState::Failed };
+    };
     let field = |name| result.get(name).map(RawValue::get);
 
     // If the result is a task or a question for the user, the work has not finished yet.

@@ -8,7 +8,7 @@ use std::fmt;
 
 use countersign_core::base::json::string_literal;
 use countersign_core::base::text::quote;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -45,6 +45,11 @@ impl<'a> RawObject<'a> {
 
     /// Returns the first value for `key`, if that value is an object.
     pub fn get_object(&self, key: &str) -> Option<Self> {
+        serde_json::from_str(self.get(key)?.get()).ok()
+    }
+
+    /// Returns the first value for `key`, if that value is a `T`.
+    pub fn parse<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         serde_json::from_str(self.get(key)?.get()).ok()
     }
 

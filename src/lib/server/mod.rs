@@ -8,7 +8,7 @@ mod banner;
 pub mod config;
 pub mod data_dir;
 mod http_client;
-mod listen;
+pub(crate) mod listen;
 mod logging;
 
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use self::api::Api;
 use self::config::Config;
 use self::data_dir::DataDir;
 use self::http_client::GuardedHttpClient;
-use self::listen::Listener;
+use self::listen::{Listener, api_filter};
 
 /// How long requests that are in flight get to finish when the node stops.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -85,7 +85,7 @@ pub struct Server {
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let data_dir = DataDir::open(&config)?;
-        let listener = Listener::bind(&config).await?;
+        let listener = Listener::bind(config.listen, config.tls.as_ref())?;
         let url = config.local_url(listener.address()?);
 
         let public_url = config.public_url.clone().unwrap_or_else(|| url.clone());
@@ -102,7 +102,7 @@ impl Server {
         let (shutdown, shutdown_receiver) = watch::channel(false);
         let mut listener_task = JoinSet::new();
         listener_task.spawn(async move {
-            listener.serve(api.clone(), shutdown_receiver).await;
+            listener.serve(api_filter(api.clone(), Api::handle), shutdown_receiver).await;
             api.finish_relayed().await;
         });
         Ok(Self { node, url, config, shutdown, listener_task, _data_dir: data_dir })

@@ -1,6 +1,7 @@
 //! The integrations for agents, run as their hosts run them.
 
 mod doctor;
+mod gateway;
 mod hook;
 mod init;
 mod proxy;

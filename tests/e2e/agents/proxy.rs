@@ -22,7 +22,11 @@ struct Host {
 
 impl Host {
     fn start(gate: &Gate, flags: &str) -> Self {
-        let mut command = Command::from(gate.command(&format!("mcp-proxy --name files {flags} -- cat")));
+        Self::start_with_server(gate, flags, "cat")
+    }
+
+    fn start_with_server(gate: &Gate, flags: &str, server: &str) -> Self {
+        let mut command = Command::from(gate.command(&format!("mcp-proxy --name files {flags} -- {server}")));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let mut proxy = command.spawn().unwrap();
         let output = BufReader::new(proxy.stdout.take().unwrap());
@@ -338,4 +342,84 @@ async fn the_proxy_exits_on_a_line_longer_than_64_mib() {
     let proxy = Process::spawn_with_input(gate.command("mcp-proxy -- cat"), vec![b' '; (64 << 20) + 1]);
 
     proxy.wait().await.expect_exit(1, "over 64 MiB");
+}
+
+#[tokio::test]
+async fn a_decision_remembered_for_the_session_ends_with_the_proxy() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    host.send(tool_call(1, "write")).await;
+    let [request] = gate.wait_for_pending().await;
+    gate.admin.vote(&request, json!({"decision": "approve", "remember": "session"})).await.expect(200);
+    assert_eq!(host.read_json().await, tool_call(1, "write"));
+    host.send(tool_call(2, "write")).await;
+    assert_eq!(host.read_json().await, tool_call(2, "write"));
+
+    let mut next_host = Host::start(&gate, "--wait 1s");
+    next_host.send(tool_call(1, "write")).await;
+
+    next_host.expect_tool_error(1, "still pending").await;
+}
+
+#[tokio::test]
+async fn the_servers_progress_continues_above_the_proxys_own() {
+    let gate = Gate::start().await;
+    let mut host = Host::start(&gate, "");
+    let mut call = tool_call(1, "write");
+    call["params"]["_meta"] = json!({"progressToken": "t"});
+    host.send(&call).await;
+    let [request] = gate.wait_for_pending().await;
+    gate.admin.approve(&request).await.expect(200);
+
+    let mut seen = Vec::new();
+    while let Some(progress) = host.read_json().await["params"]["progress"].as_f64() {
+        seen.push(progress);
+    }
+    assert!(!seen.is_empty());
+    for progress in [0, 1] {
+        let params = json!({"progressToken": "t", "progress": progress});
+        host.send(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})).await;
+        seen.push(host.read_json().await["params"]["progress"].as_f64().unwrap());
+    }
+
+    assert!(seen.is_sorted_by(|earlier, later| earlier < later), "{seen:?}");
+    assert_eq!(seen.last(), Some(&1.0));
+}
+
+#[tokio::test]
+async fn no_process_of_the_server_outlives_the_proxy_or_the_host() {
+    let gate = Gate::start().await;
+
+    for kills_proxy in [true, false] {
+        // The server ignores both its input and SIGTERM, and so does its child.
+        let server = r#"sh -c 'trap "" TERM; sh -c "echo \$\$; exec sleep 600" & wait'"#;
+        let mut host = Host::start_with_server(&gate, "", server);
+        let child = host.read_line().await;
+
+        if kills_proxy {
+            host.proxy.kill().await.unwrap();
+        } else {
+            drop(host.proxy.stdin.take());
+        }
+
+        let has_ended = async || {
+            // An orphan stays a zombie until something reaps it.
+            let stat = std::fs::read_to_string(format!("/proc/{child}/stat"));
+            stat.ok().is_none_or(|stat| stat.contains(") Z "))
+        };
+        wait_until("the server's child has ended", has_ended).await;
+    }
+}
+
+#[tokio::test]
+async fn a_call_is_not_submitted_if_the_server_fails_to_list_its_tools() {
+    let gate = Gate::start().await;
+    let failing = r#"sed -u 's/"method":.*/"error":{"code":-32603,"message":"out of order"}}/'"#;
+
+    for (server, cause) in [(failing, "out of order"), ("sed -n ''", "in time")] {
+        let mut host = Host::start_with_server(&gate, "--wait 2s", server);
+        host.send(tool_call(1, "read")).await;
+        host.expect_tool_error(1, cause).await;
+    }
+    assert!(gate.requests("consumed").await.is_empty());
 }

@@ -161,3 +161,28 @@ async fn a_configured_api_key_without_a_secret_cannot_sign() {
     let rejection = log.lines().find(|line| line.contains("K10 approval rejected")).unwrap();
     assert_contains(rejection, "no [hooks.subscription].hmac_secret configured");
 }
+
+#[tokio::test]
+async fn a_nonce_lets_one_call_be_made_twice_in_a_second() {
+    let Fixture { node, admin, .. } = Fixture::start().await;
+    let timestamp = now();
+    let body = r#"{"roles":["agent"]}"#;
+    let put = async |signed_nonce: &str, sent_nonce: &str| {
+        let message = format!("v2.{signed_nonce}.{timestamp}.PUT./api/v1/principals/twin.{body}");
+        let signature = admin.secret.as_ref().unwrap().sign_bytes(message.as_bytes());
+        let request = admin.build(Method::PUT, "/principals/twin").body(body);
+        let request =
+            request.header("x-ai-memory-timestamp", timestamp).header("x-ai-memory-nonce", sent_nonce);
+        send(request.header("x-ai-memory-signature", signature.to_string())).await
+    };
+    let [first, second] = ["a".repeat(16), "B-_9".repeat(16)];
+
+    put(&first, &first).await.expect(201);
+    put(&second, &second).await.expect(200);
+    put(&first, &first).await.expect_error(401, "signature_replay");
+    put(&first, &"c".repeat(16)).await.expect_error(401, "bad_signature");
+    for invalid in ["a".repeat(15), "a".repeat(65), format!("{first}.1")] {
+        put(&invalid, &invalid).await.expect_error(401, "bad_signature");
+    }
+    assert_contains(&node.verified_audit_log(&admin).await, &format!(r#""nonce":"{second}""#));
+}

@@ -16,13 +16,9 @@ import httpx
 from .failover import Operation, Sleep, StepResult
 from .models import Call, Release, Request
 from .protocol import ApprovalProtocol
-from .settings import BYPASS_PROXY_FOR_LOOPBACK
+from .settings import http_client
 
 T = TypeVar("T")
-
-# Connections are unlimited because each waiting call holds one. With a limit, waiting calls could block
-# another call from consuming its approval or reporting its outcome.
-CONNECTION_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
 _current_release: ContextVar[Release] = ContextVar("countersign_release")
 
@@ -52,9 +48,9 @@ def _release_scope(release: Release) -> Iterator[None]:
 class Client:
     """A blocking client for an agent. It is safe to share between threads.
 
-    `url` and `api_key` default to `COUNTERSIGN_URL` and `COUNTERSIGN_API_KEY`. `url` may list several nodes,
-    separated by commas. `patience` is the retry timeout, in seconds, for an API call that gets no valid
-    response. Pass `http` to use your own TLS or proxy settings.
+    `url` and `api_key` default to `COUNTERSIGN_URL` and `COUNTERSIGN_API_KEY`, and then to the saved profile
+    `agent`. `url` may list several nodes, separated by commas. `patience` is the retry timeout, in seconds,
+    for an API call that gets no valid response. Pass `http` to use your own TLS or proxy settings.
     """
 
     def __init__(
@@ -67,7 +63,7 @@ class Client:
         http: httpx.Client | None = None,
     ) -> None:
         self._protocol = ApprovalProtocol(url, api_key, agent_id, patience)
-        self._http = http or httpx.Client(mounts=BYPASS_PROXY_FOR_LOOPBACK, limits=CONNECTION_LIMITS)
+        self._http = http or http_client(self._protocol.urls, httpx.Client, httpx.HTTPTransport)
 
     def ask(self, call: Call, key: str) -> Request:
         """Submits `call`, or returns the request that was already submitted under `key`.
@@ -150,7 +146,7 @@ class AsyncClient:
         http: httpx.AsyncClient | None = None,
     ) -> None:
         self._protocol = ApprovalProtocol(url, api_key, agent_id, patience)
-        self._http = http or httpx.AsyncClient(mounts=BYPASS_PROXY_FOR_LOOPBACK, limits=CONNECTION_LIMITS)
+        self._http = http or http_client(self._protocol.urls, httpx.AsyncClient, httpx.AsyncHTTPTransport)
 
     async def ask(self, call: Call, key: str) -> Request:
         """See `Client.ask`."""

@@ -6,25 +6,24 @@ Only then does it run the tools, each of which consumes its own approval. A valu
 `Command(resume=...)` is ignored, because only countersign can approve a call.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command, interrupt
 
-from .canonical import digest
 from .client import AsyncClient, Client
-from .errors import Error, message_for_model
-from .models import Call, KeyedCall, Release, Request
+from .errors import Error
+from .tool_calls import AsyncExecute, Execute, ToolCallGate, ToolResult, interrupt_if_pending
 
-ToolResult = ToolMessage | Command[Any]
 Tools = Sequence[BaseTool | Callable[..., Any]]
+
+_found_calls: ContextVar[list[ToolCallRequest]] = ContextVar("countersign_found_calls")
 
 
 def gated_tool_node(
@@ -40,146 +39,69 @@ def gated_tool_node(
 
     A call's action is `prefix` followed by the tool's name, and its session is the graph's `thread_id`.
     """
-    mapper = _CallMapper(prefix, namespace, messages_key)
+    gate = ToolCallGate(prefix, namespace, messages_key)
+    finder = ToolNode(tools, messages_key=messages_key, wrap_tool_call=_note_call)
+    options["messages_key"] = messages_key
     if isinstance(client, AsyncClient):
-        return _async_node(client, tools, mapper, options)
-    return _sync_node(client, tools, mapper, options)
+        return _async_node(client, gate, finder, options)
+    return _sync_node(client, gate, finder, options)
 
 
-@dataclass(frozen=True)
-class _CallMapper:
-    """Turns the tool calls in a graph's state into countersign calls."""
+def _note_call(request: ToolCallRequest, _: Execute) -> ToolMessage:
+    if request.tool is not None:
+        _found_calls.get().append(request)
+    return ToolMessage("", tool_call_id=request.tool_call["id"])
 
-    prefix: str
-    namespace: str | None
-    messages_key: str
 
-    def all_calls(self, tool_node: ToolNode, state: Any, config: RunnableConfig) -> list[KeyedCall]:
-        """Maps the calls in the model's last message, except for calls to tools that do not exist."""
-        _, message = self._last_ai_message(state)
-        return [
-            self.one_call(tool_call, state, config)
-            for tool_call in message.tool_calls
-            if tool_call["name"] in tool_node.tools_by_name
-        ]
-
-    def one_call(self, tool_call: ToolCall, state: Any, config: RunnableConfig) -> KeyedCall:
-        thread_id = config.get("configurable", {}).get("thread_id")
-        session = None if thread_id is None else str(thread_id)
-        call = Call(self.prefix + tool_call["name"], tool_call["args"], self.namespace, session=session)
-
-        # The key identifies the message too, because some models restart their call ids in each message.
-        index, message = self._last_ai_message(state)
-        key = digest(["langgraph", session, message.id or index, tool_call["id"]])
-        return KeyedCall(call, key)
-
-    def _last_ai_message(self, state: Any) -> tuple[int, AIMessage]:
-        """Returns the model's last message, after its index among the state's messages."""
-        if isinstance(state, list):
-            messages = state
-        elif isinstance(state, dict):
-            messages = state[self.messages_key]
-        else:
-            messages = getattr(state, self.messages_key)
-
-        for index in reversed(range(len(messages))):
-            if isinstance(messages[index], AIMessage):
-                return index, messages[index]
-        raise ValueError(f"there is no AIMessage in the state's {self.messages_key}")
+def _find_calls(finder: ToolNode, state: Any, config: RunnableConfig) -> list[ToolCallRequest]:
+    """Lists the calls to existing tools, in order. A `ToolNode` that runs nothing finds them in any kind of input."""
+    found: list[ToolCallRequest] = []
+    _found_calls.set(found)
+    finder.invoke(state, {**config, "max_concurrency": 1})
+    return found
 
 
 def _sync_node(
-    client: Client, tools: Tools, mapper: _CallMapper, options: dict[str, Any]
+    client: Client, gate: ToolCallGate, finder: ToolNode, options: dict[str, Any]
 ) -> Callable[..., Any]:
-    def run_tool(
-        tool_request: ToolCallRequest, execute: Callable[[ToolCallRequest], ToolResult]
-    ) -> ToolResult:
-        if tool_request.tool is None:
-            # The tool does not exist, so `execute` only returns LangGraph's error message.
-            return execute(tool_request)
+    def run_tool(request: ToolCallRequest, execute: Execute) -> ToolResult:
+        # If the tool does not exist, `execute` only returns LangGraph's error message.
+        return execute(request) if request.tool is None else gate.run(client, request, execute)
 
-        keyed = mapper.one_call(tool_request.tool_call, tool_request.state, tool_request.runtime.config)
-        # The exit stack lets the `try` cover the approval but not the tool, whose exceptions must propagate.
-        with ExitStack() as stack:
-            try:
-                release = stack.enter_context(client.approved(keyed.call, key=keyed.key, wait=0))
-            except (Error, ValueError) as error:
-                return _error_message(tool_request.tool_call, error)
-
-            result = execute(tool_request)
-            _record_failure(release, result)
-            return result
-
-    tool_node = ToolNode(tools, messages_key=mapper.messages_key, wrap_tool_call=run_tool, **options)
+    tool_node = ToolNode(list(finder.tools_by_name.values()), wrap_tool_call=run_tool, **options)
 
     def run(state: Any, config: RunnableConfig) -> Any:
         requests = []
-        for keyed in mapper.all_calls(tool_node, state, config):
+        for found in _find_calls(finder, state, config):
             # `run_tool` will meet the same error, and report it to the model.
             with suppress(Error, ValueError):
+                keyed = gate.to_call(found)
                 requests.append(client.ask(keyed.call, keyed.key))
 
-        _interrupt_if_pending(requests)
+        interrupt_if_pending(requests)
         return tool_node.invoke(state, config)
 
     return run
 
 
 def _async_node(
-    client: AsyncClient, tools: Tools, mapper: _CallMapper, options: dict[str, Any]
+    client: AsyncClient, gate: ToolCallGate, finder: ToolNode, options: dict[str, Any]
 ) -> Callable[..., Any]:
     """The same as `_sync_node`, with asyncio."""
 
-    async def run_tool(
-        tool_request: ToolCallRequest, execute: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> ToolResult:
-        if tool_request.tool is None:
-            return await execute(tool_request)
+    async def run_tool(request: ToolCallRequest, execute: AsyncExecute) -> ToolResult:
+        return await (execute(request) if request.tool is None else gate.run_async(client, request, execute))
 
-        keyed = mapper.one_call(tool_request.tool_call, tool_request.state, tool_request.runtime.config)
-        async with AsyncExitStack() as stack:
-            try:
-                release = await stack.enter_async_context(client.approved(keyed.call, key=keyed.key, wait=0))
-            except (Error, ValueError) as error:
-                return _error_message(tool_request.tool_call, error)
-
-            result = await execute(tool_request)
-            _record_failure(release, result)
-            return result
-
-    tool_node = ToolNode(tools, messages_key=mapper.messages_key, awrap_tool_call=run_tool, **options)
+    tool_node = ToolNode(list(finder.tools_by_name.values()), awrap_tool_call=run_tool, **options)
 
     async def run_async(state: Any, config: RunnableConfig) -> Any:
         requests = []
-        for keyed in mapper.all_calls(tool_node, state, config):
+        for found in _find_calls(finder, state, config):
             with suppress(Error, ValueError):
+                keyed = gate.to_call(found)
                 requests.append(await client.ask(keyed.call, keyed.key))
 
-        _interrupt_if_pending(requests)
+        interrupt_if_pending(requests)
         return await tool_node.ainvoke(state, config)
 
     return run_async
-
-
-def _interrupt_if_pending(requests: list[Request]) -> None:
-    pending = [
-        {"id": request.id, "action": request.action, "link": request.link}
-        for request in requests
-        if request.status == "pending"
-    ]
-    # `interrupt` returns once for each value that the graph was resumed with, and only then raises. The loop
-    # discards those values.
-    while pending:
-        interrupt({"countersign": pending})
-
-
-def _error_message(tool_call: ToolCall, error: Exception) -> ToolMessage:
-    return ToolMessage(
-        message_for_model(error), name=tool_call["name"], tool_call_id=tool_call["id"], status="error"
-    )
-
-
-def _record_failure(release: Release, result: ToolResult) -> None:
-    """LangGraph can turn a tool's exception into a result, which would otherwise be reported as a success."""
-    if isinstance(result, ToolMessage) and result.status == "error":
-        release.failure = "the tool returned an error"

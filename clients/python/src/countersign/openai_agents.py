@@ -7,20 +7,15 @@ resumed twice runs each tool only once.
 
 import copy
 import json
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from agents import FunctionTool, RunContextWrapper, RunState
-from agents.tool import (
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
-from agents.tool_context import ToolContext
+from agents import FunctionTool, RunContextWrapper, RunState, SpanError, get_current_span
 
 from .canonical import digest
-from .client import AsyncClient, current_release
-from .errors import Error, message_for_model
-from .models import Call, KeyedCall, Request
+from .client import AsyncClient
+from .errors import Error, Unavailable, message_for_model
+from .models import Call, KeyedCall, Release, Request
 
 
 class Gate:
@@ -44,22 +39,25 @@ class Gate:
         if tool.needs_approval is not False:
             raise ValueError(f"{tool.name} has its own needs_approval: remove it, and let policy decide")
         name = tool.qualified_name
-        inner = _with_failure_recording(tool)
 
         async def needs_approval(_: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-            return await self._pending_request(name, json.dumps(arguments), call_id) is not None
+            # Invoking the tool will meet the same outage, and report it to the model.
+            with suppress(Unavailable):
+                return await self._pending_request(name, json.dumps(arguments), call_id) is not None
+            return False
 
-        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        async def invoke(context: Any, arguments: str) -> Any:
             # The exit stack lets the `try` cover the approval but not the tool.
             async with AsyncExitStack() as stack:
                 try:
                     keyed = self._to_call(name, arguments, context.tool_call_id)
-                    await stack.enter_async_context(self._client.approved(keyed.call, key=keyed.key, wait=0))
+                    approval = self._client.approved(keyed.call, key=keyed.key, wait=0)
+                    _record_handled_failure(await stack.enter_async_context(approval))
                 except (Error, ValueError) as error:
                     return message_for_model(error)
 
                 # The tool gets the reviewed value and not the model's text, which it might parse differently.
-                return await inner.on_invoke_tool(context, json.dumps(keyed.call.arguments))
+                return await tool.on_invoke_tool(context, json.dumps(keyed.call.arguments))
 
         gated = copy.copy(tool)
         gated.needs_approval = needs_approval
@@ -94,27 +92,27 @@ class Gate:
         try:
             keyed = self._to_call(name, arguments, call_id)
             request = await self._client.ask(keyed.call, keyed.key)
+        except Unavailable:
+            raise
         except (Error, ValueError):
             # Invoking the tool will meet the same error, and report it to the model.
             return None
         return request if request.status == "pending" else None
 
 
-def _with_failure_recording(tool: FunctionTool) -> FunctionTool:
-    """Returns a copy of `tool` that marks the current release as failed when it raises.
+def _record_handled_failure(release: Release) -> None:
+    """Marks `release` as failed if the running tool raises.
 
-    The SDK turns a tool's exception into a result, which would otherwise be reported as a success.
+    The SDK turns a tool's exception into a result, which would otherwise be reported as a success. The only
+    trace that it leaves is an error on the call's span. A span keeps none while tracing is off, so this listens.
     """
+    span = get_current_span()
+    if span is None:
+        return
+    set_error = span.set_error
 
-    async def record_failure(context: RunContextWrapper[Any], error: Exception) -> str:
-        current_release().failure = type(error).__name__
-        result = await maybe_invoke_function_tool_failure_error_function(
-            function_tool=tool, context=context, error=error
-        )
-        if result is None:
-            raise error
-        return result
+    def record(error: SpanError) -> None:
+        release.failure = "the tool raised an exception"
+        set_error(error)
 
-    recording = copy.copy(tool)
-    set_function_tool_failure_error_function(recording, record_failure)
-    return recording
+    span.set_error = record  # type: ignore[method-assign]

@@ -19,7 +19,7 @@ from .canonical import canonical_json, digest
 from .errors import Closed, Error, Pending, Refused, Unavailable
 from .failover import RETRY_DELAY_SECONDS, NodePool, Operation, Sleep
 from .models import Call, Release, Request
-from .settings import identity_headers, node_urls
+from .settings import find_credential, identity_headers
 
 log = logging.getLogger("countersign")
 
@@ -33,7 +33,8 @@ class ApprovalProtocol:
     def __init__(
         self, url: str | None, api_key: str | None, agent_id: str | None, retry_timeout: float
     ) -> None:
-        self._nodes = NodePool(node_urls(url), identity_headers(api_key, agent_id))
+        self.urls, api_key = find_credential(url, api_key)
+        self._nodes = NodePool(self.urls, identity_headers(api_key, agent_id))
         self._retry_timeout = retry_timeout
 
     def submit(self, call: Call, key: str, attempt: str | None = None) -> Operation[Request]:

@@ -17,7 +17,7 @@ import jwt
 from .canonical import digest
 from .errors import Error, Unavailable
 from .models import Mode
-from .settings import BYPASS_PROXY_FOR_LOOPBACK, node_urls
+from .settings import http_client, node_urls
 
 # How long a used id is kept after its receipt expires, so that setting the clock back cannot allow a reuse.
 RETENTION_SECONDS = 86_400
@@ -81,10 +81,11 @@ class SqliteStore:
 
 def fetch_keys(tenant: str, url: str | None = None) -> dict[str, Any]:
     """Fetches the tenant's JWKS from the first node that responds. `url` defaults to `COUNTERSIGN_URL`."""
-    with httpx.Client(mounts=BYPASS_PROXY_FOR_LOOPBACK) as http:
-        for node in node_urls(url):
+    urls = node_urls(url)
+    with http_client(urls, httpx.Client, httpx.HTTPTransport) as http:
+        for node in urls:
             try:
-                response = http.get(f"{node}/api/v1/tenants/{quote(tenant, safe='')}/jwks.json")
+                response = http.get(f"{node}/api/v1/tenants/{quote(tenant, safe='@+')}/jwks.json")
                 return dict(response.raise_for_status().json())
             except (httpx.HTTPError, ValueError, TypeError) as error:
                 last_error = error

@@ -121,6 +121,8 @@ pub struct BatchEntry {
     pub id: String,
     pub timestamp: Option<u64>,
     pub signature: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<String>,
     /// A `DecideBody`, exactly as it was signed.
     pub body: String,
 }
@@ -134,6 +136,7 @@ impl BatchBody {
         let to_payload = |entry: BatchEntry| SignedPayload {
             timestamp: entry.timestamp.map(|seconds| seconds.to_string()),
             signature: entry.signature,
+            nonce: entry.nonce,
             method: "POST".into(),
             target: entry.id,
             body: entry.body.into(),

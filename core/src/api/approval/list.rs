@@ -51,6 +51,11 @@ pub struct ListQuery {
     pub requested_by: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Label>,
+    /// The earliest time at which the request was decided, or else created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated_after: Option<Timestamp>,
     /// Text to find in the arguments or the summary, in any case.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<Label>,

@@ -260,13 +260,16 @@ pub struct Evidence {
     pub public_key: Option<PublicKey>,
     /// Who issued the signing credential.
     pub issued_by: Label,
+    /// Present if the signed bytes start with `v2.NONCE.`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<String>,
 }
 
 impl From<SignatureEvidence> for Evidence {
     fn from(evidence: SignatureEvidence) -> Self {
-        let SignatureEvidence { timestamp, method, target, body, signature, public_key, issued_by } =
+        let SignatureEvidence { timestamp, method, target, body, signature, public_key, issued_by, nonce } =
             evidence;
-        Self { timestamp, method, target, body, signature, public_key, issued_by }
+        Self { timestamp, method, target, body, signature, public_key, issued_by, nonce }
     }
 }
 

@@ -2,13 +2,12 @@
 
 use super::{credential, suspension};
 use crate::commands::grant;
-use crate::model::{ChangeEffect, DECIDED_BY_POLICY, DECIDED_BY_SWEEPER, Principal, PrincipalSettings};
+use crate::model::{
+    ChangeEffect, DECIDED_BY_POLICY, DECIDED_BY_SWEEPER, MAX_GROUPS, MAX_PATTERNS, Principal,
+    PrincipalSettings,
+};
 use crate::state::{Txn, table};
 use crate::{Error, Name, Result};
-
-/// The most patterns in `namespaces` or `acts_as`. Every API call of the principal reads them.
-pub(crate) const MAX_PATTERNS: usize = 200;
-pub(crate) const MAX_GROUPS: usize = 100;
 
 /// Creates or replaces a principal.
 pub(crate) fn put(txn: &mut Txn<'_>, name: &Name, settings: &PrincipalSettings) -> Result<ChangeEffect> {

@@ -9,6 +9,10 @@ use super::{SsoIdentity, SsoSettings};
 use crate::base::text::quote;
 use crate::{Error, Label, Name, Pattern, RefusalCode, Result, Serial, TenantId, string_enum};
 
+/// The most patterns in `namespaces` or `acts_as`. Every API call of the principal reads them.
+pub(crate) const MAX_PATTERNS: usize = 200;
+pub(crate) const MAX_GROUPS: usize = 100;
+
 string_enum! {
     pub enum Role {
         Agent = "agent",

@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq as _;
 use super::{Credential, CredentialRef, Nonce, VerificationKey};
 use crate::base::PublicKey;
 use crate::base::root_key::hmac;
-use crate::base::signature::{Signature, check_fresh, signed_bytes};
+use crate::base::signature::{Signature, check_fresh, signed_bytes, with_nonce};
 use crate::{Digest, Error, IdKey, Label, RefusalCode, Result, Timestamp};
 
 /// The parts of an API call that a signature covers, with the signature's headers as they arrived.
@@ -16,6 +16,7 @@ use crate::{Digest, Error, IdKey, Label, RefusalCode, Result, Timestamp};
 pub struct SignedPayload {
     pub timestamp: Option<String>,
     pub signature: Option<String>,
+    pub nonce: Option<String>,
     pub method: String,
     /// The request's id for a vote, and the whole path for any other API call.
     pub target: String,
@@ -40,6 +41,10 @@ pub struct SignatureEvidence {
     pub public_key: Option<PublicKey>,
     #[n(6)]
     pub issued_by: Label,
+    /// What the signer added to make the signature unique.
+    #[n(7)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<String>,
 }
 
 /// Proof that a signature was verified. Only [`SignedPayload::verify`] creates one.
@@ -91,9 +96,11 @@ impl SignedPayload {
         check_fresh(timestamp, now)?;
 
         let message = signed_bytes(timestamp, &self.method, &self.target, &self.body);
+        let message = with_nonce(self.nonce.as_deref(), message)?;
         let Some(key_id) = verify_with(&credential.key, &signature, &message, id_key) else {
+            let prefix = if self.nonce.is_some() { "v2.<nonce>." } else { "" };
             let message = format!(
-                "the signature does not match: sign <timestamp>.<METHOD>.<target>.<body> with this credential's {} key",
+                "the signature does not match: sign {prefix}<timestamp>.<METHOD>.<target>.<body> with this credential's {} key",
                 credential.key.signing()
             );
             return Err(Error::refused(RefusalCode::BadSignature, message));
@@ -111,6 +118,7 @@ impl SignedPayload {
                 signature: signature.to_string(),
                 public_key: credential.key.public_key(),
                 issued_by: credential.provenance.issued_by.clone(),
+                nonce: self.nonce.clone(),
             },
         })
     }

@@ -191,6 +191,10 @@ impl<'a> Search<'a> {
             && self.query.grant.is_none_or(was_decided_by)
             && self.agent.as_ref().is_none_or(|(id, _)| *id == request.agent_id.to_lowercase())
             && self.facets.iter().all(|wanted| request.facets().any(|facet| facet == *wanted))
+            && self.query.session.as_ref().is_none_or(|session| *session == request.session)
+            && self.query.updated_after.is_none_or(|after| {
+                after <= request.resolution.as_ref().map_or(request.created_at, |resolution| resolution.at)
+            })
             && self.query.created_after.is_none_or(|after| after <= request.created_at)
             && self.query.created_before.is_none_or(|before| request.created_at <= before)
             && self.query.query.as_ref().is_none_or(|fragment| request.id.to_string().contains(fragment))

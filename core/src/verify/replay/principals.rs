@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::required;
 use crate::base::PublicKey;
-use crate::base::signature::{Signature, check_fresh, signed_bytes};
+use crate::base::signature::{Signature, check_fresh, signed_bytes, with_nonce};
 use crate::model::{Entry, Principal, PrincipalSettings, SignatureEvidence};
 use crate::verify::{Checked, Signatures};
 use crate::{Id, Label, Name, Serial};
@@ -125,7 +125,9 @@ impl Principals {
                 let message = if is_peer {
                     body.as_bytes().to_vec()
                 } else {
-                    signed_bytes(evidence.timestamp, &evidence.method, &evidence.target, body.as_bytes())
+                    let call =
+                        signed_bytes(evidence.timestamp, &evidence.method, &evidence.target, body.as_bytes());
+                    with_nonce(evidence.nonce.as_deref(), call).map_err(|refusal| refusal.message)?
                 };
                 if !key.verifies(&message, &signature) {
                     return Err(format!("the signature of {by} does not match"));

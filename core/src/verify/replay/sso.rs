@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use super::changes::{LoggedChange, parse_change};
 use super::{PassedProposal, Replay};
 use crate::Name;
+use crate::api::SsoSpec;
 use crate::base::json::parse_body;
-use crate::commands::sso;
 use crate::model::{Entry, LoggedSignIn, PrincipalSettings, SsoIdentity, SsoSettings};
 use crate::verify::Checked;
 
@@ -50,7 +50,7 @@ impl Replay {
             return Ok(());
         };
         authorization.check_author_signed("PUT", "/api/v1/sso", |body| {
-            let signed = parse_body(body.as_bytes()).ok().and_then(|spec| sso::prepare(spec).ok());
+            let signed = parse_body(body.as_bytes()).ok().and_then(|spec: SsoSpec| spec.into_config().ok());
             signed.is_some_and(|signed| signed.settings == *settings)
         })
     }

@@ -1,9 +1,8 @@
 //! Forged groups, escalations and single sign-ons.
 
-use countersign_core::api::PrincipalSpec;
+use countersign_core::api::{PrincipalSpec, SsoSpec};
 use countersign_core::base::PublicKey;
 use countersign_core::commands::sign_in::{SignIn, VerifiedToken, nonce_for};
-use countersign_core::commands::sso;
 use countersign_core::machine::Operation;
 use countersign_core::model::{Change, NewCredential, VerificationKey};
 use countersign_core::{Digest, Name};
@@ -47,7 +46,7 @@ fn sign_in(tenant: &mut TestTenant) {
     let mappings = json!([{"group": "staff", "roles": ["approver"]}]);
     let spec = json!({"issuer": "https://id.example", "client_id": "gate", "mappings": mappings});
     let signature = tenant.sign("admin", "PUT", "/api/v1/sso", &spec.to_string());
-    tenant.change(signature, Change::PutSso(sso::prepare(from_json(&spec)).unwrap())).unwrap();
+    tenant.change(signature, Change::PutSso(from_json::<SsoSpec>(&spec).into_config().unwrap())).unwrap();
 
     let key = PublicKey::from(&signing_key("bob"));
     let now = tenant.now.seconds();

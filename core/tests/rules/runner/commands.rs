@@ -62,6 +62,7 @@ impl ScriptRunner {
         let signature =
             self.credential(line.tenant, signer).secret.sign(timestamp, method, &target, body.as_bytes());
         let payload = SignedPayload {
+            nonce: None,
             timestamp: Some(timestamp.to_string()),
             signature: Some(signature.to_string()),
             method: method.into(),

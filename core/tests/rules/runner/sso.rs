@@ -1,10 +1,10 @@
 //! The commands for single sign-on. No provider is involved: the script gives a token's claims.
 
+use countersign_core::api::SsoSpec;
 use countersign_core::base::PublicKey;
 use countersign_core::base::json::parse_body;
 use countersign_core::commands::admin::prepare;
 use countersign_core::commands::sign_in::{SignIn, VerifiedToken, nonce_for};
-use countersign_core::commands::sso;
 use countersign_core::machine::{Operation, SignedOperation};
 use countersign_core::model::{Change, Signing};
 use countersign_core::{Digest, queries};
@@ -23,7 +23,7 @@ impl ScriptRunner {
     pub(super) fn put_sso(&mut self, line: &mut Line) -> Output {
         let signer = line.take_or("by", "admin");
         let body = line.take_json(&[("issuer", ISSUER.into()), ("client_id", CLIENT_ID.into())]);
-        let change = Change::PutSso(sso::prepare(parse_body(body.as_bytes())?)?);
+        let change = Change::PutSso(parse_body::<SsoSpec>(body.as_bytes())?.into_config()?);
         if change.has_secret_body() {
             return self.sign_change(line, &signer, change);
         }

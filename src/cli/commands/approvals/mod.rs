@@ -132,6 +132,8 @@ impl From<ListArgs> for ListQuery {
             voter: args.voter,
             requested_by: args.requested_by,
             correlation_id: args.correlation_id,
+            session: None,
+            updated_after: None,
             text: args.text,
             created_after: args.created_after,
             created_before: args.created_before,

@@ -129,13 +129,15 @@ async fn an_error_after_an_attempt_in_doubt_is_indeterminate() {
 }
 
 #[tokio::test]
-async fn a_replay_on_the_first_attempt_is_signed_again_one_second_later() {
-    let server = MockServer::start(&[REPLAY, SUCCESS]).await;
+async fn a_node_that_takes_no_nonce_is_sent_a_signature_without_one() {
+    let refusal =
+        Step::Respond { status: "401 Unauthorized", body: r#"{"error":"no","code":"bad_signature"}"# };
+    let server = MockServer::start(&[refusal, SUCCESS]).await;
     send_signed(&server.url).await.unwrap();
 
-    let timestamps: Vec<u64> =
-        server.received_headers(TIMESTAMP_HEADER).iter().map(|text| text.parse().unwrap()).collect();
-    assert_eq!(timestamps, [timestamps[0], timestamps[0] + 1]);
+    let has_nonce: Vec<_> =
+        server.request_heads.lock().iter().map(|head| head.contains(NONCE_HEADER)).collect();
+    assert_eq!(has_nonce, [true, false]);
 }
 
 #[tokio::test]
@@ -196,7 +198,9 @@ async fn a_path_prefix_is_sent_but_not_signed() {
     send_signed(&format!("{}/gate/", server.url)).await.unwrap();
     assert!(server.request_heads.lock()[0].starts_with("DELETE /gate/api/v1/peers/acme "));
 
-    let timestamp = server.received_headers(TIMESTAMP_HEADER)[0].parse().unwrap();
-    let signature = signing_secret().sign(timestamp, "DELETE", "/api/v1/peers/acme", b"");
+    let timestamp = &server.received_headers(TIMESTAMP_HEADER)[0];
+    let nonce = &server.received_headers(NONCE_HEADER)[0];
+    let signature =
+        signing_secret().sign_bytes(format!("v2.{nonce}.{timestamp}.DELETE./api/v1/peers/acme.").as_bytes());
     assert_eq!(server.received_headers(SIGNATURE_HEADER), [signature.to_string()]);
 }

@@ -34,16 +34,12 @@ const IMPLIED_ROLES = {
   owner: ["agent", "viewer", "operator", "approver", "auditor"],
 };
 
-/** A previous timestamp that is this far from the clock is not continued, because the clock has been corrected. */
-const MAX_TIMESTAMP_DRIFT_SECONDS = 30;
-
 export class Session {
   /**
    * The cookie renewal in progress, which concurrent API calls share.
    * @type {Promise<void> | undefined}
    */
   #renewal;
-  #lastSigned = { message: "", timestamp: 0 };
   #onSignedOut;
 
   /**
@@ -62,6 +58,7 @@ export class Session {
       groups: [],
       policy_digest: null,
       suspended: false,
+      accepts_nonces: false,
     };
   }
 
@@ -166,11 +163,12 @@ export class Session {
    * @param {string} body
    */
   async sign(method, target, body) {
-    const message = `${method}.${target}.${body}`;
-    const timestamp = this.#timestampFor(message);
-    const bytes = new TextEncoder().encode(`${timestamp}.${message}`);
+    const timestamp = Math.floor(nodeTime() / 1000);
+    // The node accepts each signature once, and the nonce lets a call be repeated within a second.
+    const nonce = this.me.accepts_nonces ? crypto.randomUUID() : undefined;
+    const bytes = new TextEncoder().encode(`${nonce ? `v2.${nonce}.` : ""}${timestamp}.${method}.${target}.${body}`);
     const signature = await crypto.subtle.sign("Ed25519", this.device.key, bytes);
-    return { timestamp, signature: `ed25519=${base64url(signature)}` };
+    return { timestamp, nonce, signature: `ed25519=${base64url(signature)}` };
   }
 
   /** Ends the credential and deletes its key. The votes that it has cast still count. */
@@ -192,27 +190,17 @@ export class Session {
   }
 
   /**
-   * The node accepts each signature once, so a message that is repeated within a second needs a later timestamp.
-   * @param {string} message
-   */
-  #timestampFor(message) {
-    const now = Math.floor(nodeTime() / 1000);
-    const last = this.#lastSigned;
-    const isRepeat = message === last.message && Math.abs(last.timestamp - now) < MAX_TIMESTAMP_DRIFT_SECONDS;
-    const timestamp = isRepeat ? Math.max(now, last.timestamp + 1) : now;
-
-    this.#lastSigned = { message, timestamp };
-    return timestamp;
-  }
-
-  /**
    * @param {string} method
    * @param {string} target
    * @param {string} body
    */
   async #signatureHeaders(method, target, body) {
-    const { timestamp, signature } = await this.sign(method, target, body);
-    return { "x-ai-memory-timestamp": String(timestamp), "x-ai-memory-signature": signature };
+    const { timestamp, nonce, signature } = await this.sign(method, target, body);
+    return {
+      "x-ai-memory-timestamp": String(timestamp),
+      "x-ai-memory-signature": signature,
+      ...(nonce && { "x-ai-memory-nonce": nonce }),
+    };
   }
 
   #renewCookie() {

@@ -151,8 +151,7 @@ async function submitBatch(session, reviews, vote) {
     reviews.map(async (review) => {
       const { id } = review.request;
       const body = voteBody(review, vote);
-      const { timestamp, signature } = await session.sign("POST", id, body);
-      return { id, body, timestamp, signature };
+      return { id, body, ...(await session.sign("POST", id, body)) };
     }),
   );
   /** @type {BatchReply} */

@@ -70,8 +70,12 @@ function argumentsView(request, headingTag) {
   const contextView = hookContext
     ? [effectsView(hookContext), h("details", h("summary", "The context in full"), jsonView(context))]
     : context && jsonView(context);
+  const toolHeading = h(headingTag, "The tool ", h("small", "as its server describes it"));
+  const description = context && "tool_hash" in context && context.description;
   return [
     hookContext && locationView(hookContext),
+    typeof description === "string" &&
+      h("section.agent-summary", toolHeading, h("blockquote", prose(description, { multiline: true }))),
     h(
       "section.call",
       argumentsHeading,

@@ -48,7 +48,7 @@ export async function fetchForReview(session, id, displayedDigest) {
  * @param {FullRequest} request
  * @param {string} tenant The tenant that this browser is signed in to, rather than the one in the response.
  */
-async function computeDigest(request, tenant) {
+export async function computeDigest(request, tenant) {
   const { action, agent_id, context, namespace, salt = null } = request;
   const fields = { action, agent_id, arguments: request.arguments, namespace, salt, tenant };
   const json = canonicalJson(context ? { ...fields, context } : fields);

@@ -176,7 +176,7 @@ fn error_statuses(route: &Route) -> Vec<u16> {
     if is_authenticated || has_body {
         statuses.extend([401, 403, 408, 413, 429]);
     }
-    if route.path.contains('{') || route.doc.query.is_some() || has_body {
+    if route.path.contains('{') || route.path.ends_with("/sso") || route.doc.query.is_some() || has_body {
         statuses.push(404);
     }
     if route.method != Method::GET {
@@ -225,7 +225,8 @@ fn security_schemes() -> Value {
             "in": "header",
             "name": "X-AI-Memory-Signature",
             "description": "`sha256=HEX` or `ed25519=BASE64URL`, over `TIMESTAMP.METHOD.TARGET.BODY`. The target is \
-                the path, or for a decision the request's id. An HMAC's key is the SHA-256 of the secret.",
+                the path, or for a decision the request's id. An HMAC's key is the SHA-256 of the secret. \
+                With the header `X-AI-Memory-Nonce`, the signed bytes start with `v2.NONCE.`.",
         },
     })
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use countersign_core::base::signature::{SIGNATURE_HEADER, TIMESTAMP_HEADER};
+use countersign_core::base::signature::{NONCE_HEADER, SIGNATURE_HEADER, TIMESTAMP_HEADER};
 use countersign_core::base::text::shorten;
 use countersign_core::model::SignedPayload;
 use countersign_core::{Error, Refusal, RefusalCode, Result};
@@ -70,7 +70,7 @@ impl RequestHead {
     }
 
     /// The most bytes that the body can have. This refuses a `Content-Length` that is over `limit`.
-    pub(super) fn max_body_size(&self, limit: usize) -> Result<usize> {
+    pub(crate) fn max_body_size(&self, limit: usize) -> Result<usize> {
         match self.header("content-length")?.map(str::parse::<usize>) {
             Some(Ok(length)) if length <= limit => Ok(length),
             Some(_) => Err(too_large(limit)),
@@ -88,6 +88,7 @@ impl RequestHead {
         Ok(SignedPayload {
             timestamp: signature_header(TIMESTAMP_HEADER)?,
             signature: signature_header(SIGNATURE_HEADER)?,
+            nonce: signature_header(NONCE_HEADER)?,
             method: self.method.to_string(),
             target: target.into(),
             body,
@@ -107,7 +108,7 @@ impl HttpRequest {
         Self { head, body, path_params: Vec::new(), is_relayed: false }
     }
 
-    pub(super) async fn read_body(&mut self, limit: usize) -> Result<Bytes> {
+    pub(crate) async fn read_body(&mut self, limit: usize) -> Result<Bytes> {
         self.head.max_body_size(limit)?;
         let deadline = Instant::now() + BODY_TIMEOUT;
         let mut body = BytesMut::new();

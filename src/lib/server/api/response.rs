@@ -48,12 +48,12 @@ struct WithProposal<T> {
 }
 
 impl HttpResponse {
-    pub(super) fn new(content_type: &'static str, body: Body) -> Self {
+    pub(crate) fn new(content_type: &'static str, body: Body) -> Self {
         Self { status: StatusCode::OK, headers: HeaderMap::with_capacity(4), body }
             .with_header(header::CONTENT_TYPE, content_type)
     }
 
-    pub(super) fn no_content() -> Self {
+    pub(crate) fn no_content() -> Self {
         Self { status: StatusCode::NO_CONTENT, headers: HeaderMap::new(), body: Body::Whole(Bytes::new()) }
     }
 
@@ -68,7 +68,7 @@ impl HttpResponse {
     }
 
     /// Server-sent events, with a comment every `keepalive` and headers that stop a proxy from buffering.
-    pub(super) fn events(frames: impl Stream<Item = Bytes> + Send + 'static, keepalive: Duration) -> Self {
+    pub(crate) fn events(frames: impl Stream<Item = Bytes> + Send + 'static, keepalive: Duration) -> Self {
         let mut ticks = interval_at(Instant::now() + keepalive, keepalive);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut frames = Box::pin(frames);
@@ -99,7 +99,7 @@ impl HttpResponse {
         if outcome.approval.is_some() { Self::for_change(outcome, EmptyBody {}) } else { Self::no_content() }
     }
 
-    pub(super) fn with_status(self, status: StatusCode) -> Self {
+    pub(crate) fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
 
@@ -107,13 +107,13 @@ impl HttpResponse {
         self.with_status(if created { StatusCode::CREATED } else { StatusCode::OK })
     }
 
-    pub(super) fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
+    pub(crate) fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
         self.headers.insert(name, HeaderValue::from_static(value));
         self
     }
 
     /// For a value that the node composed itself. One that a header cannot hold is left out.
-    pub(super) fn with_computed_header(mut self, name: HeaderName, value: String) -> Self {
+    pub(crate) fn with_computed_header(mut self, name: HeaderName, value: String) -> Self {
         if let Ok(value) = value.try_into() {
             self.headers.insert(name, value);
         }
@@ -121,7 +121,7 @@ impl HttpResponse {
     }
 
     /// Keeps the response out of caches by default, and stops a browser from treating its text as a page.
-    pub(super) fn with_security_headers(mut self) -> Self {
+    pub(crate) fn with_security_headers(mut self) -> Self {
         self.headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
         self.with_header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
     }

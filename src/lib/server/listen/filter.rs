@@ -1,4 +1,4 @@
-//! The warp filter that converts between warp's types and those of the [`Api`].
+//! The warp filter that converts between warp's types and those of an API.
 //!
 //! The filter matches every request. Routing is done by the API, which has the route table.
 
@@ -17,11 +17,15 @@ use warp::path::FullPath;
 use warp::reply::Response;
 use warp::{Filter as _, Reply as _};
 
-use crate::server::api::{Api, Body, HttpRequest, RequestHead};
+use crate::server::api::{Body, HttpRequest, HttpResponse, RequestHead};
 
 pub type ApiFilter = BoxedFilter<(Response,)>;
 
-pub fn api_filter(api: Arc<Api>) -> ApiFilter {
+pub fn api_filter<A, F>(api: Arc<A>, handle: fn(Arc<A>, HttpRequest) -> F) -> ApiFilter
+where
+    A: Send + Sync + 'static,
+    F: Future<Output = HttpResponse> + Send + 'static,
+{
     let query_or_empty = warp::query::raw().or(warp::any().map(String::new)).unify();
     warp::method()
         .and(warp::path::full())
@@ -34,18 +38,21 @@ pub fn api_filter(api: Arc<Api>) -> ApiFilter {
             headers,
         })
         .and(warp::body::stream())
-        .then(move |head, body| handle_request(api.clone(), head, body))
+        .then(move |head, body| {
+            let api = api.clone();
+            handle_request(move |request| handle(api, request), head, body)
+        })
         .boxed()
 }
 
-async fn handle_request(
-    api: Arc<Api>,
+async fn handle_request<F: Future<Output = HttpResponse>>(
+    handle: impl FnOnce(HttpRequest) -> F,
     head: RequestHead,
     body: impl Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static,
 ) -> Response {
     let body_unread = Arc::new(AtomicBool::new(head.has_body()));
     let body = convert_request_body(body, body_unread.clone());
-    let mut reply = api.handle(HttpRequest::new(head, body)).await;
+    let mut reply = handle(HttpRequest::new(head, body)).await;
 
     // hyper closes a connection whose request body was not read to its end. Without this header, the
     // client would send its next request on that connection and lose it.

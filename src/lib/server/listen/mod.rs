@@ -1,10 +1,10 @@
-//! The HTTP listener: accepts connections, does the TLS handshake, and serves HTTP/1.1 on each.
+//! The HTTP listener of the node and the MCP gateway: accepts connections, does the TLS handshake, and serves HTTP/1.1 on each.
 //!
 //! Connections are driven by hyper directly, and not by warp's own server, so that they can have limits
 //! and timeouts. A request passes through these layers:
 //!
 //! ```text
-//! TCP ─► TLS (optional) ─► TimeoutStream ─► hyper ─► warp filter ─► Api::answer
+//! TCP ─► TLS (optional) ─► TimeoutStream ─► hyper ─► warp filter ─► the handler
 //! ```
 
 mod filter;
@@ -14,7 +14,6 @@ mod tls;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -30,10 +29,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use self::filter::{ApiFilter, api_filter};
+use self::filter::ApiFilter;
+pub use self::filter::api_filter;
 use self::timeout_stream::{HEAD_TIMEOUT, TimeoutStream};
-use super::api::Api;
-use super::config::Config;
+use super::config::TlsFiles;
 
 /// The limit on connections, unless the limit on open files is lower. Further ones wait to be accepted.
 const MAX_CONNECTIONS: u64 = 65_536;
@@ -60,10 +59,10 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(config: &Config) -> Result<Self> {
-        let tls = config.tls.as_ref().map(tls::load_acceptor).transpose().context("[tls]")?;
-        let socket = bind_socket(config.listen).with_context(|| {
-            format!("cannot listen on {}; stop what does, or set `listen`", config.listen)
+    pub fn bind(address: SocketAddr, tls: Option<&TlsFiles>) -> Result<Self> {
+        let tls = tls.map(tls::load_acceptor).transpose().context("TLS")?;
+        let socket = bind_socket(address).with_context(|| {
+            format!("cannot listen on {address}; stop what does, or choose another address")
         })?;
         raise_open_file_limit();
         Ok(Self { socket, tls, max_connections: connection_limit() })
@@ -75,8 +74,7 @@ impl Listener {
     }
 
     /// Accepts connections until `shutdown` changes, and then waits for the requests in flight.
-    pub async fn serve(self, api: Arc<Api>, mut shutdown: watch::Receiver<bool>) {
-        let filter = api_filter(api);
+    pub async fn serve(self, filter: ApiFilter, mut shutdown: watch::Receiver<bool>) {
         let mut connections = JoinSet::new();
 
         loop {

@@ -25,7 +25,10 @@ use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, qr_code, relay
 const MAX_REDEEM_BODY_SIZE: usize = 8 << 10;
 
 pub async fn me(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&call.context.read(|view| identity::me(view, &call.context.caller))?))
+    let context = &call.context;
+    Ok(HttpResponse::json(
+        &context.read(|view| identity::me(view, &context.caller, context.accepts_nonces()))?,
+    ))
 }
 
 pub async fn tenant_identity(call: ApiCall) -> Result<HttpResponse> {

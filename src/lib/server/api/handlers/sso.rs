@@ -5,11 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use countersign_actors::Shard;
 use countersign_cluster::Located;
-use countersign_core::api::{Redeemed, SsoEnrolBody, SsoProvider, SsoSubject, sso_redirect_uri};
+use countersign_core::api::{Redeemed, SsoEnrolBody, SsoProvider, SsoSpec, SsoSubject, sso_redirect_uri};
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::admin::prepare;
-use countersign_core::commands::sso;
 use countersign_core::model::{Change, NewCredential, StoredSso, VerificationKey};
 use countersign_core::state::View;
 use countersign_core::{Error, Name, Result, TenantId, queries};
@@ -27,7 +26,7 @@ pub async fn get(call: ApiCall) -> Result<HttpResponse> {
 
 pub async fn put(call: ApiCall) -> Result<HttpResponse> {
     let change = call.change(|body, _, _| {
-        let config = sso::prepare(parse_body(body)?)?;
+        let config = parse_body::<SsoSpec>(body)?.into_config()?;
         let settings = config.settings.clone();
         Ok((Change::PutSso(config), settings))
     });

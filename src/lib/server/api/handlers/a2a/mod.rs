@@ -6,6 +6,7 @@
 
 mod card;
 mod json_rpc;
+mod list;
 mod message;
 mod protocol;
 mod task;
@@ -21,6 +22,7 @@ use countersign_core::{Id, RefusalCode, Result};
 
 pub use self::card::agent_card;
 use self::json_rpc::{ErrorKind, RawJson, RpcError, RpcId, RpcRequest};
+use self::list::ListTasksParams;
 use self::protocol::{SendMessageParams, TaskEvent, TaskParams};
 use self::watch::TaskWatcher;
 use crate::server::api::authenticated::AGENT_HEADER;
@@ -68,7 +70,15 @@ async fn dispatch(
         | "GetTaskPushNotificationConfig"
         | "ListTaskPushNotificationConfigs"
         | "DeleteTaskPushNotificationConfig" => Err(push_not_supported()),
-        "ListTasks" => Err(ErrorKind::UnsupportedOperation.error("list requests with GET /api/v1/approvals")),
+        "ListTasks" => {
+            let params: ListTasksParams = if params.is_absent() {
+                ListTasksParams::default()
+            } else {
+                context.parse(params.into_bytes()).await?
+            };
+            check_tenant(&context, params.tenant.clone())?;
+            Ok(id.respond(list::list_tasks(&context, params).await?))
+        }
         "GetExtendedAgentCard" => {
             Err(ErrorKind::UnsupportedOperation.error("there is only the public agent card"))
         }

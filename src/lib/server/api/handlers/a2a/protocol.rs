@@ -68,8 +68,14 @@ pub struct TaskStatus {
     pub timestamp: Timestamp,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum TaskState {
+    #[serde(rename = "TASK_STATE_UNSPECIFIED")]
+    Unspecified,
+    #[serde(rename = "TASK_STATE_SUBMITTED")]
+    Submitted,
+    #[serde(rename = "TASK_STATE_AUTH_REQUIRED")]
+    AuthRequired,
     #[serde(rename = "TASK_STATE_WORKING")]
     Working,
     #[serde(rename = "TASK_STATE_INPUT_REQUIRED")]

@@ -66,7 +66,7 @@ pub fn updates(task: Task) -> Vec<TaskEvent> {
     events
 }
 
-fn state_of(status: Status) -> TaskState {
+pub fn state_of(status: Status) -> TaskState {
     match status {
         Status::Pending => TaskState::Working,
         Status::Approved => TaskState::InputRequired,
