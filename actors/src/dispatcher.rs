@@ -98,8 +98,11 @@ fn wake_tenants(shard: &Shard, timers: &mut Timers, tenants: BTreeSet<TenantId>,
             shard.unpublished_keys.lock().remove(&tenant);
         }
 
-        if is_leader && due.is_some_and(|due| due <= now) {
-            shard.tenant_actors(tenant).notify_work_due();
+        if is_leader
+            && due.is_some_and(|due| due <= now)
+            && let Ok(epoch) = snapshot.view(tenant).serving_epoch()
+        {
+            shard.tenant_actors(tenant, epoch).notify_work_due();
         }
         if let Some(actors) = shard.active_tenants.read().get(&tenant) {
             actors.notify_state_changed();

@@ -48,7 +48,7 @@ pub use host::{Executor, Host, SystemHost};
 pub use http_client::{HttpClient, OutboundRequest, OutboundResponse};
 pub use journal::{Batch, COMMIT_TIMEOUT, EncodedCommand, Journal};
 pub use keyring::Keyring;
-pub use metrics::TenantMetrics;
+pub use metrics::{PeerMetrics, TenantMetrics};
 pub use node::{DEFAULT_STREAM_CAPACITY, Environment, NodeContext, Settings};
 pub use notify::PeerTransport;
 pub use shard::{Freshness, Shard};

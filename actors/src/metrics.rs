@@ -1,6 +1,7 @@
 //! Collects the per-tenant metrics of a shard.
 
 use countersign_core::model::TenantCounters;
+use countersign_core::queries::metrics::oldest_pending;
 use countersign_core::{Name, TenantId};
 
 use crate::Shard;
@@ -12,6 +13,16 @@ pub struct TenantMetrics {
     pub subscribers: u64,
     /// Whether the tenant has failed an integrity check.
     pub integrity_failed: bool,
+    /// How long the oldest pending request has waited, or 0 if there is none.
+    pub oldest_pending_seconds: u64,
+    pub peers: Vec<PeerMetrics>,
+}
+
+pub struct PeerMetrics {
+    pub name: Name,
+    pub backlog: u64,
+    /// False if messages are waiting because the link has failed. Only the shard's leader tries to send them.
+    pub is_up: bool,
 }
 
 impl Shard {
@@ -36,11 +47,21 @@ impl Shard {
         };
         let counters = view.counters().unwrap_or_default();
 
-        let subscribers = self
-            .active_tenants
-            .read()
-            .get(&tenant)
-            .map_or(0, |actors| actors.context.subscribers.held() as u64);
-        Some(TenantMetrics { name, counters, subscribers, integrity_failed })
+        let now = self.context.node.host.now();
+        let oldest_pending_seconds =
+            oldest_pending(view).ok().flatten().map_or(0, |at| now.millis_since(at) / 1000);
+
+        let context = self.active_tenants.read().get(&tenant).map(|actors| actors.context.clone());
+        let subscribers = context.as_ref().map_or(0, |context| context.subscribers.held() as u64);
+        let unreachable = context.map(|context| context.unreachable_peers.lock().clone()).unwrap_or_default();
+        let is_leader = self.context.journal.leads();
+        let peers = view.peers().unwrap_or_default().into_iter().map(|peer| PeerMetrics {
+            is_up: !(peer.is_blocked()
+                || (is_leader && peer.backlog > 0 && unreachable.contains(&peer.name))),
+            backlog: peer.backlog,
+            name: peer.name,
+        });
+        let peers = peers.collect();
+        Some(TenantMetrics { name, counters, subscribers, integrity_failed, oldest_pending_seconds, peers })
     }
 }

@@ -39,8 +39,6 @@ pub struct Settings {
     /// How many bytes a shard writes before it starts a flush. This bounds the shard's memory, and the
     /// part of its journal that is replayed after a crash.
     pub flush_bytes: usize,
-    /// Whether the node sends webhooks, pushes and peer messages. This is off while a backup is being restored.
-    pub deliveries_enabled: bool,
     /// The newest version of the commands that the node knows. The simulation lowers it to play an older
     /// release.
     pub version: u32,
@@ -56,7 +54,6 @@ impl Settings {
             public_url,
             stream_capacity: DEFAULT_STREAM_CAPACITY,
             flush_bytes: 32 << 20,
-            deliveries_enabled: true,
             version: machine::VERSION,
             max_waiting_connections: 49_152,
             disk_reserve: None,

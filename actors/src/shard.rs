@@ -206,7 +206,7 @@ impl Shard {
             let epoch = view.serving_epoch()?;
             let caller = view.authenticate(find_credential(view)?, node.host.now())?;
             Ok::<_, Error>(CallContext::new(
-                self.tenant_actors(tenant),
+                self.tenant_actors(tenant, epoch),
                 caller,
                 view.tenant()?,
                 epoch,
@@ -275,16 +275,26 @@ impl Shard {
     }
 
     /// Returns the tenant's actors, and starts them if they are not running.
-    pub(crate) fn tenant_actors(&self, tenant: TenantId) -> Arc<TenantActors> {
-        if let Some(actors) = self.active_tenants.read().get(&tenant) {
+    ///
+    /// Actors of an earlier placement `epoch` are replaced. The tenant may have been restored from a backup since,
+    /// and then reuses the version numbers that their caches go by.
+    pub(crate) fn tenant_actors(&self, tenant: TenantId, epoch: u64) -> Arc<TenantActors> {
+        let find_current = |active_tenants: &BTreeMap<TenantId, Arc<TenantActors>>| {
+            let actors = active_tenants.get(&tenant).filter(|actors| actors.context.epoch >= epoch)?;
             actors.mark_used();
-            return actors.clone();
+            Some(actors.clone())
+        };
+        if let Some(actors) = find_current(&self.active_tenants.read()) {
+            return actors;
         }
 
         let mut active_tenants = self.active_tenants.write();
-        let actors =
-            active_tenants.entry(tenant).or_insert_with(|| TenantActors::start(self.context.clone(), tenant));
-        actors.mark_used();
-        actors.clone()
+        find_current(&active_tenants).unwrap_or_else(|| {
+            let actors = TenantActors::start(self.context.clone(), tenant, epoch);
+            if let Some(outdated) = active_tenants.insert(tenant, actors.clone()) {
+                outdated.begin_shutdown();
+            }
+            actors
+        })
     }
 }

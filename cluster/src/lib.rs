@@ -48,7 +48,7 @@ pub use backup::BackupPart;
 pub use node::{InitialCredentials, Node, NodeOptions, ReplicaMetrics, Topology};
 pub use quic::{FrameReceiver, FrameSender, FrameStream, Network, UdpNetwork};
 pub use routing::Located;
-pub use tenants::NewSigningKey;
+pub use tenants::{NewSigningKey, Provisioned};
 
 /// The shard that stores the plan, the directory and the tenant `default`.
 const DIRECTORY_SHARD: u32 = 0;

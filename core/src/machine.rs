@@ -24,7 +24,7 @@ use crate::commands::notify::{self, DeliveryAttempt, RecordPushes, SubscribePush
 use crate::commands::outbox::peers;
 use crate::commands::peer_message::ReceivedMessage;
 use crate::commands::reevaluate::ReevaluationChunk;
-use crate::commands::restore::{Recover, Restore};
+use crate::commands::restore::{self, Recover, Restore};
 use crate::commands::sign_in::SignIn;
 use crate::commands::sweep::Sweep;
 use crate::commands::tenant::{self, Bootstrap, OperatorKeyRotation, Provision, Transfer};
@@ -32,7 +32,7 @@ use crate::commands::vote::CastVote;
 use crate::commands::{admin, grant};
 use crate::model::{
     Change, CommandOutput, CredentialRef, DeliveryId, DirectoryEntry, PeerSettings, Placement, PolicySummary,
-    PrincipalSettings, StoredResult, TenantCounters, VerifiedSignature,
+    Precondition, PrincipalSettings, Role, StoredResult, TenantCounters, VerifiedSignature,
 };
 use crate::state::{Source, Txn, View, Writes, table};
 use crate::{Error, Id, Label, Name, Refusal, RefusalCode, Result, TenantId, Timestamp};
@@ -51,6 +51,8 @@ pub const RULE_ROWS_VERSION: u32 = 3;
 pub const RECEIVER_ANSWER_VERSION: u32 = 4;
 /// The version from which the evidence of a signature can have a nonce.
 pub const SIGNER_NONCE_VERSION: u32 = 4;
+/// The first version in which backups are logged, and a restored tenant is silent until it is activated.
+pub const SAFE_RESTORE_VERSION: u32 = 4;
 /// The newest version that changed what existing operations do. See [`Command::rules_version`].
 pub const RULES_VERSION: u32 = 4;
 
@@ -69,6 +71,7 @@ pub struct Command {
     ///
     /// From version 4, an approved request returns to pending as soon as it loses its quorum, and not only at
     /// its consume. More is recorded too, such as who revoked a grant and which invites are proposed.
+    /// A `PUT` that changes nothing does nothing, and a peer's superseded message is refused.
     #[n(4)]
     pub rules_version: Option<u32>,
 }
@@ -92,7 +95,17 @@ impl Command {
             Operation::Signed(_, operation) => operation.version(),
             Operation::Transfer(Transfer::Copy(_)) => LIVE_COPY_VERSION,
             Operation::Maintenance(Maintenance::StoreSummaryBlock(_)) => SUMMARY_BLOCKS_VERSION,
-            Operation::SignIn(_) | Operation::Maintenance(Maintenance::RecordPushes(_)) => 4,
+            Operation::SignIn(_)
+            | Operation::Maintenance(Maintenance::RecordPushes(_) | Maintenance::NoteSuperseded { .. }) => 4,
+            Operation::Provision(provision) if provision.policy.is_some() => 4,
+            Operation::Restore(restore) if restore.silences.is_some() => SAFE_RESTORE_VERSION,
+            Operation::LogBackup { .. }
+            | Operation::BeginTenantRestore(_)
+            | Operation::Maintenance(
+                Maintenance::Activate
+                | Maintenance::RenewTenantRestore(_)
+                | Maintenance::AbandonTenantRestore(_),
+            ) => SAFE_RESTORE_VERSION,
             Operation::Maintenance(Maintenance::RecordDeliveryAttempt(attempt))
                 if attempt.answer.is_some() =>
             {
@@ -139,6 +152,16 @@ pub enum Operation {
     Migrated(#[n(0)] Box<Operation>),
     #[n(12)]
     SignIn(#[n(0)] Box<SignIn>),
+    #[n(13)]
+    LogBackup {
+        #[n(0)]
+        backup: Id,
+        #[n(1)]
+        holds_master_key: bool,
+    },
+    /// Lists a deleted tenant again, while its rows are loaded from a backup.
+    #[n(14)]
+    BeginTenantRestore(#[n(0)] Box<DirectoryEntry>),
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -185,6 +208,8 @@ pub enum SignedOperation {
         change: Box<Change>,
         #[cbor(n(1), with = "minicbor::bytes")]
         salt: [u8; 16],
+        #[n(2)]
+        precondition: Option<Precondition>,
     },
     /// Only spends the signature of an API call that was validly signed but had to be refused.
     #[n(2)]
@@ -240,6 +265,21 @@ pub enum Maintenance {
     StoreSummaryBlock(#[n(0)] Box<StoreSummaryBlock>),
     #[n(9)]
     RecordPushes(#[n(0)] RecordPushes),
+    /// The peer has refused our messages of this epoch, because it has had some of a later one.
+    #[n(10)]
+    NoteSuperseded {
+        #[n(0)]
+        peer: Name,
+        #[n(1)]
+        epoch: u64,
+    },
+    /// Ends the silence of a restored tenant.
+    #[n(11)]
+    Activate,
+    #[n(12)]
+    RenewTenantRestore(#[n(0)] Box<DirectoryEntry>),
+    #[n(13)]
+    AbandonTenantRestore(#[n(0)] Box<DirectoryEntry>),
 }
 
 /// Applies `command` at the leader's time `now`.
@@ -321,6 +361,12 @@ fn apply_operation(
         Operation::SignIn(sign_in) => apply_once(begin()?, command.id, |txn| sign_in.apply(txn)),
         Operation::Recover(recover) => apply_once(begin()?, command.id, |txn| recover.apply(txn)),
         Operation::RotateKey(rotation) => apply_once(begin()?, command.id, |txn| rotation.apply(txn)),
+        Operation::LogBackup { backup, holds_master_key } => {
+            apply_once(begin()?, command.id, |txn| restore::log_backup(txn, *backup, *holds_master_key))
+        }
+        Operation::BeginTenantRestore(entry) => {
+            apply_once(begin()?, command.id, |txn| tenant::directory::begin_restore(txn, entry))
+        }
 
         // The remaining operations are safe to repeat.
         Operation::Maintenance(maintenance) => {
@@ -384,8 +430,10 @@ impl AuthenticatedOperation {
 
 impl SignedOperation {
     fn version(&self) -> u32 {
-        let Self::Change { change, .. } = self else { return BASE_VERSION };
+        let Self::Change { change, precondition, .. } = self else { return BASE_VERSION };
         match &**change {
+            _ if precondition.is_some() => 4,
+            Change::PutPrincipal { settings, .. } if settings.roles.contains(&Role::AuditReader) => 4,
             Change::Suspend { .. }
             | Change::Resume { .. }
             | Change::WithdrawInvite { .. }
@@ -423,8 +471,9 @@ impl SignedOperation {
         let evidence = signature.evidence();
         match self {
             Self::Vote(vote) => Ok(CommandOutput::Voted(vote.apply(txn, &caller, evidence)?)),
-            Self::Change { change, salt } => {
-                let output = admin::execute_or_propose(txn, change, &caller, evidence, *salt)?;
+            Self::Change { change, salt, precondition } => {
+                let output =
+                    admin::execute_or_propose(txn, change, &caller, evidence, precondition.as_ref(), *salt)?;
                 Ok(CommandOutput::Changed(Box::new(output)))
             }
             Self::Refuse(refusal) => Err(refusal.clone().into()),
@@ -450,6 +499,10 @@ impl Maintenance {
             }
             Self::MarkKeyPublished { generation } => tenant::mark_key_published(txn, *generation),
             Self::RecordPushes(record) => record.apply(txn)?,
+            Self::NoteSuperseded { peer, epoch } => peers::note_superseded(txn, peer, *epoch)?,
+            Self::Activate => restore::activate(txn),
+            Self::RenewTenantRestore(entry) => tenant::directory::renew_restore(txn, entry)?,
+            Self::AbandonTenantRestore(entry) => tenant::directory::abandon_restore(txn, entry)?,
             Self::StoreSummaryBlock(store) => store.apply(txn),
             Self::Upkeep => {
                 grant::continue_review(txn)?;

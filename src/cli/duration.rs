@@ -37,7 +37,8 @@ pub fn parse_time_or_ago(text: &str) -> Result<Timestamp> {
 }
 
 fn parse_absolute_time(text: &str) -> Result<Timestamp> {
-    text.parse().ok().context("write a duration such as 8h, or a time such as 2030-01-31T09:00:00Z")
+    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+    time.ok().context("write a duration such as 8h, a day in UTC such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z")
 }
 
 /// Formats a duration in its largest unit, rounded down: 150 seconds is `2m`.

@@ -61,7 +61,7 @@ test("slow and lost responses", async (t) => {
 
   await t.test("a save that is under way cannot be cancelled", async () => {
     await visit(page, "policy");
-    await editor.fill("# First");
+    await editor.fill("[default] # First");
     await click(page, "Review change…");
     const release = await holdCall(page, "PUT", "**/api/v1/policy");
     await click(page, "Sign and save");
@@ -75,7 +75,7 @@ test("slow and lost responses", async (t) => {
   });
 
   await t.test("a save whose response is lost is not taken for someone else's change", async () => {
-    await editor.fill("# Second");
+    await editor.fill("[default] # Second");
     await click(page, "Review change…");
     await loseResponse(page, "PUT", "**/api/v1/policy");
     await click(page, "Sign and save");

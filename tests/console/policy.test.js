@@ -118,3 +118,24 @@ test("a draft", async (t) => {
     await waitForText(page, "Version 2, in force");
   });
 });
+
+test("before anyone signs a policy, they are shown what it would do to open requests", async (t) => {
+  const { admin, bot, page } = await setUp(t);
+  await admin.addPrincipal("owner2", ["owner"]);
+  const secondOwnerPage = await signIn(t, await admin.inviteLink("owner2"));
+  await admin.setPolicy("[admin]\napprovals = 2\n");
+  for (const action of ["read", "drop", "refund"]) await bot.submit({ action, arguments: { amount: 5 } });
+  const draft = `[[rule]]\nname = "reads"\naction = "read"\neffect = "allow"
+[[rule]]\nname = "drops"\naction = "drop"\neffect = "deny"
+${REFUNDS}when = "arguments.amuont > 1"\nvoters = ["nobody"]\n`;
+  const expected = ["approves 1 pending request", "denies 1 open request", "holds 1 open request", "names nobody"];
+
+  await visit(page, "policy");
+  await page.getByLabel("Policy, in TOML").fill(draft);
+  await click(page, "Review change…");
+  for (const text of expected) await waitForText(page, text);
+
+  await click(page, "Sign and save");
+  await secondOwnerPage.locator(".row a").filter({ hasText: "policy" }).click();
+  for (const text of expected) await waitForText(secondOwnerPage, text);
+});

@@ -232,7 +232,7 @@ async fn an_export_of_a_growing_log_ends_at_its_checkpoint() {
     let admin = node.admin();
     // These entries fill several pages, and more than any pipe buffers.
     for version in 0..4 {
-        admin.set_policy(&format!("# {version} {}", "x".repeat(300_000))).await;
+        admin.set_policy(&format!("[default] # {version} {}", "x".repeat(300_000))).await;
     }
 
     // The export blocks on its pipe after the checkpoint has been read, and the log grows in the meantime.

@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod encryption;
 mod erasure;
+mod evidence;
 mod federation;
 mod harness;
 mod integrity;

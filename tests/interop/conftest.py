@@ -15,7 +15,7 @@ SECRET = "the-admin-hmac-secret"
 
 @dataclass
 class Node:
-    """A cleanup node. `api_key` and `secret` are the credential of its `admin`."""
+    """A running node. `api_key` and `secret` are the credential of its `admin`."""
 
     url: str
     home: Path
@@ -26,17 +26,18 @@ class Node:
 
 @pytest.fixture
 def start_node(tmp_path_factory):
-    """A function that starts a node, with optional extra config. The nodes stop when the test ends."""
+    """A function that starts a node, with optional extra config and variables. The nodes stop when the test ends."""
     with contextlib.ExitStack() as cleanup:
 
-        def start(config=""):
+        def start(config="", **variables):
             home = tmp_path_factory.mktemp("node")
             (home / "config.toml").write_text(
                 f'listen = "127.0.0.1:0"\ndata_dir = "data"\napi_key = "{API_KEY}"\n'
                 f'hooks.subscription.hmac_secret = "{SECRET}"\n{config}'
             )
             serve = [BINARY, "serve", "--config", "config.toml"]
-            process = subprocess.Popen(serve, cwd=home, env={"HOME": home}, stdout=subprocess.PIPE, text=True)
+            env = {"HOME": home, **variables}
+            process = subprocess.Popen(serve, cwd=home, env=env, stdout=subprocess.PIPE, text=True)
             cleanup.enter_context(process)
             cleanup.callback(process.kill)
 

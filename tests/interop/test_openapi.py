@@ -200,6 +200,15 @@ def test_a_call_that_succeeds_gets_the_documented_reply(api):
     api("subscribePush", 200, push_subscription())
     api("putSso", 201, sso())
     api("linkSso", 200, {"subject": "248"}, name="admin")
+    api("getSsoLink", 200, name="admin")
+    api("getCredentialLabel", 200, name="admin", id=device)
+    api("getWebhook", 200, name="ops")
+    api("getPeer", 200, name="partner")
+    api("getNode", 200, id="1")
+    api("getBundle", 200, id=first)
+    assert api("previewPolicy", 200, '[default]\neffect = "deny"')["denies"]["count"] == 1
+    assert api("replayPolicy", 200, '[default]\neffect = "deny"')["changes"]
+    api("putPolicy", 412, POLICY, headers={"If-Match": '"0"'})
     for name, operation in api.operations.items():
         if operation.method == "get" and name not in api.statuses and name not in NOT_CALLED:
             api(name, 200)
@@ -251,10 +260,10 @@ def test_a_change_that_waits_for_votes_gets_the_documented_reply(api):
     api("putTenant", 202, {"retain": 604800}, name="acme")
     api("rotateWebhookSecret", 202, {}, name="ops")
     api("resumeTenant", 202, {})
-    api("putSso", 202, sso())
+    api("putSso", 202, {**sso(), "client_id": "other"})
     api("linkSso", 202, {"subject": "248"}, name="owner2")
     api("deleteSso", 202)
-    closed = api("putPolicy", 202, "")["approval"]["id"]
+    closed = api("putPolicy", 202, "[default]")["approval"]["id"]
     api("cancel", 200, {}, id=closed)
     api("erase", 202, {}, id=closed)
     for operation, name in [

@@ -1,14 +1,19 @@
-"""Checks the systemd unit with `systemd-analyze`, and the metrics with Prometheus's parser."""
+"""Checks the files in `deploy/` with systemd's and Prometheus's own tools, and the reloading of certificates."""
 
 import configparser
+import json
+import re
 import shlex
+import ssl
 import subprocess
+import time
 from pathlib import Path
 
 import httpx
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from conftest import BINARY
+from helpers import TIMEOUT, AdminClient
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -67,3 +72,71 @@ def test_prometheus_reads_the_metrics(node):
     assert pending.labels == {"tenant": "default"}
     assert pending.value == 1
     assert families["countersign_http_request_duration_seconds"].type == "histogram"
+
+
+def promtool(*arguments):
+    find = [DEPLOY.parent / "tests" / "find-program", "promtool", "promtool", "prometheus"]
+    subprocess.run([subprocess.check_output(find, text=True).strip(), *arguments], check=True)
+
+
+def test_promtool_accepts_the_alert_rules_and_each_fires():
+    promtool("check", "rules", DEPLOY / "alerts.yml")
+    promtool("test", "rules", Path(__file__).with_name("alerts_test.yml"))
+
+
+def test_the_alert_rules_use_only_metrics_that_a_node_has(node):
+    peer = {
+        "addresses": ["127.0.0.1:1"],
+        "tenant": "default",
+        "public_key": "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo",
+        "roles": ["approver"],
+        "namespaces": ["*"],
+    }
+    admin = AdminClient(node)
+    admin.send_signed("PUT", "/peers/partner", peer)
+    families = text_string_to_metric_families(admin.http.get(f"{node.url}/metrics").text)
+
+    used = set(re.findall(r"countersign_\w+", (DEPLOY / "alerts.yml").read_text()))
+    assert used and used <= {sample.name for family in families for sample in family.samples}
+
+
+def test_the_container_files_command_serves(tmp_path):
+    *_, variables, command = (DEPLOY / "Containerfile").read_text().splitlines()
+    variables = variables.replace("/var/lib/countersign", str(tmp_path)).replace(
+        "0.0.0.0:9077", "127.0.0.1:0"
+    )
+    env = dict(variable.split("=") for variable in variables.removeprefix("ENV ").split())
+
+    arguments = json.loads(command.removeprefix("CMD "))
+    env |= {"HOME": tmp_path, "PATH": str(BINARY.parent)}
+    with subprocess.Popen(arguments, env=env, stdout=subprocess.PIPE, text=True) as node:
+        try:
+            url = node.stdout.readline().split()[-1]
+            assert httpx.get(f"{url}/readyz", trust_env=False).status_code == 200
+        finally:
+            node.kill()
+
+
+def test_a_renewed_certificate_is_served_without_a_restart(start_node, tmp_path, capfd):
+    for name in ["old", "new"]:
+        request = f"req -x509 -newkey ed25519 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        subprocess.run(["openssl", *request.split()], cwd=tmp_path, check=True)
+    old, new = ((tmp_path / name).read_text() for name in ["old.pem", "new.pem"])
+    tls = {
+        "COUNTERSIGN_SERVE_TLS_CERT": tmp_path / "old.pem",
+        "COUNTERSIGN_SERVE_TLS_KEY": tmp_path / "old.key",
+    }
+    address = ("127.0.0.1", httpx.URL(start_node(**tls).url).port)
+    deadline = time.monotonic() + TIMEOUT
+
+    # Halfway through the renewal, the files do not belong together.
+    (tmp_path / "new.pem").replace(tmp_path / "old.pem")
+    while "still in use" not in capfd.readouterr().err:
+        assert ssl.get_server_certificate(address) == old
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+    (tmp_path / "new.key").replace(tmp_path / "old.key")
+    while ssl.get_server_certificate(address) != new:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)

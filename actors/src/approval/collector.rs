@@ -169,9 +169,7 @@ impl Collector {
         if self.is_maintenance_due() {
             self.start_maintenance(myself, state);
         }
-        if self.tenant.node().settings.deliveries_enabled {
-            state.outboxes.reconcile_and_wake(&self.tenant);
-        }
+        state.outboxes.reconcile_and_wake(&self.tenant);
     }
 
     /// Starts a round of maintenance in a task, unless one is in progress.

@@ -6,10 +6,10 @@ use countersign_core::api::{Approval, EraseBody, WebhookTest};
 use countersign_core::commands::admin::{prepare, quota};
 use countersign_core::machine::{RULE_ROWS_VERSION, SignedOperation};
 use countersign_core::model::{
-    Caller, Change, ChangeEffect, CommandOutput, SignedPayload, VerifiedSignature,
+    Caller, Change, ChangeEffect, CommandOutput, Precondition, SignedPayload, VerifiedSignature,
 };
 use countersign_core::queries::notify::{WebhookMessage, get_webhook};
-use countersign_core::{Error, Id, Name, Result};
+use countersign_core::{Error, Id, Label, Name, Result};
 
 use super::CallContext;
 use crate::tenant::{TenantContext, WorkKind};
@@ -21,6 +21,8 @@ pub struct ChangeOutcome {
     pub effect: ChangeEffect,
     /// The proposal, if the change became one.
     pub approval: Option<Approval>,
+    /// The entity tag of what was changed, unless the change is only proposed.
+    pub etag: Option<Label>,
 }
 
 /// The result of asking to erase a request.
@@ -37,6 +39,7 @@ impl CallContext {
     pub async fn apply_change<T: Send + 'static>(
         &self,
         call: SignedPayload,
+        precondition: Option<Precondition>,
         parse: impl FnOnce(&[u8], &Caller, &Arc<NodeContext>) -> Result<(Change, T)> + Send + 'static,
     ) -> Result<(ChangeOutcome, T)> {
         let body = call.body.clone();
@@ -79,7 +82,7 @@ impl CallContext {
             verified = verified.without_body();
         }
 
-        Ok((self.commit_change(verified, change).await?, reply_data))
+        Ok((self.commit_change(verified, change, precondition).await?, reply_data))
     }
 
     /// Erases the contents of the request `id`, or proposes that. `id` is an error if the path names no
@@ -101,15 +104,23 @@ impl CallContext {
             Err(error) => return Err(self.reject_signed(verified, error).await),
         };
 
-        Ok(match self.commit_change(verified, change).await?.approval {
+        Ok(match self.commit_change(verified, change, None).await?.approval {
             Some(proposal) => ErasureOutcome::Proposed(proposal),
             None => ErasureOutcome::Erased(self.render_after_commit(id, false).await?),
         })
     }
 
-    async fn commit_change(&self, verified: VerifiedSignature, change: Change) -> Result<ChangeOutcome> {
-        let operation =
-            SignedOperation::Change { change: Box::new(change), salt: self.node_context().host.random() };
+    async fn commit_change(
+        &self,
+        verified: VerifiedSignature,
+        change: Change,
+        precondition: Option<Precondition>,
+    ) -> Result<ChangeOutcome> {
+        let operation = SignedOperation::Change {
+            change: Box::new(change),
+            salt: self.node_context().host.random(),
+            precondition,
+        };
         let changed = match self.commit_signed(verified, operation).await? {
             CommandOutput::Changed(changed) => changed,
             other => return Err(other.unexpected()),
@@ -119,13 +130,16 @@ impl CallContext {
             Some(id) => Some(self.render_after_commit(id, false).await?),
             None => None,
         };
-        Ok(ChangeOutcome { effect: changed.effect, approval })
+        Ok(ChangeOutcome { effect: changed.effect, approval, etag: changed.etag })
     }
 
     /// Posts a test message to a webhook. Nothing is stored, and a tenant runs one test at a time.
     pub async fn test_webhook(&self, name: &Name) -> Result<WebhookTest> {
         let node = self.node_context();
         let webhook = self.read(|view| get_webhook(view, &self.caller.principal, name))?;
+        if let Err(silent) = self.require_activated() {
+            return Ok(WebhookTest { delivered: false, error: Some(silent.to_string().parse()?) });
+        }
         let message_id = format!("msg_test_{}", node.host.new_id());
         let message = WebhookMessage::for_test(&webhook, &message_id, node.host.now());
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use countersign_core::api::{PeerInfo, PeerList, PeerMessage, PeerMessageBody};
 use countersign_core::commands::peer_message::MessageReceiver;
 use countersign_core::machine::AuthenticatedOperation;
-use countersign_core::model::Caller;
+use countersign_core::model::{Caller, Peer};
 use countersign_core::policy::Policy;
-use countersign_core::queries::federation::list_peers;
-use countersign_core::{Error, RefusalCode, Result};
+use countersign_core::queries::federation::{get_peer, list_peers};
+use countersign_core::{Error, Name, RefusalCode, Result};
 use futures_util::future::join_all;
 
 use super::CallContext;
@@ -71,22 +71,24 @@ impl CallContext {
 
     /// Lists the tenant's peers, and tests the connection from this node to each of them.
     pub async fn list_peers(&self) -> Result<PeerList> {
-        let tenant_key = self.tenant_key()?;
         let peers = self.read(|view| list_peers(view, &self.caller.principal))?;
-
-        let probes = peers.into_iter().map(async |peer| {
-            let probe = self.node_context().peer_transport.send(&tenant_key, &peer.settings, &[]).await;
-            let connected = probe.is_ok();
-            let last_error = match probe {
-                Ok(_) => peer.last_refusal,
-                Err(error) => Some(error.to_string()),
-            };
-            PeerInfo {
-                connected,
-                last_error,
-                ..PeerInfo::disconnected(peer.name, peer.settings, peer.backlog)
-            }
-        });
+        let probes = peers.into_iter().map(|peer| self.probe(peer));
         Ok(PeerList { peers: join_all(probes).await, next: None })
+    }
+
+    pub async fn get_peer(&self, name: &Name) -> Result<PeerInfo> {
+        Ok(self.probe(self.read(|view| get_peer(view, &self.caller.principal, name))?).await)
+    }
+
+    async fn probe(&self, peer: Peer) -> PeerInfo {
+        let connect = async {
+            self.require_activated()?;
+            self.node_context().peer_transport.send(&self.tenant_key()?, &peer.settings, &[]).await
+        };
+        let (connected, last_error) = match connect.await {
+            Ok(_) => (!peer.is_blocked(), peer.problem()),
+            Err(error) => (false, Some(error.to_string())),
+        };
+        PeerInfo { connected, last_error, ..PeerInfo::disconnected(peer.name, peer.settings, peer.backlog) }
     }
 }

@@ -105,6 +105,11 @@ impl CallContext {
         self.node_context().disk_guard.check_growth(self.tenant_id())
     }
 
+    /// Refuses to talk to anyone on behalf of a tenant that is restored and not yet activated.
+    pub fn require_activated(&self) -> Result<()> {
+        self.read(|view| view.counters()?.require_activated())
+    }
+
     pub fn tenant_id(&self) -> TenantId {
         self.tenant_context().id
     }
@@ -210,6 +215,16 @@ impl CallContext {
             tenant.read(|view| test_call(view, &body, &caller.principal, &in_force, now))
         };
         self.tenant_context().run_blocking(WorkKind::PolicyTest(self.lane()), job).await
+    }
+
+    /// Runs work that judges many requests under a caller's policy. Nothing else waits for it.
+    pub async fn try_policy<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(View<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let caller = self.caller.clone();
+        let job = move |tenant: &TenantContext| tenant.read(|view| work(view, &caller));
+        self.tenant_context().run_blocking(WorkKind::PolicyPreview, job).await
     }
 
     /// Waits until every deadline that has passed is recorded and, for a moment, until no request has an

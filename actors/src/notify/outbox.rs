@@ -12,7 +12,7 @@ use std::time::Duration;
 use countersign_core::api::PeerMessage;
 use countersign_core::commands::notify::{DeliveryAttempt, ReceiverAnswer};
 use countersign_core::machine::{Maintenance, RECEIVER_ANSWER_VERSION};
-use countersign_core::model::Format;
+use countersign_core::model::{Format, MessageSequence};
 use countersign_core::queries::federation::next_messages;
 use countersign_core::queries::notify::{MessageContext, WebhookMessage};
 use countersign_core::state::{View, table};
@@ -168,11 +168,24 @@ impl Outbox {
 
         // An entry has no message if the peer may no longer see its request.
         let messages: Vec<_> = entries.into_iter().filter_map(|entry| entry.message).collect();
-        let answers = if messages.is_empty() {
-            Vec::new()
-        } else {
-            node.peer_transport.send(&key, &peer.settings, &messages).await?
-        };
+        let mut answers = Vec::new();
+        if !messages.is_empty() {
+            let sent = node.peer_transport.send(&key, &peer.settings, &messages).await;
+            self.tenant.record_peer_reachability(name, sent.is_ok());
+            answers = sent?;
+        }
+
+        // A message that is refused as superseded stays queued, to be sent under a new epoch.
+        let superseded =
+            answers.iter().position(|answer| answer.as_ref().is_err_and(MessageSequence::is_superseded));
+        if superseded == Some(0) {
+            if peer.refuses_our_epoch.is_none() {
+                let note = Maintenance::NoteSuperseded { peer: name.clone(), epoch: messages[0].epoch };
+                self.tenant.commit_maintenance(note).await?;
+            }
+            return answers.swap_remove(0).map(|()| false);
+        }
+        answers.truncate(superseded.unwrap_or(usize::MAX));
 
         let through = match messages.get(answers.len()) {
             Some(first_unanswered) => first_unanswered.number - 1,

@@ -48,6 +48,11 @@ impl Outboxes {
         let Ok((record, counters)) = tenant.read(|view| Ok((view.tenant()?, view.counters()?))) else {
             return;
         };
+        if counters.is_silent() {
+            self.running.clear();
+            return;
+        }
+
         let mut recipients = Vec::new();
         for webhook in record.channels {
             recipients

@@ -20,8 +20,8 @@ pub(crate) struct TenantActors {
 }
 
 impl TenantActors {
-    pub fn start(shard: Arc<ShardContext>, id: TenantId) -> Arc<Self> {
-        let context = Arc::new(TenantContext::new(shard, id));
+    pub fn start(shard: Arc<ShardContext>, id: TenantId, epoch: u64) -> Arc<Self> {
+        let context = Arc::new(TenantContext::new(shard, id, epoch));
         let prototype = Collector { tenant: context.clone() };
         let collector =
             context.node().supervisor.supervise(format!("collector {id}"), Scope::Tenant, prototype);

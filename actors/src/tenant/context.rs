@@ -1,15 +1,16 @@
 //! [`TenantContext`]: the limits and caches that one tenant's actors and API calls share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use countersign_core::base::TenantKey;
 use countersign_core::machine::{Maintenance, Operation};
-use countersign_core::model::{CommandOutput, Roster, Tenant};
+use countersign_core::model::{CommandOutput, Placement, Roster, Tenant};
 use countersign_core::policy::Policy;
 use countersign_core::state::View;
-use countersign_core::{Error, Result, TenantId};
+use countersign_core::{Error, Name, Result, TenantId};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
@@ -33,6 +34,8 @@ pub(crate) enum WorkKind<'a> {
     Inbox(&'a Lane),
     /// Trying out a policy. It takes the lane's turn at `Compute`.
     PolicyTest(&'a Lane),
+    /// Trying out a policy on many requests, which can take seconds.
+    PolicyPreview,
     /// Reading a page of the tenant's history.
     Scan,
     /// Compiling the policy in force.
@@ -55,36 +58,44 @@ struct CachedSigningKey {
 
 pub(crate) struct TenantContext {
     pub id: TenantId,
+    /// The epoch of the placement that this serves.
+    pub epoch: u64,
     pub shard: Arc<ShardContext>,
     pub lanes: Lanes,
     pub subscribers: Arc<Budget>,
     pub long_polls: Arc<Budget>,
     pub webhook_tests: Arc<Budget>,
+    /// The peers that this node could not reach when it last had a message for them.
+    pub unreachable_peers: Mutex<BTreeSet<Name>>,
     pub(super) is_shutting_down: AtomicBool,
     compile_lock: Arc<AsyncMutex<()>>,
     background_lock: Arc<AsyncMutex<()>>,
     scan_lock: Arc<AsyncMutex<()>>,
     push_lock: Arc<AsyncMutex<()>>,
+    preview_lock: Arc<AsyncMutex<()>>,
     cached_policy: Mutex<Arc<Policy>>,
     cached_roster: Mutex<Option<CachedRoster>>,
     cached_signing_key: Mutex<Option<CachedSigningKey>>,
 }
 
 impl TenantContext {
-    pub(super) fn new(shard: Arc<ShardContext>, id: TenantId) -> Self {
+    pub(super) fn new(shard: Arc<ShardContext>, id: TenantId, epoch: u64) -> Self {
         let waiting_connections = || Budget::new(GUARANTEED_CONNECTIONS, shard.node.connection_pool.clone());
         Self {
             id,
+            epoch,
             lanes: Lanes::new(&shard.node.byte_pool),
             subscribers: waiting_connections(),
             long_polls: waiting_connections(),
             webhook_tests: Budget::fixed(1),
             shard,
+            unreachable_peers: Mutex::default(),
             is_shutting_down: AtomicBool::new(false),
             compile_lock: Arc::default(),
             background_lock: Arc::default(),
             scan_lock: Arc::default(),
             push_lock: Arc::default(),
+            preview_lock: Arc::default(),
             cached_policy: Mutex::default(),
             cached_roster: Mutex::default(),
             cached_signing_key: Mutex::default(),
@@ -99,6 +110,15 @@ impl TenantContext {
     /// node is shutting down or has lost its majority.
     pub fn is_available(&self) -> bool {
         !self.is_shutting_down.load(Ordering::SeqCst) && self.shard.journal.is_connected()
+    }
+
+    pub fn record_peer_reachability(&self, peer: &Name, is_reachable: bool) {
+        let mut unreachable = self.unreachable_peers.lock();
+        if is_reachable {
+            unreachable.remove(peer);
+        } else {
+            unreachable.insert(peer.clone());
+        }
     }
 
     /// Returns an error if the tenant has failed an integrity check.
@@ -117,7 +137,9 @@ impl TenantContext {
     pub fn read_unchecked<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
         let snapshot = self.shard.store.snapshot();
         let view = snapshot.view(self.id);
-        view.serving_epoch()?;
+        if view.serving_epoch()? != self.epoch {
+            return Err(Placement::not_served_here());
+        }
 
         let result = read(view);
         // The read may have found a row missing, which only the multiset hashes can confirm as damage.
@@ -140,6 +162,7 @@ impl TenantContext {
             WorkKind::Compile => self.compile_lock.clone(),
             WorkKind::Background => self.background_lock.clone(),
             WorkKind::Scan => self.scan_lock.clone(),
+            WorkKind::PolicyPreview => self.preview_lock.clone(),
             WorkKind::Push => self.push_lock.clone(),
         };
         let Ok(guard) = timeout(BLOCKING_JOB_TIMEOUT, lock.lock_owned()).await else {
@@ -153,7 +176,10 @@ impl TenantContext {
             job(&tenant)
         };
         // Compiling a policy can keep a core busy for a second, and should not slow the shard's writer.
-        let may_compile = matches!(kind, WorkKind::Signed(_) | WorkKind::Compile | WorkKind::PolicyTest(_));
+        let may_compile = matches!(
+            kind,
+            WorkKind::Signed(_) | WorkKind::Compile | WorkKind::PolicyTest(_) | WorkKind::PolicyPreview
+        );
         let spawn = if may_compile { Host::spawn_at_low_priority } else { Host::spawn_blocking };
         self.node().host.offload_with(spawn, job).await
     }

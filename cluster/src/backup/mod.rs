@@ -19,12 +19,15 @@
 //! - A backup has neither the plan nor the Raft logs, so a restore founds a new cluster with a new cluster
 //!   id. The nodes of the old cluster cannot join it with their old data.
 
+mod activate;
 mod restore;
+mod restore_tenant;
 
+use countersign_core::machine::{self, Operation, SAFE_RESTORE_VERSION};
 use countersign_core::model::{DirectoryEntry, PlacementState};
 use countersign_core::state::table::is_backed_up;
 use countersign_core::state::{Row, row_list, table};
-use countersign_core::{IdKey, Name, Result, Timestamp, machine};
+use countersign_core::{Id, IdKey, Name, Result, Timestamp};
 use minicbor::{Decode, Encode};
 use tokio::sync::mpsc;
 
@@ -71,6 +74,20 @@ struct CompleteExport {
 }
 
 impl Node {
+    /// Records in the log of `default` that a backup is about to be made.
+    ///
+    /// A backup matters most during an upgrade, or when the disk is failing, so it goes ahead even if this fails.
+    pub async fn log_backup(&self, backup: Id, holds_master_key: bool) {
+        tracing::info!(%backup, holds_master_key, "a backup is being taken");
+        let append = async {
+            self.context.check_cluster_knows(SAFE_RESTORE_VERSION)?;
+            self.execute_in_directory(Operation::LogBackup { backup, holds_master_key }).await
+        };
+        if let Err(error) = append.await {
+            tracing::warn!(%backup, "the backup is not in the audit log: {error}");
+        }
+    }
+
     /// Sends a backup to `parts`, no faster than the receiver takes it.
     pub async fn back_up(&self, parts: mpsc::Sender<BackupPart>) {
         let last_part = match self.back_up_all_tenants(&parts).await {
@@ -98,6 +115,9 @@ impl Node {
         send(parts, begin).await?;
 
         for (name, entry) in entries {
+            if entry.state.is_restoring() {
+                continue;
+            }
             match self.back_up_tenant(entry, parts).await {
                 Ok(()) => {}
                 // A backup can do without any tenant but `default`, into which the directory is restored.

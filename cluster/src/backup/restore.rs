@@ -1,7 +1,7 @@
 //! Restores a backup into an empty lone node.
 //!
 //! First all the rows are loaded, in the same way as when a tenant moves to a shard. Then `Operation::Restore`
-//! activates each tenant. Before it does, it withdraws everything that may have been used up since the
+//! starts serving each tenant, in silence. Before it does, it withdraws everything that may have been used up since the
 //! backup was made, such as open requests, so that no call is released twice.
 
 use countersign_core::api::PrincipalInfo;
@@ -44,8 +44,8 @@ impl Node {
         self.form_cluster().await?;
         let mut backup = self.load_rows(parts).await?;
 
-        // `default` goes last, because activating it also restores the directory. From then on
-        // `reconcile_tenants` would try to create any listed tenant that is not active yet.
+        // `default` goes last, because its `Restore` also restores the directory. From then on
+        // `reconcile_tenants` would try to create any listed tenant that is not served yet.
         backup.tenants_with_rows.sort_by_key(|entry| entry.id == TenantId::DEFAULT);
         let member = self.directory_replica()?.group.member;
 
@@ -54,7 +54,7 @@ impl Node {
             let is_default = entry.id == TenantId::DEFAULT;
             let directory =
                 is_default.then(|| RestoredDirectory { entries: backup.all_tenants.clone(), member });
-            self.activate(&entry, Restore { backed_up_at, directory }).await?;
+            self.start_serving(&entry, Restore { backed_up_at, directory, silences: Some(true) }).await?;
 
             let replica = self.replica(entry.shard)?;
             let principals =
@@ -88,7 +88,7 @@ impl Node {
     }
 
     /// Repeats the command until it is done, because each one withdraws a limited number of records.
-    async fn activate(&self, entry: &DirectoryEntry, restore: Restore) -> Result<()> {
+    async fn start_serving(&self, entry: &DirectoryEntry, restore: Restore) -> Result<()> {
         loop {
             let operation = Operation::Restore(Box::new(restore.clone()));
             let reply = self.execute(entry.shard, entry.id, INITIAL_EPOCH, operation).await?;

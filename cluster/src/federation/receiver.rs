@@ -172,6 +172,8 @@ pub(crate) async fn process_messages(
     let context = shard
         .authenticate(tenant, Freshness::Current, |view| Ok(view.peer_with_key(peer_key)?.credential.id))
         .await?;
+    // A drill's copy must not take the messages that are meant for the tenant itself.
+    context.require_activated()?;
     context.reserve_bytes(messages.len()).await?;
     context.admit(messages.len()).await?;
 

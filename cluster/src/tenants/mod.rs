@@ -26,7 +26,7 @@ use countersign_core::commands::identity::mint_credential;
 use countersign_core::commands::tenant::{Provision, Transfer};
 use countersign_core::machine::Operation;
 use countersign_core::model::{
-    CommandOutput, DirectoryEntry, DirectoryState, NewCredential, NodeOperator, Signing,
+    CommandOutput, DirectoryEntry, DirectoryState, NewCredential, NewPolicy, NodeOperator, Signing,
 };
 use countersign_core::{Name, Result, TenantId};
 use tokio::time::timeout;
@@ -39,6 +39,14 @@ use crate::error::unavailable;
 
 /// How long [`Node::tenant_info`] waits for the tenant's shard.
 const USAGE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What creating or changing a tenant has done in the tenant itself.
+pub struct Provisioned {
+    /// A credential for the tenant's owner, unless the owner has already used an earlier one.
+    pub owner: Option<IssuedCredential>,
+    /// Whether a policy was given, and another is in force.
+    pub kept_own_policy: bool,
+}
 
 impl Node {
     /// Builds, but does not store, the directory entry for a new tenant. The entry has a new id and signing
@@ -63,13 +71,15 @@ impl Node {
 
     /// Carries out the part of a changed directory entry that must be in effect when the API call returns:
     /// a new tenant can be used, and a deleted one cannot. The background task does the rest.
-    ///
-    /// Returns a credential for the tenant's owner, unless the owner has already used an earlier one.
-    pub async fn apply_directory_entry(&self, entry: &DirectoryEntry) -> Result<Option<IssuedCredential>> {
+    pub async fn apply_directory_entry(
+        &self,
+        entry: &DirectoryEntry,
+        policy: Option<NewPolicy>,
+    ) -> Result<Provisioned> {
         self.reconcile_now.notify_waiters();
 
         match entry.state {
-            DirectoryState::Serving => self.provision_with_owner(entry).await,
+            DirectoryState::Serving => return self.provision_with_owner(entry, policy).await,
             DirectoryState::Deleted { other_shard } => {
                 // The first step of a purge is enough to stop a shard from serving the tenant.
                 for shard in shards_of_deleted(entry, other_shard) {
@@ -81,14 +91,19 @@ impl Node {
                     )
                     .await?;
                 }
-                Ok(None)
             }
-            DirectoryState::Moving { .. } | DirectoryState::Moved { .. } => Ok(None),
+            DirectoryState::Moving { .. }
+            | DirectoryState::Moved { .. }
+            | DirectoryState::Restoring { .. } => {}
         }
+        Ok(Provisioned { owner: None, kept_own_policy: policy.is_some() })
     }
 
     /// Describes a tenant. If its shard cannot be read, the result has an error in place of the usage.
     pub async fn tenant_info(&self, entry: DirectoryEntry) -> TenantInfo {
+        if entry.state.is_restoring() {
+            return TenantInfo::new(entry, None);
+        }
         let read = self.read_tenant_page(entry.shard, entry.id, None);
         let page = timeout(USAGE_TIMEOUT, read)
             .await
@@ -100,19 +115,32 @@ impl Node {
         }
     }
 
-    async fn provision_with_owner(&self, entry: &DirectoryEntry) -> Result<Option<IssuedCredential>> {
+    async fn provision_with_owner(
+        &self,
+        entry: &DirectoryEntry,
+        policy: Option<NewPolicy>,
+    ) -> Result<Provisioned> {
         let host = &self.context.host;
         let spec = CredentialSpec { signing: Some(Signing::Hmac), ..CredentialSpec::default() };
         let (credential, issued) = mint_credential(spec, self.context.id_key()?, entry.id, || host.random())?;
 
-        let reply = self.provision(entry, Some(credential)).await?;
-        let was_issued = reply == CommandOutput::Provisioned { owner_issued: true };
-        Ok(was_issued.then_some(issued))
+        match self.provision(entry, Some(credential), policy).await? {
+            CommandOutput::Provisioned { owner_issued, kept_own_policy } => Ok(Provisioned {
+                owner: owner_issued.then_some(issued),
+                kept_own_policy: kept_own_policy.is_some(),
+            }),
+            other => Err(other.unexpected()),
+        }
     }
 
     /// Creates the tenant in its shard, or updates it there to match its directory entry.
-    async fn provision(&self, entry: &DirectoryEntry, owner: Option<NewCredential>) -> Result<CommandOutput> {
-        let provision = Provision { entry: entry.clone(), owner };
+    async fn provision(
+        &self,
+        entry: &DirectoryEntry,
+        owner: Option<NewCredential>,
+        policy: Option<NewPolicy>,
+    ) -> Result<CommandOutput> {
+        let provision = Provision { entry: entry.clone(), owner, policy };
         self.execute(entry.shard, entry.id, entry.placement_epoch, Operation::Provision(Box::new(provision)))
             .await
     }

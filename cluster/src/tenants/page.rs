@@ -56,7 +56,7 @@ fn read_rows(view: View<'_>, mut after: Key) -> Result<Vec<Row>> {
 impl Node {
     /// Reads a page linearizably, whether or not the shard serves the tenant. Two pages can come from
     /// different versions of the state. To read one version throughout, use [`Node::export_tenant`].
-    pub(super) async fn read_tenant_page(
+    pub(crate) async fn read_tenant_page(
         &self,
         shard: u32,
         tenant: TenantId,

@@ -9,6 +9,7 @@
 //! | `Moving` | Copy the tenant to its new shard, and activate it there | `Moved` |
 //! | `Moved` | Purge the tenant's rows from its old shard | `Serving` |
 //! | `Deleted` | Purge the tenant's rows | Settled |
+//! | `Restoring` | None, unless the restore's lease has lapsed | `Serving` or `Deleted` |
 //!
 //! # Invariants
 //!
@@ -108,8 +109,9 @@ impl Node {
     async fn settle(&self, entry: &DirectoryEntry) -> Result<()> {
         match entry.state {
             DirectoryState::Serving => {
-                self.provision(entry, None).await?;
+                self.provision(entry, None, None).await?;
             }
+            DirectoryState::Restoring { until, .. } => return self.watch_tenant_restore(entry, until).await,
             DirectoryState::Moving { to } => self.relocate(entry, to).await?,
             DirectoryState::Moved { from } => {
                 log_move_step(entry, "switched");
@@ -124,11 +126,19 @@ impl Node {
             }
         }
 
-        self.execute_in_directory(Operation::Maintenance(Maintenance::MarkReconciled(Box::new(
-            entry.clone(),
-        ))))
-        .await?;
+        self.mark_reconciled(entry.clone()).await?;
+        if matches!(entry.state, DirectoryState::Deleted { .. }) {
+            tracing::info!(tenant = %entry.name, "the tenant is deleted, and its rows have been removed");
+        }
         Ok(())
+    }
+
+    pub(crate) async fn mark_reconciled(&self, entry: DirectoryEntry) -> Result<()> {
+        self.maintain_directory(Maintenance::MarkReconciled(Box::new(entry))).await
+    }
+
+    pub(crate) async fn maintain_directory(&self, maintenance: Maintenance) -> Result<()> {
+        self.execute_in_directory(Operation::Maintenance(maintenance)).await.map(drop)
     }
 
     /// Deletes all of a tenant's rows from a shard. Each command deletes a limited number.

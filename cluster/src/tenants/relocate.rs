@@ -76,7 +76,7 @@ impl Node {
         self.context.check_cluster_knows(LIVE_COPY_VERSION)?;
         // The move may have been ordered before the tenant was created in its old shard.
         if self.read_tenant_page(entry.shard, entry.id, None).await?.placement.is_none() {
-            self.provision(entry, None).await?;
+            self.provision(entry, None, None).await?;
         }
 
         if let Ok(replica) = self.serving_replica(entry.shard) {

@@ -91,7 +91,7 @@ impl Node {
         let generation = record.key_generation();
 
         let update = Maintenance::UpdateDirectoryKey { tenant, generation, seed: record.signing_key };
-        self.execute_in_directory(Operation::Maintenance(update)).await?;
+        self.maintain_directory(update).await?;
 
         let mark = Operation::Maintenance(Maintenance::MarkKeyPublished { generation });
         self.execute(replica.group.shard(), tenant, epoch, mark).await?;

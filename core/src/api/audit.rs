@@ -24,6 +24,10 @@ pub struct AuditQuery {
     pub request: Option<Id>,
     /// Stops at the checkpoint of this size, and gives each entry its `proof`.
     pub size: Option<u64>,
+    /// Lists only the entries from this time on.
+    pub since: Option<Timestamp>,
+    /// Lists only the entries before this time.
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

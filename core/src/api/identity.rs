@@ -31,6 +31,9 @@ pub struct Me {
     /// Whether a signature may have a nonce. It may not while a node of the cluster runs an earlier release.
     #[serde(default)]
     pub accepts_nonces: bool,
+    /// Whether the tenant was restored from a backup, and sends nothing until the operator activates it.
+    #[serde(default)]
+    pub awaiting_activation: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

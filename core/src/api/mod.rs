@@ -7,6 +7,7 @@
 
 mod approval;
 mod audit;
+mod bundle;
 mod checkpoint;
 mod cluster;
 mod error;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::approval::*;
 pub use self::audit::*;
+pub use self::bundle::*;
 pub use self::checkpoint::*;
 pub use self::cluster::*;
 pub use self::error::*;

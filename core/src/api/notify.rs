@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::PageSize;
-use crate::model::{AuditEvent, DeliveryState, Detail, Format, WebhookSettings};
+use crate::model::{AuditEvent, DeliveryState, Detail, Format, Webhook, WebhookSettings};
 use crate::{Digest, Id, Label, Name, Secret, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +55,10 @@ pub struct WebhookInfo {
 }
 
 impl WebhookInfo {
+    pub fn of_stored(name: Name, webhook: Webhook) -> Self {
+        Self { disabled_at: webhook.disabled_at, ..Self::new(name, webhook.config.settings) }
+    }
+
     pub fn new(name: Name, settings: WebhookSettings) -> Self {
         let WebhookSettings { origin, destination, events, format, header_names, detail } = settings;
         let detail = detail.or(Some(Detail::Metadata));

@@ -8,12 +8,114 @@ use serde::{Deserialize, Serialize};
 
 use super::{GrantInfo, SubmitBody};
 use crate::base::text::MAX_TEXT_LENGTH;
-use crate::model::{ActionClass, Call, Effect, Mode, RiskTier, Role, Verdict};
-use crate::{Json, Label, Name, Refusal};
+use crate::model::{ActionClass, Call, Effect, Mode, Request, RiskTier, Role, Verdict};
+use crate::state::View;
+use crate::{Digest, Id, Json, Label, Name, Refusal, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyVersion {
     pub version: u64,
+    /// Likely mistakes that do not make the policy invalid, such as a voter who does not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyQuery {
+    /// The default is the version in force.
+    pub version: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyHistoryQuery {
+    /// The `next` of the previous page.
+    pub cursor: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyHistory {
+    /// The newest is first.
+    pub versions: Vec<PolicyRevision>,
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyRevision {
+    pub version: u64,
+    pub at: Timestamp,
+    pub by: Option<Label>,
+    /// The proposal whose votes put it in force.
+    pub proposal: Option<Id>,
+    /// The SHA-256 of its text.
+    pub digest: Digest,
+}
+
+/// What setting a policy would do at once.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyPreview {
+    /// The version in force, which this was compared with.
+    pub version: u64,
+    /// The pending requests that would be approved.
+    pub approves: AffectedRequests,
+    pub denies: AffectedRequests,
+    /// The open requests on which a condition would fail.
+    pub holds: AffectedRequests,
+    /// The approved requests that would need more votes.
+    pub reopens: AffectedRequests,
+    /// The proposals that would be cancelled, because they would need no more votes.
+    pub cancels: AffectedRequests,
+    /// For each rule, how many of its grants and remembered approvals would end.
+    #[schemars(with = "BTreeMap<String, u64>")]
+    pub ends_grants: BTreeMap<Label, u64>,
+    /// How many open requests there was no time to judge.
+    pub unjudged: u64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct AffectedRequests {
+    pub count: u64,
+    /// The oldest few.
+    pub examples: Vec<RequestLine>,
+}
+
+/// Enough of a request for a person to recognise it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RequestLine {
+    pub id: Id,
+    pub created_at: Timestamp,
+    pub action: Label,
+    /// One line that says what the call is, taken from its arguments.
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayQuery {
+    /// The default is every request that is still stored.
+    pub since: Option<Timestamp>,
+    /// The `next` of the previous page.
+    pub cursor: Option<Id>,
+}
+
+/// How a policy would have judged one page of past calls, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyReplay {
+    pub judged: u64,
+    /// How many calls could not be judged, because they have been erased.
+    pub erased: u64,
+    /// The calls that would have had another effect, or needed another quorum.
+    pub changes: Vec<ChangedVerdict>,
+    pub next: Option<Id>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedVerdict {
+    pub request: RequestLine,
+    pub before: TestReply,
+    pub after: TestReply,
 }
 
 /// The body of a submit, with who would send it and the policy to judge it by.
@@ -39,6 +141,13 @@ pub struct TestBody {
     pub requested_by: Option<Label>,
     /// A TOML document to use in place of the policy in force.
     pub policy: Option<String>,
+}
+
+impl RequestLine {
+    pub(crate) fn of(view: View<'_>, request: &Request) -> crate::Result<Self> {
+        let Request { id, created_at, .. } = *request;
+        Ok(Self { id, created_at, action: request.action.clone(), description: view.description(request)? })
+    }
 }
 
 impl TestBody {
@@ -74,13 +183,9 @@ pub struct TestReply {
     /// Why a submit by `requested_by` would be refused before the policy saw it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
-    /// For each rule, how many of its grants would end if the `policy` of the test were set.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, u64>")]
-    pub ends_grants: BTreeMap<Label, u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RuleQuorum {
     pub required: u32,
     pub roles: Vec<Role>,
@@ -105,7 +210,6 @@ impl From<Verdict> for TestReply {
             reason: failure.or(terms.reason),
             grant: None,
             refusal: None,
-            ends_grants: BTreeMap::new(),
         }
     }
 }

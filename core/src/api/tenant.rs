@@ -23,6 +23,10 @@ pub struct TenantSpec {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u32")]
     pub shard: Option<u32>,
+    /// A policy in TOML. It is set together with the `owner` credential, and so never in a tenant that is in use.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub policy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -142,6 +146,9 @@ pub struct TenantInfo {
     /// The credential of its principal `admin`, until that credential is first used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<IssuedCredential>,
+    /// Says so if the `policy` in a change was not set, or names voters who do not exist yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// The proposal that a change to it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
@@ -153,7 +160,9 @@ impl TenantInfo {
         let (shard, moving_to) = match entry.state {
             DirectoryState::Moving { to } => (entry.shard, Some(to)),
             DirectoryState::Moved { from } => (from, Some(entry.shard)),
-            DirectoryState::Serving | DirectoryState::Deleted { .. } => (entry.shard, None),
+            DirectoryState::Serving | DirectoryState::Deleted { .. } | DirectoryState::Restoring { .. } => {
+                (entry.shard, None)
+            }
         };
         Self {
             name: entry.name,
@@ -163,7 +172,8 @@ impl TenantInfo {
             quotas: entry.settings.quotas.into(),
             retain: entry.settings.retain,
             usage: counters.map(Usage::from),
-            error: None,
+            error: entry.state.is_restoring().then(|| "it is being restored from a backup".into()),
+            warning: None,
             owner: None,
             approval: None,
         }

@@ -69,6 +69,7 @@ crate::string_enum! {
         QuotaExceeded = "quota_exceeded",
         Erased = "erased",
         Suspended = "suspended",
+        PreconditionFailed = "precondition_failed",
     }
 }
 

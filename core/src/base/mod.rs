@@ -25,6 +25,7 @@ pub use id::{Digest, Id, Serial, TenantId};
 pub use json::Json;
 pub(crate) use keys::decode_base64url;
 pub use keys::{PublicKey, TenantKey};
+pub(crate) use name::PEER_PREFIX;
 pub use name::{Label, MAX_NAME_LENGTH, Name, Pattern};
 pub use root_key::{IdKey, MasterKey};
 pub use secret::{Secret, SecretKey};

@@ -12,7 +12,7 @@ use crate::{cbor_as, named_schema, serde_as_string};
 /// The longest name, label or pattern, in bytes.
 pub const MAX_NAME_LENGTH: usize = 256;
 
-const PEER_PREFIX: &str = "peer:";
+pub(crate) const PEER_PREFIX: &str = "peer:";
 const GROUP_PREFIX: &str = "group:";
 const SSO_PREFIX: &str = "sso:";
 
@@ -181,6 +181,10 @@ impl Pattern {
     /// Agent ids are matched this way.
     pub fn matches_ignoring_case(&self, text: &str) -> bool {
         self.lowercased().matches(&text.to_lowercase())
+    }
+
+    pub(crate) fn folded(&self) -> Self {
+        Self(super::text::fold_case(self).into())
     }
 
     pub(crate) fn lowercased(&self) -> Self {

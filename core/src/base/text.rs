@@ -1,5 +1,7 @@
 //! Text that users supply: how long it may be, and how it appears in messages.
 
+use std::borrow::Cow;
+
 use super::Refusal;
 
 /// The longest `summary`, `reason` or `detail`, in bytes.
@@ -28,6 +30,19 @@ pub fn escape_invisible(text: &str) -> String {
         }
     }
     escaped
+}
+
+/// Folds letter case one character at a time, so that a prefix stays a prefix. Going through upper case makes `ſ`
+/// equal to `s`, as it is for many programs that ignore case.
+pub fn fold_case(text: &str) -> Cow<'_, str> {
+    if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return text.into();
+    }
+    text.chars()
+        .flat_map(char::to_lowercase)
+        .flat_map(char::to_uppercase)
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 pub fn check_text_length(field: &str, text: Option<&str>) -> Result<(), Refusal> {

@@ -1,8 +1,6 @@
 //! `POST /policy/test`: what would happen to a call, found by the code that handles a real submit. The
 //! transaction is thrown away.
 
-use std::collections::BTreeMap;
-
 use super::approval::Submit;
 use super::approval::evaluation::Evaluation;
 use crate::api::{TestBody, TestReply};
@@ -10,7 +8,7 @@ use crate::base::json::parse_body;
 use crate::model::{Authority, DEFAULT_LABEL, Effect, Grant, Principal, RequestKind, Role};
 use crate::policy::Policy;
 use crate::state::{Txn, View, table};
-use crate::{Error, Id, Label, Name, Result, Timestamp};
+use crate::{Error, Id, Name, Result, Timestamp};
 
 /// Judges the call in a [`TestBody`]. This can compile a policy, so it can be slow. It reveals the rules, so it
 /// takes the same role as reading them.
@@ -28,9 +26,6 @@ pub fn test_call(
     let verdict = candidate.as_ref().unwrap_or(in_force).judge(&call);
 
     let mut reply = TestReply::from(verdict.clone());
-    if let Some(candidate) = &candidate {
-        reply.ends_grants = count_ended_grants(view, reader, in_force, candidate)?;
-    }
     if !reader.covers_namespace(&call.namespace) {
         return Ok(reply);
     }
@@ -42,8 +37,13 @@ pub fn test_call(
     };
     match find_deciding_grant(&mut txn, &submit) {
         Ok(grant) => {
-            let survives =
-                |grant: &Grant| grant.effect == Effect::Deny || !reply.ends_grants.contains_key(&grant.rule);
+            let survives = |grant: &Grant| {
+                let fingerprint = |policy: &Policy| policy.summary().fingerprint_of(&grant.rule);
+                grant.effect == Effect::Deny
+                    || candidate
+                        .as_ref()
+                        .is_none_or(|candidate| fingerprint(candidate) == fingerprint(in_force))
+            };
             reply.grant = grant.filter(survives).map(|grant| grant.snapshot(now).into());
         }
         // A reader who names no principal is asking only about the rules.
@@ -66,28 +66,4 @@ fn find_deciding_grant(txn: &mut Txn<'_>, submit: &Submit) -> Result<Option<Gran
         _ => None,
     };
     id.map(|id| txn.view().require(table::GRANTS, &id)).transpose()
-}
-
-/// How many of the grants that `reader` may see would end under each rule, if `candidate` were set.
-fn count_ended_grants(
-    view: View<'_>,
-    reader: &Principal,
-    in_force: &Policy,
-    candidate: &Policy,
-) -> Result<BTreeMap<Label, u64>> {
-    let mut counts = BTreeMap::new();
-    if view.counters()?.live_grants == 0 {
-        return Ok(counts);
-    }
-
-    let before = in_force.summary();
-    let after = candidate.summary();
-    for key in view.rows(table::LIVE_GRANTS).keys() {
-        let grant = view.require(table::GRANTS, &key?.grant)?;
-        let has_changed = before.fingerprint_of(&grant.rule) != after.fingerprint_of(&grant.rule);
-        if has_changed && grant.effect == Effect::Allow && grant.is_visible_to(reader) {
-            *counts.entry(grant.rule).or_default() += 1;
-        }
-    }
-    Ok(counts)
 }

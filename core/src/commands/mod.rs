@@ -8,6 +8,7 @@
 //! The modules are listed from the top down, and each uses only those below it:
 //!
 //! ```text
+//! dry_run  policy_preview                      what commands would do, on a transaction that is thrown away
 //! peer_message  reevaluate  sweep  restore     commands that span several subjects
 //! vote  sign_in                                a vote, which may pass a proposal; single sign-on
 //! admin                                        administrative changes and proposals
@@ -34,6 +35,7 @@ pub mod notify;
 pub(crate) mod outbox;
 pub mod peer_message;
 mod policy;
+pub mod policy_preview;
 mod quorum;
 pub mod reevaluate;
 pub mod restore;

@@ -61,7 +61,12 @@ impl MessageReceiver<'_> {
     pub fn prepare(&self, message: PeerMessage, salt: [u8; 16]) -> Result<Option<ReceivedMessage>> {
         let PeerMessage { epoch, number, id, body } = message;
         let sequence = MessageSequence { epoch, number };
-        if sequence <= self.peer.last_received {
+        if epoch < self.peer.last_received.epoch {
+            // The first such message goes on to the state machine, which records the fact for this side to see.
+            if self.peer.is_superseded.is_some() {
+                return Err(MessageSequence::superseded());
+            }
+        } else if sequence <= self.peer.last_received {
             return Ok(None);
         }
         let content = match body {
@@ -201,12 +206,17 @@ fn check_signed_for_current_key(txn: &Txn<'_>, evidence: &SignatureEvidence) -> 
 impl ReceivedMessage {
     pub(crate) fn apply(&self, txn: &mut Txn<'_>, sender: &Caller) -> Result<()> {
         let mut peer = txn.view().peer(&self.peer)?;
+        if self.sequence.epoch < peer.last_received.epoch && txn.has_v4_rules {
+            txn.put(table::PEERS, &self.peer, &Peer { is_superseded: Some(true), ..peer });
+            return Err(MessageSequence::superseded());
+        }
         if self.sequence <= peer.last_received {
             return Ok(());
         }
         if let Content::Vote(_, evidence) | Content::Withdrawal(evidence) = &self.content {
             check_signed_for_current_key(txn, evidence)?;
         }
+        peer.is_superseded = None;
         peer.last_received = self.sequence;
         txn.put(table::PEERS, &self.peer, &peer);
 

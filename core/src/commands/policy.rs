@@ -2,11 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::grant;
 use crate::base::encoding::{decode, encode};
 use crate::model::{PolicySummary, RuleBucket, RuleRows, RuleSummary, StoredPolicy};
 use crate::state::{Txn, View, table};
-use crate::{Digest, Label, Result};
+use crate::{Digest, Json, Label, Result};
+
+/// Writes a [`LoggedPolicy`](crate::model::LoggedPolicy).
+pub(crate) fn log_form(text: &str, denials_ignore_case: bool) -> Result<Json> {
+    let mut change = json!({"name": "policy", "after": text});
+    if denials_ignore_case {
+        change["denials_ignore_case"] = true.into();
+    }
+    Ok(Json::of(&change)?)
+}
 
 /// Replaces the policy, and returns the new version. The allow grants of changed rules end, and the open
 /// requests are judged again.

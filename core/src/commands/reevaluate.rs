@@ -35,7 +35,7 @@ pub struct ReevaluationChunk {
 }
 
 /// A mirror that its home has approved only follows that home, so our policy has no say in it.
-fn follows_home(request: &Request) -> bool {
+pub(super) fn follows_home(request: &Request) -> bool {
     request.status == Status::Approved && request.authority == Some(Authority::Home)
 }
 
@@ -86,7 +86,7 @@ impl ReevaluationChunk {
     }
 }
 
-fn reevaluate(txn: &mut Txn<'_>, mut request: Request, verdict: Option<&Verdict>) -> Result<()> {
+pub(super) fn reevaluate(txn: &mut Txn<'_>, mut request: Request, verdict: Option<&Verdict>) -> Result<()> {
     transitions::apply_deadlines(txn, &mut request)?;
     if !request.status.is_open() {
         return Ok(());

@@ -1,8 +1,9 @@
-//! The commands that the master key authorizes: restoring a tenant from a backup, and inviting an owner
-//! who is locked out.
+//! The commands that the master key authorizes: logging a backup, restoring a tenant from one, activating it, and
+//! inviting an owner who is locked out.
 //!
 //! A restored tenant cannot know what happened after its backup. So before it is served, everything that
-//! may have been used since then is ended: open requests, allow grants, invites and signatures.
+//! may have been used since then is ended: open requests, allow grants, invites and signatures. Nor can it know
+//! whether it is only a drill's copy of a tenant that is still running, so it is *silent* until it is activated.
 
 use minicbor::{Decode, Encode};
 use serde_json::json;
@@ -30,6 +31,9 @@ pub struct Restore {
     /// This is set only for the tenant `default`.
     #[n(1)]
     pub directory: Option<RestoredDirectory>,
+    /// Set from version 4.
+    #[n(2)]
+    pub silences: Option<bool>,
 }
 
 #[derive(Clone, Debug, Encode, Decode)]
@@ -45,15 +49,16 @@ pub struct RestoredDirectory {
 impl Restore {
     pub(crate) fn apply(&self, txn: &mut Txn<'_>) -> Result<CommandOutput> {
         let placement = txn.view().get(table::PLACEMENT, &())?;
-        if placement.is_none_or(|placement| placement.state != PlacementState::Arriving) {
+        let Some(Placement { epoch, state: PlacementState::Arriving }) = placement else {
             return Err(Placement::not_served_here());
-        }
+        };
         grant::end_after_restore(txn)?;
         peers::drop_approvals(txn)?;
         if end_requests_and_invites(txn)? {
             return Ok(CommandOutput::MoreToDo);
         }
 
+        txn.counters.is_silent = self.silences;
         txn.counters.pruned_nonces.add(0, txn.now.seconds());
         // Taking the epoch from the clock also puts it past that of an earlier restore of the same backup.
         txn.tenant_mut().restore_epoch = txn.now.millis().max(txn.tenant().restore_epoch + 1);
@@ -71,7 +76,7 @@ impl Restore {
             // No config has this fingerprint, so the config of the next start replaces the backup's key.
             txn.put(table::CONFIGURED, member, &Some(Id::default()));
         }
-        txn.put(table::PLACEMENT, &(), &Placement { epoch: 0, state: PlacementState::Serving });
+        txn.put(table::PLACEMENT, &(), &Placement { epoch, state: PlacementState::Serving });
         Ok(CommandOutput::Done)
     }
 }
@@ -89,6 +94,19 @@ fn end_requests_and_invites(txn: &mut Txn<'_>) -> Result<bool> {
         invite::remove(txn, id)?;
     }
     Ok(found_any)
+}
+
+/// Lets a restored tenant send webhooks, pushes and peer messages. It is safe to repeat.
+pub(crate) fn activate(txn: &mut Txn<'_>) {
+    if txn.counters.is_silent.take().is_some() {
+        audit::append(txn, Entry { by: Some(NODE_OPERATOR), ..Entry::new(AuditEvent::Activated) });
+    }
+}
+
+pub(crate) fn log_backup(txn: &mut Txn<'_>, backup: Id, holds_master_key: bool) -> Result<CommandOutput> {
+    let change = Some(Json::of(&json!({"backup": backup, "holds_master_key": holds_master_key}))?);
+    audit::append(txn, Entry { by: Some(NODE_OPERATOR), change, ..Entry::new(AuditEvent::BackupStarted) });
+    Ok(CommandOutput::Done)
 }
 
 /// Creates an invite for an owner of the tenant.

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::{
     CredentialRef, DirectoryEntry, NewCredential, NewGrant, NodeId, PeerSettings, PolicySummary,
-    PrincipalSettings, SsoConfig, SsoIdentity, TenantUpdate, WebhookConfig,
+    PrincipalSettings, Resource, SsoConfig, SsoIdentity, TenantUpdate, WebhookConfig,
 };
 use crate::base::SecretKey;
 use crate::{Digest, Id, Label, Name};
@@ -183,6 +183,26 @@ pub enum Change {
 }
 
 impl Change {
+    /// What the change puts or deletes, if that has an entity tag.
+    pub(crate) fn resource(&self) -> Option<Resource> {
+        Some(match self {
+            Self::SetPolicy { .. } => Resource::Policy,
+            Self::PutPrincipal { name, .. } | Self::DeletePrincipal { name } => {
+                Resource::Principal(name.clone())
+            }
+            Self::LabelCredential { id, .. } => Resource::CredentialLabel(*id),
+            Self::PutWebhook { name, .. } | Self::DeleteWebhook { name } => Resource::Webhook(name.clone()),
+            Self::PutTenant { name, .. } | Self::DeleteTenant { name } => Resource::Tenant(name.clone()),
+            Self::PutPeer { name, .. } | Self::DeletePeer { name } => Resource::Peer(name.clone()),
+            Self::PutNode { id, .. } | Self::DeleteNode { id } => Resource::Node(*id),
+            Self::PutSso(_) | Self::DeleteSso => Resource::Sso,
+            Self::LinkSso { principal, .. } | Self::UnlinkSso { principal } => {
+                Resource::SsoLink(principal.clone())
+            }
+            _ => return None,
+        })
+    }
+
     /// Whether the body that asked for it holds a secret, and so must stay out of the journal and the audit log.
     pub fn has_secret_body(&self) -> bool {
         match self {

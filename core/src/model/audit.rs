@@ -88,6 +88,12 @@ crate::string_enum! {
         SsoUnlinked = "SSO_UNLINKED",
         /// A person signed in, and was given what their token's groups are mapped to.
         SsoSignIn = "SSO_SIGN_IN",
+        /// The node's operator let a restored tenant send webhooks, pushes and peer messages again.
+        Activated = "TENANT_ACTIVATED",
+        /// Appears in the log of `default`: a deleted tenant was brought back from a backup.
+        TenantImported = "TENANT_IMPORTED",
+        /// Appears in the log of `default`, before the backup reads anything.
+        BackupStarted = "BACKUP_STARTED",
     }
 }
 

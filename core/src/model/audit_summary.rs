@@ -15,6 +15,11 @@ use crate::{Id, Label, Timestamp};
 /// Blocks are stored by number, so this must not change.
 pub const SUMMARY_BLOCK_ENTRIES: u64 = 2048;
 
+/// The index at which the block that has the entry `index` starts.
+pub(crate) fn block_start(index: u64) -> u64 {
+    index - index % SUMMARY_BLOCK_ENTRIES
+}
+
 /// How many releases without an outcome are tracked. The newest are kept.
 const MAX_UNREPORTED: usize = 10_000;
 
@@ -35,6 +40,14 @@ pub struct SummaryBlock {
 }
 
 impl SummaryBlock {
+    /// How many entries of the run are of these kinds.
+    pub(crate) fn count(&self, events: &[AuditEvent]) -> u64 {
+        self.events_by_hour
+            .values()
+            .flat_map(|counts| events.iter().filter_map(|event| counts.get(event)))
+            .sum()
+    }
+
     /// Extends the run by the next entry.
     pub(crate) fn add(&mut self, entry: Entry) {
         let hour = Timestamp::from_seconds(entry.at.seconds() / HOUR * HOUR);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CredentialRef, Decision, Mode, Principal, PrincipalSettings, Request, Role, Status};
 use crate::base::PublicKey;
-use crate::{Digest, Id, Name, Pattern, Serial};
+use crate::{Digest, Error, Id, Name, Pattern, RefusalCode, Serial};
 
 /// The most peers that a tenant may have. One command queues a change of status for all of them.
 pub const MAX_PEERS: usize = 32;
@@ -39,9 +39,35 @@ pub struct Peer {
     /// Why it last refused a message, since it was last configured.
     #[n(5)]
     pub last_refusal: Option<String>,
+    /// Set while the peer refuses our messages as [superseded](MessageSequence::superseded).
+    #[n(6)]
+    pub refuses_our_epoch: Option<bool>,
+    /// Set from when we refuse one of the peer's messages as superseded, until we accept one.
+    #[n(7)]
+    pub(crate) is_superseded: Option<bool>,
+    /// The lowest epoch of our messages to the peer. Setting the peer again can raise it.
+    #[n(8)]
+    pub(crate) min_epoch: Option<u64>,
 }
 
 impl Peer {
+    /// What is known to be wrong with the messages in either direction.
+    pub fn problem(&self) -> Option<String> {
+        if self.is_superseded.is_some() {
+            return Some(
+                "its messages are refused, because a copy of it that was restored later has sent some: once that \
+                 copy is stopped, set the peer again"
+                    .into(),
+            );
+        }
+        self.last_refusal.clone()
+    }
+
+    /// Whether messages in either direction are held up until the peer is set again.
+    pub fn is_blocked(&self) -> bool {
+        self.refuses_our_epoch.is_some() || self.is_superseded.is_some()
+    }
+
     /// Whether it may learn about `request`. `principal` is the peer's own.
     pub(crate) fn is_told_about(&self, request: &Request, principal: &Principal) -> bool {
         request.is_visible_to(principal)
@@ -95,6 +121,23 @@ pub struct MessageSequence {
     pub epoch: u64,
     #[n(1)]
     pub number: u64,
+}
+
+impl MessageSequence {
+    /// The refusal of a message from an earlier epoch than the last. Its sender keeps such a message queued.
+    ///
+    /// A peer of the first release cannot parse a new code, so this has one that no other message can get.
+    pub(crate) fn superseded() -> Error {
+        Error::refused(
+            RefusalCode::StaleSignature,
+            "a copy of this tenant that was restored later has sent messages: once that copy is stopped, set the peer \
+             again",
+        )
+    }
+
+    pub fn is_superseded(refusal: &Error) -> bool {
+        refusal.is(RefusalCode::StaleSignature)
+    }
 }
 
 /// A message in a peer's queue. The details of the request are read when the message is sent.

@@ -16,6 +16,7 @@ mod output;
 mod places;
 mod policy;
 mod push;
+mod resource;
 mod tenant;
 
 pub use self::admin::*;
@@ -31,5 +32,6 @@ pub use self::output::*;
 pub(crate) use self::places::find_unfilled_place;
 pub use self::policy::*;
 pub use self::push::*;
+pub use self::resource::*;
 pub use self::tenant::*;
 pub use crate::base::Status;

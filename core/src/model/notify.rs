@@ -84,7 +84,7 @@ pub struct WebhookConfig {
 }
 
 /// The parts of a webhook that are not secret. The audit log records them as JSON.
-#[derive(Clone, Debug, Serialize, Deserialize, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct WebhookSettings {
     /// The URL's scheme, host and port.
     #[n(0)]
@@ -112,7 +112,7 @@ impl WebhookSettings {
 }
 
 /// Where a webhook's messages go. This is secret, because many services put a token in the URL or a header.
-#[derive(Clone, Debug, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct WebhookTarget {
     #[n(0)]
     pub url: Secret,

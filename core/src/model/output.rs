@@ -40,6 +40,9 @@ pub enum CommandOutput {
     Provisioned {
         #[n(0)]
         owner_issued: bool,
+        /// Set if the command had a policy, and the tenant keeps a different one.
+        #[n(1)]
+        kept_own_policy: Option<bool>,
     },
     #[n(7)]
     Bootstrapped {
@@ -104,6 +107,9 @@ pub struct ChangeOutput {
     /// If this is set, nothing has changed yet: `effect` says what will happen if the proposal passes.
     #[n(1)]
     pub proposal: Option<Id>,
+    /// The tag of what the change is about, as the change left it. It is set from version 4.
+    #[n(2)]
+    pub etag: Option<Label>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
+use serde::Deserialize;
 
 use super::{Principal, Role, find_unfilled_place};
 use crate::base::time::{HOUR, MINUTE};
@@ -170,16 +171,16 @@ impl RuleTerms {
         }
         // The provider decides who has these roles and groups, so `[admin]` must choose to trust it.
         if voter.name.is_sso() && self.rule == ADMIN_RULE && self.counts_sso != Some(true) {
-            return listed.any(|name| *name == voter.name) && voter.has_role(Role::Viewer);
+            return listed.any(|name| *name == voter.name) && voter.can_be_voter();
         }
         let has_listed_role = voter.roles.iter().any(|role| self.roles.contains(role));
-        voter.has_role(Role::Viewer) && (has_listed_role || listed.any(|name| voter.is_named_by(name)))
+        voter.can_be_voter() && (has_listed_role || listed.any(|name| voter.is_named_by(name)))
     }
 
     /// Whether the rule lets `voter` vote on a request that has been escalated.
     pub(crate) fn admits_after_escalation(&self, voter: &Principal) -> bool {
         let mut added = self.escalation.iter().flat_map(|escalation| &escalation.voters);
-        self.admits(voter) || (voter.has_role(Role::Viewer) && added.any(|name| voter.is_named_by(name)))
+        self.admits(voter) || (voter.can_be_voter() && added.any(|name| voter.is_named_by(name)))
     }
 
     /// Whether an escalation at `escalated_at` is one under these terms. A new policy can ask for a longer wait.
@@ -241,6 +242,27 @@ impl Verdict {
     }
 }
 
+/// The action of a request that proposes a policy.
+pub const POLICY_PROPOSAL_ACTION: &str = "countersign.policy.set";
+
+/// The `change` of the audit entry that sets a policy.
+#[derive(Deserialize)]
+pub(crate) struct LoggedPolicy {
+    pub after: String,
+    /// Whether every node that judged under this policy ignored letter case in its deny rules.
+    #[serde(default)]
+    pub denials_ignore_case: bool,
+}
+
+/// The policy that a tenant is created with.
+#[derive(Clone, Debug, Encode, Decode)]
+pub struct NewPolicy {
+    #[n(0)]
+    pub(crate) text: String,
+    #[n(1)]
+    pub(crate) summary: PolicySummary,
+}
+
 #[derive(Clone, Debug, Encode, Decode)]
 pub struct StoredPolicy {
     #[n(0)]
@@ -282,6 +304,18 @@ pub(crate) struct RuleRows {
 }
 
 impl PolicySummary {
+    /// Each principal or group that a rule names, with the first such rule.
+    pub(crate) fn named_voters(&self) -> BTreeMap<&Name, &Label> {
+        let mut voters = BTreeMap::new();
+        for terms in self.rules.values().map(|rule| &rule.terms).chain(&self.admin) {
+            let escalated = terms.escalation.iter().flat_map(|escalation| &escalation.voters);
+            for voter in terms.voters.iter().chain(&terms.including).chain(escalated) {
+                voters.entry(voter).or_insert(&terms.rule);
+            }
+        }
+        voters
+    }
+
     pub(crate) fn fingerprint_of(&self, rule: &Label) -> Option<Digest> {
         self.rules.get(rule).map(|rule| rule.fingerprint)
     }

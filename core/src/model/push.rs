@@ -25,7 +25,7 @@ pub struct PushSubscription {
 }
 
 /// What a browser's `PushSubscription` holds.
-#[derive(Clone, Debug, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct PushTarget {
     #[n(0)]
     pub endpoint: Secret,

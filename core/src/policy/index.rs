@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use smallvec::SmallVec;
 
-use super::rule::Rule;
+use super::rule::{Rule, listed};
 use crate::Pattern;
 
 /// A call that can reach more simple conditions than this counts as costly to judge.
@@ -20,8 +20,7 @@ const NAMESPACE: usize = 1;
 const AGENT: usize = 2;
 
 fn patterns_by_field(rule: &Rule) -> [&[Pattern]; 3] {
-    static ANY: [Pattern; 1] = [Pattern::ANY];
-    [&rule.action, &rule.namespace, &rule.agent].map(|patterns| patterns.as_deref().unwrap_or(&ANY))
+    [&rule.folded_action, &rule.folded_namespace, &rule.agent].map(listed)
 }
 
 /// Maps patterns to the positions of the rules that have them.
@@ -64,18 +63,15 @@ impl PatternMap {
     }
 }
 
-pub(super) struct RuleIndex {
+/// Has each rule under the one field whose patterns the fewest rules share.
+pub(super) struct FieldIndex {
     by_field: [PatternMap; 3],
-    /// The rules with a loop or a regular expression, by action.
-    costly_by_action: PatternMap,
-    /// The most conditions that a call can reach through its namespace and its agent id.
-    max_other_conditions: usize,
 }
 
-impl RuleIndex {
-    pub fn new(rules: &[Rule], default: &Rule) -> Self {
+impl FieldIndex {
+    pub fn new<'a>(rules: impl Iterator<Item = (usize, &'a Rule)> + Clone) -> Self {
         let mut rules_sharing = HashMap::<(usize, &Pattern), usize>::new();
-        for rule in rules {
+        for (_, rule) in rules.clone() {
             for (field, patterns) in patterns_by_field(rule).into_iter().enumerate() {
                 for pattern in patterns {
                     *rules_sharing.entry((field, pattern)).or_default() += 1;
@@ -84,7 +80,7 @@ impl RuleIndex {
         }
 
         let mut by_field = <[PatternMap; 3]>::default();
-        for (position, rule) in rules.iter().enumerate() {
+        for (position, rule) in rules {
             let patterns = patterns_by_field(rule);
             // A field that matches everything is the worst choice, however few rules share it.
             let cost = |&field: &usize| {
@@ -95,6 +91,33 @@ impl RuleIndex {
             let field = [ACTION, NAMESPACE, AGENT].into_iter().min_by_key(cost).unwrap_or(ACTION);
             by_field[field].insert(patterns[field], position);
         }
+
+        Self { by_field }
+    }
+
+    /// The positions of the rules that may match, in order. The names must be as a [`Subject`](super::rule::Subject) has them.
+    pub fn candidates(&self, action: &str, namespace: &str, agent: &str) -> SmallVec<[usize; 16]> {
+        let mut positions = SmallVec::new();
+        for (map, text) in self.by_field.iter().zip([action, namespace, agent]) {
+            positions.extend(map.find(text));
+        }
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    }
+}
+
+pub(super) struct RuleIndex {
+    pub fields: FieldIndex,
+    /// The rules with a loop or a regular expression, by action.
+    costly_by_action: PatternMap,
+    /// The most conditions that a call can reach through its namespace and its agent id.
+    max_other_conditions: usize,
+}
+
+impl RuleIndex {
+    pub fn new(rules: &[Rule], default: &Rule) -> Self {
+        let fields = FieldIndex::new(rules.iter().enumerate());
 
         let mut costly_by_action = PatternMap::default();
         for (position, rule) in rules.iter().chain([default]).enumerate() {
@@ -110,26 +133,15 @@ impl RuleIndex {
         }
 
         let max_other_conditions =
-            by_field[NAMESPACE].max_conditions(rules) + by_field[AGENT].max_conditions(rules);
-        Self { by_field, costly_by_action, max_other_conditions }
-    }
-
-    /// The positions of the rules that may match, in order. `agent` must be in lower case.
-    pub fn candidates(&self, action: &str, namespace: &str, agent: &str) -> SmallVec<[usize; 16]> {
-        let mut positions = SmallVec::new();
-        for (map, text) in self.by_field.iter().zip([action, namespace, agent]) {
-            positions.extend(map.find(text));
-        }
-        positions.sort_unstable();
-        positions.dedup();
-        positions
+            fields.by_field[NAMESPACE].max_conditions(rules) + fields.by_field[AGENT].max_conditions(rules);
+        Self { fields, costly_by_action, max_other_conditions }
     }
 
     pub fn is_costly_for(&self, action: &str, rules: &[Rule]) -> bool {
         if self.costly_by_action.find(action).next().is_some() {
             return true;
         }
-        self.by_field[ACTION].count_conditions(action, rules) + self.max_other_conditions
+        self.fields.by_field[ACTION].count_conditions(action, rules) + self.max_other_conditions
             > MAX_CHEAP_CONDITIONS
     }
 }

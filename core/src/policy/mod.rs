@@ -1,16 +1,20 @@
 //! Compiles a tenant's policy document and judges calls with it. This layer knows nothing of the state.
 //!
 //! A matching deny rule wins wherever it is in the document. Otherwise the first matching rule applies,
-//! and `[default]` applies if there is none. A condition that cannot be evaluated denies the call.
+//! and `[default]` applies if there is none. A condition that cannot be evaluated denies the call. Only a deny
+//! rule ignores letter case, so that another spelling can neither evade a denial nor gain a permission.
 
 mod condition;
 mod document;
 mod index;
 mod rule;
+mod shadow;
 
 use self::condition::Variables;
+pub use self::document::decode;
 use self::index::RuleIndex;
-use self::rule::{DEFAULT_RULE, Rule};
+use self::rule::{DEFAULT_RULE, Rule, Subject};
+use crate::base::text::fold_case;
 use crate::base::time::DAY;
 use crate::model::{ActionClass, Call, Effect, FAILURE_DENIES, PolicySummary, Remember, RuleTerms, Verdict};
 use crate::{Label, Refusal};
@@ -21,6 +25,7 @@ pub struct Policy {
     default: Rule,
     admin: Option<RuleTerms>,
     index: RuleIndex,
+    denials_ignore_case: bool,
 }
 
 /// A tenant without a policy asks one approver about every call.
@@ -32,7 +37,14 @@ impl Default for Policy {
 
 impl Policy {
     fn new(rules: Vec<Rule>, default: Rule, admin: Option<RuleTerms>) -> Self {
-        Self { version: 0, index: RuleIndex::new(&rules, &default), rules, default, admin }
+        Self {
+            version: 0,
+            index: RuleIndex::new(&rules, &default),
+            rules,
+            default,
+            admin,
+            denials_ignore_case: true,
+        }
     }
 
     /// Compiles a new TOML document, or refuses it with the line and the cause.
@@ -42,7 +54,16 @@ impl Policy {
 
     /// Compiles a document that a node has already accepted, perhaps under an earlier release.
     pub fn compile_stored(text: &str, version: u64) -> Result<Self, Refusal> {
-        Ok(Self { version, ..document::compile(text, document::Checks::Essential)? })
+        Ok(document::compile(text, document::Checks::Essential)?.with_version(version))
+    }
+
+    pub(crate) fn with_version(self, version: u64) -> Self {
+        Self { version, ..self }
+    }
+
+    /// The policy as a release applied it whose deny rules compared names byte for byte.
+    pub(crate) fn with_exact_denials(self) -> Self {
+        Self { denials_ignore_case: false, ..self }
     }
 
     pub fn version(&self) -> u64 {
@@ -55,7 +76,7 @@ impl Policy {
 
     /// Whether judging `action` could take long enough to hold up other work.
     pub fn is_costly_for(&self, action: &str) -> bool {
-        self.index.is_costly_for(action, &self.rules)
+        self.index.is_costly_for(&fold_case(action), &self.rules)
     }
 
     fn rules_that_ask(&self) -> impl Iterator<Item = &Rule> {
@@ -72,23 +93,25 @@ impl Policy {
         }
     }
 
-    /// The rules whose patterns match `call`, in the order of the document.
-    fn rules_for<'a>(&'a self, call: &'a Call, agent: &'a str) -> impl Iterator<Item = &'a Rule> {
-        let candidates = self.index.candidates(&call.action, &call.namespace, agent);
-        candidates.into_iter().map(|position| &self.rules[position]).filter(|rule| rule.matches(call, agent))
+    /// The rules whose patterns match a call, in the order of the document.
+    fn rules_for<'a>(&'a self, subject: &'a Subject<'_>) -> impl Iterator<Item = &'a Rule> {
+        let positions =
+            self.index.fields.candidates(&subject.folded_action, &subject.folded_namespace, &subject.agent);
+        let candidates = positions.into_iter().map(|position| &self.rules[position]);
+        candidates.filter(|rule| rule.matches(subject, self.denials_ignore_case))
     }
 
     pub fn judge(&self, call: &Call) -> Verdict {
         let variables = Variables::new(call);
-        let agent = call.agent_id.to_lowercase();
+        let subject = Subject::new(call);
 
         let mut first_match = None;
-        for rule in self.rules_for(call, &agent) {
+        for rule in self.rules_for(&subject) {
             if first_match.is_some() && rule.effect != Effect::Deny {
                 continue;
             }
             match rule.when.as_ref().map_or(Ok(true), |when| when.is_true(&variables)) {
-                Ok(true) if rule.effect == Effect::Deny => return self.verdict(rule, call, &agent),
+                Ok(true) if rule.effect == Effect::Deny => return self.verdict(rule, &subject),
                 Ok(true) => first_match = Some(rule),
                 Ok(false) => {}
                 Err(cause) => return self.failure(rule, "when", &cause),
@@ -97,7 +120,7 @@ impl Policy {
 
         let rule = first_match.unwrap_or(&self.default);
         let mut verdict = match rule.amount.as_ref().map(|amount| amount.amount(&variables)).transpose() {
-            Ok(amount) => Verdict { amount, ..self.verdict(rule, call, &agent) },
+            Ok(amount) => Verdict { amount, ..self.verdict(rule, &subject) },
             Err(cause) => return self.failure(rule, "amount", &cause),
         };
         if let (Some(remember_by), Effect::Ask) = (&rule.remember_by, verdict.effect) {
@@ -112,10 +135,10 @@ impl Policy {
     /// The verdict of the rule `name`, if `call` could reach that rule with some arguments. The audit log
     /// holds no arguments, so this is as far as its verifier can judge a call again.
     pub(crate) fn verdict_if_reachable(&self, name: &Label, call: &Call) -> Option<Verdict> {
-        let agent = call.agent_id.to_lowercase();
+        let subject = Subject::new(call);
 
         let mut named = None;
-        for rule in self.rules_for(call, &agent) {
+        for rule in self.rules_for(&subject) {
             if named.is_some() && rule.effect != Effect::Deny {
                 continue;
             }
@@ -127,12 +150,12 @@ impl Policy {
         }
 
         let rule = named.or((*name == DEFAULT_RULE).then_some(&self.default))?;
-        Some(self.verdict(rule, call, &agent))
+        Some(self.verdict(rule, &subject))
     }
 
-    fn verdict(&self, rule: &Rule, call: &Call, agent: &str) -> Verdict {
+    fn verdict(&self, rule: &Rule, subject: &Subject<'_>) -> Verdict {
         // `[default]` names no peer, so it cannot allow a peer's call. It asks people instead.
-        let must_ask = rule.effect == Effect::Allow && !rule.may_allow(call, agent);
+        let must_ask = rule.effect == Effect::Allow && !rule.may_allow(subject);
         let effect = if must_ask { Effect::Ask } else { rule.effect };
         Verdict { effect, ..Verdict::ask(self.version, rule.terms.clone()) }
     }

@@ -5,7 +5,7 @@ use crate::base::TenantKey;
 use crate::base::signature::Signature;
 use crate::model::{MAX_PEER_BATCH, Origin, Peer, PeerUpdate, PeerVote, Principal, Request, Role, Status};
 use crate::state::{View, table};
-use crate::{Result, Timestamp};
+use crate::{Name, Result, Timestamp};
 
 /// A batch of messages ends once its requests are larger than this many bytes.
 const MAX_BATCH_BYTES: u64 = 1 << 20;
@@ -13,6 +13,11 @@ const MAX_BATCH_BYTES: u64 = 1 << 20;
 pub fn list_peers(view: View<'_>, reader: &Principal) -> Result<Vec<Peer>> {
     reader.require_role_everywhere(Role::Operator)?;
     view.peers()
+}
+
+pub fn get_peer(view: View<'_>, reader: &Principal, name: &Name) -> Result<Peer> {
+    reader.require_role_everywhere(Role::Operator)?;
+    view.peer(name)
 }
 
 /// A position in a peer's queue.
@@ -31,7 +36,7 @@ pub fn next_messages(
     now: Timestamp,
 ) -> Result<Vec<OutgoingMessage>> {
     let tenant = view.tenant()?;
-    let epoch = tenant.restore_epoch;
+    let epoch = tenant.restore_epoch.max(peer.min_epoch.unwrap_or(0));
     let principal = view.principal(&peer.name.as_peer())?;
     let is_suspended = view.is_suspended(&tenant, &principal.name)?;
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::page::filter_page;
 use crate::api::{
-    CredentialInfo, InviteInfo, InviteList, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList,
+    CredentialInfo, InviteInfo, InviteList, LabelBody, Me, PageQuery, PageSize, PrincipalInfo, PrincipalList,
     PrincipalQuery,
 };
 use crate::model::{Caller, Credential, NODE_OPERATOR, Principal, Role};
 use crate::state::{View, table};
-use crate::{Digest, Id, Name, RefusalCode, Result, Timestamp};
+use crate::{Digest, Error, Id, Name, RefusalCode, Result, Timestamp};
 
 /// A page of principals ends once it has this many credentials.
 const MAX_CREDENTIALS_PER_PAGE: usize = 4000;
@@ -33,6 +33,7 @@ pub fn me(view: View<'_>, Caller { credential, principal }: &Caller, accepts_non
         signing: credential.key.signing(),
         policy_digest: Some(policy_digest),
         accepts_nonces,
+        awaiting_activation: view.counters()?.is_silent(),
     })
 }
 
@@ -56,6 +57,21 @@ pub fn get_principal(
         reader.require_role_everywhere(Role::Owner)?;
     }
     render(view, view.principal(name)?, now)
+}
+
+pub fn get_label(
+    view: View<'_>,
+    reader: &Principal,
+    name: &Name,
+    id: Id,
+    now: Timestamp,
+) -> Result<LabelBody> {
+    let credential =
+        get_principal(view, reader, name, now)?.credentials.into_iter().find(|held| held.id == id);
+    let label = credential.and_then(|credential| credential.label);
+    label
+        .map(|label| LabelBody { label })
+        .ok_or_else(|| Error::not_found(format!("{name} has no such credential with a label")))
 }
 
 /// Lists the principals that are not peers.

@@ -9,6 +9,7 @@ pub mod audit;
 pub mod federation;
 pub mod grant;
 pub mod identity;
+pub mod metrics;
 pub mod notify;
 mod page;
 pub mod policy;

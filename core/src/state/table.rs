@@ -155,6 +155,8 @@ tables! {
     PENDING = 0x25: Id => Visibility;
     /// The id of the request that proposes an invite, by the keyed hash of the invite's code.
     PROPOSED_INVITES = 0x26: Id => Id;
+    /// The id of the request that proposes a `PUT`, by a hash of the change and of the state that it changes.
+    PROPOSED_CHANGES = 0x27: Id => Id;
 
     GRANTS = 0x30: Id => Grant;
     /// An index of the grants that have not ended.

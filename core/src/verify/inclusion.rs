@@ -16,7 +16,7 @@
 use super::Checked;
 use crate::Digest;
 use crate::api::{Checkpoint, TreeHash};
-use crate::base::merkle::{Frontier, node_hash, right_siblings};
+use crate::base::merkle::{Frontier, node_hash, right_siblings, siblings};
 
 pub(super) struct InclusionCheck {
     size: u64,
@@ -75,4 +75,18 @@ impl ConsistencyCheck {
         }
         Some(Ok(size))
     }
+}
+
+/// Whether `proof`, a whole inclusion proof, ties the leaf at `index` to the root of `checkpoint`.
+pub(super) fn is_included(
+    checkpoint: &Checkpoint,
+    index: u64,
+    leaf_hash: Digest,
+    proof: &[TreeHash],
+) -> bool {
+    let siblings = siblings(index, checkpoint.size);
+    let root = siblings.iter().zip(proof).fold(leaf_hash, |hash, (sibling, TreeHash(other))| {
+        if sibling.start > index { node_hash(hash, *other) } else { node_hash(*other, hash) }
+    });
+    index < checkpoint.size && siblings.len() == proof.len() && root == checkpoint.root.0
 }

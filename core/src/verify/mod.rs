@@ -16,11 +16,13 @@
 //! The second question does not rely on the node's honesty, only on the signatures of people. Memory grows
 //! with the number of requests that were open at one time, and not with the length of the log.
 
+mod bundle;
 mod inclusion;
 mod line;
 mod replay;
 mod report;
 
+pub use self::bundle::{BundleReport, verify_bundle};
 use self::inclusion::{ConsistencyCheck, InclusionCheck};
 use self::line::Line;
 use self::replay::{CheckpointSignature, Replay, TenantKeys};
@@ -51,7 +53,9 @@ pub fn extract_note(text: &[u8]) -> Result<String, Refusal> {
     }
     match serde_json::from_str::<ExportHeader>(text.lines().next().unwrap_or_default()) {
         Ok(header) => Ok(header.checkpoint),
-        Err(_) => Err(Refusal::invalid(r#"its first line is not {"checkpoint": …}, as an export's is"#)),
+        Err(_) => Err(Refusal::invalid(
+            r#"its first line is not {"checkpoint": …}, as that of a whole export is: a period or CSV cannot be verified, and a bundle takes verify-bundle"#,
+        )),
     }
 }
 

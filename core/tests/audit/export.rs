@@ -24,7 +24,7 @@ impl TestTenant {
         let mut lines = vec![json!({"checkpoint": note}).to_string()];
         let mut from = Some(0);
         while from.is_some() {
-            let query = AuditQuery { from, size, limit: Some(7), request: None };
+            let query = AuditQuery { from, size, limit: Some(7), ..AuditQuery::default() };
             let page = audit::list(self.view(), &self.principal("admin"), &query).unwrap();
             lines.extend(page.entries.iter().map(|entry| entry.as_str().to_owned()));
             from = page.next;

@@ -6,6 +6,7 @@ mod export;
 mod forged_logs;
 mod honest_logs;
 mod key_rotation;
+mod long_logs;
 mod queries;
 mod sample_log;
 mod stored_log;

@@ -112,7 +112,7 @@ fn an_unknown_request_has_no_entries() {
 fn a_page_of_large_entries_ends_before_its_limit() {
     let mut tenant = TestTenant::new();
     for version in 0..3 {
-        tenant.set_policy(&format!("# {version} {}", "x".repeat(300_000)));
+        tenant.set_policy(&format!("[default] # {version} {}", "x".repeat(300_000)));
     }
 
     let page = list(&tenant, json!({"limit": 1000})).unwrap();

@@ -169,7 +169,8 @@ impl TestTenant {
 /// Administrative changes. A method that returns an id returns that of the proposal, if one is needed.
 impl TestTenant {
     pub fn change(&mut self, signature: VerifiedSignature, change: Change) -> Result<Option<Id>> {
-        let operation = SignedOperation::Change { change: Box::new(change), salt: [3; 16] };
+        let operation =
+            SignedOperation::Change { change: Box::new(change), salt: [3; 16], precondition: None };
         match self.apply(Operation::Signed(Box::new(signature), Box::new(operation)))? {
             CommandOutput::Changed(output) => Ok(output.proposal),
             other => panic!("a change returned {other:?}"),
@@ -281,6 +282,11 @@ impl TestTenant {
 
     /// The arguments and the summary contain `private-`, and the salt is all `ab` in hex.
     pub fn submit_as(&mut self, agent_id: &str, action: &str) -> Id {
+        self.submit_under(&self.policy(), agent_id, action)
+    }
+
+    /// Like `submit_as`, on a node that judges calls as `policy` does.
+    pub fn submit_under(&mut self, policy: &Policy, agent_id: &str, action: &str) -> Id {
         let body = json!({
             "action": action,
             "arguments": {"card": "private-argument"},
@@ -292,7 +298,7 @@ impl TestTenant {
             agent_id: Some(&agent_id.parse().unwrap()),
             idempotency_key: None,
         };
-        let submit = Submit::prepare(from_json(&body), submitter, &self.policy(), [0xab; 16]).unwrap();
+        let submit = Submit::prepare(from_json(&body), submitter, policy, [0xab; 16]).unwrap();
 
         match self.apply_as_agent(AuthenticatedOperation::Submit(Box::new(submit))) {
             Ok(CommandOutput::Submitted { id, .. }) => id,

@@ -12,11 +12,14 @@ use std::fs::{self, File};
 use std::io::Write as _;
 use std::sync::{LazyLock, Mutex};
 
+use countersign_core::base::SecretKey;
 use countersign_core::base::encoding::{Decodable, Encodable, decode, encode};
+use countersign_core::commands::admin::prepare;
 use countersign_core::commands::cluster::PlanUpdate;
 use countersign_core::commands::restore::{Recover, Restore, RestoredDirectory};
-use countersign_core::machine::{Command, Operation};
-use countersign_core::model::{Change, ClusterPlan, ShardPlan};
+use countersign_core::commands::tenant::Provision;
+use countersign_core::machine::{Command, Maintenance, Operation};
+use countersign_core::model::{Change, ClusterPlan, DirectoryEntry, DirectoryState, ShardPlan};
 use countersign_core::state::table::{self, Table};
 use countersign_core::{Digest, Id, TenantId, Timestamp};
 
@@ -67,7 +70,7 @@ fn meaning_of(kind: &str, bytes: &[u8]) -> String {
         WEBHOOKS PEERS DIRECTORY TENANT_NAMES UNRECONCILED TENANT_HASHES PLAN CLOSED ARGUMENTS IDEMPOTENCY
         TRAILS FEED RESULTS MIRRORS COUNTS CONTEXTS AUDIT SUBTREES DELIVERIES WEBHOOK_QUEUES PEER_QUEUES
         RULES SESSION_GRANTS HISTORY SUMMARY_BLOCKS SUSPENSIONS PROPOSED_INVITES SSO SSO_LINKS
-        PUSH_SUBSCRIPTIONS
+        PUSH_SUBSCRIPTIONS PROPOSED_CHANGES
     }
 }
 
@@ -127,12 +130,26 @@ fn what_only_a_cluster_or_its_operator_writes_has_samples_too() {
     let founders = BTreeMap::from([(77, 1)]);
     let master_key = Some(Digest::of(b"key"));
     let directory = Some(RestoredDirectory { entries: Vec::new(), member: 77 });
+    let now = Timestamp::from_seconds(9);
+    let restoring = Box::new(DirectoryEntry {
+        state: DirectoryState::Restoring { backed_up_at: now, until: now },
+        ..DirectoryEntry::new(TenantId([1; 8]), "acme".parse().unwrap(), SecretKey([2; 32]), 1)
+    });
+    let policy = Some(prepare::first_policy("[default]".into()).unwrap().0);
     for operation in [
+        Operation::LogBackup { backup: Id::MAX, holds_master_key: true },
+        Operation::Restore(Box::new(Restore { backed_up_at: now, directory: None, silences: Some(true) })),
+        Operation::Provision(Box::new(Provision { entry: *restoring.clone(), owner: None, policy })),
+        Operation::BeginTenantRestore(restoring.clone()),
+        Operation::Maintenance(Maintenance::RenewTenantRestore(restoring.clone())),
+        Operation::Maintenance(Maintenance::AbandonTenantRestore(restoring)),
+        Operation::Maintenance(Maintenance::Activate),
+        Operation::Maintenance(Maintenance::NoteSuperseded { peer: "partner".parse().unwrap(), epoch: 3 }),
         Operation::UpdatePlan(PlanUpdate::Configure { nodes: nodes.clone(), replicas: 3, shards: 2 }),
         Operation::UpdatePlan(PlanUpdate::SetFounders { shard: 1, founders: founders.clone() }),
         Operation::UpdatePlan(PlanUpdate::MarkFormed),
         Operation::UpdatePlan(PlanUpdate::Agree { version: 2, master_key }),
-        Operation::Restore(Box::new(Restore { backed_up_at: Timestamp::from_seconds(9), directory })),
+        Operation::Restore(Box::new(Restore { backed_up_at: now, directory, silences: None })),
         Operation::Migrated(Box::new(Operation::UpdatePlan(PlanUpdate::MarkFormed))),
         Operation::Recover(Recover { owner: Some("admin".parse().unwrap()), invite: Id::MAX }),
     ] {

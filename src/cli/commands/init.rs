@@ -170,7 +170,7 @@ impl InitArgs {
             ));
         }
         let client = options.signing_client()?;
-        let change = client.put_policy(STARTER_POLICY.into()).await?;
+        let change = client.put_policy(STARTER_POLICY.into(), None).await?;
         let message = "The starter policy is in force. `countersign policy get` prints it.";
         options.print_change(&client, &change, message)
     }

@@ -4,6 +4,7 @@
 
 pub mod approvals;
 pub mod audit;
+mod backup;
 pub mod cluster;
 pub mod deliveries;
 pub mod doctor;

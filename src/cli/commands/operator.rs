@@ -1,20 +1,19 @@
-//! `countersign backup`, `restore`, `compact`, `recover` and `rotate-signing-keys`, which use the node's
+//! `countersign backup`, `restore`, `activate`, `compact`, `recover` and `rotate-signing-keys`, which use the node's
 //! config and master key.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use countersign::operator::{self, RestoredTenant, SavedBackup, SigningKeyAction, SigningKeyOutcome};
+use countersign::operator::{self, SigningKeyAction, SigningKeyOutcome};
 use countersign::server::config::Config;
 use countersign_core::Name;
-use countersign_core::api::{CredentialInfo, PrincipalInfo, peer_warning};
-use countersign_core::model::CredentialState;
-use indicatif::{ProgressBar, ProgressStyle};
+use countersign_core::api::peer_warning;
 use serde_json::json;
 
+use super::backup;
 use crate::cli::GlobalOptions;
 use crate::cli::output::{eprint_line, print_json, print_line};
-use crate::cli::table::{Table, comma_list};
+use crate::cli::table::comma_list;
 
 #[derive(clap::Args)]
 pub struct NodeArgs {
@@ -29,13 +28,27 @@ pub enum Command {
     Backup {
         /// Where to save it. An earlier backup there is replaced once this one is whole
         file: PathBuf,
+        /// Make no backup, but check offline that this file is a whole one
+        #[arg(long)]
+        verify: bool,
         #[command(flatten)]
         node: NodeArgs,
     },
-    /// Fill an empty data folder from a backup
+    /// Fill an empty data folder from a backup, or bring one deleted tenant back
     Restore {
         /// What `backup` saved
         file: PathBuf,
+        /// Restore only this tenant, into the running node or its cluster
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<Name>,
+        #[command(flatten)]
+        node: NodeArgs,
+    },
+    /// Let a restored node or tenant send webhooks, pushes and peer messages
+    Activate {
+        /// Only this tenant
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<Name>,
         #[command(flatten)]
         node: NodeArgs,
     },
@@ -79,8 +92,13 @@ impl NodeArgs {
 impl Command {
     pub async fn run(self, options: &GlobalOptions) -> Result<()> {
         match self {
-            Self::Backup { file, node } => back_up(options, &node.load_config()?, &file).await,
-            Self::Restore { file, node } => restore(options, &node.load_config()?, &file).await,
+            Self::Backup { file, verify: true, node } => backup::verify(options, &node.load_config()?, &file),
+            Self::Backup { file, node, .. } => backup::back_up(options, &node.load_config()?, &file).await,
+            Self::Restore { file, tenant: Some(name), node } => {
+                backup::restore_tenant(options, &node.load_config()?, &file, &name).await
+            }
+            Self::Restore { file, node, .. } => backup::restore(options, &node.load_config()?, &file).await,
+            Self::Activate { tenant, node } => activate(options, &node.load_config()?, tenant).await,
             Self::Compact { node } => compact(options, &node.load_config()?).await,
             Self::Recover { tenant, owner, node } => {
                 recover(options, &node.load_config()?, tenant, owner).await
@@ -96,61 +114,17 @@ impl Command {
     }
 }
 
-async fn back_up(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
-    let progress = spinner("{spinner} {bytes} copied")?;
-    let SavedBackup { path, summary } =
-        operator::back_up(config, file, &|bytes| progress.inc(bytes as u64)).await?;
-    progress.finish_and_clear();
-
+async fn activate(options: &GlobalOptions, config: &Config, only: Option<Name>) -> Result<()> {
+    let activated = operator::activate(config, only).await?;
     if options.json {
-        let output = json!({
-            "file": path.to_string_lossy(),
-            "tenants": summary.tenants,
-            "damaged": summary.damaged,
-        });
-        print_json(&output.to_string())?;
-    } else {
-        let key_note = match config.key_file {
-            Some(_) => "Restoring it takes the master key",
-            None => "It holds the master key",
-        };
-        print_line(format_args!(
-            "Tenants backed up to {}: {}. {key_note}.",
-            path.display(),
-            summary.tenants
-        ))?;
+        return print_json(&json!({"activated": activated}).to_string());
     }
-
-    ensure!(summary.damaged.is_empty(), "these tenants are not in it: {}", summary.damaged.join("; "));
-    Ok(())
-}
-
-async fn restore(options: &GlobalOptions, config: &Config, file: &Path) -> Result<()> {
-    let progress = spinner("{spinner} {pos} parts restored")?;
-    let restored = operator::restore(config, file, &|| progress.inc(1)).await?;
-    progress.finish_and_clear();
-
-    for tenant in &restored.summary.damaged {
-        eprint_line(format_args!("Not in the backup: {tenant}"));
+    match activated.len() {
+        0 => print_line("Nothing was waiting to be activated."),
+        count => print_line(format_args!(
+            "Tenants activated: {count}. They now send webhooks, pushes and peer messages."
+        )),
     }
-
-    // A credential that was revoked after the backup works again, so the operator has to review them all.
-    let credentials = active_credentials(&restored.tenants);
-    if options.json {
-        let credentials: Vec<_> = credentials.iter().map(ActiveCredential::to_json).collect();
-        return print_json(&json!({"credentials": credentials}).to_string());
-    }
-
-    print_line(format_args!(
-        "Tenants restored: {}. Their open requests, allow grants and invites have been ended.",
-        restored.summary.tenants
-    ))?;
-    print_line("Repeat any erasure, and any rotation of a signing key, that was made after the backup.")?;
-    print_line(
-        "These credentials work again, with these roles. Take away anew whatever was taken away since:",
-    )?;
-    let header = ["TENANT", "PRINCIPAL", "ROLES", "CREDENTIAL", "LABEL"];
-    Table::new(header, credentials.iter().map(ActiveCredential::to_row)).print("credentials")
 }
 
 async fn compact(options: &GlobalOptions, config: &Config) -> Result<()> {
@@ -225,45 +199,4 @@ async fn rotate_signing_keys(
         comma_list(&failed)
     );
     Ok(())
-}
-
-fn spinner(template: &str) -> Result<ProgressBar> {
-    Ok(ProgressBar::new_spinner().with_style(ProgressStyle::with_template(template)?))
-}
-
-/// A credential that works after a restore.
-struct ActiveCredential<'a> {
-    tenant: &'a Name,
-    principal: &'a PrincipalInfo,
-    credential: &'a CredentialInfo,
-}
-
-fn active_credentials(tenants: &[RestoredTenant]) -> Vec<ActiveCredential<'_>> {
-    let mut active = Vec::new();
-    for tenant in tenants {
-        for principal in &tenant.principals {
-            for credential in &principal.credentials {
-                if credential.state == CredentialState::Active {
-                    active.push(ActiveCredential { tenant: &tenant.name, principal, credential });
-                }
-            }
-        }
-    }
-    active
-}
-
-impl ActiveCredential<'_> {
-    fn to_json(&self) -> serde_json::Value {
-        json!({"tenant": self.tenant, "principal": self.principal.name, "id": self.credential.id.to_string()})
-    }
-
-    fn to_row(&self) -> [String; 5] {
-        [
-            self.tenant.to_string(),
-            self.principal.name.to_string(),
-            comma_list(&self.principal.roles),
-            self.credential.id.to_string(),
-            self.credential.label.as_deref().unwrap_or_default().to_owned(),
-        ]
-    }
 }

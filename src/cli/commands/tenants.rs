@@ -1,14 +1,17 @@
 //! `countersign tenants`: manages tenants, with their quotas and their placement in shards.
 
+use std::path::PathBuf;
+
 use anyhow::{Context as _, Result};
 use countersign_core::Name;
 use countersign_core::api::{QuotaSpec, TenantInfo, TenantList, TenantSpec};
 use countersign_core::base::time::parse_duration;
 
+use super::policy::PolicyFile;
 use super::principals::print_issued_credential;
 use crate::cli::GlobalOptions;
 use crate::cli::duration::format_seconds;
-use crate::cli::output::print_line;
+use crate::cli::output::{eprint_line, print_line};
 use crate::cli::table::{FieldList, or_dash};
 
 #[derive(clap::Subcommand)]
@@ -47,6 +50,9 @@ pub struct SetArgs {
     /// The shard to place it in, or move it to
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
+    /// The policy that it starts with. A tenant that is in use keeps its own
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
 }
 
 /// The value of a setting that can be unset. The alias keeps clap from making the flag's value optional.
@@ -97,8 +103,12 @@ impl Command {
 impl SetArgs {
     async fn run(self, options: &GlobalOptions) -> Result<()> {
         let name = &self.name;
+        let spec = self.to_spec()?;
         let client = options.signing_client()?;
-        let change = client.put_tenant(name, &self.to_spec()).await?;
+        let change = client.put_tenant(name, &spec).await?;
+        if let Some(warning) = &change.response.warning {
+            eprint_line(format_args!("Warning: {warning}."));
+        }
 
         let message = match change.response.moving_to {
             Some(target) => format!(
@@ -109,7 +119,7 @@ impl SetArgs {
         options.print_change_with_details(&client, &change, &message, print_owner_credential)
     }
 
-    fn to_spec(&self) -> TenantSpec {
+    fn to_spec(&self) -> Result<TenantSpec> {
         let quotas = QuotaSpec {
             pending: self.pending,
             pending_per_agent: self.pending_per_agent,
@@ -118,7 +128,13 @@ impl SetArgs {
             stored_bytes: self.stored_bytes,
         };
         let changes_quotas = quotas != QuotaSpec::default();
-        TenantSpec { quotas: changes_quotas.then_some(quotas), retain: self.retain, shard: self.shard }
+        let policy = self.policy.as_deref().map(PolicyFile::load).transpose()?.map(|file| file.text);
+        Ok(TenantSpec {
+            quotas: changes_quotas.then_some(quotas),
+            retain: self.retain,
+            shard: self.shard,
+            policy,
+        })
     }
 }
 

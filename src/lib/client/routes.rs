@@ -8,8 +8,9 @@ use countersign_core::api::{
     CredentialSpec, DecideBody, Decided, DeliveryList, DeliveryQuery, EmptyBody, EraseBody, GrantInfo,
     GrantList, GrantSpec, InviteInfo, InviteList, InviteSpec, IssuedCredential, IssuedInvite, LabelBody,
     ListQuery, MAX_WAIT, Me, NodeSet, NodeSpec, OutcomeBody, PageQuery, PeerInfo, PeerList, PeerSpec,
-    PendingList, PendingQuery, PolicyVersion, PrincipalInfo, PrincipalList, PrincipalQuery, PrincipalSpec,
-    RedeemBody, Redeemed, RevokeBody, RotateKeyBody, RotateSecretBody, RotatedKey, RotatedSecret, SsoInfo,
+    PendingList, PendingQuery, PolicyHistory, PolicyHistoryQuery, PolicyPreview, PolicyQuery, PolicyReplay,
+    PolicyVersion, PrincipalInfo, PrincipalList, PrincipalQuery, PrincipalSpec, RedeemBody, Redeemed,
+    ReplayQuery, RevokeBody, RotateKeyBody, RotateSecretBody, RotatedKey, RotatedSecret, SsoInfo,
     SsoLinkBody, SsoProvider, SsoSpec, SsoSubject, SubmitBody, Summary, SummaryQuery, SuspendBody,
     SuspensionInfo, SuspensionList, SuspensionState, TenantIdentity, TenantInfo, TenantList, TenantSpec,
     TestBody, TestReply, WaitQuery, WebhookInfo, WebhookList, WebhookSpec, WebhookTest,
@@ -158,6 +159,12 @@ impl Client {
         self.fetch_text(ApiRequest::get("/audit/checkpoint")).await
     }
 
+    /// The response's text is the bundle.
+    pub async fn get_bundle(&self, id: Id) -> Result<ApiResponse> {
+        self.fetch_text(ApiRequest::get(format!("/audit/bundle/{id}")).extend_timeout(SLOW_ROUTE_TIMEOUT))
+            .await
+    }
+
     /// This route has a long timeout, because the node reads every entry that it has yet to summarise.
     pub async fn get_audit_summary(&self, query: &SummaryQuery) -> Result<ApiResponse<Summary>> {
         let request = ApiRequest::get("/audit/summary").query(query)?.extend_timeout(10 * SLOW_ROUTE_TIMEOUT);
@@ -295,12 +302,43 @@ impl Client {
     }
 
     /// The response's text is the policy's TOML, and its `etag` is the policy's version.
-    pub async fn get_policy(&self) -> Result<ApiResponse> {
-        self.fetch_text(ApiRequest::get("/policy")).await
+    pub async fn get_policy(&self, query: &PolicyQuery) -> Result<ApiResponse> {
+        self.fetch_text(ApiRequest::get("/policy").query(query)?.extend_timeout(SLOW_ROUTE_TIMEOUT)).await
     }
 
-    pub async fn put_policy(&self, text: String) -> Result<ChangeResponse<PolicyVersion>> {
-        let request = ApiRequest::put("/policy").body("application/toml", text).signed();
+    pub async fn list_policy_history(
+        &self,
+        query: &PolicyHistoryQuery,
+    ) -> Result<ApiResponse<PolicyHistory>> {
+        self.fetch_json(ApiRequest::get("/policy/history").query(query)?.extend_timeout(SLOW_ROUTE_TIMEOUT))
+            .await
+    }
+
+    pub async fn preview_policy(&self, text: String) -> Result<ApiResponse<PolicyPreview>> {
+        let request = ApiRequest::post("/policy/preview").body("application/toml", text).read_only();
+        self.fetch_json(request.extend_timeout(SLOW_ROUTE_TIMEOUT)).await
+    }
+
+    pub async fn replay_policy(
+        &self,
+        text: String,
+        query: &ReplayQuery,
+    ) -> Result<ApiResponse<PolicyReplay>> {
+        let request =
+            ApiRequest::post("/policy/replay").query(query)?.body("application/toml", text).read_only();
+        self.fetch_json(request.extend_timeout(SLOW_ROUTE_TIMEOUT)).await
+    }
+
+    /// With `in_force`, the node refuses the change unless that version is in force.
+    pub async fn put_policy(
+        &self,
+        text: String,
+        in_force: Option<u64>,
+    ) -> Result<ChangeResponse<PolicyVersion>> {
+        let mut request = ApiRequest::put("/policy").body("application/toml", text).signed();
+        if let Some(version) = in_force {
+            request = request.header("if-match", &format!("\"{version}\""))?;
+        }
         ChangeResponse::new(self.fetch_json(request).await?)
     }
 

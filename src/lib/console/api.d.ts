@@ -6,6 +6,11 @@ export interface components {
     schemas: {
         /** @enum {string} */
         ActionClass: "read_only" | "write_low" | "write_high" | "deploy" | "network_external" | "security" | "financial" | "data_export" | "identity";
+        AffectedRequests: {
+            count: number;
+            /** @description The oldest few. */
+            examples: components["schemas"]["RequestLine"][];
+        };
         /** @description An approval request. */
         Approval: {
             action: components["schemas"]["Label"];
@@ -96,7 +101,7 @@ export interface components {
             truncated: boolean;
         };
         /** @enum {string} */
-        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED" | "PRINCIPAL_SUSPENDED" | "PRINCIPAL_RESUMED" | "TENANT_SUSPENDED" | "TENANT_RESUMED" | "CREDENTIAL_KEPT" | "CREDENTIAL_LABELLED" | "INVITE_WITHDRAWN" | "APPROVAL_REMINDER" | "APPROVAL_ESCALATED" | "WEBHOOK_DISABLED" | "WEBHOOK_SECRET_ROTATED" | "SSO_SET" | "SSO_DELETED" | "SSO_LINKED" | "SSO_UNLINKED" | "SSO_SIGN_IN";
+        AuditEvent: "APPROVAL_REQUEST_CREATED" | "APPROVAL_DECISION_RECORDED" | "APPROVAL_QUORUM_MET" | "APPROVAL_QUORUM_FAILED" | "APPROVAL_DENIED" | "APPROVAL_CANCELLED" | "APPROVAL_EXPIRED" | "APPROVAL_CONSUMED" | "APPROVAL_REPLAY_ATTEMPTED" | "APPROVAL_OUTCOME_REPORTED" | "DELIVERY_SUCCEEDED" | "DELIVERY_FAILED" | "DELIVERY_RETRIED" | "GRANT_CREATED" | "GRANT_REVOKED" | "GRANT_ENDED" | "POLICY_SET" | "PRINCIPAL_SET" | "PRINCIPAL_DELETED" | "CREDENTIALS_CHANGED" | "CREDENTIAL_ISSUED" | "CREDENTIAL_REVOKED" | "CREDENTIAL_ENDED" | "INVITE_CREATED" | "WEBHOOK_SET" | "WEBHOOK_DELETED" | "TENANT_CREATED" | "SETTINGS_CHANGED" | "TENANT_SET" | "TENANT_DELETED" | "NODE_SET" | "NODE_DELETED" | "PEER_SET" | "PEER_DELETED" | "APPROVAL_DECISION_WITHDRAWN" | "TENANT_RESTORED" | "OWNER_RECOVERED" | "APPROVAL_ERASED" | "KEY_ROTATED" | "PRINCIPAL_SUSPENDED" | "PRINCIPAL_RESUMED" | "TENANT_SUSPENDED" | "TENANT_RESUMED" | "CREDENTIAL_KEPT" | "CREDENTIAL_LABELLED" | "INVITE_WITHDRAWN" | "APPROVAL_REMINDER" | "APPROVAL_ESCALATED" | "WEBHOOK_DISABLED" | "WEBHOOK_SECRET_ROTATED" | "SSO_SET" | "SSO_DELETED" | "SSO_LINKED" | "SSO_UNLINKED" | "SSO_SIGN_IN" | "TENANT_ACTIVATED" | "TENANT_IMPORTED" | "BACKUP_STARTED";
         AuditList: {
             entries: components["schemas"]["Entry"][];
             /** @description The `from` of the next page. */
@@ -136,8 +141,37 @@ export interface components {
             /** @description How many votes may or may not have been recorded. */
             unknown?: number;
         };
+        /** @description The evidence for one request. */
+        Bundle: {
+            /** @description Null if the request has been erased or removed. */
+            call: components["schemas"]["BundledCall"] | null;
+            /** @description The signed note that the proofs lead to. */
+            checkpoint: string;
+            /** @description The request's entries and those that they rest on, in the order of the log. Each has its whole inclusion proof. */
+            entries: components["schemas"]["Entry"][];
+            request: components["schemas"]["Id"];
+            /** @description The tenant's signature on which parts the bundle has, so that none can be left out later. */
+            signature: string;
+        };
+        /** @description What the digest of a call covers. */
+        BundledCall: {
+            action: components["schemas"]["Label"];
+            agent_id: components["schemas"]["Label"];
+            arguments: components["schemas"]["Json"];
+            context?: {
+                [key: string]: components["schemas"]["Json"];
+            } | null;
+            namespace: components["schemas"]["Label"];
+            salt: string;
+            tenant: components["schemas"]["Name"];
+        };
         CancelBody: {
             reason?: string | null;
+        };
+        ChangedVerdict: {
+            after: components["schemas"]["TestReply"];
+            before: components["schemas"]["TestReply"];
+            request: components["schemas"]["RequestLine"];
         };
         /** @enum {string} */
         Choice: "approve" | "deny" | "approve_execute" | "approve_simulate";
@@ -445,6 +479,11 @@ export interface components {
              * @default false
              */
             accepts_nonces: boolean;
+            /**
+             * @description Whether the tenant was restored from a backup, and sends nothing until the operator activates it.
+             * @default false
+             */
+            awaiting_activation: boolean;
             credential: components["schemas"]["Id"];
             /** @default [] */
             groups: components["schemas"]["Name"][];
@@ -573,8 +612,54 @@ export interface components {
             replays: number;
             requested: number;
         };
+        PolicyHistory: {
+            next: number | null;
+            /** @description The newest is first. */
+            versions: components["schemas"]["PolicyRevision"][];
+        };
+        /** @description What setting a policy would do at once. */
+        PolicyPreview: {
+            /** @description The pending requests that would be approved. */
+            approves: components["schemas"]["AffectedRequests"];
+            /** @description The proposals that would be cancelled, because they would need no more votes. */
+            cancels: components["schemas"]["AffectedRequests"];
+            denies: components["schemas"]["AffectedRequests"];
+            /** @description For each rule, how many of its grants and remembered approvals would end. */
+            ends_grants: {
+                [key: string]: number;
+            };
+            /** @description The open requests on which a condition would fail. */
+            holds: components["schemas"]["AffectedRequests"];
+            /** @description The approved requests that would need more votes. */
+            reopens: components["schemas"]["AffectedRequests"];
+            /** @description How many open requests there was no time to judge. */
+            unjudged: number;
+            /** @description The version in force, which this was compared with. */
+            version: number;
+            warnings: string[];
+        };
+        /** @description How a policy would have judged one page of past calls, oldest first. */
+        PolicyReplay: {
+            /** @description The calls that would have had another effect, or needed another quorum. */
+            changes: components["schemas"]["ChangedVerdict"][];
+            /** @description How many calls could not be judged, because they have been erased. */
+            erased: number;
+            judged: number;
+            next: components["schemas"]["Id"] | null;
+        };
+        PolicyRevision: {
+            at: components["schemas"]["Timestamp"];
+            by: components["schemas"]["Label"] | null;
+            /** @description The SHA-256 of its text. */
+            digest: components["schemas"]["Digest"];
+            /** @description The proposal whose votes put it in force. */
+            proposal: components["schemas"]["Id"] | null;
+            version: number;
+        };
         PolicyVersion: {
             version: number;
+            /** @description Likely mistakes that do not make the policy invalid, such as a voter who does not exist. */
+            warnings?: string[];
         };
         PrincipalInfo: {
             acts_as: components["schemas"]["Pattern"][];
@@ -681,6 +766,14 @@ export interface components {
         };
         /** @enum {string} */
         Remember: "once" | "session" | "forever";
+        /** @description Enough of a request for a person to recognise it. */
+        RequestLine: {
+            action: components["schemas"]["Label"];
+            created_at: components["schemas"]["Timestamp"];
+            /** @description One line that says what the call is, taken from its arguments. */
+            description: string | null;
+            id: components["schemas"]["Id"];
+        };
         /** @description A delivery that has been queued again. */
         Retried: {
             id: string;
@@ -693,7 +786,7 @@ export interface components {
         /** @enum {string} */
         RiskTier: "low" | "medium" | "high" | "critical";
         /** @enum {string} */
-        Role: "agent" | "viewer" | "operator" | "approver" | "auditor" | "owner";
+        Role: "agent" | "viewer" | "operator" | "approver" | "auditor" | "owner" | "audit_reader";
         RotateKeyBody: {
             /**
              * @description Removes every earlier key from the JWKS at once, so that the receipts they signed are refused.
@@ -907,6 +1000,8 @@ export interface components {
             shard: number;
             /** @description Null if its shard cannot report it. */
             usage: components["schemas"]["Usage"] | null;
+            /** @description Says so if the `policy` in a change was not set, or names voters who do not exist yet. */
+            warning?: string | null;
         };
         TenantList: {
             next: components["schemas"]["Name"] | null;
@@ -914,6 +1009,8 @@ export interface components {
         };
         /** @description A change to a tenant. A field that is left out keeps its value. */
         TenantSpec: {
+            /** @description A policy in TOML. It is set together with the `owner` credential, and so never in a tenant that is in use. */
+            policy?: string;
             quotas?: components["schemas"]["QuotaSpec"];
             /** @description For how many seconds closed requests are kept. Null keeps them for ever. */
             retain?: number | null;
@@ -945,10 +1042,6 @@ export interface components {
             action_class: components["schemas"]["ActionClass"];
             amount: number | null;
             effect: components["schemas"]["Effect"];
-            /** @description For each rule, how many of its grants would end if the `policy` of the test were set. */
-            ends_grants?: {
-                [key: string]: number;
-            };
             /** @description The grant or remembered denial that would decide the call. */
             grant?: components["schemas"]["GrantInfo"] | null;
             quorum: components["schemas"]["RuleQuorum"];
@@ -1034,6 +1127,7 @@ export interface components {
     pathItems: never;
 }
 export type ActionClass = components['schemas']['ActionClass'];
+export type AffectedRequests = components['schemas']['AffectedRequests'];
 export type Approval = components['schemas']['Approval'];
 export type ApprovalList = components['schemas']['ApprovalList'];
 export type AuditEvent = components['schemas']['AuditEvent'];
@@ -1043,7 +1137,10 @@ export type BatchEntry = components['schemas']['BatchEntry'];
 export type BatchReply = components['schemas']['BatchReply'];
 export type BatchResult = components['schemas']['BatchResult'];
 export type BatchSummary = components['schemas']['BatchSummary'];
+export type Bundle = components['schemas']['Bundle'];
+export type BundledCall = components['schemas']['BundledCall'];
 export type CancelBody = components['schemas']['CancelBody'];
+export type ChangedVerdict = components['schemas']['ChangedVerdict'];
 export type Choice = components['schemas']['Choice'];
 export type ClusterInfo = components['schemas']['ClusterInfo'];
 export type ConsumeBody = components['schemas']['ConsumeBody'];
@@ -1104,6 +1201,10 @@ export type PeerSpec = components['schemas']['PeerSpec'];
 export type PendingList = components['schemas']['PendingList'];
 export type PendingRow = components['schemas']['PendingRow'];
 export type Point = components['schemas']['Point'];
+export type PolicyHistory = components['schemas']['PolicyHistory'];
+export type PolicyPreview = components['schemas']['PolicyPreview'];
+export type PolicyReplay = components['schemas']['PolicyReplay'];
+export type PolicyRevision = components['schemas']['PolicyRevision'];
 export type PolicyVersion = components['schemas']['PolicyVersion'];
 export type PrincipalInfo = components['schemas']['PrincipalInfo'];
 export type PrincipalList = components['schemas']['PrincipalList'];
@@ -1120,6 +1221,7 @@ export type Quotas = components['schemas']['Quotas'];
 export type RedeemBody = components['schemas']['RedeemBody'];
 export type Redeemed = components['schemas']['Redeemed'];
 export type Remember = components['schemas']['Remember'];
+export type RequestLine = components['schemas']['RequestLine'];
 export type Retried = components['schemas']['Retried'];
 export type RevokeBody = components['schemas']['RevokeBody'];
 export type RiskTier = components['schemas']['RiskTier'];

@@ -13,7 +13,7 @@ import { policyPage } from "./pages/policy.js";
 import { Suspensions } from "./pages/suspensions.js";
 import { systemPage } from "./pages/system.js";
 import { dismissToast, toastView } from "./ui/action.js";
-import { emptyState } from "./ui/components.js";
+import { emptyState, notice } from "./ui/components.js";
 import { closeDialog, dialogView } from "./ui/dialog.js";
 import { h, redraw } from "./ui/dom.js";
 import { notifyOfRequests } from "./ui/notifications.js";
@@ -47,7 +47,7 @@ const PAGES = {
   grants: { title: "Grants", create: grantsPage, isAllowed: (session) => session.hasRole("viewer") },
   policy: { title: "Policy", create: policyPage, isAllowed: (session) => session.hasRole("viewer") },
   people: { title: "People", create: peoplePage, isAllowed: (session) => session.hasTenantWideRole("owner") },
-  audit: { title: "Audit", create: auditPage, isAllowed: (session) => session.hasTenantWideRole("auditor") },
+  audit: { title: "Audit", create: auditPage, isAllowed: (session) => session.hasTenantWideRole("audit_reader") },
   system: { title: "System", create: systemPage, isAllowed: (session) => session.hasRole("operator") },
   account: { title: "Account", create: accountPage, isAllowed: () => true },
 };
@@ -133,10 +133,31 @@ export function consoleView(session, signedOut) {
   interceptLinks();
   addEventListener("popstate", dismissToast);
   signedOut.addEventListener("abort", closeDialog);
-  return () => [h("header.masthead", topBar(), suspensions.banner(), toastView()), mainView(), dialogView()];
+  return () => [
+    h(
+      "header.masthead",
+      topBar(),
+      suspensions.banner(),
+      session.me.awaiting_activation && silenceBanner(),
+      toastView(),
+    ),
+    mainView(),
+    dialogView(),
+  ];
 }
 
 /** @param {Page} page */
 function forbiddenView({ title }) {
   return [h("h1", title), emptyState("Your roles do not open this page", "An owner can change them.")];
+}
+
+function silenceBanner() {
+  const effect = "It sends no webhook, push or peer message until the operator runs ";
+  return notice(
+    "warn",
+    h("strong", "This tenant was restored from a backup. "),
+    effect,
+    h("code", "countersign activate"),
+    ".",
+  );
 }

@@ -6,14 +6,14 @@
 
 use countersign_core::Json;
 use countersign_core::base::json::string_literal;
-use countersign_core::base::text::quote;
+use countersign_core::base::text::{fold_case, quote};
 use countersign_core::model::OutcomeState;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::envelope::PROTOCOL_VERSION_KEY;
 use super::lines::flatten;
-use super::raw_object::{RawObject, fold_case};
+use super::raw_object::RawObject;
 use crate::client::random_label;
 
 /// The error codes of JSON-RPC.

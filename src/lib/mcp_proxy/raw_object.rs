@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use countersign_core::base::json::string_literal;
-use countersign_core::base::text::quote;
+use countersign_core::base::text::{fold_case, quote};
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -27,7 +27,7 @@ impl<'a> RawObject<'a> {
         for (key, _) in &object.members {
             // A parser that is written in C may end the key at a NUL.
             let normalized = fold_case(key.split('\0').next().unwrap_or_default());
-            if !checked_keys.contains(&normalized.as_str()) {
+            if !checked_keys.contains(&normalized.as_ref()) {
                 continue;
             }
             if normalized != *key || seen.contains(&normalized) {
@@ -63,11 +63,6 @@ impl<'a> RawObject<'a> {
         }
         format!("{{{}}}", members.join(","))
     }
-}
-
-/// Folds letter case. Going through upper case makes `ſ` equal to `s`, as it is in Go's JSON parser.
-pub fn fold_case(text: &str) -> String {
-    text.to_uppercase().to_lowercase()
 }
 
 impl<'de> Deserialize<'de> for RawObject<'de> {

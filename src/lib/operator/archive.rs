@@ -22,8 +22,11 @@ use countersign_actors::Keyring;
 use countersign_actors::disk::FORMAT;
 use countersign_cluster::{BackupPart, format1};
 use countersign_core::base::encoding::{decode, encode};
-use countersign_core::{Id, MasterKey, TenantId, machine};
+use countersign_core::{Id, MasterKey, TenantId, Timestamp, machine};
 use minicbor::{Decode, Encode};
+
+use crate::server::config::Config;
+use crate::server::data_dir::load_keyring;
 
 /// The first line of a backup is this text followed by the storage format's number.
 const MAGIC: &str = "countersign backup ";
@@ -31,7 +34,7 @@ const MAGIC: &str = "countersign backup ";
 const MAX_FIRST_LINE_BYTES: u64 = 64;
 
 /// A frame of this size holds several of the largest rows.
-const MAX_FRAME_BYTES: u64 = 128 << 20;
+pub const MAX_FRAME_BYTES: u64 = 128 << 20;
 
 #[derive(Encode, Decode)]
 pub struct Header {
@@ -43,6 +46,15 @@ pub struct Header {
 }
 
 impl Header {
+    /// The keys to read the backup with: the one that it holds, or else those of the node with `config`.
+    pub fn keyring(&self, config: &Config) -> Result<Keyring> {
+        match &self.master_key {
+            Some(master_key) => Ok(Keyring::new(MasterKey::parse(master_key)?, Vec::new())),
+            None => load_keyring(config)
+                .context("it does not hold its master key, so pass a --config that names it"),
+        }
+    }
+
     /// Writes the first line and the header's frame.
     pub fn write(&self, output: &mut impl Write) -> Result<()> {
         writeln!(output, "{MAGIC}{FORMAT}")?;
@@ -131,7 +143,9 @@ impl ArchiveReader {
             Some(BackupPart::Failed(cause)) => bail!("the node could not finish it: {cause}"),
             Some(part) => Ok(Some(part)),
             None if index == 0 => {
-                bail!("it was made under another master key, or is damaged: list its key in old_key_files")
+                bail!(
+                    "it was made under another master key, or is damaged: pass the --config that has its key, as key_file or in old_key_files"
+                )
             }
             None => bail!("it is damaged"),
         }
@@ -145,6 +159,8 @@ fn parse_format(first_line: &[u8]) -> Option<u32> {
 /// What a complete backup contains.
 #[derive(Default)]
 pub struct BackupSummary {
+    pub made_at: Timestamp,
+    pub holds_master_key: bool,
     pub shards: usize,
     pub tenants: usize,
     /// The tenants that were left out because they are damaged, each as `name: reason`.
@@ -153,10 +169,15 @@ pub struct BackupSummary {
 
 /// Reads the backup at `path` to its end, which verifies every part.
 pub fn verify(path: &Path, keyring: &Keyring) -> Result<BackupSummary> {
-    let mut summary = BackupSummary::default();
-    for part in ArchiveReader::open(path)?.parts(keyring) {
+    let reader = ArchiveReader::open(path)?;
+    let mut summary =
+        BackupSummary { holds_master_key: reader.header.master_key.is_some(), ..Default::default() };
+    for part in reader.parts(keyring) {
         match part? {
-            BackupPart::Begin { shards, .. } => summary.shards = shards,
+            BackupPart::Begin { at, shards, .. } => {
+                summary.made_at = at;
+                summary.shards = shards;
+            }
             BackupPart::Tenant(_) => summary.tenants += 1,
             BackupPart::Damaged(name, reason) => summary.damaged.push(format!("{name}: {reason}")),
             _ => {}

@@ -33,7 +33,7 @@ impl CompactionEvent {
 pub async fn compact(config: &Config, on_compacted: impl Fn(NodeId)) -> Result<Vec<NodeId>> {
     let keyring = load_keyring(config)?;
     let master_key = keyring.current();
-    let mut response = OperatorRequest::Compact.send(config, master_key).await?;
+    let mut response = OperatorRequest::Compact.send(config, master_key, Vec::new()).await?;
 
     let mut nodes = Vec::new();
     let mut unread = String::new();

@@ -86,9 +86,7 @@ pub fn restore<'a>(
         });
         let result = node.restore(parts).await;
         node.stop().await;
-        let tenants = result.with_context(|| {
-            format!("the restore failed: empty {} before you try again", config.data_dir.display())
-        })?;
+        let tenants = result.context("the restore failed")?;
 
         // A restored node rejects signatures that are dated up to the second of the restore. Waiting for the
         // next second lets the node be started and used at once.
@@ -101,10 +99,9 @@ pub fn restore<'a>(
     })
 }
 
-/// Starts a single node that neither listens nor delivers notifications.
+/// Starts a single node that does not listen.
 async fn start_offline_node(config: &Config, shards: usize, keyring: Arc<Keyring>) -> Result<Arc<Node>> {
     let topology = Topology { nodes: Default::default(), shards, ..config.topology.clone() };
     let offline_config = Config { quic_listen: None, topology, ..config.clone() };
-    let settings = Settings { deliveries_enabled: false, ..Settings::new(String::new()) };
-    start_node(&offline_config, keyring, settings).await
+    start_node(&offline_config, keyring, Settings::new(String::new())).await
 }

@@ -1,17 +1,14 @@
 //! Has a running node rotate the signing keys of its cluster's tenants, one page of tenants at a time.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use countersign_actors::{Host as _, SystemHost};
 use countersign_core::base::PublicKey;
-use countersign_core::{Digest, Id, MasterKey, Name, TenantId, Timestamp};
+use countersign_core::{Digest, Id, Name, TenantId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::OperatorRequest;
 use crate::server::config::Config;
 use crate::server::data_dir::load_keyring;
-
-/// The label that binds a ciphertext to this use.
-const ENCRYPTION_PURPOSE: &str = "signing keys";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum SigningKeyAction {
@@ -63,13 +60,6 @@ pub struct SigningKeyPage {
     pub next: Option<Name>,
 }
 
-impl SigningKeyPage {
-    /// Encrypts the page under the master key, for the response's body.
-    pub fn encrypt(&self, master_key: &MasterKey) -> String {
-        master_key.to_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, self)
-    }
-}
-
 /// Carries out `action` in the tenant `only`, or in every tenant if that is `None`. A tenant that fails does
 /// not stop the others.
 pub async fn for_signing_keys(
@@ -83,10 +73,8 @@ pub async fn for_signing_keys(
     loop {
         let request =
             SigningKeyRequest { action, tenants, made_at: SystemHost.now(), random: rand::random() };
-        let body = OperatorRequest::SigningKeys(request).send(config, &master_key).await?.text().await?;
-        let page: SigningKeyPage = master_key
-            .read_opaque(ENCRYPTION_PURPOSE, TenantId::DEFAULT, &body)
-            .context("the answer is not that of a node with this master key")?;
+        let page: SigningKeyPage =
+            OperatorRequest::SigningKeys(request).ask(config, &master_key, Vec::new()).await?;
 
         for outcome in page.outcomes {
             on_outcome(outcome)?;

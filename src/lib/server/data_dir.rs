@@ -30,6 +30,11 @@ use crate::atomic_file;
 
 const MANIFEST_FILE: &str = "countersign.json";
 
+/// A restore creates this file first and removes it last.
+const RESTORE_MARKER_FILE: &str = "restore.incomplete";
+const INTERRUPTED_RESTORE: &str =
+    "a restore into it was interrupted: run `countersign restore` again, which starts from the beginning";
+
 const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +64,7 @@ impl DataDir {
         let lock = create_and_lock(&config.data_dir)?;
         let manifest = match read_manifest(&config.data_dir)? {
             Some(manifest) => manifest,
+            None if config.data_dir.join(RESTORE_MARKER_FILE).exists() => bail!(INTERRUPTED_RESTORE),
             None => initialize(config)?,
         };
         ensure!(
@@ -118,7 +124,7 @@ impl RestoreTarget {
     /// Writes the manifest and releases the lock.
     pub fn finish(self, config: &Config) -> Result<()> {
         write_manifest(config, load_keyring(config)?.current(), false)?;
-        Ok(())
+        Ok(fs::remove_file(config.data_dir.join(RESTORE_MARKER_FILE))?)
     }
 
     fn lock_and_check(config: &Config) -> Result<Self> {
@@ -129,9 +135,29 @@ impl RestoreTarget {
             "it belongs to user {owner}, who could not read what this user restores: run this as that user"
         );
         ensure!(!config.data_dir.join(MANIFEST_FILE).exists(), "it holds a node's data: use an empty one");
+
+        let marker = config.data_dir.join(RESTORE_MARKER_FILE);
+        if marker.exists() {
+            remove_shard_files(&config.data_dir)?;
+            fs::remove_file(&marker)?;
+        }
         claim_unused_dir(config)?;
+        atomic_file::write(
+            &marker,
+            format!("Unless a restore is running, {INTERRUPTED_RESTORE}.\n").as_bytes(),
+        )?;
         Ok(Self { _lock: lock })
     }
+}
+
+fn remove_shard_files(dir: &Path) -> Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b"shard-") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Reads the current master key and the old ones.

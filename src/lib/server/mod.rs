@@ -53,6 +53,12 @@ pub fn serve(config: Config) -> LocalBoxFuture<'static, Result<()>> {
         let run_forever = async {
             let credentials = server.bootstrap().await?;
             warn_about_unpaired_secrets(&server.config);
+            if server.node.is_awaiting_activation() {
+                tracing::warn!(
+                    "this node was restored from a backup, and sends no webhook, push or peer message until you \
+                     run `countersign activate`"
+                );
+            }
             banner::print(&server, credentials)?;
             std::future::pending().await
         };

@@ -85,7 +85,7 @@ export class ReverseProxy {
   }
 }
 
-function selfSignedCertificate(directory) {
+export function selfSignedCertificate(directory) {
   const args =
     "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem";
   execFileSync("openssl", args.split(" "), { cwd: directory, stdio: "pipe" });

@@ -220,9 +220,9 @@ async fn the_starter_policy_never_replaces_an_existing_policy() {
     run_script(&node, init).await.expect_success();
     run_script(&node, init).await.expect_exit(0, "already in force");
 
-    run_script(&node, "echo '# mine' | countersign policy set -").await.expect_success();
+    run_script(&node, "echo '[default]' | countersign policy set -").await.expect_success();
     run_script(&node, init).await.expect_exit(1, "another is in force");
-    assert_eq!(node.run("policy get").await.expect_success(), "# mine\n");
+    assert_eq!(node.run("policy get").await.expect_success(), "[default]\n");
 }
 
 #[tokio::test]
@@ -247,7 +247,7 @@ async fn init_says_that_there_is_no_policy_only_if_there_is_none() {
     let node = start_and_log_in().await;
     node.run("init --host claude").await.expect_output("There is no policy");
 
-    run_script(&node, "echo '# mine' | countersign policy set -").await.expect_success();
+    run_script(&node, "echo '[default]' | countersign policy set -").await.expect_success();
 
     assert!(!node.run("init --host claude").await.expect_success().contains("policy"));
 }

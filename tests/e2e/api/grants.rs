@@ -198,6 +198,9 @@ async fn a_test_call_gets_the_answer_of_a_real_one_and_uses_up_nothing() {
 
     let under_changed_rule = test(5, json!({"policy": REFUNDS_POLICY.replace("customer", "card")})).await;
     assert_eq!(under_changed_rule["grant"], Value::Null);
-    assert_eq!(under_changed_rule["ends_grants"], json!({"refunds": 1}));
+    let preview = admin
+        .build(reqwest::Method::POST, "/policy/preview")
+        .body(REFUNDS_POLICY.replace("customer", "card"));
+    assert_eq!(send(preview).await.expect(200)["ends_grants"], json!({"refunds": 1}));
     assert_eq!(admin.get(&grant_path(&grant)).await.expect(200)["used_calls"], 0);
 }

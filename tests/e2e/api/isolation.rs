@@ -296,7 +296,7 @@ async fn large_policies_count_against_stored_bytes_but_a_revocation_is_never_ref
     let node = Node::start().await;
     let owner = node.admin().create_tenant("acme", json!({"quotas": {"stored_bytes": 1_000_000}})).await;
     let agent = owner.create_principal("bot", "agent").await;
-    let policy = |number: u32| format!("# {number} {}", "x".repeat(200_000));
+    let policy = |number: u32| format!("[default] # {number} {}", "x".repeat(200_000));
 
     owner.set_policy(&policy(1)).await;
     owner.set_policy(&policy(2)).await;

@@ -15,6 +15,7 @@ mod openapi;
 mod policy;
 mod principals;
 mod proposals;
+mod provisioning;
 mod raw_connection;
 mod secrets;
 mod signatures;

@@ -91,7 +91,7 @@ async fn an_invalid_policy_is_refused_with_its_line_and_the_old_one_stays_in_for
     let latin1 = b"[default]\n# d\xe9j\xe0\n";
     let signature = admin.sign_at(now(), "PUT", "/api/v1/policy", latin1);
     let reply = admin.send_with_signature(Method::PUT, "/policy", latin1, &signature).await;
-    reply.expect_error_containing(400, "invalid", "line 2: it is not UTF-8");
+    reply.expect_error_containing(400, "invalid", "line 2 is not UTF-8");
 
     assert_eq!(admin.get("/policy").await.text, REFUNDS_POLICY);
     assert_fields(&bot.submit(refund(json!(5))).await, json!({"status": "approved", "policy_version": 1}));

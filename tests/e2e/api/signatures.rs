@@ -184,5 +184,5 @@ async fn a_nonce_lets_one_call_be_made_twice_in_a_second() {
     for invalid in ["a".repeat(15), "a".repeat(65), format!("{first}.1")] {
         put(&invalid, &invalid).await.expect_error(401, "bad_signature");
     }
-    assert_contains(&node.verified_audit_log(&admin).await, &format!(r#""nonce":"{second}""#));
+    assert_contains(&node.verified_audit_log(&admin).await, &format!(r#""nonce":"{first}""#));
 }

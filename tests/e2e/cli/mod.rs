@@ -6,6 +6,7 @@ mod devices;
 mod exec;
 mod http_proxy;
 mod login;
+mod policy;
 mod review;
 mod search;
 

@@ -122,3 +122,43 @@ async fn shards_are_rebalanced_when_a_node_leaves_and_when_it_returns() {
     }
     workload.stop_and_verify(&cluster).await;
 }
+
+#[tokio::test]
+async fn a_cluster_is_configured_by_variables_alone_and_its_numbers_may_start_at_0() {
+    let mut nodes = [Node::new(), Node::new(), Node::new()];
+    let addresses: Vec<_> =
+        nodes.iter().enumerate().map(|(id, node)| format!("{id}={}", node.port.address())).collect();
+    for (id, node) in nodes.iter_mut().enumerate() {
+        node.write("config.toml", "");
+        node.write("master.key", CLUSTER_MASTER_KEY);
+        node.env = vec![
+            ("COUNTERSIGN_SERVE_LISTEN", node.port.address()),
+            ("COUNTERSIGN_SERVE_KEY_FILE", "master.key".into()),
+            ("COUNTERSIGN_SERVE_API_KEY", API_KEY.into()),
+            ("COUNTERSIGN_SERVE_HMAC_SECRET", SECRET.into()),
+            ("COUNTERSIGN_SERVE_QUIC_LISTEN", node.port.address()),
+            ("COUNTERSIGN_SERVE_CLUSTER_NODE", id.to_string()),
+            ("COUNTERSIGN_SERVE_CLUSTER_NODES", addresses.join(", ")),
+            ("COUNTERSIGN_SERVE_CLUSTER_SHARDS", "2".into()),
+            ("COUNTERSIGN_SERVE_CLUSTER_REPLICAS", "3".into()),
+        ];
+        node.spawn();
+    }
+    for node in &mut nodes {
+        node.wait_until_ready().await;
+    }
+
+    let admin = nodes[1].admin();
+    let get = async |path| {
+        wait_for("the cluster answers", async || {
+            Some(admin.get(path).await).filter(|reply| reply.status == 200)
+        })
+        .await
+    };
+    let cluster = get("/cluster").await.json;
+    assert_eq!(column(&cluster["nodes"], "id"), [0, 1, 2]);
+    assert_eq!(column(&cluster["shards"], "members"), [json!([0, 1, 2]), json!([0, 1, 2])]);
+    let first = get("/cluster/nodes/0").await;
+    assert_eq!(first.json["address"], nodes[0].port.address());
+    assert!(first.headers.contains_key("etag"));
+}

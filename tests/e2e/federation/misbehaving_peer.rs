@@ -161,7 +161,7 @@ async fn a_message_that_is_forged_or_outside_the_peers_namespaces_changes_nothin
 #[tokio::test]
 async fn a_peer_cannot_vote_unless_the_rule_includes_it() {
     let scenario = Scenario::start(&["agent", "approver"]).await;
-    scenario.admin.set_policy("").await;
+    scenario.admin.set_policy("[default]").await;
 
     let result = scenario.connect().await.send_one(&scenario.vote_message(1, "approve_execute")).await;
 
@@ -272,7 +272,7 @@ async fn a_peer_can_open_only_a_limited_number_of_connections() {
 async fn a_flooding_peer_is_held_to_its_quota_and_does_not_block_local_clients() {
     let scenario = Scenario::start(&["agent"]).await;
     let admin = &scenario.admin;
-    admin.set_policy("").await;
+    admin.set_policy("[default]").await;
     admin.put("/tenants/default", json!({"quotas": {"pending_per_agent": 5}})).await.expect(200);
     let bot = admin.create_principal("bot", "agent").await;
     let other_admin = admin.create_tenant("neighbour", json!({})).await;

@@ -4,6 +4,7 @@
 //! vendor's peer, and votes on mirrors of those requests.
 
 mod delivery;
+mod drill;
 mod fake_peer;
 mod key_rotation;
 mod manual;

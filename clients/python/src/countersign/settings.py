@@ -67,7 +67,9 @@ def http_client(
         return client(**_http_options(urls, transport))
     except (ValueError, ImportError, httpx.InvalidURL) as error:
         variables = "ALL_PROXY, HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
-        raise ValueError(f"httpx cannot use the proxy that {variables} describe: correct or unset them") from error
+        raise ValueError(
+            f"httpx cannot use the proxy that {variables} describe: correct or unset them"
+        ) from error
 
 
 def _http_options(

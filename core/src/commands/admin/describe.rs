@@ -1,11 +1,14 @@
 //! How a change is presented to the voters on its proposal, and in the audit log. Neither sees a secret.
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::api::peer_warning;
+use crate::base::encoding::encode;
+use crate::commands::policy;
 use crate::model::{AuditEvent, Change, Effect, Erasure, Principal, RESERVED_ACTION_PREFIX, VerificationKey};
 use crate::state::{Txn, table};
-use crate::{Digest, Json, Label, Name, Result};
+use crate::{Digest, Id, Json, Label, Name, Result};
 
 /// The action of the request that proposes `change`.
 pub(super) fn action(change: &Change) -> Label {
@@ -218,12 +221,15 @@ fn permissions(principal: Option<Principal>) -> Value {
 
 /// The `change` field of the audit entry.
 pub(super) fn for_audit_log(txn: &Txn<'_>, change: &Change) -> Result<Json> {
+    if let Change::SetPolicy { text, .. } = change {
+        return policy::log_form(text, txn.has_v4_rules);
+    }
     Ok(Json::of(&json!({"name": subject(change), "after": after(txn, change)}))?)
 }
 
 /// A hash of all the state that the voters rely on. If it has changed by the time of the deciding vote,
 /// they voted on something other than what would now happen.
-pub(super) fn precondition(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
+pub(super) fn state_digest(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
     // A tenant or a rule can be replaced by another one with the same name.
     let identity = match change {
         Change::PutTenant { name, .. } | Change::DeleteTenant { name } => {
@@ -236,6 +242,23 @@ pub(super) fn precondition(txn: &Txn<'_>, change: &Change) -> Result<Digest> {
     };
     let state = json!([before(txn, change)?, affected_principal(txn, change)?, identity]);
     Ok(Digest::of(state.to_string().as_bytes()))
+}
+
+/// What two `PUT`s of the same change to the same state have in common. Other changes each make something new.
+pub(super) fn identity(txn: &Txn<'_>, change: &Change, state: Digest) -> Option<Id> {
+    let secrets = match change {
+        Change::PutWebhook { config, .. } => encode(&config.target),
+        Change::PutSso(config) => encode(config),
+        Change::SetPolicy { .. }
+        | Change::PutPrincipal { .. }
+        | Change::LinkSso { .. }
+        | Change::PutTenant { .. }
+        | Change::PutPeer { .. }
+        | Change::PutNode { .. } => Bytes::new(),
+        _ => return None,
+    };
+    let shown = json!([action(change), subject(change), after(txn, change)]).to_string();
+    Some(Digest::of_parts(&[shown.as_bytes(), &secrets, &state.0]).truncate())
 }
 
 /// What the request of a proposal shows.

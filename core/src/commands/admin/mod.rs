@@ -3,6 +3,9 @@
 //! `permission` decides whether the author may make a change alone. If so, `execute` makes it at once.
 //! Otherwise the change becomes a `proposal`, a request that `describe` presents to the voters, and the
 //! deciding vote makes it through the same `execute`.
+//!
+//! A provisioning script can run twice: a `PUT` that `unchanged` finds to change nothing does nothing, and one
+//! that is already proposed returns that proposal.
 
 mod describe;
 mod execute;
@@ -11,15 +14,18 @@ mod permission;
 pub mod prepare;
 mod proposal;
 pub mod quota;
+mod unchanged;
 
 pub(crate) use self::lockout::sign_out;
 use self::permission::Requirement;
 pub(crate) use self::proposal::settle;
 use super::approval::quotas;
 use super::authorization::Authorization;
-use crate::Result;
-use crate::model::{Ballot, Caller, Change, ChangeEffect, ChangeOutput, GrantStatus, SignatureEvidence};
+use crate::model::{
+    Ballot, Caller, Change, ChangeEffect, ChangeOutput, GrantStatus, Precondition, SignatureEvidence,
+};
 use crate::state::Txn;
+use crate::{Label, Result};
 
 /// Makes a change or proposes it. A change that is refused leaves nothing behind.
 pub(crate) fn execute_or_propose(
@@ -27,6 +33,7 @@ pub(crate) fn execute_or_propose(
     change: &Change,
     author: &Caller,
     evidence: &SignatureEvidence,
+    precondition: Option<&Precondition>,
     salt: [u8; 16],
 ) -> Result<ChangeOutput> {
     let vote = Ballot::PLAIN_APPROVAL.to_vote(author, evidence, txn.now);
@@ -35,9 +42,18 @@ pub(crate) fn execute_or_propose(
     txn.atomically(|txn| {
         let stored_before = txn.counters.stored_bytes;
         let is_exempt = quota::is_exempt(txn.view(), change)?;
-        let output = match permission::check(txn, change, author)? {
+        let requirement = permission::check(txn, change, author)?;
+        if let Some(precondition) = precondition {
+            precondition.check(etag_of(txn, change)?.as_ref())?;
+        }
+        if let Some(effect) = unchanged::effect_if_unchanged(txn, change)? {
+            return done(txn, change, effect);
+        }
+
+        let output = match requirement {
             Requirement::AuthorAlone => {
-                ChangeOutput { effect: execute::execute(txn, change, &authorization)?, proposal: None }
+                let effect = execute::execute(txn, change, &authorization)?;
+                done(txn, change, effect)?
             }
             Requirement::Quorum(quorum) => {
                 // A dry run on a copy, so that people are not asked about a change that cannot be made.
@@ -46,8 +62,17 @@ pub(crate) fn execute_or_propose(
                     grant.status = GrantStatus::Pending;
                     grant.approvers.clear();
                 }
-                let proposal = proposal::create(txn, change, author, vote.clone(), *quorum, salt)?;
-                ChangeOutput { effect, proposal: Some(proposal) }
+                let proposal = match proposal::find_identical(txn, change)? {
+                    Some(identical) => {
+                        // This call creates nothing, so its response must not hand out a new secret.
+                        if effect == ChangeEffect::Created {
+                            effect = ChangeEffect::Done;
+                        }
+                        identical
+                    }
+                    None => proposal::create(txn, change, author, vote.clone(), *quorum, salt)?,
+                };
+                ChangeOutput { effect, proposal: Some(proposal), etag: None }
             }
         };
 
@@ -57,4 +82,13 @@ pub(crate) fn execute_or_propose(
         }
         Ok(output)
     })
+}
+
+fn done(txn: &Txn<'_>, change: &Change, effect: ChangeEffect) -> Result<ChangeOutput> {
+    let etag = if txn.has_v4_rules { etag_of(txn, change)? } else { None };
+    Ok(ChangeOutput { effect, proposal: None, etag })
+}
+
+fn etag_of(txn: &Txn<'_>, change: &Change) -> Result<Option<Label>> {
+    change.resource().map_or(Ok(None), |resource| txn.view().etag(txn.tenant(), &resource))
 }

@@ -3,24 +3,59 @@
 use crate::api::{PeerSpec, RevokeBody, SsoLinkBody, SuspendBody};
 use crate::base::PublicKey;
 use crate::base::json::parse_body;
-use crate::base::text::check_text_length;
+use crate::base::text::{check_text_length, shorten};
 use crate::commands::approval::erase::load_erasable;
 use crate::commands::identity::credential::MAX_ACTIVE_CREDENTIALS;
 use crate::commands::policy::build_rule_rows;
-use crate::model::{Change, Erasure, Principal, Role, SsoIdentity};
-use crate::policy::Policy;
-use crate::state::{View, table};
-use crate::{Error, Id, Name, Result};
+use crate::model::{
+    Change, Erasure, FIRST_ADMIN, NewPolicy, Principal, PrincipalSettings, Role, SsoIdentity,
+};
+use crate::policy::{self, Policy};
+use crate::state::{MemorySource, View, table};
+use crate::{Error, Id, Name, Result, TenantId};
 
-/// Compiles the body of `PUT /policy`.
-pub fn set_policy(body: &[u8], author: &Principal) -> Result<Change> {
+/// Compiles the body of `PUT /policy`. Returns warnings for its author too.
+pub fn set_policy(view: View<'_>, body: &[u8], author: &Principal) -> Result<(Change, Vec<String>)> {
     // The state machine checks this too. Checking it first keeps others from making the node compile.
     author.require_role_everywhere(Role::Owner)?;
-    let text = str::from_utf8(body).map_err(|error| {
-        let line = body[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-        Error::invalid(format!("line {line}: it is not UTF-8: save the policy as that"))
-    })?;
-    Ok(Change::SetPolicy { summary: Policy::compile(text)?.summary(), text: text.into() })
+    let text = policy::decode(body)?;
+    let summary = Policy::compile(text)?.summary();
+    let warnings = view.warn_of_unknown_voters(&summary)?;
+    Ok((Change::SetPolicy { summary, text: text.into() }, warnings))
+}
+
+/// Compiles the policy that a tenant is to be created with. Returns a warning too, if it names other voters.
+pub fn first_policy(text: String) -> Result<(NewPolicy, Option<String>)> {
+    let mut summary =
+        Policy::compile(&text).map_err(|refusal| Error::invalid(format!("policy: {refusal}")))?.summary();
+
+    let settings =
+        PrincipalSettings { roles: vec![Role::Owner], namespaces: None, acts_as: None, groups: None };
+    let first_owner = settings.into_principal(FIRST_ADMIN.serial, FIRST_ADMIN.name);
+    if summary
+        .admin
+        .as_ref()
+        .is_some_and(|terms| !terms.admits(&first_owner) || !terms.is_met_by(&[&first_owner]))
+    {
+        return Err(Error::invalid(
+            "policy: a new tenant's only owner cannot meet this [admin] quorum: set that table once it has its voters",
+        ));
+    }
+
+    let unknown: Vec<_> = summary
+        .named_voters()
+        .into_keys()
+        .map(|voter| voter.as_str())
+        .filter(|&voter| voter != FIRST_ADMIN.name.as_str())
+        .collect();
+    let warning = (!unknown.is_empty()).then(|| {
+        format!("the policy names voters who do not exist yet: {}", shorten(&unknown.join(", "), 400))
+    });
+
+    let no_rows = MemorySource::default();
+    let rules = std::mem::take(&mut summary.rules);
+    summary.rule_rows = Some(build_rule_rows(View::new(&no_rows, TenantId::DEFAULT), rules, 0)?);
+    Ok((NewPolicy { text, summary }, warning))
 }
 
 /// Does the work of a change that grows with a policy's rules, so that the state machine need not. The command

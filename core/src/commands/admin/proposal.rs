@@ -16,6 +16,35 @@ use crate::model::{
 use crate::state::{Txn, table};
 use crate::{Error, Id, Label, Result};
 
+/// Finds the proposal that is already waiting to make the same `PUT`, and that can still pass.
+pub(super) fn find_identical(txn: &Txn<'_>, change: &Change) -> Result<Option<Id>> {
+    let view = txn.view();
+    let Some(identity) = identity_of(txn, change)? else { return Ok(None) };
+    let Some(id) = view.get(table::PROPOSED_CHANGES, &identity)? else { return Ok(None) };
+
+    let can_pass = txn.now < view.require(table::OPEN, &id)?.expires_at
+        && view.find_credential(view.require(table::PROPOSALS, &id)?.proposer)?.is_some();
+    Ok(can_pass.then_some(id))
+}
+
+fn identity_of(txn: &Txn<'_>, change: &Change) -> Result<Option<Id>> {
+    if !txn.has_v4_rules {
+        return Ok(None);
+    }
+    Ok(describe::identity(txn, change, describe::state_digest(txn, change)?))
+}
+
+/// Indexes `request`, in place of an identical proposal that can no longer pass.
+fn add_to_index(txn: &mut Txn<'_>, request: &mut Request, identity: Id) -> Result<()> {
+    if let Some(id) = txn.view().get(table::PROPOSED_CHANGES, &identity)? {
+        let earlier = txn.view().require(table::OPEN, &id)?;
+        txn.put(table::OPEN, &id, &Request { change_identity: None, ..earlier });
+    }
+    request.change_identity = Some(identity);
+    txn.put(table::PROPOSED_CHANGES, &identity, &request.id);
+    Ok(())
+}
+
 /// Creates the request for a proposal, and returns its id. The author's signature is its first vote, if
 /// the author may vote on it.
 pub(super) fn create(
@@ -51,9 +80,12 @@ pub(super) fn create(
     let proposal = Proposal {
         change: change.clone(),
         proposer: author.credential.reference(),
-        precondition: describe::precondition(txn, change)?,
+        precondition: describe::state_digest(txn, change)?,
     };
     txn.put(table::PROPOSALS, &request.id, &proposal);
+    if let Some(identity) = identity_of(txn, change)? {
+        add_to_index(txn, &mut request, identity)?;
+    }
     if let Change::Invite { id, .. } = change
         && txn.has_v4_rules
     {
@@ -111,7 +143,7 @@ fn revalidate(txn: &Txn<'_>, proposal: &Proposal, request: &Request, tally: &Tal
     if request.kind == RequestKind::AdminProposal && tally.mode == Mode::Simulate {
         return Err(Error::conflict("a voter approved only a simulation of it"));
     }
-    if describe::precondition(txn, &proposal.change)? != proposal.precondition {
+    if describe::state_digest(txn, &proposal.change)? != proposal.precondition {
         return Err(Error::conflict(
             "what it changes has changed since it was proposed, so propose it again",
         ));

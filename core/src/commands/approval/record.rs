@@ -105,6 +105,9 @@ pub(crate) fn save(txn: &mut Txn<'_>, request: &mut Request) {
     if request.is_proposal() {
         txn.remove(table::PROPOSALS, &request.id);
     }
+    if let Some(identity) = request.change_identity.take() {
+        txn.remove(table::PROPOSED_CHANGES, &identity);
+    }
     txn.put(table::CLOSED, &request.id, request);
 }
 

@@ -336,6 +336,7 @@ impl Submit {
             escalated_at: None,
             reminders: None,
             formerly_asked_peers: None,
+            change_identity: None,
         }
     }
 }

@@ -74,6 +74,9 @@ pub(crate) fn change_status(
     assert!(from.is_open() && from != to, "a request cannot go from {from} to {to}");
     txn.counters.requests[from as usize] -= 1;
     txn.counters.requests[to as usize] += 1;
+    if txn.has_v4_rules {
+        txn.counters.transitions.get_or_insert_default()[to as usize] += 1;
+    }
     record::log(txn, request, entry);
 
     let was_indexed = request.announced || from != Status::Pending;

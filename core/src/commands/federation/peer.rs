@@ -43,8 +43,11 @@ pub(crate) fn put(
 ) -> Result<ChangeEffect> {
     validate(name, settings)?;
     match txn.view().get(table::PEERS, name)? {
-        Some(peer) if peer.settings.public_key == settings.public_key => {
+        Some(mut peer) if peer.settings.public_key == settings.public_key => {
             principal::put(txn, &name.as_peer(), &settings.principal_settings())?;
+            if txn.has_v4_rules {
+                reset_epochs(txn, &mut peer);
+            }
             txn.put(table::PEERS, name, &Peer { settings: settings.clone(), last_refusal: None, ..peer });
             Ok(ChangeEffect::Done)
         }
@@ -70,6 +73,18 @@ pub(crate) fn put(
     }
 }
 
+/// Mends a link on which a restored copy of either tenant has used a later epoch.
+fn reset_epochs(txn: &Txn<'_>, peer: &mut Peer) {
+    if peer.is_superseded.take().is_some() {
+        peer.last_received = MessageSequence::default();
+    }
+    // A peer of an earlier release ignores a superseded message without saying so. But under a new epoch a queued
+    // message that has already arrived would take effect twice, so the queue must be refused or empty.
+    if peer.refuses_our_epoch.take().is_some() || peer.backlog == 0 {
+        peer.min_epoch = peer.min_epoch.max(Some(txn.now.millis()));
+    }
+}
+
 fn create(txn: &mut Txn<'_>, name: &Name, settings: &PeerSettings, issuer: &Credential) -> Result<()> {
     principal::put(txn, &name.as_peer(), &settings.principal_settings())?;
     let holder = txn.view().principal(&name.as_peer())?.reference();
@@ -85,6 +100,9 @@ fn create(txn: &mut Txn<'_>, name: &Name, settings: &PeerSettings, issuer: &Cred
         last_received: MessageSequence::default(),
         backlog: 0,
         last_refusal: None,
+        refuses_our_epoch: None,
+        is_superseded: None,
+        min_epoch: None,
     };
     txn.put(table::PEERS, name, &peer);
     txn.tenant_mut().peers.push(name.clone());

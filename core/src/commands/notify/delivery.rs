@@ -76,6 +76,9 @@ impl DeliveryAttempt {
         } else if is_gone || waiting_since.plus_seconds(GIVE_UP_AFTER) <= txn.now {
             let entry = Entry { cause: self.error.clone(), ..Entry::new(AuditEvent::DeliveryFailed) };
             log(txn, self.id, &delivery, entry)?;
+            if txn.has_v4_rules {
+                *txn.counters.dead_letters.get_or_insert_default() += 1;
+            }
             DeliveryState::Failed
         } else {
             DeliveryState::Queued

@@ -8,7 +8,8 @@ use crate::api::PushSpec;
 use crate::base::decode_base64url;
 use crate::base::network::is_secure_url;
 use crate::model::{
-    Caller, Detail, DeviceKey, PushProgress, PushSubscription, PushTarget, Role, SubscriptionRef,
+    Caller, Detail, DeviceKey, Precondition, PushProgress, PushSubscription, PushTarget, Resource, Role,
+    SubscriptionRef,
 };
 use crate::state::{Txn, table};
 use crate::{Error, Result};
@@ -25,10 +26,12 @@ pub struct SubscribePush {
     target: PushTarget,
     #[n(1)]
     detail: Detail,
+    #[n(2)]
+    precondition: Option<Precondition>,
 }
 
 impl SubscribePush {
-    pub fn prepare(spec: PushSpec) -> Result<Self> {
+    pub fn prepare(spec: PushSpec, precondition: Option<Precondition>) -> Result<Self> {
         let endpoint = Url::parse(spec.endpoint.expose())
             .ok()
             .filter(|url| is_secure_url(url) && url.as_str().len() <= MAX_ENDPOINT_LENGTH)
@@ -44,7 +47,7 @@ impl SubscribePush {
             .ok_or_else(|| Error::invalid("keys.auth: use 16 bytes in base64url"))?;
 
         let target = PushTarget { endpoint: endpoint.as_str().into(), public_key, auth };
-        Ok(Self { target, detail: spec.detail.unwrap_or(Detail::Metadata) })
+        Ok(Self { target, detail: spec.detail.unwrap_or(Detail::Metadata), precondition })
     }
 
     pub(crate) fn apply(&self, txn: &mut Txn<'_>, caller: &Caller) -> Result<()> {
@@ -52,6 +55,15 @@ impl SubscribePush {
         if !caller.credential.can_sign(txn.now) {
             return Err(Error::forbidden("push is for those who can vote, and this credential cannot sign"));
         }
+        let device = caller.device_key();
+        if let Some(precondition) = &self.precondition {
+            precondition.check(txn.view().etag(txn.tenant(), &Resource::Push(device))?.as_ref())?;
+        }
+        let current = txn.view().get(table::PUSH_SUBSCRIPTIONS, &device)?;
+        if current.is_some_and(|current| current.target == self.target && current.detail == self.detail) {
+            return Ok(());
+        }
+
         txn.atomically(|txn| {
             self.make_room(txn, caller)?;
             let through = txn.counters.last_event;

@@ -5,8 +5,8 @@
 
 use crate::commands::deadlines::{self, Deadline};
 use crate::model::{
-    Authority, Decision, MAX_PEER_BATCH, Peer, PeerUpdate, PeerVote, QueuedMessage, Request, RequestKind,
-    Status,
+    Authority, Decision, MAX_PEER_BATCH, MessageSequence, Peer, PeerUpdate, PeerVote, QueuedMessage, Request,
+    RequestKind, Status,
 };
 use crate::state::{Txn, table};
 use crate::{Id, Name, Result, Serial};
@@ -112,6 +112,9 @@ pub(crate) fn acknowledge(
     refusal: Option<String>,
 ) -> Result<()> {
     let Some(mut peer) = txn.view().get(table::PEERS, name)? else { return Ok(()) };
+    if peer.refuses_our_epoch.take().is_some() {
+        peer.last_refusal = None;
+    }
     peer.last_refusal = refusal.or(peer.last_refusal);
     for ((_, number), _) in
         txn.view().rows_with_prefix(table::PEER_QUEUES, &peer.queue()).up_to(MAX_PEER_BATCH)?
@@ -121,6 +124,16 @@ pub(crate) fn acknowledge(
         }
     }
     txn.put(table::PEERS, name, &peer);
+    Ok(())
+}
+
+/// Records that the peer `name` has refused our messages of `epoch` as superseded. They stay queued.
+pub(crate) fn note_superseded(txn: &mut Txn<'_>, name: &Name, epoch: u64) -> Result<()> {
+    let peer = txn.view().get(table::PEERS, name)?;
+    if let Some(peer) = peer.filter(|peer| peer.min_epoch <= Some(epoch)) {
+        let last_refusal = Some(format!("it refuses our messages: {}", MessageSequence::superseded()));
+        txn.put(table::PEERS, name, &Peer { refuses_our_epoch: Some(true), last_refusal, ..peer });
+    }
     Ok(())
 }
 

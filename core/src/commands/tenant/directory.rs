@@ -1,10 +1,16 @@
 //! Changes to the directory of tenants.
 
+use serde_json::json;
+
 use crate::base::SecretKey;
 use crate::base::time::DAY;
-use crate::model::{DirectoryEntry, DirectoryState, TenantUpdate, tenant_name_hash};
+use crate::commands::audit;
+use crate::model::{
+    AuditEvent, CommandOutput, DirectoryEntry, DirectoryState, Entry, NODE_OPERATOR, TenantUpdate,
+    tenant_name_hash,
+};
 use crate::state::{Txn, table};
-use crate::{Error, Name, Result, TenantId};
+use crate::{Error, Json, Name, Result, TenantId};
 
 /// The shortest `retain`, in seconds. It is the longest that a request can stay pending.
 const MIN_RETAIN: u64 = 7 * DAY;
@@ -37,6 +43,12 @@ pub(crate) fn put(
         )));
     }
     let mut entry = match txn.view().get(table::DIRECTORY, &if_new.name)? {
+        Some(existing) if existing.state.is_restoring() => {
+            return Err(Error::conflict(format!(
+                "{} is being restored: try again when that is done",
+                existing.name
+            )));
+        }
         Some(existing) => existing,
         None if txn.view().find_directory_entry_by_id(if_new.id)?.is_some() => {
             return Err(Error::outdated("the tenant id is taken"));
@@ -81,7 +93,7 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<DirectoryEntry> {
 
     let other_shard = match entry.state {
         DirectoryState::Moving { to: other } | DirectoryState::Moved { from: other } => Some(other),
-        DirectoryState::Serving | DirectoryState::Deleted { .. } => None,
+        DirectoryState::Serving | DirectoryState::Deleted { .. } | DirectoryState::Restoring { .. } => None,
     };
     if other_shard.is_some() {
         // The purge must reach the epoch that the move uses, so that no late step of the move can follow it.
@@ -91,6 +103,53 @@ pub(crate) fn delete(txn: &mut Txn<'_>, name: &Name) -> Result<DirectoryEntry> {
     entry.revision += 1;
     txn.put(table::UNRECONCILED, &entry.id, &entry);
     Ok(entry)
+}
+
+/// Lists a tenant that is to be restored from a backup.
+pub(crate) fn begin_restore(txn: &mut Txn<'_>, entry: &DirectoryEntry) -> Result<CommandOutput> {
+    let name = &entry.name;
+    if entry.id == TenantId::DEFAULT {
+        return Err(Error::conflict(
+            "the tenant default holds the directory, so only a full restore brings it back",
+        ));
+    }
+    match txn.view().get(table::DIRECTORY, name)? {
+        Some(listed) if listed.state.is_restoring() => {
+            return Err(Error::conflict(format!(
+                "{name} is being restored: if that was interrupted, try again in a minute"
+            )));
+        }
+        Some(_) => return Err(Error::conflict(format!("there is a tenant {name} already: delete it first"))),
+        None if txn.view().get(table::UNRECONCILED, &entry.id)?.is_some() => {
+            return Err(Error::conflict(format!(
+                "the rows of {name} are still being removed: try again shortly"
+            )));
+        }
+        None if txn.view().find_directory_entry_by_id(entry.id)?.is_some() => {
+            return Err(Error::conflict(format!("another tenant has the id of {name}")));
+        }
+        None => store_unreconciled(txn, entry),
+    }
+    Ok(CommandOutput::Done)
+}
+
+/// Replaces the entry of a restore that is under way with one that lasts longer.
+pub(crate) fn renew_restore(txn: &mut Txn<'_>, renewed: &DirectoryEntry) -> Result<()> {
+    let is_same_restore = |entry: DirectoryEntry| {
+        entry.state.is_restoring() && entry.placement_epoch == renewed.placement_epoch
+    };
+    if txn.view().get(table::UNRECONCILED, &renewed.id)?.is_some_and(is_same_restore) {
+        store_unreconciled(txn, renewed);
+    }
+    Ok(())
+}
+
+/// Deletes a tenant whose restore has stopped, unless its entry has changed since.
+pub(crate) fn abandon_restore(txn: &mut Txn<'_>, stopped: &DirectoryEntry) -> Result<()> {
+    if txn.view().get(table::UNRECONCILED, &stopped.id)?.as_ref() == Some(stopped) {
+        delete(txn, &stopped.name)?;
+    }
+    Ok(())
 }
 
 /// Stores a tenant's rotated key, unless the tenant has been deleted or its entry has a later key.
@@ -130,6 +189,15 @@ pub(crate) fn mark_reconciled(txn: &mut Txn<'_>, done: &DirectoryEntry) -> Resul
             store_unreconciled(txn, &entry);
         }
         DirectoryState::Moved { .. } => {
+            entry.state = DirectoryState::Serving;
+            store_unreconciled(txn, &entry);
+        }
+        DirectoryState::Restoring { backed_up_at, .. } => {
+            let change = Some(Json::of(&json!({"name": entry.name, "backed_up_at": backed_up_at}))?);
+            audit::append(
+                txn,
+                Entry { by: Some(NODE_OPERATOR), change, ..Entry::new(AuditEvent::TenantImported) },
+            );
             entry.state = DirectoryState::Serving;
             store_unreconciled(txn, &entry);
         }

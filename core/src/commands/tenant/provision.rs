@@ -9,10 +9,11 @@ use serde_json::json;
 use super::directory;
 use crate::base::SecretKey;
 use crate::commands::identity::{credential, invite, principal};
-use crate::commands::{Applied, audit};
+use crate::commands::{Applied, audit, policy};
 use crate::model::{
-    AuditEvent, CommandOutput, CredentialState, DirectoryEntry, Entry, FIRST_ADMIN, MemberId, NewCredential,
-    Placement, PlacementState, PrincipalRef, PrincipalSettings, Provenance, Role, Tenant,
+    AuditEvent, CommandOutput, CredentialState, DirectoryEntry, Entry, FIRST_ADMIN, MemberId, NODE_OPERATOR,
+    NewCredential, NewPolicy, Placement, PlacementState, PrincipalRef, PrincipalSettings, Provenance, Role,
+    Tenant,
 };
 use crate::state::{Source, Txn, View, table};
 use crate::{Id, Json, Name, Result, TenantId, Timestamp};
@@ -68,6 +69,9 @@ pub struct Provision {
     /// Replaces the credential of `admin` if that has never been used, as when a response was lost.
     #[n(1)]
     pub owner: Option<NewCredential>,
+    /// Is set together with `owner`, so that nobody can use the tenant before it has its policy.
+    #[n(2)]
+    pub policy: Option<NewPolicy>,
 }
 
 impl Provision {
@@ -78,7 +82,23 @@ impl Provision {
             Some(owner) if self.entry.id != TenantId::DEFAULT => issue_to_unclaimed_admin(&mut txn, owner)?,
             _ => false,
         };
-        Ok(Applied::new(txn, CommandOutput::Provisioned { owner_issued }))
+
+        let mut kept_own_policy = None;
+        if let Some(new) = &self.policy
+            && !txn.view().has_policy(&new.text)?
+        {
+            if owner_issued {
+                let change = Some(policy::log_form(&new.text, true)?);
+                audit::append(
+                    &mut txn,
+                    Entry { by: Some(NODE_OPERATOR), change, ..Entry::new(AuditEvent::PolicySet) },
+                );
+                policy::replace(&mut txn, &new.text, &new.summary)?;
+            } else {
+                kept_own_policy = Some(true);
+            }
+        }
+        Ok(Applied::new(txn, CommandOutput::Provisioned { owner_issued, kept_own_policy }))
     }
 
     fn update_settings(&self, txn: &mut Txn<'_>) -> Result<()> {

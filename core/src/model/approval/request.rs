@@ -126,6 +126,9 @@ pub struct Request {
     /// The peers with `only_asked` that were asked to vote on it and no longer may. They still follow its status.
     #[n(38)]
     pub(crate) formerly_asked_peers: Option<Vec<Serial>>,
+    /// Its key in the index of proposed changes, while it is an open proposal that has one.
+    #[n(39)]
+    pub(crate) change_identity: Option<Id>,
 }
 
 /// How often people have been told again that a request is waiting. An escalation counts as a reminder.

@@ -21,6 +21,7 @@ string_enum! {
         Approver = "approver",
         Auditor = "auditor",
         Owner = "owner",
+        AuditReader = "audit_reader",
     }
 }
 
@@ -29,8 +30,10 @@ impl Role {
     pub fn includes(self, other: Self) -> bool {
         match self {
             Self::Owner => true,
-            Self::Auditor => matches!(other, Self::Auditor | Self::Approver | Self::Viewer),
-            Self::Approver | Self::Operator => other == self || other == Self::Viewer,
+            Self::Auditor => {
+                matches!(other, Self::Auditor | Self::AuditReader | Self::Approver | Self::Viewer)
+            }
+            Self::Approver | Self::Operator | Self::AuditReader => other == self || other == Self::Viewer,
             Self::Agent | Self::Viewer => other == self,
         }
     }
@@ -103,6 +106,11 @@ impl Principal {
 
     pub fn has_role(&self, role: Role) -> bool {
         self.roles.iter().any(|held| held.includes(role))
+    }
+
+    /// Whether it has a role that lets it vote under a rule which names it.
+    pub(crate) fn can_be_voter(&self) -> bool {
+        self.roles.iter().any(|&held| held != Role::AuditReader && held.includes(Role::Viewer))
     }
 
     pub fn covers_namespace(&self, namespace: &str) -> bool {

@@ -12,7 +12,7 @@ use crate::{Digest, Id, Label, Name, Pattern, Secret, Serial};
 /// The `issued_by` of a credential that a sign-in enrolled.
 pub const ISSUED_BY_SSO: Label = Label::from_static("node:sso");
 
-#[derive(Clone, Debug, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct SsoConfig {
     #[n(0)]
     pub settings: SsoSettings,
@@ -30,7 +30,7 @@ pub struct StoredSso {
 }
 
 /// The parts of the configuration that are not secret. The audit log records them as JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct SsoSettings {
     #[n(0)]
     pub issuer: Label,
@@ -50,7 +50,7 @@ pub struct SsoSettings {
 }
 
 /// What the members of one of the provider's groups get.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct GroupMapping {
     #[n(0)]
     pub group: Label,

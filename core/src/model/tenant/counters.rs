@@ -6,7 +6,7 @@ use crate::base::merkle::Frontier;
 use crate::model::{
     GrantKey, IndexedHistory, PrunedNonces, PushProgress, SUMMARY_BLOCK_ENTRIES, Status, StatusCounts,
 };
-use crate::{Id, Timestamp};
+use crate::{Error, Id, Result, Timestamp};
 
 #[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct TenantCounters {
@@ -73,6 +73,15 @@ pub struct TenantCounters {
     reevaluates_again: Option<bool>,
     #[n(23)]
     pub push: Option<PushProgress>,
+    /// Set from a restore until the operator activates the tenant.
+    #[n(24)]
+    pub(crate) is_silent: Option<bool>,
+    /// How often a request has been given each status, since version 4. Removing requests does not lower it.
+    #[n(25)]
+    pub(crate) transitions: Option<StatusCounts>,
+    /// How many webhook deliveries have been given up, since version 4.
+    #[n(26)]
+    pub dead_letters: Option<u64>,
 }
 
 /// Closed requests are indexed as soon as there are this many that are not.
@@ -113,9 +122,30 @@ impl TenantCounters {
         self.requests[status as usize]
     }
 
-    /// Whether a webhook, a peer or a device may have something to be sent.
+    pub fn transitions_to(&self, status: Status) -> u64 {
+        self.transitions.map_or(0, |counts| counts[status as usize])
+    }
+
+    /// Whether the tenant was restored and has not been activated. It may be a copy of one that is running
+    /// elsewhere, so it must not talk to that one's receivers, devices or peers.
+    pub fn is_silent(&self) -> bool {
+        self.is_silent.is_some()
+    }
+
+    /// Refuses what a silent tenant must not do.
+    pub fn require_activated(&self) -> Result<()> {
+        if self.is_silent() {
+            return Err(Error::unavailable(
+                "the tenant was restored from a backup, and is silent until the operator runs `countersign activate`",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether a webhook, a peer or a device may have something to be sent now.
     pub fn has_deliveries(&self) -> bool {
-        self.backlog > 0 || self.push.is_some_and(|progress| progress.through < self.last_event)
+        let has_pushes = self.push.is_some_and(|progress| progress.through < self.last_event);
+        !self.is_silent() && (self.backlog > 0 || has_pushes)
     }
 
     /// Whether a deadline may have passed without being recorded.

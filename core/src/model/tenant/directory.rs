@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::TenantSettings;
 use crate::base::SecretKey;
-use crate::{Digest, Error, Id, Name, TenantId};
+use crate::{Digest, Error, Id, Name, TenantId, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct DirectoryEntry {
@@ -59,6 +59,15 @@ pub enum DirectoryState {
         #[n(0)]
         other_shard: Option<u32>,
     },
+    /// Its rows are being loaded from a backup. The restore renews its lease, which ends at `until`. If the lease
+    /// lapses, the tenant is deleted again.
+    #[n(4)]
+    Restoring {
+        #[n(0)]
+        backed_up_at: Timestamp,
+        #[n(1)]
+        until: Timestamp,
+    },
 }
 
 impl DirectoryEntry {
@@ -74,6 +83,12 @@ impl DirectoryEntry {
             state: DirectoryState::Serving,
             key_generation: None,
         }
+    }
+}
+
+impl DirectoryState {
+    pub fn is_restoring(self) -> bool {
+        matches!(self, Self::Restoring { .. })
     }
 }
 

@@ -12,6 +12,7 @@ use self::syntax::{AdminTable, Document, EscalateTable, OneOrMore, RuleTable};
 use super::Policy;
 use super::condition::{Expression, Regexes};
 use super::rule::{DEFAULT_RULE, Patterns, Rule};
+use super::shadow::Finding;
 use crate::base::serde_errors;
 use crate::base::text::{quote, shorten};
 use crate::base::time::{DAY, HOUR, parse_duration};
@@ -44,6 +45,14 @@ impl Problem {
     }
 }
 
+/// Reads the bytes of a policy as text.
+pub fn decode(bytes: &[u8]) -> Result<&str, Refusal> {
+    str::from_utf8(bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Refusal::invalid(format!("line {line} is not UTF-8: save the policy as UTF-8"))
+    })
+}
+
 pub(super) fn compile(text: &str, checks: Checks) -> Result<Policy, Refusal> {
     // The TOML parser would keep CRLF inside a multi-line string.
     let text = text.replace("\r\n", "\n");
@@ -72,6 +81,7 @@ fn parse(text: &str) -> Result<Document, Problem> {
 
 fn build_policy(document: Document, checks: Checks) -> Result<Policy, Problem> {
     if checks == Checks::All {
+        check_not_empty(&document)?;
         for table in document.rule.iter().chain(&document.default) {
             check_allow_has_no_quorum(table.get_ref())?;
         }
@@ -80,6 +90,7 @@ fn build_policy(document: Document, checks: Checks) -> Result<Policy, Problem> {
     let reserved_names = [DEFAULT_RULE, RuleTerms::default_admin().rule];
     let mut names = BTreeSet::from(reserved_names.map(|name| name.to_lowercase()));
     let regexes = Arc::default();
+    let spans: Vec<_> = document.rule.iter().map(Spanned::span).collect();
     let mut rules = Vec::new();
     for table in document.rule {
         let span = table.span();
@@ -92,7 +103,48 @@ fn build_policy(document: Document, checks: Checks) -> Result<Policy, Problem> {
     let default = document.default.map(Spanned::into_inner).unwrap_or_default();
     check_default_matches_everything(&default)?;
     let admin = document.admin.map(|admin| build_admin_terms(admin.into_inner())).transpose()?;
-    Ok(Policy::new(rules, build_rule(default, DEFAULT_RULE, &regexes)?, admin))
+    let policy = Policy::new(rules, build_rule(default, DEFAULT_RULE, &regexes)?, admin);
+    if checks == Checks::All {
+        check_nothing_is_shadowed(&policy, &spans)?;
+    }
+    Ok(policy)
+}
+
+/// An empty file is what a failed export leaves, and it would replace every rule with one approval.
+fn check_not_empty(document: &Document) -> Result<(), Problem> {
+    if document.rule.is_empty() && document.default.is_none() && document.admin.is_none() {
+        let message = "the policy is empty: to ask one approver about every call, write [default]";
+        return Err(Problem::new(0..0, message));
+    }
+    Ok(())
+}
+
+/// `spans` are the positions of the policy's rules in the document.
+fn check_nothing_is_shadowed(policy: &Policy, spans: &[Range<usize>]) -> Result<(), Problem> {
+    let name = |position: usize| quote(&policy.rules[position].terms.rule);
+    let (position, message) = match policy.find_shadowing() {
+        None => return Ok(()),
+        Some(Finding::GaveUp { rule }) => (
+            rule,
+            "too many patterns overlap to check that each rule can apply: use fewer, or prefixes".to_owned(),
+        ),
+        Some(Finding::Shadowed { rule, by }) => {
+            let remedy = if policy.rules[by].effect == Effect::Deny {
+                "remove this rule"
+            } else {
+                "move this rule above it"
+            };
+            let cause = format!("{} takes all of its calls first", name(by));
+            (
+                rule,
+                format!(
+                    "the rule {} would never apply, because {cause}: {remedy}, or narrow that one",
+                    name(rule)
+                ),
+            )
+        }
+    };
+    Err(Problem::new(spans[position].clone(), message))
 }
 
 fn span_of<T>(value: &Option<Spanned<T>>) -> Option<Range<usize>> {
@@ -152,10 +204,15 @@ fn build_rule(mut table: RuleTable, name: Label, regexes: &Arc<Regexes>) -> Resu
         remember_by: remember_by.as_ref().map(|expression| expression.source().to_owned()),
         ..RuleTerms::for_class(name, class)
     };
+    let action = convert("action", table.action.take(), to_patterns)?;
+    let namespace = convert("namespace", table.namespace.take(), to_patterns)?;
+    let fold = |patterns: &Patterns| patterns.as_ref().map(|list| list.iter().map(Pattern::folded).collect());
     Ok(Rule {
         remember_by,
-        action: convert("action", table.action.take(), to_patterns)?,
-        namespace: convert("namespace", table.namespace.take(), to_patterns)?,
+        folded_action: fold(&action),
+        folded_namespace: fold(&namespace),
+        action,
+        namespace,
         agent: agent.map(|patterns| patterns.iter().map(Pattern::lowercased).collect()),
         when: convert("when", table.when.take(), compile)?,
         amount: convert("amount", table.amount.take(), compile)?,
@@ -277,6 +334,9 @@ fn to_approvals(count: u32, minimum: u32) -> Result<u32, Refusal> {
 fn to_voting_roles(OneOrMore(roles): OneOrMore<Role>) -> Result<Vec<Role>, Refusal> {
     if roles.contains(&Role::Agent) {
         return Err(Refusal::invalid("an agent sees only its own requests, so it can never vote"));
+    }
+    if roles.contains(&Role::AuditReader) {
+        return Err(Refusal::invalid("an audit_reader can never vote: use auditor for one who may"));
     }
     Ok(roles)
 }

@@ -3,9 +3,11 @@
 mod counts;
 mod list;
 mod render;
+mod replay;
 mod search;
 mod stream;
 
+pub use self::replay::replay_policy;
 pub use self::stream::StreamEvent;
 use crate::model::{Principal, Roster, Tenant};
 use crate::state::View;

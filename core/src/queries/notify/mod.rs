@@ -23,10 +23,7 @@ pub fn list_webhooks(view: View<'_>, reader: &Principal) -> Result<WebhookList> 
     let mut webhooks = Vec::new();
     for row in view.rows(table::WEBHOOKS) {
         let (name, webhook) = row?;
-        webhooks.push(WebhookInfo {
-            disabled_at: webhook.disabled_at,
-            ..WebhookInfo::new(name, webhook.config.settings)
-        });
+        webhooks.push(WebhookInfo::of_stored(name, webhook));
     }
     Ok(WebhookList { webhooks, next: None })
 }

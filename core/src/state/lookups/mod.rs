@@ -7,5 +7,6 @@ mod audit;
 mod identity;
 mod outbound;
 mod policy;
+mod resource;
 mod suspension;
 mod tenant;

@@ -34,7 +34,7 @@ impl View<'_> {
         self.get(table::PEERS, name)?.ok_or_else(|| Error::not_found(format!("there is no peer {name}")))
     }
 
-    pub(crate) fn peers(self) -> Result<Vec<Peer>> {
+    pub fn peers(self) -> Result<Vec<Peer>> {
         Ok(self.rows(table::PEERS).up_to(MAX_PEERS)?.into_iter().map(|(_, peer)| peer).collect())
     }
 

@@ -14,7 +14,7 @@ use crate::api::{KeySuccession, RotateKeyBody, erase_path};
 use crate::base::json::parse_body;
 use crate::base::text::quote;
 use crate::model::{
-    AuditEvent, Ballot, Entry, Mode, NODE_OPERATOR, PeerSettings, RESERVED_ACTION_PREFIX, Role,
+    AuditEvent, Ballot, Entry, LoggedPolicy, Mode, NODE_OPERATOR, PeerSettings, RESERVED_ACTION_PREFIX, Role,
     SignatureEvidence,
 };
 use crate::policy::Policy;
@@ -114,10 +114,23 @@ impl Replay {
     }
 
     fn set_policy(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {
+        // The node's operator can give a tenant its policy along with its first credential.
+        if !self.is_in_use && entry.by == Some(NODE_OPERATOR) {
+            return self.adopt_policy(entry).map(drop);
+        }
         let authorization = self.check_admin_authorization(entry, proposal, "policy.set");
-        let LoggedChange::<String> { after: text, .. } = parse_change(entry)?;
-        let policy = Policy::compile_stored(&text, 0)
+        let text = self.adopt_policy(entry)?;
+        authorization?.check_author_signed("PUT", "/api/v1/policy", |body| body == text)
+    }
+
+    /// Puts the entry's policy in force, and returns its text.
+    pub(super) fn adopt_policy(&mut self, entry: &Entry) -> Checked<String> {
+        let LoggedPolicy { after: text, denials_ignore_case } = parse_change(entry)?;
+        let mut policy = Policy::compile_stored(&text, 0)
             .map_err(|refusal| format!("its policy cannot be read: {}", quote(&refusal.message)))?;
+        if !denials_ignore_case {
+            policy = policy.with_exact_denials();
+        }
 
         // The grants of a changed rule end now, although their own entries may come later.
         if !self.grants.is_empty() {
@@ -127,7 +140,7 @@ impl Replay {
             self.grants.retain(|_, grant| is_unchanged(&grant.snapshot.rule));
         }
         self.policy = policy;
-        authorization?.check_author_signed("PUT", "/api/v1/policy", |body| body == text)
+        Ok(text)
     }
 
     fn set_principal(&mut self, entry: &Entry, proposal: Option<PassedProposal>) -> Checked {

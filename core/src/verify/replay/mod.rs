@@ -5,6 +5,7 @@
 //! replay continues.
 
 mod changes;
+mod excerpt;
 mod grants;
 mod open_requests;
 mod principals;
@@ -40,6 +41,8 @@ pub(super) struct Replay {
     proposer_signatures: BTreeMap<Id, SignatureEvidence>,
     /// The proposal that the previous entry consumed. Its change must be the next entry.
     passed_proposal: Option<PassedProposal>,
+    /// Whether anyone has signed or submitted anything.
+    is_in_use: bool,
     pub statistics: Statistics,
 }
 
@@ -90,12 +93,14 @@ impl Replay {
             open_requests: OpenRequests::default(),
             proposer_signatures: BTreeMap::new(),
             passed_proposal: None,
+            is_in_use: false,
             statistics: Statistics::default(),
         }
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Checked {
         let passed_proposal = self.passed_proposal.take();
+        self.is_in_use |= entry.evidence.is_some() || entry.request_id.is_some();
         match entry.event {
             AuditEvent::RequestCreated => self.open_request(entry),
             AuditEvent::DecisionRecorded => self.replay_vote(entry),

@@ -57,6 +57,16 @@ impl Principals {
         self.0.insert(label, LoggedPrincipal { principal, credentials });
     }
 
+    /// Adds a principal that may do nothing, unless it is known already.
+    pub fn declare(&mut self, name: Name) {
+        if !self.0.contains_key(&name.to_label()) {
+            self.set(
+                name,
+                PrincipalSettings { roles: Vec::new(), namespaces: None, acts_as: None, groups: None },
+            );
+        }
+    }
+
     pub fn delete(&mut self, name: &Name) {
         self.0.remove(&name.to_label());
     }

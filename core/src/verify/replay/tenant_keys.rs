@@ -71,7 +71,7 @@ impl TenantKeys {
     }
 
     /// The tenant's key when its log had `size` entries, unless the trusted key is not in the chain.
-    fn key_at(&self, size: u64) -> Option<PublicKey> {
+    pub fn key_at(&self, size: u64) -> Option<PublicKey> {
         let first = self.first.unwrap_or(self.trusted);
         let is_trusted = |rotation: &KeyRotation| rotation.public_key == self.trusted;
         if first != self.trusted && !self.rotations.iter().any(is_trusted) {

@@ -1,9 +1,12 @@
 //! A release must meet the rule of the logged policy, and must happen only once.
 
+use countersign_core::policy::Policy;
 use serde_json::{Value, json};
 
-use super::{CREATED, QUORUM_MET, RELEASE, WITHDRAWAL, assert_reported};
+use super::{CREATED, Forgery, QUORUM_MET, RELEASE, WITHDRAWAL, assert_reported};
+use crate::export::verify;
 use crate::sample_log::POLICY;
+use crate::tenant::TestTenant;
 
 /// Has a release that needs two approvals claim that it needed one, and that it had `approvers`.
 #[track_caller]
@@ -147,4 +150,22 @@ fn a_request_that_is_logged_again_from_its_creation_is_reported() {
         log.entries.extend_from_within(history);
         second_creation
     });
+}
+
+#[test]
+fn a_deny_rule_is_checked_by_the_matching_that_was_in_force() {
+    let mut tenant = TestTenant::new();
+    tenant.set_policy("[[rule]]\nname = 'drops'\naction = 'DROP'\neffect = 'deny'");
+    // To a release that compared names byte for byte, that rule had nothing to do with `drop`.
+    let without_the_rule = Policy::compile_stored("", 1).unwrap();
+    let id = tenant.submit_under(&without_the_rule, "Worker-1", "drop");
+    tenant.approve("admin", id);
+    tenant.consume(id, "first").unwrap();
+    assert!(verify(&tenant.export()).ok);
+
+    let mut forgery = Forgery { entries: tenant.entries() };
+    forgery.set(forgery.first("POLICY_SET"), "change.denials_ignore_case", json!(true));
+    let release = forgery.first(RELEASE) as u64;
+    tenant.replace_log(forgery.entries);
+    assert!(verify(&tenant.export()).findings.iter().any(|finding| finding.entry == Some(release)));
 }

@@ -72,7 +72,7 @@ fn find_by_linear_search(rules: &[RandomRule], call: &Call) -> String {
 fn the_index_finds_the_same_rule_as_a_linear_search() {
     let cases = (prop::collection::vec(any_rule(), 0..12), prop::collection::vec(any_call(), 20));
     let result = seeded_runner(200).run(&cases, |(rules, calls)| {
-        let policy = Policy::compile(&to_toml(&rules)).unwrap();
+        let policy = Policy::compile_stored(&to_toml(&rules), 1).unwrap();
         for call in calls {
             prop_assert_eq!(policy.judge(&call).terms.rule.to_string(), find_by_linear_search(&rules, &call));
         }

@@ -4,6 +4,7 @@ mod conditions;
 mod documents;
 mod examples;
 mod index;
+mod matching;
 
 use countersign_core::Json;
 use countersign_core::model::{Call, Mode};

@@ -58,7 +58,8 @@ impl ScriptRunner {
                 body: self.node.new_id().to_string(),
             },
         };
-        let operation = SignedOperation::Change { change: change.into(), salt: self.node.random() };
+        let operation =
+            SignedOperation::Change { change: change.into(), salt: self.node.random(), precondition: None };
         self.sign_and_propose(line, signer, call, operation)
     }
 

@@ -165,8 +165,7 @@ pub fn verify_audit_log(view: View<'_>, key: PublicKey) {
     let mut verifier = Verifier::for_notes(&note, None, key).unwrap();
     let mut from = Some(0);
     while from.is_some() {
-        let page =
-            audit::list(view, &auditor, &AuditQuery { from, size, limit: None, request: None }).unwrap();
+        let page = audit::list(view, &auditor, &AuditQuery { from, size, ..AuditQuery::default() }).unwrap();
         for entry in &page.entries {
             assert!(verifier.read_line(entry.as_str().as_bytes()), "{}", entry.as_str());
         }

@@ -65,8 +65,15 @@ impl ScriptRunner {
         let id = TenantId(self.node.random());
         let seed = self.node.random::<32>();
         let if_new = DirectoryEntry::new(id, name.clone(), SecretKey(seed), 0);
-        let change = Change::PutTenant { name, update: spec.into(), if_new: if_new.into() };
+        let change = Change::PutTenant { name: name.clone(), update: spec.into(), if_new: if_new.into() };
         let output = self.sign_change(line, &signer, change)?;
+
+        // A `PUT` that changes nothing leaves nothing to reconcile, but still replaces an unused credential.
+        let directory = self.node.view(DEFAULT);
+        let is_unchanged = output.is_empty() && all_rows(directory, table::UNRECONCILED).is_empty();
+        if is_unchanged && self.provision(&directory.directory_entry(&name)?, &owner)? {
+            return Ok("issued its owner".into());
+        }
         Ok(output + &self.reconcile_tenants(&owner)?)
     }
 
@@ -98,10 +105,10 @@ impl ScriptRunner {
         let credentials_before = self.credentials.clone();
         let id = self.node.new_id();
         let owner = self.new_credential(entry.id, owner, id, Signing::Hmac, &id.to_string());
-        let provision = Provision { entry: entry.clone(), owner: Some(owner) };
+        let provision = Provision { entry: entry.clone(), owner: Some(owner), policy: None };
 
         let output = self.node.run(entry.id, Operation::Provision(provision.into()))?;
-        let was_issued = output == CommandOutput::Provisioned { owner_issued: true };
+        let was_issued = output == CommandOutput::Provisioned { owner_issued: true, kept_own_policy: None };
         if !was_issued {
             self.credentials = credentials_before;
         }

@@ -84,7 +84,7 @@ impl ScriptRunner {
     }
 }
 
-fn describe_change(ChangeOutput { effect, proposal }: ChangeOutput) -> String {
+fn describe_change(ChangeOutput { effect, proposal, .. }: ChangeOutput) -> String {
     match (effect, proposal) {
         (ChangeEffect::Grant(grant), Some(_)) => format!("proposed a grant, which is {}", grant.status),
         (_, Some(_)) => "proposed".into(),

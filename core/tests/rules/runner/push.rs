@@ -17,7 +17,7 @@ impl ScriptRunner {
         let keys = json!({"p256dh": BASE64_URL_SAFE_NO_PAD.encode(key), "auth": "A".repeat(22)});
         let spec = line
             .take_body(&[("endpoint", format!("https://push.example/{name}")), ("keys", keys.to_string())])?;
-        let operation = AuthenticatedOperation::SubscribePush(SubscribePush::prepare(spec)?.into());
+        let operation = AuthenticatedOperation::SubscribePush(SubscribePush::prepare(spec, None)?.into());
         self.propose_as(line, &self.authenticate(line.tenant, &name)?, operation)
     }
 

@@ -28,7 +28,8 @@ impl ScriptRunner {
             return self.sign_change(line, &signer, change);
         }
         let call = UnsignedCall { method: "PUT", target: "/api/v1/sso".into(), body };
-        let operation = SignedOperation::Change { change: change.into(), salt: self.node.random() };
+        let operation =
+            SignedOperation::Change { change: change.into(), salt: self.node.random(), precondition: None };
         self.sign_and_propose(line, &signer, call, operation)
     }
 

@@ -33,7 +33,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("remembered", "ended sessions and new policies, with 10,000 remembered grants")
             .set_up(10_000, remember(json!({"action": "a", "arguments": "$n", "session": "s$n"}), "approve"))
             .flood(64, [Call::new(Agent, "DELETE sessions/x", "", 204)])
-            .flood(1, [Call::put_policy(ASK_ALL_POLICY)]),
+            .flood(1, [Call::put_policy(format!("{ASK_ALL_POLICY}# $n"))]),
         Scenario::new("sessions", "submits of a call that 3,000 sessions remember")
             .set_up(3000, remember(json!({"action": "a", "session": "s$n"}), "approve"))
             .flood(64, [Call::submit(json!({"action": "a"}))]),
@@ -72,7 +72,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .victim(Side::Neighbour, "the neighbour's inbox, vote and consume", release(0)),
         Scenario::new("stored-bytes", "policies of 1 MB, with `stored_bytes` of 1 MB")
             .exceeding_storage(Some(1_000_000))
-            .flood(16, [Call::put_policy(format!("# {}", "x".repeat(MEGABYTE)))]),
+            .flood(16, [Call::put_policy(format!("[default] # $n {}", "x".repeat(MEGABYTE)))]),
         Scenario::new("uploads", "ten tenants with 14 stalled uploads each")
             .tenants(10)
             .hold(14, Call::submit(call_of_size(MEGABYTE))),

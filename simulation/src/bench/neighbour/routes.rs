@@ -115,18 +115,22 @@ fn reading_scenarios() -> Vec<Scenario> {
         Scenario::new("streams", "submits that 1,000 unread streams follow")
             .hold(1000, Call::get(Viewer, "approvals/stream"))
             .flood(64, [small_submit()]),
-        Scenario::new("audit", "pages with proofs, checkpoints and summaries of the log of 10,000 requests")
-            .set_up(10_000, [small_submit(), Call::approve()])
-            .flood_each(
-                16,
-                [
-                    Call::get(Owner, "audit?limit=1000&size=1000"),
-                    Call::get(Owner, "audit?request=$id"),
-                    Call::get(Owner, "audit/checkpoint"),
-                    Call::get(Owner, "audit/proof?index=1"),
-                    Call::get(Owner, "audit/summary"),
-                ],
-            ),
+        Scenario::new(
+            "audit",
+            "pages with proofs, bundles, checkpoints and summaries of the log of 10,000 requests",
+        )
+        .set_up(10_000, [small_submit(), Call::approve()])
+        .flood_each(
+            16,
+            [
+                Call::get(Owner, "audit?limit=1000&size=1000"),
+                Call::get(Owner, "audit?request=$id"),
+                Call::get(Owner, "audit/bundle/$id"),
+                Call::get(Owner, "audit/checkpoint"),
+                Call::get(Owner, "audit/proof?index=1"),
+                Call::get(Owner, "audit/summary"),
+            ],
+        ),
     ]
 }
 
@@ -142,12 +146,15 @@ fn administration_scenarios() -> Vec<Scenario> {
     });
 
     vec![
-        Scenario::new("policy", "writes, reads and tests of a policy of 20,000 rules")
+        Scenario::new("policy", "writes, reads, tests and previews of a policy of 20,000 rules")
             .set_up(1, [Call::put_policy(&policy)])
             .flood_each(
                 8,
                 [
-                    Call::put_policy(&policy),
+                    Call::put_policy(format!("{policy}# $n")),
+                    Call::new(Viewer, "POST policy/preview", &policy, 200),
+                    Call::new(Viewer, "POST policy/replay", &policy, 200),
+                    Call::get(Viewer, "policy/history"),
                     Call::get(Viewer, "policy"),
                     Call::new(Viewer, "POST policy/test", json!({"action": "a", "policy": policy}), 200),
                 ],

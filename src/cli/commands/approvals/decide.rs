@@ -5,15 +5,17 @@
 
 use std::num::NonZeroU64;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use countersign::client::{Client, verified_digest};
 use countersign_core::api::{Choice, DecideBody, Decided};
 use countersign_core::model::{Mode, Remember, Status};
 use countersign_core::{Digest, Id};
 
 use super::format::{describe_calls_by_arguments, describe_covered_calls, request_details};
+use crate::cli::commands::policy::describe_proposed_effects;
 use crate::cli::duration::parse_nonzero_seconds;
 use crate::cli::exit::{self, SilentExit};
+use crate::cli::input::ask_yes_or_no;
 use crate::cli::output::{eprint_line, print_line};
 use crate::cli::partial_id::resolve_request;
 use crate::cli::{GlobalOptions, passphrase};
@@ -41,6 +43,9 @@ pub struct ApproveArgs {
     /// Let the vote lapse after this long, at most 1h
     #[arg(long, value_name = "DURATION", value_parser = parse_nonzero_seconds)]
     valid_for: Option<NonZeroU64>,
+    /// Do not ask before approving a policy that would change open requests or grants
+    #[arg(long)]
+    yes: bool,
 }
 
 impl VoteArgs {
@@ -61,6 +66,8 @@ impl VoteArgs {
 struct ShownRequest {
     id: Id,
     digest: Digest,
+    /// Whether it proposes a policy that would change open requests or grants, or that has warnings.
+    has_effects: bool,
 }
 
 pub async fn approve(options: &GlobalOptions, client: Client, args: ApproveArgs) -> Result<()> {
@@ -69,16 +76,25 @@ pub async fn approve(options: &GlobalOptions, client: Client, args: ApproveArgs)
         valid_for: args.valid_for.map(u64::from),
         ..args.vote.to_body(Choice::Approve)
     };
-    cast_votes(options, client, &args.vote.ids, body).await
+    cast_votes(options, client, &args.vote.ids, body, args.yes).await
 }
 
 pub async fn deny(options: &GlobalOptions, client: Client, args: VoteArgs) -> Result<()> {
-    cast_votes(options, client, &args.ids, args.to_body(Choice::Deny)).await
+    cast_votes(options, client, &args.ids, args.to_body(Choice::Deny), true).await
 }
 
 /// Votes on each request. The votes succeed or fail independently, and the highest exit status wins.
-async fn cast_votes(options: &GlobalOptions, client: Client, ids: &[String], body: DecideBody) -> Result<()> {
+async fn cast_votes(
+    options: &GlobalOptions,
+    client: Client,
+    ids: &[String],
+    body: DecideBody,
+    is_confirmed: bool,
+) -> Result<()> {
     let requests = show_requests(options, &client, ids, &body).await?;
+    if !is_confirmed && requests.iter().any(|request| request.has_effects) {
+        ensure!(ask_yes_or_no("Approve it?")?.unwrap_or(true), "nothing was signed");
+    }
 
     let profile = options.user_profile()?;
     if profile.needs_passphrase() {
@@ -91,7 +107,7 @@ async fn cast_votes(options: &GlobalOptions, client: Client, ids: &[String], bod
     let client = client.with_signing_secret(passphrase::unlock(&profile)?);
 
     let mut exit_status = 0;
-    for ShownRequest { id, digest } in requests {
+    for ShownRequest { id, digest, .. } in requests {
         let vote = DecideBody { digest: Some(digest), ..body.clone() };
         match client.decide(id, &vote).await.context(id) {
             Ok(response) => {
@@ -119,9 +135,10 @@ async fn show_requests(
         }
 
         let request = client.get_approval(id).await?.value;
-        shown.push(ShownRequest { id, digest: verified_digest(&request)? });
+        let effects = describe_proposed_effects(client, &request).await;
+        shown.push(ShownRequest { id, digest: verified_digest(&request)?, has_effects: !effects.is_empty() });
 
-        for line in request_details(client, &request).lines() {
+        for line in request_details(client, &request).lines().chain(effects) {
             options.print_message(line)?;
         }
         if vote.remember > Some(Remember::Once) {

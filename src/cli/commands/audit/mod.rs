@@ -1,5 +1,7 @@
 //! `countersign audit`: exports, verifies and summarises a tenant's audit log.
 
+mod bundle;
+mod csv;
 mod export;
 mod summary;
 mod verify;
@@ -22,8 +24,8 @@ pub enum Command {
     Key,
     /// Print the signed size and root of the log, to keep somewhere else
     Checkpoint,
-    /// Write the log to standard output, as JSON Lines
-    Export,
+    /// Write the log to standard output
+    Export(export::ExportArgs),
     /// Check an export offline
     Verify {
         /// The export, or - for standard input
@@ -34,6 +36,19 @@ pub enum Command {
         /// An earlier checkpoint or export, to check that the log has only grown since
         #[arg(long, value_name = "FILE")]
         checkpoint: Option<PathBuf>,
+    },
+    /// Write the evidence for one request to standard output
+    Bundle {
+        /// The request's id, or any part that is unique
+        id: String,
+    },
+    /// Check a bundle offline, and say who approved what and when
+    VerifyBundle {
+        /// The bundle, or - for standard input
+        file: PathBuf,
+        /// The tenant's key, as `audit key` prints it
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+        public_key: PublicKey,
     },
     /// Show how the gate is being used
     Summary {
@@ -57,7 +72,9 @@ impl Command {
                 let checkpoint = options.user_client()?.get_checkpoint().await?.text;
                 if options.json { print_checkpoint_json(checkpoint) } else { print_lines(checkpoint.lines()) }
             }
-            Self::Export => export::run(&options.user_client()?).await,
+            Self::Export(args) => args.run(&options.user_client()?).await,
+            Self::Bundle { id } => bundle::write(&options.user_client()?, &id).await,
+            Self::VerifyBundle { file, public_key } => bundle::verify(options, &file, public_key),
             Self::Verify { file, public_key, checkpoint } => {
                 verify::run(options, &file, public_key, checkpoint.as_deref())
             }

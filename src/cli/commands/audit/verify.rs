@@ -49,7 +49,7 @@ pub fn run(
 }
 
 /// Whoever has a leaked key can forge a log that verifies under that key, or under any earlier one.
-fn leak_warning(rotations: &[KeyRotation], key: PublicKey) -> Option<String> {
+pub fn leak_warning(rotations: &[KeyRotation], key: PublicKey) -> Option<String> {
     let introduced_by = rotations.iter().position(|rotation| rotation.public_key == key);
     let later_rotations = &rotations[introduced_by.map_or(0, |position| position + 1)..];
     let (position, leak) = later_rotations.iter().enumerate().find(|(_, rotation)| rotation.leaked)?;
@@ -57,7 +57,7 @@ fn leak_warning(rotations: &[KeyRotation], key: PublicKey) -> Option<String> {
     let relation = if position == 0 { "is the key" } else { "is older than the key" };
     Some(format!(
         "Warning: the key that you gave {relation} that entry {} marks as leaked. Whoever has the leaked key \
-         could have forged this export. Get a key from after the leak from the tenant's owner, and verify again.",
+         could have forged this file. Get a key from after the leak from the tenant's owner, and verify again.",
         leak.entry
     ))
 }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use self::choice::{Answer, Choice, choices_for};
 use super::approvals::{describe_vote_result, list_pending};
 use crate::cli::GlobalOptions;
+use crate::cli::commands::policy::describe_proposed_effects;
 use crate::cli::keyboard::Keyboard;
 use crate::cli::output::{eprint_line, print_line, print_lines, print_raw};
 use crate::cli::signals::TerminationSignals;
@@ -164,6 +165,7 @@ impl Review {
         self.status = None;
         print_lines(["".to_owned(), format!("---- {id} ({waiting_count} waiting) ----")])?;
         call::print(&request)?;
+        print_lines(describe_proposed_effects(&self.client, &request).await)?;
         print_line("")?;
         print_lines(choices.iter().map(|choice| format!("  {}  {}", choice.key, choice.label)))?;
 

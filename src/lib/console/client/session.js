@@ -30,8 +30,9 @@ const IMPLIED_ROLES = {
   viewer: [],
   operator: ["viewer"],
   approver: ["viewer"],
-  auditor: ["approver", "viewer"],
-  owner: ["agent", "viewer", "operator", "approver", "auditor"],
+  audit_reader: ["viewer"],
+  auditor: ["audit_reader", "approver", "viewer"],
+  owner: ["agent", "viewer", "operator", "approver", "audit_reader", "auditor"],
 };
 
 export class Session {
@@ -59,6 +60,7 @@ export class Session {
       policy_digest: null,
       suspended: false,
       accepts_nonces: false,
+      awaiting_activation: false,
     };
   }
 

@@ -3,7 +3,7 @@
 // The browser makes its key first, and asks for a token whose nonce commits to that key. The node redeems the code
 // and enrols the key, so the page never sees the token, and the node never sees the private key.
 
-import { base64url } from "../text/encoding.js";
+import { base64url, pathSegment } from "../text/encoding.js";
 import { deleteDevice, keyPairFor, listDevices } from "./devices.js";
 import { enrolKey } from "./enrol.js";
 import { fetchFromNode, hasErrorCode, readJson } from "./http.js";
@@ -38,7 +38,7 @@ const keyId = (state) => `sign-in ${state}`;
  */
 export async function findProvider(tenant) {
   try {
-    return await readJson(await fetchFromNode(`/api/v1/tenants/${encodeURIComponent(tenant)}/sso`, { method: "GET" }));
+    return await readJson(await fetchFromNode(`/api/v1/tenants/${pathSegment(tenant)}/sso`, { method: "GET" }));
   } catch (error) {
     if (hasErrorCode(error, "not_found")) return null;
     throw error;
@@ -102,7 +102,7 @@ export async function finishSignIn(attempt, query) {
     if (!code) throw new Error(`The provider refused: ${query.get("error_description") ?? query.get("error")}`);
     if ((query.get("iss") ?? issuer) !== issuer) throw new Error("The response is from another provider.");
 
-    const path = `/w/${encodeURIComponent(tenant)}/console/device/sso`;
+    const path = `/w/${pathSegment(tenant)}/console/device/sso`;
     const enrolled = await enrolKey(
       path,
       await keyPairFor(keyId(state)),

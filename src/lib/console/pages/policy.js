@@ -3,8 +3,8 @@
 import { fetchFromNode } from "../client/http.js";
 import { Resource } from "../client/resource.js";
 import { diffView } from "../request/diff-view.js";
-import { plural } from "../text/format.js";
-import { code, hasSuspiciousCharacters } from "../text/untrusted.js";
+import { loadPolicyEffects } from "../request/policy-preview.js";
+import { hasSuspiciousCharacters } from "../text/untrusted.js";
 import { Action, changeMessage } from "../ui/action.js";
 import { card, notice, pageHeader } from "../ui/components.js";
 import { fixedView, openConfirmDialog } from "../ui/dialog.js";
@@ -15,7 +15,6 @@ import { currentQuery, urlWithQuery } from "../ui/router.js";
 import { policyTester } from "./policy-tester.js";
 import { pendingProposals } from "./proposals.js";
 
-/** @import { TestReply } from "../api.js" */
 /** @import { Session } from "../client/session.js" */
 /** @import { ViewContext } from "../layout.js" */
 /** @typedef {{text: string, version: string, isSuspicious: boolean}} StoredPolicy */
@@ -74,18 +73,13 @@ export function policyPage(context) {
     const current = await fetchPolicy(session);
     if (text === current.text) return;
 
-    // Testing any call compiles the new policy, so its errors appear before the user signs.
-    /** @type {TestReply} */
-    const { ends_grants = {} } = await session.post("/policy/test", JSON.stringify({ action: "trial", policy: text }));
-    const grantWarnings = Object.entries(ends_grants).map(([rule, count]) =>
-      notice("warn", `This ends ${plural(count, "grant")} of the rule `, code(rule), " for good."),
-    );
+    const effects = await loadPolicyEffects(session, text);
     const conflictWarning =
       current.text !== base.text &&
       notice("warn", "Someone has changed the policy since you began. Saving replaces their version, as shown here.");
     openConfirmDialog({
       title: "Change the policy",
-      createView: fixedView(conflictWarning, grantWarnings, diffView(current.text, text)),
+      createView: fixedView(conflictWarning, effects, diffView(current.text, text)),
       confirmLabel: "Sign and save",
       wide: true,
       onConfirm: () => save(text, current.text),

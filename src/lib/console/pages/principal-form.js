@@ -17,6 +17,7 @@ import { lockoutWarning } from "./lockout.js";
 /** @type {{role: Role, description: string}[]} */
 const ROLES = [
   { role: "approver", description: "votes, and makes and revokes grants" },
+  { role: "audit_reader", description: "reads requests and the audit log, and cannot vote" },
   { role: "auditor", description: "is an approver who also reads the audit log" },
   { role: "viewer", description: "reads requests, policy and grants" },
   { role: "operator", description: "is a viewer who also suspends agents, cancels requests and retries deliveries" },

@@ -26,7 +26,7 @@ export function historyView(items) {
  * @returns {Promise<HistoryItem[]>}
  */
 export async function loadHistory(session, request) {
-  if (!session.hasTenantWideRole("auditor")) return historyFromRequest(request);
+  if (!session.hasTenantWideRole("audit_reader")) return historyFromRequest(request);
 
   /** @type {{entries: AuditEntry[]}} */
   const { entries } = await session.get(`/audit?request=${request.id}&limit=1000`);

@@ -8,9 +8,11 @@ import { card, emptyState } from "../ui/components.js";
 import { h } from "../ui/dom.js";
 import { loadError } from "../ui/resource-view.js";
 import { urlWithQuery } from "../ui/router.js";
+import { bundleDownload } from "./bundle.js";
 import { callView } from "./call.js";
 import { identifiersView, resultNotice, ruleView, statusBadges } from "./details.js";
 import { historyView, loadHistory } from "./history.js";
+import { loadProposedEffects } from "./policy-preview.js";
 import { quorumView } from "./quorum.js";
 import { fetchForReview } from "./review.js";
 import { decidingGrantId, isProposal } from "./state.js";
@@ -33,6 +35,7 @@ export function requestView({ session, suspensions, signal }, id, goToNextReques
    */
   let displayed;
   const controls = voteControls(session, id, goToNextRequest);
+  const bundle = bundleDownload(session, id);
   const state = new Resource(signal, load, { dependsOnRequests: (ids) => ids?.has(id) ?? true });
 
   async function load() {
@@ -46,7 +49,8 @@ export function requestView({ session, suspensions, signal }, id, goToNextReques
     const grantId = decidingGrantId(request);
     /** @type {GrantInfo | undefined} */
     const grant = grantId ? await session.find(`/grants/${grantId}`) : undefined;
-    return { review, grant, history: await loadHistory(session, request), displayed };
+    const effects = await loadProposedEffects(session, request);
+    return { review, grant, effects, history: await loadHistory(session, request), displayed };
   }
 
   /** @param {Child} content */
@@ -70,7 +74,7 @@ export function requestView({ session, suspensions, signal }, id, goToNextReques
     const attributes = { key: id, "data-id": id, "aria-busy": state.isLoading };
     if (!state.value) return h("article.request", attributes, scroller(placeholder()));
 
-    const { review, grant, history, displayed } = state.value;
+    const { review, grant, effects, history, displayed } = state.value;
     const { request } = review;
     const isCall = !isProposal(request);
     const title = h("h1", { tabindex: -1 }, code(displayed.action)).afterRender((element, isNew) => {
@@ -84,13 +88,14 @@ export function requestView({ session, suspensions, signal }, id, goToNextReques
         h("header", title, h("div.status-line", statusBadges(request))),
         loadError(state),
         resultNotice(request, grant, isCall && suspensions.affects(request.requested_by)),
+        effects,
         displayed.call,
         h(
           "div.columns",
           card("Signatures", quorumView(request, grant, session.me.principal)),
           card("The rule", ruleView(request)),
         ),
-        card("History", historyView(history)),
+        card("History", historyView(history), bundle()),
         suspendButton &&
           h("p.line", h("span.muted", "To stop every call of ", code(request.requested_by)), suspendButton),
         displayed.identifiers(),

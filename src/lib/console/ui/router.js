@@ -2,10 +2,11 @@
 // reached with the back button. `popstate` is sent whenever the URL has changed.
 
 import { PATH_PREFIX } from "../client/http.js";
+import { pathSegment } from "../text/encoding.js";
 import { redraw } from "./dom.js";
 
 /** @param {string} tenant */
-export const consoleRoot = (tenant) => `${PATH_PREFIX}/w/${encodeURIComponent(tenant)}/console/`;
+export const consoleRoot = (tenant) => `${PATH_PREFIX}/w/${pathSegment(tenant)}/console/`;
 
 export const lastPathSegment = () => location.pathname.split("/").at(-1) ?? "";
 

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use countersign_actors::{BODY_LIMIT, CallContext, ChangeOutcome, Freshness, NodeContext, Shard};
 use countersign_cluster::{Located, Node};
 use countersign_core::base::token::TokenKind;
-use countersign_core::model::{AgentClaim, Caller, Change, NodeOperator, Principal, SignedPayload};
-use countersign_core::{Error, Id, Refusal, Result, TenantId, Timestamp};
+use countersign_core::model::{AgentClaim, Caller, Change, NodeOperator, Principal, Resource, SignedPayload};
+use countersign_core::{Error, Id, Label, Refusal, Result, TenantId, Timestamp};
 use hyper::header::HeaderValue;
 use serde::de::DeserializeOwned;
 
@@ -138,6 +138,11 @@ impl ApiCall {
         self.param(index).map_err(|error| Error::not_found(error.to_string()))
     }
 
+    /// Read this before the resource itself. A change in between then fails `If-Match`, and is not overwritten.
+    pub fn etag(&self, resource: Resource) -> Result<Option<Label>> {
+        self.context.read(|view| view.etag(&view.tenant()?, &resource))
+    }
+
     pub fn signed_payload(&self, target: &str) -> Result<SignedPayload> {
         self.head.signed_payload(target, self.body.clone())
     }
@@ -151,7 +156,9 @@ impl ApiCall {
         &self,
         parse: impl FnOnce(&[u8], &Caller, &Arc<NodeContext>) -> Result<(Change, T)> + Send + 'static,
     ) -> Result<(ChangeOutcome, T)> {
-        self.context.apply_change(self.signed_payload(&self.head.path)?, parse).await
+        self.context
+            .apply_change(self.signed_payload(&self.head.path)?, self.head.precondition()?, parse)
+            .await
     }
 
     /// Like [`ApiCall::change`], for a change that the path describes completely.

@@ -12,6 +12,7 @@ mod openapi;
 mod qr_code;
 mod relay;
 mod request;
+mod request_id;
 mod response;
 mod route;
 mod routes;
@@ -27,6 +28,7 @@ use self::authenticated::ApiCall;
 use self::handlers::metrics::RequestMetrics;
 use self::oidc::Providers;
 pub use self::request::{HttpRequest, RequestHead};
+use self::request_id::RequestId;
 pub use self::response::{Body, HttpResponse};
 use self::route::{Handler, Route};
 
@@ -60,15 +62,21 @@ impl Api {
     }
 
     pub async fn handle(self: Arc<Self>, request: HttpRequest) -> HttpResponse {
+        let request_id = RequestId::of(&request.head.headers, &*self.node.context.host);
         let route = match routes::find(&request.head) {
             Ok(route) => route,
-            Err(no_route) => return no_route.into_response().with_security_headers(),
+            Err(no_route) => {
+                let response = no_route.into_response();
+                request_id.log(request.head.method.as_str(), "none", response.status);
+                return request_id.add_to(response.with_security_headers());
+            }
         };
 
         let started_at = Instant::now();
         let response = self.clone().dispatch(route, request).await.unwrap_or_else(HttpResponse::from);
         self.metrics.record(route, response.status, started_at.elapsed());
-        response.with_security_headers()
+        request_id.log(route.method.as_str(), &route.path, response.status);
+        request_id.add_to(response.with_security_headers())
     }
 
     async fn dispatch(

@@ -128,6 +128,15 @@ fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
     if let Some(query) = route.doc.query {
         parameters.extend(query_parameters(query, generator));
     }
+    if route.doc.is_conditional {
+        for (name, description) in [
+            ("If-Match", "Refuses the change unless this is the current ETag"),
+            ("If-None-Match", "With *, refuses the change if the resource exists"),
+        ] {
+            let schema = json!({"type": "string"});
+            parameters.push(json!({"in": "header", "name": name, "description": description, "required": false, "schema": schema}));
+        }
+    }
     for header in &route.doc.headers {
         parameters.push(json!({
             "in": "header",
@@ -181,6 +190,9 @@ fn error_statuses(route: &Route) -> Vec<u16> {
     }
     if route.method != Method::GET {
         statuses.push(409);
+    }
+    if route.doc.is_conditional {
+        statuses.push(412);
     }
     statuses
 }

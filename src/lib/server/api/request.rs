@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use countersign_core::base::signature::{NONCE_HEADER, SIGNATURE_HEADER, TIMESTAMP_HEADER};
 use countersign_core::base::text::shorten;
-use countersign_core::model::SignedPayload;
-use countersign_core::{Error, Refusal, RefusalCode, Result};
+use countersign_core::model::{Precondition, SignedPayload};
+use countersign_core::{Error, Label, Refusal, RefusalCode, Result};
 use futures_util::StreamExt as _;
 use futures_util::stream::{self, BoxStream};
 use hyper::{HeaderMap, Method};
@@ -18,6 +18,8 @@ use tokio::time::{Instant, timeout_at};
 const BODY_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a whole body may take.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+const MAX_ENTITY_TAGS: usize = 16;
 
 #[derive(Clone)]
 pub struct RequestHead {
@@ -54,6 +56,24 @@ impl RequestHead {
     pub(super) fn parse_header<T: FromStr<Err = Refusal>>(&self, name: &str) -> Result<Option<T>> {
         let parsed = self.header(name)?.map(str::parse).transpose();
         parsed.map_err(|refusal| Error::invalid(format!("the header {name}: {refusal}")))
+    }
+
+    pub(super) fn precondition(&self) -> Result<Option<Precondition>> {
+        let if_match = self.entity_tags("if-match")?;
+        let if_none_match = self.entity_tags("if-none-match")?;
+        Ok((if_match.is_some() || if_none_match.is_some())
+            .then_some(Precondition { if_match, if_none_match }))
+    }
+
+    /// A weak tag counts as the strong one, because a proxy that compresses a response weakens its tag.
+    fn entity_tags(&self, name: &str) -> Result<Option<Vec<Label>>> {
+        let Some(list) = self.header(name)? else { return Ok(None) };
+        let tags =
+            list.split(',').map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').parse().ok());
+        match tags.collect::<Option<Vec<_>>>().filter(|tags| tags.len() <= MAX_ENTITY_TAGS) {
+            None => Err(Error::invalid(format!("the header {name}: send the ETag that you read, or *"))),
+            tags => Ok(tags),
+        }
     }
 
     pub(super) fn query<T: DeserializeOwned>(&self) -> Result<T> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use countersign_actors::{ChangeOutcome, Permit};
 use countersign_core::api::{EmptyBody, ErrorBody, ErrorCode, Proposed};
 use countersign_core::model::ChangeEffect;
-use countersign_core::{Error, RefusalCode};
+use countersign_core::{Error, Label, RefusalCode};
 use futures_util::stream::{BoxStream, Stream, poll_fn};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
@@ -92,7 +92,7 @@ impl HttpResponse {
             outcome.effect,
             ChangeEffect::Created | ChangeEffect::Invite { .. } | ChangeEffect::Grant(_)
         );
-        Self::json(&body).created_if(created)
+        Self::json(&body).created_if(created).with_etag(outcome.etag)
     }
 
     pub(super) fn for_deletion(outcome: ChangeOutcome) -> Self {
@@ -105,6 +105,13 @@ impl HttpResponse {
 
     pub(super) fn created_if(self, created: bool) -> Self {
         self.with_status(if created { StatusCode::CREATED } else { StatusCode::OK })
+    }
+
+    pub(super) fn with_etag(self, tag: Option<Label>) -> Self {
+        match tag {
+            Some(tag) => self.with_computed_header(header::ETAG, format!("\"{tag}\"")),
+            None => self,
+        }
     }
 
     pub(crate) fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
@@ -163,6 +170,7 @@ pub(super) fn status_of(code: ErrorCode) -> StatusCode {
         Timeout => StatusCode::REQUEST_TIMEOUT,
         Conflict | IdempotencyConflict | DigestMismatch | NotPending | AlreadyVoted | AlreadyConsumed
         | NotApproved | SimulateOnly | QuorumLost | NotHome | Erased => StatusCode::CONFLICT,
+        PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
     }

@@ -56,6 +56,7 @@ pub(super) struct RouteDoc {
     pub operation_id: Option<&'static str>,
     pub summary: &'static str,
     pub is_signed: bool,
+    pub is_conditional: bool,
     pub query: Option<SchemaOf>,
     pub headers: Vec<HeaderDoc>,
     pub body: Content,
@@ -110,6 +111,7 @@ impl Route {
             operation_id: None,
             summary: "",
             is_signed: false,
+            is_conditional: method == Method::PUT,
             query: None,
             headers: Vec::new(),
             body: Content::None,
@@ -150,6 +152,12 @@ impl Route {
     /// Skips the read barrier. The handler must commit one command, and reply only from what that left.
     pub fn without_barrier(self) -> Self {
         Self { freshness: Freshness::Local, ..self }
+    }
+
+    /// Documents that a `DELETE` honours `If-Match`, as every `PUT` does.
+    pub fn conditional(mut self) -> Self {
+        self.doc.is_conditional = true;
+        self
     }
 
     /// Documents an optional header.

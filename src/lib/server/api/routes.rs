@@ -134,6 +134,7 @@ fn identity_routes() -> Vec<Route> {
             .or_proposed::<PrincipalInfo>(),
         Route::signed(DELETE, "/api/v1/principals/{name}", identity::delete_principal)
             .operation("deletePrincipal", "Delete a principal, with its credentials and open requests")
+            .conditional()
             .deleted_or_proposed(),
         Route::signed(POST, "/api/v1/principals/{name}/credentials", identity::issue_credential)
             .operation("issueCredential", "Issue a credential. Its secrets are shown once")
@@ -147,6 +148,9 @@ fn identity_routes() -> Vec<Route> {
             .operation("revokeCredentialAndKeep", "Revoke a credential, and keep some of its devices")
             .body(json::<RevokeBody>())
             .no_content(),
+        Route::authenticated(GET, "/api/v1/principals/{name}/credentials/{id}/label", identity::get_label)
+            .operation("getCredentialLabel", "Read a credential's label")
+            .ok::<LabelBody>(),
         Route::signed(PUT, "/api/v1/principals/{name}/credentials/{id}/label", identity::label_credential)
             .operation("labelCredential", "Rename a credential")
             .body(json::<LabelBody>())
@@ -183,7 +187,11 @@ fn sso_routes() -> Vec<Route> {
             .or_proposed::<SsoInfo>(),
         Route::signed(DELETE, "/api/v1/sso", sso::delete)
             .operation("deleteSso", "Stop new single sign-ons")
+            .conditional()
             .deleted_or_proposed(),
+        Route::authenticated(GET, "/api/v1/principals/{name}/sso", sso::get_link)
+            .operation("getSsoLink", "Read the subject that signs in as this principal")
+            .ok::<SsoSubject>(),
         Route::signed(PUT, "/api/v1/principals/{name}/sso", sso::link)
             .operation("linkSso", "Have a subject of the provider sign in as this principal")
             .body(json::<SsoLinkBody>())
@@ -191,6 +199,7 @@ fn sso_routes() -> Vec<Route> {
             .or_proposed::<SsoSubject>(),
         Route::signed(DELETE, "/api/v1/principals/{name}/sso", sso::unlink)
             .operation("unlinkSso", "Remove a principal's link, and revoke the devices that it enrolled")
+            .conditional()
             .deleted_or_proposed(),
         Route::public(GET, "/api/v1/tenants/{name}/sso", sso::provider)
             .operation("getSsoProvider", "Where and how to start a sign-in")
@@ -230,7 +239,8 @@ fn suspension_routes() -> Vec<Route> {
 fn policy_routes() -> Vec<Route> {
     vec![
         Route::authenticated(GET, "/api/v1/policy", policy::get)
-            .operation("getPolicy", "Read the policy in force")
+            .operation("getPolicy", "Read the policy in force, or an earlier version")
+            .query::<PolicyQuery>()
             .response(200, Content::Text, "The policy in TOML. The ETag is its version"),
         Route::signed(PUT, "/api/v1/policy", policy::put)
             .operation("putPolicy", "Replace the policy with this TOML")
@@ -241,6 +251,22 @@ fn policy_routes() -> Vec<Route> {
             .operation("testPolicy", "Judge a call without submitting it")
             .body(json::<TestBody>())
             .ok::<TestReply>(),
+        Route::authenticated(POST, "/api/v1/policy/preview", policy::preview)
+            .operation(
+                "previewPolicy",
+                "Say what setting this TOML would do to the open requests and the grants",
+            )
+            .body(Content::Text)
+            .ok::<PolicyPreview>(),
+        Route::authenticated(POST, "/api/v1/policy/replay", policy::replay)
+            .operation("replayPolicy", "Find the past calls that this TOML would have judged differently")
+            .query::<ReplayQuery>()
+            .body(Content::Text)
+            .ok::<PolicyReplay>(),
+        Route::authenticated(GET, "/api/v1/policy/history", policy::history)
+            .operation("listPolicyHistory", "List the versions of the policy")
+            .query::<PolicyHistoryQuery>()
+            .ok::<PolicyHistory>(),
         Route::authenticated(GET, "/api/v1/grants", grants::list)
             .operation("listGrants", "List grants and remembered decisions")
             .query::<GrantQuery>()
@@ -272,6 +298,9 @@ fn audit_routes() -> Vec<Route> {
             .operation("getProof", "Prove inclusion, with index, or consistency, with old_size")
             .query::<ProofQuery>()
             .ok::<Proof>(),
+        Route::authenticated(GET, "/api/v1/audit/bundle/{id}", audit::bundle)
+            .operation("getBundle", "The evidence for one request, to be checked offline")
+            .ok::<Bundle>(),
         Route::authenticated(GET, "/api/v1/audit/summary", audit::summary)
             .operation("getSummary", "How the gate is being used")
             .query::<SummaryQuery>()
@@ -285,6 +314,9 @@ fn outbound_routes() -> Vec<Route> {
         Route::authenticated(GET, "/api/v1/webhooks", notify::list_webhooks)
             .operation("listWebhooks", "List webhooks")
             .ok::<WebhookList>(),
+        Route::authenticated(GET, "/api/v1/webhooks/{name}", notify::get_webhook)
+            .operation("getWebhook", "Read a webhook")
+            .ok::<WebhookInfo>(),
         Route::signed(PUT, "/api/v1/webhooks/{name}", notify::put_webhook)
             .operation("putWebhook", "Create or replace a webhook")
             .body(json::<WebhookSpec>())
@@ -293,6 +325,7 @@ fn outbound_routes() -> Vec<Route> {
             .or_proposed::<WebhookInfo>(),
         Route::signed(DELETE, "/api/v1/webhooks/{name}", notify::delete_webhook)
             .operation("deleteWebhook", "Delete a webhook")
+            .conditional()
             .deleted_or_proposed(),
         Route::authenticated(POST, "/api/v1/webhooks/{name}/test", notify::test_webhook)
             .operation("testWebhook", "Send a test message")
@@ -322,6 +355,9 @@ fn outbound_routes() -> Vec<Route> {
         Route::authenticated(GET, "/api/v1/peers", peers::list)
             .operation("listPeers", "List federation peers")
             .ok::<PeerList>(),
+        Route::authenticated(GET, "/api/v1/peers/{name}", peers::get)
+            .operation("getPeer", "Read a peer, and test the link to it")
+            .ok::<PeerInfo>(),
         Route::signed(PUT, "/api/v1/peers/{name}", peers::put)
             .operation("putPeer", "Add or replace a peer")
             .body(json::<PeerSpec>())
@@ -330,6 +366,7 @@ fn outbound_routes() -> Vec<Route> {
             .or_proposed::<PeerInfo>(),
         Route::signed(DELETE, "/api/v1/peers/{name}", peers::delete)
             .operation("deletePeer", "Remove a peer")
+            .conditional()
             .deleted_or_proposed(),
     ]
 }
@@ -352,6 +389,7 @@ fn operator_routes() -> Vec<Route> {
             .response(202, json::<TenantInfo>(), "It is moving, or waits for `approval`"),
         Route::signed(DELETE, "/api/v1/tenants/{name}", tenants::delete)
             .operation("deleteTenant", "Delete a tenant and all its data")
+            .conditional()
             .deleted_or_proposed(),
         Route::public(GET, "/api/v1/tenants/{name}/jwks.json", tenants::jwks)
             .operation("getKeys", "The keys that verify a tenant's receipts")
@@ -359,6 +397,9 @@ fn operator_routes() -> Vec<Route> {
         Route::authenticated(GET, "/api/v1/cluster", cluster::get)
             .operation("getCluster", "Show nodes and shards")
             .ok::<ClusterInfo>(),
+        Route::authenticated(GET, "/api/v1/cluster/nodes/{id}", cluster::get_node)
+            .operation("getNode", "Read a node's address")
+            .ok::<NodeSet>(),
         Route::signed(PUT, "/api/v1/cluster/nodes/{id}", cluster::put_node)
             .operation("putNode", "Add a node, or change its address")
             .body(json::<NodeSpec>())
@@ -367,6 +408,7 @@ fn operator_routes() -> Vec<Route> {
             .or_proposed::<NodeSet>(),
         Route::signed(DELETE, "/api/v1/cluster/nodes/{id}", cluster::delete_node)
             .operation("deleteNode", "Remove a node")
+            .conditional()
             .deleted_or_proposed(),
         Route::public(GET, "/api/v1/openapi.json", openapi::get)
             .operation("getOpenApi", "This document")

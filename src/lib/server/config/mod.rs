@@ -8,23 +8,22 @@ mod raw;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs as _};
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use countersign_actors::DEFAULT_STREAM_CAPACITY;
 use countersign_cluster::Topology;
 use countersign_core::base::network::check_address;
 use countersign_core::base::text::quote;
 use countersign_core::base::token::TokenKind;
-use countersign_core::model::MAX_CLUSTER_SIZE;
+use countersign_core::model::{MAX_CLUSTER_SIZE, NodeId};
 use countersign_core::{Secret, TenantId, string_enum};
 use ipnet::IpNet;
-use serde::Deserialize;
 use url::Url;
 
 pub use self::raw::ENV_PREFIX;
-use self::raw::{ClusterSection, RawConfig};
+use self::raw::{ClusterSection, RawConfig, TlsSection};
 use crate::urls;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:9077";
@@ -73,8 +72,7 @@ pub struct Config {
 }
 
 /// The paths of the PEM files that hold the certificate chain and its private key.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct TlsFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
@@ -109,7 +107,12 @@ impl Config {
 
     fn validate(raw: RawConfig, source_file: Option<&Path>) -> Result<Self> {
         let listen = resolve_address("listen", raw.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
-        let is_encrypted = raw.tls.is_some() || raw.behind_proxy == Some(true);
+        let tls = match raw.tls {
+            None => None,
+            Some(TlsSection { cert: Some(cert), key: Some(key) }) => Some(TlsFiles { cert, key }),
+            Some(_) => bail!("[tls] takes both cert and key"),
+        };
+        let is_encrypted = tls.is_some() || raw.behind_proxy == Some(true);
         ensure!(
             is_encrypted || listen.ip().to_canonical().is_loopback(),
             "listen: {listen} is open to other machines, so set [tls] cert and key, or behind_proxy = true if a \
@@ -140,7 +143,7 @@ impl Config {
             disk_reserve_mib: raw.disk_reserve_mib,
             api_key: raw.api_key.map(Secret::from),
             hmac_secret: hmac_secret.map(Secret::from),
-            tls: raw.tls,
+            tls,
             allow_networks: raw.allow_networks.into_iter().map(|network| network.0).collect(),
             egress_proxy: raw.egress_proxy.as_deref().map(parse_egress_proxy).transpose()?,
             log_format: raw.log_format.unwrap_or(LogFormat::Text),
@@ -193,17 +196,16 @@ fn check_api_key(api_key: &str) -> Result<()> {
 fn build_topology(cluster: ClusterSection, has_quic: bool) -> Result<Topology> {
     let mut nodes = BTreeMap::new();
     for (key, address) in cluster.nodes {
-        let id: NonZeroU64 =
-            key.parse().map_err(|_| anyhow!("nodes: {} is not a node's number", quote(&key)))?;
+        let id: NodeId = key.parse().map_err(|_| anyhow!("nodes: {} is not a node's number", quote(&key)))?;
         check_address(&address).with_context(|| format!("nodes.{key}"))?;
         ensure!(!nodes.values().any(|other| *other == address), "nodes: two have the address {address}");
-        ensure!(!nodes.contains_key(&id.get()), "nodes: {id} is there twice");
-        nodes.insert(id.get(), address);
+        ensure!(!nodes.contains_key(&id), "nodes: {id} is there twice");
+        nodes.insert(id, address);
     }
 
     let defaults = Topology::default();
     let topology = Topology {
-        node: cluster.node.map_or(defaults.node, NonZeroU64::get),
+        node: cluster.node.unwrap_or(defaults.node),
         shards: cluster.shards.map_or(defaults.shards, NonZeroUsize::get),
         replicas: cluster.replicas.map_or(defaults.replicas, NonZeroUsize::get),
         nodes,

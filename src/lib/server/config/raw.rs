@@ -8,15 +8,16 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs;
 use std::net::IpAddr;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use countersign_core::model::NodeId;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::{LogFormat, TlsFiles};
+use super::LogFormat;
 use crate::{environment, toml_file};
 
 /// The prefix of the environment variables that override the config file.
@@ -40,7 +41,7 @@ pub struct RawConfig {
     pub egress_proxy: Option<String>,
     pub log_format: Option<LogFormat>,
     pub hooks: HooksSection,
-    pub tls: Option<TlsFiles>,
+    pub tls: Option<TlsSection>,
     pub quic: Option<QuicSection>,
     pub cluster: ClusterSection,
 }
@@ -57,6 +58,13 @@ pub struct SubscriptionSection {
     pub hmac_secret: Option<String>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsSection {
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct QuicSection {
@@ -66,7 +74,7 @@ pub struct QuicSection {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSection {
-    pub node: Option<NonZeroU64>,
+    pub node: Option<NodeId>,
     pub shards: Option<NonZeroUsize>,
     pub replicas: Option<NonZeroUsize>,
     /// Each node's QUIC address, by node id. The ids are strings because TOML keys are.
@@ -128,7 +136,22 @@ impl RawConfig {
         env.apply("HMAC_SECRET", &mut self.hooks.subscription.hmac_secret)?;
         env.apply("EGRESS_PROXY", &mut self.egress_proxy)?;
         env.apply("LOG_FORMAT", &mut self.log_format)?;
+        env.apply("CLUSTER_NODE", &mut self.cluster.node)?;
+        env.apply("CLUSTER_SHARDS", &mut self.cluster.shards)?;
+        env.apply("CLUSTER_REPLICAS", &mut self.cluster.replicas)?;
 
+        if let Some(path) = env.take("TLS_CERT")? {
+            self.tls.get_or_insert_default().cert = Some(path.into());
+        }
+        if let Some(path) = env.take("TLS_KEY")? {
+            self.tls.get_or_insert_default().key = Some(path.into());
+        }
+        if let Some(listen) = env.take("QUIC_LISTEN")? {
+            self.quic = Some(QuicSection { listen });
+        }
+        if let Some(list) = env.take("CLUSTER_NODES")? {
+            self.cluster.nodes = parse_nodes(&list)?;
+        }
         if let Some(flag) = env.take("BEHIND_PROXY")? {
             self.behind_proxy = Some(parse_env_value("BEHIND_PROXY", &flag.to_ascii_lowercase())?);
         }
@@ -145,7 +168,7 @@ impl RawConfig {
     fn path_settings(&mut self) -> Vec<&mut PathBuf> {
         let mut paths = Vec::new();
         if let Some(tls) = &mut self.tls {
-            paths.extend([&mut tls.cert, &mut tls.key]);
+            paths.extend(tls.cert.iter_mut().chain(&mut tls.key));
         }
         paths.extend(&mut self.data_dir);
         paths.extend(&mut self.key_file);
@@ -194,4 +217,16 @@ impl EnvOverrides {
 
 fn parse_env_value<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T> {
     text.parse().map_err(|error| anyhow!("{ENV_PREFIX}{name}: {error}"))
+}
+
+fn parse_nodes(list: &str) -> Result<BTreeMap<String, String>> {
+    let mut nodes = BTreeMap::new();
+    for item in list.split(',') {
+        let Some((id, address)) = item.split_once('=') else {
+            bail!("{ENV_PREFIX}CLUSTER_NODES: write it like 0=a.example.com:9078,1=b.example.com:9078");
+        };
+        let earlier = nodes.insert(id.trim().to_owned(), address.trim().to_owned());
+        ensure!(earlier.is_none(), "{ENV_PREFIX}CLUSTER_NODES: {} is there twice", id.escape_debug());
+    }
+    Ok(nodes)
 }

@@ -32,6 +32,7 @@ use tokio_rustls::TlsAcceptor;
 use self::filter::ApiFilter;
 pub use self::filter::api_filter;
 use self::timeout_stream::{HEAD_TIMEOUT, TimeoutStream};
+use self::tls::ReloadingTls;
 use super::config::TlsFiles;
 
 /// The limit on connections, unless the limit on open files is lower. Further ones wait to be accepted.
@@ -54,13 +55,13 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<ReloadingTls>,
     pub max_connections: usize,
 }
 
 impl Listener {
     pub fn bind(address: SocketAddr, tls: Option<&TlsFiles>) -> Result<Self> {
-        let tls = tls.map(tls::load_acceptor).transpose().context("TLS")?;
+        let tls = tls.map(ReloadingTls::load).transpose().context("TLS")?;
         let socket = bind_socket(address).with_context(|| {
             format!("cannot listen on {address}; stop what does, or choose another address")
         })?;
@@ -74,7 +75,7 @@ impl Listener {
     }
 
     /// Accepts connections until `shutdown` changes, and then waits for the requests in flight.
-    pub async fn serve(self, filter: ApiFilter, mut shutdown: watch::Receiver<bool>) {
+    pub async fn serve(mut self, filter: ApiFilter, mut shutdown: watch::Receiver<bool>) {
         let mut connections = JoinSet::new();
 
         loop {
@@ -87,7 +88,7 @@ impl Listener {
                 Ok((socket, _)) => {
                     let _ = socket.set_nodelay(true);
                     let _ = SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
-                    match self.tls.clone() {
+                    match self.tls.as_mut().map(ReloadingTls::acceptor) {
                         Some(tls) => {
                             connections.spawn(serve_tls(socket, tls, filter.clone(), shutdown.clone()))
                         }

@@ -4,7 +4,7 @@
 //! log. The MAC of each entry is still verified as it is read.
 
 use countersign_core::Result;
-use countersign_core::queries::audit::{self, SummaryBuilder};
+use countersign_core::queries::audit::{self, BundleBuilder, SummaryBuilder};
 
 use crate::server::api::{ApiCall, HttpResponse};
 
@@ -40,4 +40,15 @@ pub async fn summary(call: ApiCall) -> Result<HttpResponse> {
         builder = call.context.scan_unchecked(|view, _| builder.read_chunk(view)).await?;
     }
     Ok(HttpResponse::json(&builder.finish()))
+}
+
+pub async fn bundle(call: ApiCall) -> Result<HttpResponse> {
+    let id = call.existing(0)?;
+    let context = &call.context;
+    let mut builder =
+        context.scan(move |view, caller| BundleBuilder::start(view, &caller.principal, id)).await?;
+    while !builder.is_done() {
+        builder = context.scan(|view, _| builder.read_chunk(view)).await?;
+    }
+    context.scan(|view, _| Ok(HttpResponse::json(&builder.finish(view)?))).await
 }

@@ -1,11 +1,11 @@
 //! The routes of the cluster, and of this node's health.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use countersign_core::api::{Health, NodeSet, NodeSpec};
 use countersign_core::base::json::parse_body;
-use countersign_core::model::{Change, NodeId};
+use countersign_core::model::{Change, NodeId, Resource};
+use countersign_core::queries::tenant;
 use countersign_core::{Error, Result};
 
 use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse};
@@ -24,8 +24,14 @@ pub async fn get(call: ApiCall) -> Result<HttpResponse> {
 }
 
 fn node_id(call: &ApiCall) -> Result<NodeId> {
-    let id = call.path_params[0].parse::<NonZeroU64>();
-    id.map(NonZeroU64::get).map_err(|_| Error::invalid("a node's id is a whole number from 1"))
+    call.path_params[0].parse().map_err(|_| Error::invalid("a node's id is a whole number"))
+}
+
+pub async fn get_node(call: ApiCall) -> Result<HttpResponse> {
+    let operator = call.node_operator()?;
+    let id = node_id(&call)?;
+    let etag = call.etag(Resource::Node(id))?;
+    Ok(HttpResponse::json(&call.context.read(|view| tenant::get_node(view, operator, id))?).with_etag(etag))
 }
 
 pub async fn put_node(call: ApiCall) -> Result<HttpResponse> {

@@ -14,7 +14,7 @@ use countersign_core::base::token::TokenKind;
 use countersign_core::commands::admin::prepare;
 use countersign_core::commands::identity::{Redeem, mint_credential};
 use countersign_core::model::{
-    Change, ChangeEffect, Invite, NewCredential, PrincipalSettings, VerificationKey,
+    Change, ChangeEffect, Invite, NewCredential, PrincipalSettings, Resource, VerificationKey,
 };
 use countersign_core::queries::identity;
 use countersign_core::{Id, Name, Result, Secret, TenantId};
@@ -58,11 +58,13 @@ pub async fn list_principals(call: ApiCall) -> Result<HttpResponse> {
 }
 
 pub async fn get_principal(call: ApiCall) -> Result<HttpResponse> {
-    let name = call.existing(0)?;
+    let name: Name = call.existing(0)?;
+    let etag = call.etag(Resource::Principal(name.clone()))?;
     let now = call.now();
     call.context
         .compute(move |view, caller| {
-            Ok(HttpResponse::json(&identity::get_principal(view, &caller.principal, &name, now)?))
+            Ok(HttpResponse::json(&identity::get_principal(view, &caller.principal, &name, now)?)
+                .with_etag(etag))
         })
         .await
 }
@@ -127,6 +129,16 @@ pub async fn revoke_and_keep(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::no_content())
 }
 
+pub async fn get_label(call: ApiCall) -> Result<HttpResponse> {
+    let (name, id) = principal_and_id(&call)?;
+    let etag = call.etag(Resource::CredentialLabel(id))?;
+    let now = call.now();
+    let label = call
+        .context
+        .compute(move |view, caller| identity::get_label(view, &caller.principal, &name, id, now));
+    Ok(HttpResponse::json(&label.await?).with_etag(etag))
+}
+
 pub async fn label_credential(call: ApiCall) -> Result<HttpResponse> {
     let path = principal_and_id(&call);
     let change = call.change(|body, _, _| {
@@ -134,8 +146,8 @@ pub async fn label_credential(call: ApiCall) -> Result<HttpResponse> {
         let LabelBody { label } = parse_body(body)?;
         Ok((Change::LabelCredential { principal, id, label }, ()))
     });
-    change.await?;
-    Ok(HttpResponse::no_content())
+    let (outcome, ()) = change.await?;
+    Ok(HttpResponse::no_content().with_etag(outcome.etag))
 }
 
 pub async fn list_invites(call: ApiCall) -> Result<HttpResponse> {

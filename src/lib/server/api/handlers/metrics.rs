@@ -1,5 +1,5 @@
-//! `GET /metrics`, for Prometheus. Anyone gets the node's health. Only the node's operator also gets the
-//! metrics of tenants and traffic.
+//! `GET /metrics`, for Prometheus. A caller without a key gets the node's health. The node's operator also gets
+//! the metrics of tenants and traffic. Any other key is refused, so that a wrong key cannot silence alerts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use countersign_core::{Error, Result};
 use hyper::StatusCode;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
@@ -56,10 +56,8 @@ pub async fn get(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
 }
 
 async fn get_with_key(call: ApiCall) -> Result<HttpResponse> {
+    call.node_operator()?;
     let mut registry = health_metrics(&call.api).await;
-    if call.node_operator().is_err() {
-        return render(&registry);
-    }
 
     let node = call.api.node.clone();
     registry.register(
@@ -83,6 +81,20 @@ async fn health_metrics(api: &Api) -> Registry {
     registry.register("build", "The node's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     let is_ready = tokio::time::timeout(READINESS_TIMEOUT, api.node.check_ready()).await == Ok(Ok(()));
     registry.register("ready", "Whether the node can serve", ConstGauge::new(i64::from(is_ready)));
+    let is_silent = ConstGauge::new(i64::from(api.node.is_awaiting_activation()));
+    registry.register("awaiting_activation", "Whether the node is restored and not yet activated", is_silent);
+    if let Ok(space) = api.node.context.storage.disk.space() {
+        registry.register(
+            "disk_free_bytes",
+            "The free space for the data folder",
+            ConstGauge::new(space.available as i64),
+        );
+        registry.register(
+            "disk_size_bytes",
+            "The size of the data folder's disk",
+            ConstGauge::new(space.total as i64),
+        );
+    }
 
     let replicas = api.node.replica_metrics();
     let mut shards =
@@ -109,7 +121,38 @@ fn register_tenants(registry: &mut Registry, metrics: &[TenantMetrics]) {
     tenants.add("tenant_integrity_failed", "Whether its records failed an integrity check", |it| {
         it.integrity_failed.into()
     });
+    tenants.add("tenant_oldest_pending_seconds", "How long its oldest pending request has waited", |it| {
+        it.oldest_pending_seconds
+    });
+    tenants.add("tenant_awaiting_activation", "Whether it is restored and not yet activated", |it| {
+        it.counters.is_silent().into()
+    });
+
+    let decisions = Family::<Labels<2>, Counter>::default();
+    let dead_letters = Family::<Labels<1>, Counter>::default();
+    let peer_up = Family::<Labels<2>, Gauge>::default();
+    let peer_backlog = Family::<Labels<2>, Gauge>::default();
+    for TenantMetrics { name, counters, peers, .. } in metrics {
+        let tenant = ("tenant", name.to_string());
+        for status in [Status::Approved, Status::Denied, Status::Expired, Status::Cancelled, Status::Consumed]
+        {
+            let labels = [tenant.clone(), ("status", status.to_string())];
+            decisions.get_or_create(&labels).inc_by(counters.transitions_to(status));
+        }
+        for peer in peers {
+            let labels = [tenant.clone(), ("peer", peer.name.to_string())];
+            peer_up.get_or_create(&labels).set(peer.is_up.into());
+            peer_backlog.get_or_create(&labels).set(peer.backlog as i64);
+        }
+        dead_letters.get_or_create(&[tenant]).inc_by(counters.dead_letters.unwrap_or(0));
+    }
+    registry.register("tenant_decisions", "Requests that have been given each status", decisions);
+    registry.register("tenant_dead_letters", "Webhook deliveries that have been given up", dead_letters);
+    registry.register("peer_up", "Whether messages to and from the peer get through", peer_up);
+    registry.register("peer_backlog", "The messages that the peer has yet to accept", peer_backlog);
 }
+
+type Labels<const N: usize> = [(&'static str, String); N];
 
 /// Registers gauges that have one series for each of `rows`, with the label `label` set to the row's `key`.
 struct Gauges<'a, T> {
@@ -121,7 +164,7 @@ struct Gauges<'a, T> {
 
 impl<T> Gauges<'_, T> {
     fn add(&mut self, name: &str, help: &str, value: fn(&T) -> u64) {
-        let family = Family::<[(&'static str, String); 1], Gauge>::default();
+        let family = Family::<Labels<1>, Gauge>::default();
         for row in self.rows {
             family.get_or_create(&[(self.label, (self.key)(row))]).set(value(row) as i64);
         }

@@ -5,7 +5,7 @@ use countersign_core::base::json::parse_body;
 use countersign_core::base::token::mint_webhook_secret;
 use countersign_core::commands::notify::{SubscribePush, prepare_rotation, prepare_webhook};
 use countersign_core::machine::AuthenticatedOperation;
-use countersign_core::model::{Change, ChangeEffect, DeliveryId, DeliveryState};
+use countersign_core::model::{Change, ChangeEffect, DeliveryId, DeliveryState, Resource};
 use countersign_core::queries::notify;
 use countersign_core::{Name, Result};
 
@@ -13,6 +13,13 @@ use crate::server::api::{ApiCall, HttpResponse};
 
 pub async fn list_webhooks(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::json(&call.context.read(|view| notify::list_webhooks(view, call.principal()))?))
+}
+
+pub async fn get_webhook(call: ApiCall) -> Result<HttpResponse> {
+    let name: Name = call.existing(0)?;
+    let etag = call.etag(Resource::Webhook(name.clone()))?;
+    let webhook = call.context.read(|view| notify::get_webhook(view, call.principal(), &name))?;
+    Ok(HttpResponse::json(&WebhookInfo::of_stored(name, webhook)).with_etag(etag))
 }
 
 pub async fn put_webhook(call: ApiCall) -> Result<HttpResponse> {
@@ -79,11 +86,12 @@ pub async fn retry_delivery(call: ApiCall) -> Result<HttpResponse> {
 }
 
 pub async fn get_push(call: ApiCall) -> Result<HttpResponse> {
-    Ok(HttpResponse::json(&call.context.push_info()?))
+    let etag = call.etag(Resource::Push(call.context.caller.device_key()))?;
+    Ok(HttpResponse::json(&call.context.push_info()?).with_etag(etag))
 }
 
 pub async fn subscribe_push(call: ApiCall) -> Result<HttpResponse> {
-    let subscribe = SubscribePush::prepare(call.json().await?)?;
+    let subscribe = SubscribePush::prepare(call.json().await?, call.head.precondition()?)?;
     call.context.check_disk()?;
     call.context.execute(AuthenticatedOperation::SubscribePush(Box::new(subscribe))).await?;
     get_push(call).await

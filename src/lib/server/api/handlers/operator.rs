@@ -1,55 +1,102 @@
-//! The route behind `countersign backup`, `compact`, `recover` and `rotate-signing-keys`. The master key
+//! The route behind the operator's commands, such as `countersign backup`. The master key
 //! authorizes it: the request and the response are encrypted under that key.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use countersign_cluster::NewSigningKey;
+use countersign_actors::Shard;
+use countersign_cluster::{Located, NewSigningKey};
 use countersign_core::api::invite_url;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::restore::Recover;
 use countersign_core::model::DirectoryEntry;
+use countersign_core::queries::identity::all_principals;
 use countersign_core::state::table;
 use countersign_core::{Error, Id, Name, Result};
 use futures_util::future::join_all;
 use futures_util::{StreamExt as _, stream};
+use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::operator::{
-    CompactionEvent, OperatorRequest, RecoveryInvite, SigningKeyAction, SigningKeyOutcome, SigningKeyPage,
-    SigningKeyRequest, TenantSelection, archive,
+    CompactionEvent, OperatorRequest, REQUEST_HEADER, RecoveryInvite, SigningKeyAction, SigningKeyOutcome,
+    SigningKeyPage, SigningKeyRequest, TenantRestoreStep, TenantSelection, archive, decrypt_rows,
+    encrypt_reply,
 };
-use crate::server::api::{Api, Body, HttpRequest, HttpResponse};
+use crate::server::api::{Api, Body, HttpRequest, HttpResponse, relay};
 
-const MAX_BODY_SIZE: usize = 2048;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// How many tenants one request about signing keys covers. They are handled at the same time.
 const TENANTS_PER_PAGE: usize = 64;
 
-pub async fn execute(api: Arc<Api>, mut request: HttpRequest) -> Result<HttpResponse> {
+pub async fn execute(api: Arc<Api>, request: HttpRequest) -> Result<HttpResponse> {
     let node = &api.node.context;
-    let body = request.read_body(MAX_BODY_SIZE).await?;
-    match OperatorRequest::decrypt(node.keyring.current(), &body, node.host.now())? {
-        OperatorRequest::BackUp(backup_id) => back_up(api, backup_id),
+    match OperatorRequest::decrypt(
+        node.keyring.current(),
+        request.head.header(REQUEST_HEADER)?,
+        node.host.now(),
+    )? {
+        OperatorRequest::BackUp { id, holds_master_key } => back_up(api, id, holds_master_key),
         OperatorRequest::Recover { id, tenant, owner, random } => {
             recover(&api, id, tenant, owner, random).await
         }
         OperatorRequest::Compact => compact(api),
         OperatorRequest::SigningKeys(request) => signing_keys(&api, &request).await,
+        OperatorRequest::Activate(only) => Ok(reply(&api, &api.node.activate(only.as_ref()).await?)),
+        OperatorRequest::RestoreTenant(step) => restore_tenant(&api, *step, request).await,
     }
 }
 
-fn back_up(api: Arc<Api>, backup_id: Id) -> Result<HttpResponse> {
+fn reply(api: &Api, value: &impl Serialize) -> HttpResponse {
+    HttpResponse::text(encrypt_reply(api.node.context.keyring.current(), value))
+}
+
+async fn restore_tenant(
+    api: &Api,
+    step: TenantRestoreStep,
+    mut request: HttpRequest,
+) -> Result<HttpResponse> {
+    let node = &api.node;
+    match step {
+        TenantRestoreStep::Begin { entry, backed_up_at, id_key } => {
+            return Ok(reply(api, &node.begin_tenant_restore(entry, backed_up_at, &id_key).await?));
+        }
+        TenantRestoreStep::Load(entry) => {
+            let body = request.read_body(archive::MAX_FRAME_BYTES as usize).await?;
+            node.load_tenant_rows(&entry, decrypt_rows(node.context.keyring.current(), &entry, &body)?)
+                .await?;
+        }
+        TenantRestoreStep::Finish(entry) => {
+            node.finish_tenant_restore(&entry).await?;
+            tracing::warn!(tenant = %entry.name, "the tenant is restored, and silent until `countersign activate`");
+        }
+        TenantRestoreStep::Abandon(entry) => {
+            return Ok(reply(api, &node.abandon_tenant_restore(&entry).await?));
+        }
+        TenantRestoreStep::ListPrincipals(tenant) => {
+            let now = node.context.host.now();
+            let list = async |shard: Arc<Shard>| shard.read(tenant, |view| all_principals(view, now)).await;
+            return match node.locate(tenant, list).await? {
+                Located::Local(principals) => Ok(reply(api, &serde_json::json!(principals).to_string())),
+                Located::Remote(shard) => relay::forward(api, shard, request).await,
+                Located::NotFound => Err(Error::not_found("the tenant has been deleted")),
+            };
+        }
+    }
+    Ok(reply(api, &()))
+}
+
+fn back_up(api: Arc<Api>, backup_id: Id, holds_master_key: bool) -> Result<HttpResponse> {
     api.node.check_serving()?;
     let Ok(only_backup) = api.backup_lock.clone().try_lock_owned() else {
         return Err(Error::overloaded("a backup is under way: wait for it"));
     };
-    tracing::info!("a backup is being taken");
 
     let master_key = api.node.context.keyring.current().clone();
     let (sender, mut receiver) = mpsc::channel(2);
     tokio::spawn(async move {
+        api.node.log_backup(backup_id, holds_master_key).await;
         api.node.back_up(sender).await;
         drop(only_backup);
     });
@@ -104,7 +151,7 @@ async fn recover(
     tracing::warn!(%tenant, %principal, "an owner was invited by the master key");
 
     let invite = RecoveryInvite { principal, url: invite_url(&node.settings.public_url, &tenant, &code) };
-    Ok(HttpResponse::text(invite.encrypt(node.keyring.current())))
+    Ok(reply(api, &invite))
 }
 
 async fn signing_keys(api: &Api, request: &SigningKeyRequest) -> Result<HttpResponse> {
@@ -118,8 +165,7 @@ async fn signing_keys(api: &Api, request: &SigningKeyRequest) -> Result<HttpResp
 
     let next = entries.get(TENANTS_PER_PAGE - 1).map(|entry| entry.name.clone());
     let outcomes = join_all(entries.iter().map(|entry| signing_key_of(api, request, entry))).await;
-    let page = SigningKeyPage { outcomes, next };
-    Ok(HttpResponse::text(page.encrypt(api.node.context.keyring.current())))
+    Ok(reply(api, &SigningKeyPage { outcomes, next }))
 }
 
 async fn signing_key_of(api: &Api, request: &SigningKeyRequest, entry: &DirectoryEntry) -> SigningKeyOutcome {

@@ -3,13 +3,19 @@
 use countersign_core::api::{PeerInfo, PeerSpec};
 use countersign_core::base::json::parse_body;
 use countersign_core::commands::admin::prepare;
-use countersign_core::model::Change;
+use countersign_core::model::{Change, Resource};
 use countersign_core::{Name, Result};
 
 use crate::server::api::{ApiCall, HttpResponse};
 
 pub async fn list(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::json(&call.context.list_peers().await?))
+}
+
+pub async fn get(call: ApiCall) -> Result<HttpResponse> {
+    let name: Name = call.existing(0)?;
+    let etag = call.etag(Resource::Peer(name.clone()))?;
+    Ok(HttpResponse::json(&call.context.get_peer(&name).await?).with_etag(etag))
 }
 
 pub async fn put(call: ApiCall) -> Result<HttpResponse> {

@@ -9,7 +9,7 @@ use countersign_core::api::{Redeemed, SsoEnrolBody, SsoProvider, SsoSpec, SsoSub
 use countersign_core::base::json::parse_body;
 use countersign_core::base::token::TokenKind;
 use countersign_core::commands::admin::prepare;
-use countersign_core::model::{Change, NewCredential, StoredSso, VerificationKey};
+use countersign_core::model::{Change, NewCredential, Resource, StoredSso, VerificationKey};
 use countersign_core::state::View;
 use countersign_core::{Error, Name, Result, TenantId, queries};
 
@@ -20,8 +20,9 @@ const MAX_ENROL_BODY_SIZE: usize = 64 << 10;
 
 pub async fn get(call: ApiCall) -> Result<HttpResponse> {
     let public_url = call.context.node_context().settings.public_url.clone();
+    let etag = call.etag(Resource::Sso)?;
     let info = call.context.scan(move |view, caller| queries::sso::get(view, &caller.principal, &public_url));
-    Ok(HttpResponse::json(&info.await?))
+    Ok(HttpResponse::json(&info.await?).with_etag(etag))
 }
 
 pub async fn put(call: ApiCall) -> Result<HttpResponse> {
@@ -39,6 +40,14 @@ pub async fn put(call: ApiCall) -> Result<HttpResponse> {
 
 pub async fn delete(call: ApiCall) -> Result<HttpResponse> {
     Ok(HttpResponse::for_deletion(call.delete(Ok(Change::DeleteSso)).await?))
+}
+
+pub async fn get_link(call: ApiCall) -> Result<HttpResponse> {
+    let name: Name = call.existing(0)?;
+    let etag = call.etag(Resource::SsoLink(name.clone()))?;
+    let link =
+        call.context.compute(move |view, caller| queries::sso::get_link(view, &caller.principal, &name));
+    Ok(HttpResponse::json(&link.await?).with_etag(etag))
 }
 
 pub async fn link(call: ApiCall) -> Result<HttpResponse> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use countersign_cluster::Located;
+use countersign_cluster::{Located, Provisioned};
 use countersign_core::api::{KeySet, TenantInfo, TenantList, TenantSpec};
 use countersign_core::base::json::parse_body;
-use countersign_core::model::{Change, ChangeEffect};
+use countersign_core::commands::admin::prepare;
+use countersign_core::model::{Change, ChangeEffect, Resource};
 use countersign_core::queries::tenant::{self, Page};
 use countersign_core::state::View;
 use countersign_core::{Error, Name, Result};
@@ -17,6 +18,10 @@ use crate::server::api::{Api, ApiCall, HttpRequest, HttpResponse, relay};
 
 /// For how many tenants the shards are asked for their usage at the same time.
 const USAGE_CONCURRENCY: usize = 256;
+
+const POLICY_NOT_PROPOSED: &str = "the policy is not part of the proposal, and was not set";
+const POLICY_KEPT: &str =
+    "the policy was not set, because the tenant is in use or moving: its own owners set it";
 
 pub async fn list(call: ApiCall) -> Result<HttpResponse> {
     let operator = call.node_operator()?;
@@ -29,9 +34,10 @@ pub async fn list(call: ApiCall) -> Result<HttpResponse> {
 
 pub async fn get(call: ApiCall) -> Result<HttpResponse> {
     let operator = call.node_operator()?;
-    let name = call.existing(0)?;
+    let name: Name = call.existing(0)?;
+    let etag = call.etag(Resource::Tenant(name.clone()))?;
     let entry = call.context.read(|view| tenant::get(view, operator, &name))?;
-    Ok(HttpResponse::json(&call.api.node.tenant_info(entry).await))
+    Ok(HttpResponse::json(&call.api.node.tenant_info(entry).await).with_etag(etag))
 }
 
 pub async fn put(call: ApiCall) -> Result<HttpResponse> {
@@ -40,21 +46,32 @@ pub async fn put(call: ApiCall) -> Result<HttpResponse> {
     let node = call.api.node.clone();
     let change = call.change(move |body, _, _| {
         let name = name?;
-        let update = parse_body::<TenantSpec>(body)?.into();
+        let mut spec: TenantSpec = parse_body(body)?;
         let if_new = Box::new(node.new_directory_entry(operator?, name.clone())?);
-        Ok((Change::PutTenant { name, update, if_new }, ()))
+        let policy = spec.policy.take().map(prepare::first_policy).transpose()?;
+        Ok((Change::PutTenant { name, update: spec.into(), if_new }, policy))
     });
-    let (outcome, ()) = change.await?;
+    let (outcome, policy) = change.await?;
+    let (policy, policy_warning) = policy.unzip();
     let ChangeEffect::Tenant(entry) = outcome.effect else { return Err(outcome.effect.unexpected()) };
 
     let info = match outcome.approval {
-        Some(approval) => TenantInfo { approval: Some(approval), ..TenantInfo::new(entry, None) },
+        Some(approval) => {
+            let warning = policy.map(|_| POLICY_NOT_PROPOSED.into());
+            TenantInfo { approval: Some(approval), warning, ..TenantInfo::new(entry, None) }
+        }
         None => {
-            let owner = call.api.node.apply_directory_entry(&entry).await?;
-            TenantInfo { owner, ..call.api.node.tenant_info(entry).await }
+            let Provisioned { owner, kept_own_policy } =
+                call.api.node.apply_directory_entry(&entry, policy).await?;
+            let warning = if kept_own_policy {
+                Some(POLICY_KEPT.into())
+            } else {
+                owner.as_ref().and(policy_warning.flatten())
+            };
+            TenantInfo { owner, warning, ..call.api.node.tenant_info(entry).await }
         }
     };
-    let response = HttpResponse::json(&info);
+    let response = HttpResponse::json(&info).with_etag(outcome.etag);
     if info.approval.is_some() || info.moving_to.is_some() {
         return Ok(response.with_status(StatusCode::ACCEPTED));
     }
@@ -65,7 +82,7 @@ pub async fn delete(call: ApiCall) -> Result<HttpResponse> {
     let outcome = call.delete(call.existing(0).map(|name| Change::DeleteTenant { name })).await?;
     let ChangeEffect::Tenant(entry) = &outcome.effect else { return Err(outcome.effect.unexpected()) };
     if outcome.approval.is_none() {
-        call.api.node.apply_directory_entry(entry).await?;
+        call.api.node.apply_directory_entry(entry, None).await?;
     }
     Ok(HttpResponse::for_deletion(outcome))
 }

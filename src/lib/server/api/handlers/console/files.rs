@@ -37,6 +37,7 @@ static FILES: &[(&str, &[u8])] = embed! {
     "pages/invites.js" "pages/lockout.js" "pages/people.js" "pages/policy-tester.js" "pages/policy.js"
     "pages/principal-form.js" "pages/proposals.js" "pages/sign-in.js" "pages/suspensions.js" "pages/system.js"
     "pages/push.js" "pages/sso.js" "pages/webhooks.js"
+    "request/bundle.js" "request/policy-preview.js"
     "request/call.js" "request/details.js" "request/diff-view.js" "request/effects.js" "request/history.js"
     "request/json-view.js" "request/quorum.js" "request/remember.js" "request/review.js" "request/state.js"
     "request/view.js" "request/vote-controls.js" "request/vote.js"

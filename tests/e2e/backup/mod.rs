@@ -3,6 +3,9 @@
 //! A backup does not know what happened after it was taken. A restore must therefore invalidate everything
 //! that could have been used up since: approvals, grants, invites and signatures.
 
+mod interrupted;
+mod tenant;
+
 use std::cell::{Cell, RefCell};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt as _, chown};
@@ -140,7 +143,7 @@ async fn a_restore_invalidates_grants_invites_signatures_and_event_ids() {
 }
 
 #[tokio::test]
-async fn a_restore_sends_no_webhook_before_the_node_is_started() {
+async fn a_restored_node_says_that_it_is_silent_and_sends_no_webhook_until_it_is_activated() {
     let mut old = Node::start_with(ALLOW_LOOPBACK).await;
     let receiver = WebhookReceiver::start().await;
     // The restore cancels the request, which queues a delivery that is due immediately.
@@ -152,12 +155,44 @@ async fn a_restore_sends_no_webhook_before_the_node_is_started() {
 
     let mut new = Node::new();
     new.configure(&(admin_config() + ALLOW_LOOPBACK));
-    restore(&old, &new).await.expect_success();
-    assert!(receiver.posts().is_empty());
-
+    restore(&old, &new).await.expect_output("countersign activate");
     new.spawn_and_wait().await;
-    crate::webhooks::wait_until_all_delivered(&new.admin(), "chat").await;
+    new.restart().await;
+    let admin = new.admin();
+
+    // A request's expiry shows that the tenant's background work has run.
+    admin.wait_for_decision(&admin.submit(json!({"action": "deploy", "ttl": 1})).await).await;
+    assert_contains(
+        &string(&admin.post("/webhooks/chat/test", json!({})).await.expect(200)["error"]),
+        "activate",
+    );
+    assert!(receiver.posts().is_empty());
+    assert_contains(&new.log(), "countersign activate");
+    assert_contains(&admin.get_public("/metrics").await.text, "countersign_awaiting_activation 1");
+    assert_eq!(admin.get("/me").await.expect(200)["awaiting_activation"], true);
+
+    new.run_with_config("activate").await.expect_output("activated: 1");
+
+    crate::webhooks::wait_until_all_delivered(&admin, "chat").await;
     assert_eq!(receiver.posts().len(), 1);
+    assert_contains(&admin.get_public("/metrics").await.text, "countersign_awaiting_activation 0");
+    assert_contains(&new.verified_audit_log(&admin).await, "TENANT_ACTIVATED");
+    new.run_with_config("activate").await.expect_output("Nothing was waiting");
+}
+
+#[tokio::test]
+async fn a_backup_is_logged_says_that_it_holds_the_master_key_and_verifies_offline() {
+    let mut node = Node::start().await;
+    back_up(&node).await.expect_output("It holds the master key");
+    let log = node.verified_audit_log(&node.admin()).await;
+    assert_contains(&log, "BACKUP_STARTED");
+    assert_contains(&log, r#""holds_master_key":true"#);
+    node.stop().await;
+
+    let elsewhere = Node::new();
+    elsewhere.write("backup", node.read("backup"));
+    let summary = elsewhere.run("backup --verify backup --json").await.expect_json();
+    assert_fields(&summary, json!({"tenants": 1, "holds_master_key": true}));
 }
 
 #[tokio::test]
@@ -192,6 +227,9 @@ async fn a_backup_of_a_node_with_a_key_file_can_be_restored_only_with_that_key()
     old.configure(&(admin_config() + "key_file = 'key'"));
     old.spawn_and_wait().await;
     back_up(&old).await.expect_success();
+
+    old.run("backup --verify backup").await.expect_exit(1, "--config");
+    old.run_with_config("backup --verify backup").await.expect_output("Restoring it takes the master key");
 
     let new = Node::new();
     restore(&old, &new).await.expect_exit(1, "does not hold its master key");
@@ -244,6 +282,7 @@ async fn a_restore_refuses_a_damaged_backup_and_creates_no_data_directory() {
     ] {
         node.write("backup", contents);
         restore(&node, &target).await.expect_exit(1, cause);
+        node.run("backup --verify backup").await.expect_exit(1, cause);
         assert!(!target.path("data").exists());
     }
 }
